@@ -1,0 +1,3 @@
+from cicbench.cli.main import main
+
+main(prog_name="cicbench")

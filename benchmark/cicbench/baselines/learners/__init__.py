@@ -1,0 +1,1 @@
+"""The reference learners and the two bounds, one file each."""

@@ -1,0 +1,63 @@
+"""What a RUN says of itself."""
+
+from typing import Any
+
+import msgspec
+import torch
+
+from cicbench.baselines.learner import Learner
+from cicbench.baselines.setup import Setup
+from cicbench.evaluation.declaration import Declaration
+from cicbench.evaluation.history import Units
+from cicbench.files import convert
+from cicbench.models.checkpoint import Checkpoint
+from cicbench.models.decoders.lstm import Gates
+
+_ONLY_FOR_WATCHING = ("score_all_tasks", "tensorboard", "log_every")
+
+
+def declare(
+    setup: Setup, name: str | None, learner_name: str, learner: Learner, settings: dict[str, Any]
+) -> Declaration:
+    """All that decides the weights. Runs that differ only in `seed` are seeds of one entry."""
+    features, decoder = setup.features.manifest, setup.settings.decoder
+    declared = {key: value for key, value in settings.items() if key not in _ONLY_FOR_WATCHING}
+    declared |= {"learner": learner_name, "precision": setup.precision, "overfit": setup.overfit}
+    declared["views"] = features.views if declared.pop("augment") else 0
+    fields = {
+        "name": name or (learner_name if decoder == "lstm" else f"{learner_name}-{decoder}"),
+        "seed": setup.seed,
+        "notes": f"Trained by cicbench on {setup.bench.name}.",
+        "encoder": features.encoder,
+        "images": features.images,
+        "from_scratch": True,
+        "decoding": "greedy",
+        "task_identity": True,
+        "old_data": learner.keeps_old_data,
+        "role": "check" if setup.overfit else learner.role,
+        "fingerprint": setup.bench.fingerprint,
+        "settings": declared,
+    }
+    return convert(fields, Declaration, "The run's declaration")
+
+
+def with_sizes(declaration: Declaration, last: Checkpoint) -> Declaration:
+    gates = [sum(map(len, task_gates)) for task_gates in last.gates.values()]
+    return msgspec.structs.replace(
+        declaration,
+        parameters=sum(weights.numel() for weights in last.model.parameters()) + sum(gates),
+        parameters_per_task=max(gates, default=0),
+    )
+
+
+def use_of_units(last: Checkpoint) -> list[Units]:
+    records = []
+    for layer in Gates._fields:
+        taken = torch.tensor(False)
+        for task, gates in last.gates.items():
+            used = getattr(gates, layer).cpu() > 0.5
+            records.append(
+                Units(task, layer, len(used), int(used.sum()), int((used & ~taken).sum()))
+            )
+            taken = taken | used
+    return records

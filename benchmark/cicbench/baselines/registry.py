@@ -1,0 +1,35 @@
+"""Learners by name."""
+
+import dataclasses
+
+from cicbench.baselines.learner import Learner
+from cicbench.baselines.learners.ewc import Ewc
+from cicbench.baselines.learners.joint import Joint
+from cicbench.baselines.learners.lwf import Lwf
+from cicbench.baselines.learners.ratt import Ratt
+from cicbench.baselines.learners.replay import Replay
+from cicbench.errors import CicbenchError, unknown
+from cicbench.plugins import load_plugin
+
+LEARNERS: dict[str, type[Learner]] = {
+    "ft": Learner,
+    "ewc": Ewc,
+    "lwf": Lwf,
+    "ratt": Ratt,
+    "joint": Joint,
+    "replay": Replay,
+}
+
+
+def find_learner(learner: str | type[Learner]) -> tuple[str, type[Learner]]:
+    """Give the name and class of a built-in learner, of `module:Class`, or of a class."""
+    if isinstance(learner, str) and ":" not in learner:
+        if learner not in LEARNERS:
+            raise unknown("learner", learner, LEARNERS)
+        return learner, LEARNERS[learner]
+    found = load_plugin(learner) if isinstance(learner, str) else learner
+    if not (isinstance(found, type) and issubclass(found, Learner)):
+        raise CicbenchError(f"{learner} is not a subclass of cicbench.Learner.")
+    if not dataclasses.is_dataclass(found.Settings):
+        raise CicbenchError(f"{found.__name__}.Settings must be a dataclass.")
+    return found.__name__, found

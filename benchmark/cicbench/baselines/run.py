@@ -1,0 +1,139 @@
+"""A whole RUN: every task in turn, from wherever it was stopped."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cicbench.baselines.learner import Learner
+from cicbench.baselines.loop import RESUME_FOLDER, TaskLoop
+from cicbench.baselines.overfit import OVERFIT_SETTINGS, least_loss
+from cicbench.baselines.records import declare, use_of_units, with_sizes
+from cicbench.baselines.registry import LEARNERS, find_learner
+from cicbench.baselines.settings import Layer, preset, resolve_settings
+from cicbench.baselines.setup import Setup
+from cicbench.baselines.snapshot import Snapshot
+from cicbench.devices import choose_device, choose_precision
+from cicbench.evaluation.declaration import DECLARATION_FILE
+from cicbench.evaluation.history import HISTORY_FILE, History
+from cicbench.features.store import Features
+from cicbench.files import StrPath, json_bytes, read_toml, toml_bytes
+from cicbench.models.checkpoint import Checkpoint
+from cicbench.models.checkpoint_file import load_checkpoint, save_checkpoint
+from cicbench.models.decoders import decoder_class
+from cicbench.outputs import output_folder
+from cicbench.progress import notice
+from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.storage import as_benchmark
+
+
+def train(
+    bench: Benchmark | StrPath,
+    features: StrPath,
+    out: StrPath,
+    *,
+    learner: str | type[Learner] = "ft",
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    config: StrPath | None = None,
+    name: str | None = None,
+    overfit: int | None = None,
+    device: str = "auto",
+    precision: str = "float32",
+    force: bool = False,
+) -> Path:
+    """Train a learner on each task in turn, into the RUN folder `out`. A stopped run resumes.
+
+    The recipe's preset is changed by the TOML file `config`, and then by `settings`. `overfit`
+    makes a sanity check on that many training images.
+    """
+    setup, learner_name, student = prepare(
+        bench, features, learner, seed, settings, config, overfit, device, precision
+    )
+    all_settings = dataclasses.asdict(setup.settings) | dataclasses.asdict(student.settings)
+    declaration = declare(setup, name, learner_name, student, all_settings)
+    job = {"declaration": declaration, "features": setup.features.digest()}
+    with (
+        output_folder(out, force=force, job=job, scratch=RESUME_FOLDER) as folder,
+        _own_torch_state(setup.device),
+    ):
+        history = History(benchmark=setup.bench.name)
+        last = _learn_tasks(setup, student, history, folder)
+        history.units = use_of_units(last)
+        if overfit:
+            examples = setup.training_examples(setup.bench[0])
+            history.least_loss = least_loss(examples, last.model.predicts_start)
+        (folder / DECLARATION_FILE).write_bytes(toml_bytes(with_sizes(declaration, last)))
+        (folder / HISTORY_FILE).write_bytes(json_bytes(history))
+        heading = f"# {learner_name} on {setup.bench.name}. Give this file to --config.\n"
+        (folder / "settings.toml").write_bytes(heading.encode() + toml_bytes(all_settings))
+    return Path(out)
+
+
+def prepare(
+    bench: Benchmark | StrPath,
+    features: StrPath,
+    learner: str | type[Learner] = "ft",
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    config: StrPath | None = None,
+    overfit: int | None = None,
+    device: str = "auto",
+    precision: str = "float32",
+) -> tuple[Setup, str, Learner]:
+    """Check all that can be checked before the first step."""
+    bench = as_benchmark(bench)
+    learner_name, learner_class = find_learner(learner)
+    layers: list[Layer] = [preset(bench.recipe.preset)]
+    layers += [("--overfit", OVERFIT_SETTINGS)] if overfit else []
+    layers += [(config, read_toml(Path(config)))] if config else []
+    layers += [("--set", settings or {})]
+    others = {key: each.Settings for key, each in LEARNERS.items()}
+    shared, own = resolve_settings(layers, learner_name, learner_class.Settings, others)
+
+    stored = Features(features)
+    stored.check_dataset(bench)
+    stored.array(decoder_class(shared.decoder).reads)
+    stored.rows([key for split in ("train", "val") for key in bench.images(split)["image_id"]])
+    for task in bench:
+        if task.images("val").empty:
+            notice(f"Task {task.name} has no validation images, so its last epoch will be kept.")
+    chosen = choose_device(device)
+    setup = Setup(bench, stored, shared, seed, chosen, choose_precision(precision, chosen), overfit)
+    return setup, learner_name, learner_class(own)
+
+
+def _learn_tasks(setup: Setup, learner: Learner, history: History, folder: Path) -> Checkpoint:
+    checkpoint = None
+    for task in setup.tasks:
+        path = folder / f"after-{task.name}.safetensors"
+        finished = folder / RESUME_FOLDER / f"after-{task.name}.safetensors"
+        if finished.exists():
+            notice(f"Task {task.name} is already learned.")
+        else:
+            save_checkpoint(TaskLoop(setup, learner, task, checkpoint, folder).run(history), path)
+            Snapshot(history, {"learner": learner.state}).save(finished)
+        # Always through the files, so that a resumed run cannot differ from an unbroken one.
+        checkpoint = load_checkpoint(path, setup.device)
+        saved = Snapshot.load(finished, setup.device)
+        learner.state, history.epochs = saved.groups.get("learner", {}), saved.history.epochs
+        finished.with_name(f"during-{task.name}.safetensors").unlink(missing_ok=True)
+    assert checkpoint
+    return checkpoint
+
+
+@contextmanager
+def _own_torch_state(device: torch.device) -> Iterator[None]:
+    """Leave the caller's generators as they were, and spare the CPU numbers below 1e-38.
+
+    Closed gates and Adam's averages for rare words make such numbers, which are very slow.
+    """
+    with torch.random.fork_rng(range(torch.cuda.device_count()) if device.type == "cuda" else []):
+        torch.set_flush_denormal(True)
+        try:
+            yield
+        finally:
+            torch.set_flush_denormal(False)

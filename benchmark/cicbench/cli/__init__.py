@@ -1,0 +1,1 @@
+"""One thin command a file: parse, call one library function, print."""

@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import click
+
+from cicbench.cli import options
+
+
+@click.command("caption")
+@click.argument("checkpoint", type=options.PATH)
+@click.argument("images", type=options.PATH, nargs=-1, required=True)
+@click.option("--task", metavar="NAME", help="Use this task's words. By default the last learned.")
+@click.option(
+    "--beam", type=click.IntRange(1, 100), default=1, help="The beam's width; 1 is greedy."
+)
+@click.option(
+    "--attention", type=options.PATH, metavar="DIR", help="Draw where the model looks at each word."
+)
+@options.device
+@options.force
+def command(
+    checkpoint: Path,
+    images: tuple[Path, ...],
+    task: str | None,
+    beam: int,
+    attention: Path | None,
+    device: str,
+    force: bool,
+) -> None:
+    """Caption image files with a checkpoint. Prints each path, a tab and its caption."""
+    from cicbench.workflows.attention_pictures import draw_attention
+    from cicbench.workflows.caption import load_captioner
+
+    captioner = load_captioner(checkpoint, device, beam=beam)
+    if attention:
+        captions = draw_attention(captioner, images, task, attention, force)
+    else:
+        captions = captioner.caption(images, task)
+    for path, caption in zip(images, captions, strict=True):
+        click.echo(f"{path}\t{caption}")

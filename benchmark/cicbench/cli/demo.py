@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import click
+
+from cicbench.cli import options
+
+_AFTERWARDS = """\
+These scores are of synthetic data, and say nothing of the learners on photographs.
+
+In {out}:
+  leaderboard/       leaderboard.csv, per_task.csv, stages.png
+  results/  runs/    each learner's scores and captions; its checkpoints
+  data/  bench/  features/
+
+On real data, with Flickr8k and Flickr30k Entities under data/ (see docs/data.md):
+  cicbench split flickr8k --source data/flickr8k --source data/flickr30k --out bench
+  cicbench features bench --images data/flickr8k --encoder resnet50.a1_in1k --out features
+  cicbench train bench --features features --learner ft --out runs/ft
+  cicbench evaluate bench runs/ft --features features --out results/ft
+  cicbench leaderboard results/ft --out board"""
+
+
+@click.command("demo")
+@options.out("DIR", default="cicbench-demo", show_default=True)
+@options.force
+def command(out: Path, force: bool) -> None:
+    """Run every step on synthetic data, with no download."""
+    from cicbench.cli.printing import print_tables
+    from cicbench.leaderboard.frames import printed
+    from cicbench.workflows.demo import run_demo
+
+    print_tables(*printed(run_demo(out, force)))
+    click.echo(_AFTERWARDS.format(out=out))

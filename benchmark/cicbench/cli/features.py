@@ -1,0 +1,67 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cicbench.cli import options
+
+
+@click.command("features")
+@options.bench
+@click.option("--images", type=options.PATH, metavar="DIR", help="Holds the images, at any depth.")
+@options.out("FEATURES")
+@click.option("--encoder", metavar="TIMM_NAME", help="By default the paper's, resnet152.tv_in1k.")
+@click.option("--grid", is_flag=True, help="Also store the grid of cells, for attention.")
+@click.option(
+    "--views",
+    type=click.IntRange(min=0),
+    default=0,
+    help="Also store this many random crops and flips of each training image.",
+)
+@click.option("--seed", default=0, help="The seed of the views.")
+@click.option(
+    "--images-are",
+    metavar="TEXT",
+    default="original",
+    help="Declare what was done to the images, such as 'resized to 224x224'.",
+)
+@click.option(
+    "--import",
+    "imported",
+    type=options.PATH,
+    metavar="FILE",
+    help="Take your own features from an .npz or HDF5 file, in place of --images.",
+)
+@click.option("--batch-size", type=click.IntRange(min=1), help="8 on the CPU, else 128.")
+@options.device
+@options.precision(default="auto")
+@options.force
+def command(
+    bench: Path,
+    images: Path | None,
+    out: Path,
+    encoder: str | None,
+    imported: Path | None,
+    images_are: str,
+    force: bool,
+    **extraction: Any,
+) -> None:
+    """Store the images' features. A stopped run resumes."""
+    if imported and not images:
+        from cicbench.features.importing import import_features
+
+        if not encoder or extraction["grid"] or extraction["views"]:
+            raise click.UsageError(
+                "--import needs --encoder, to name what made the features, and takes neither "
+                "--grid nor --views."
+            )
+        import_features(bench, imported, out, encoder=encoder, images_are=images_are, force=force)
+    elif images and not imported:
+        from cicbench.features.extract import extract_features
+
+        if encoder:
+            extraction["encoder"] = encoder
+        extract_features(bench, images, out, images_are=images_are, force=force, **extraction)
+    else:
+        raise click.UsageError("Give either --images or --import.")
+    click.echo(f"Features written to {out}")

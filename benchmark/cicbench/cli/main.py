@@ -1,0 +1,55 @@
+"""The `cicbench` command."""
+
+from typing import Any
+
+import click
+
+from cicbench.cli import (
+    caption,
+    demo,
+    describe,
+    evaluate,
+    export,
+    features,
+    leaderboard,
+    score,
+    split,
+    train,
+)
+from cicbench.errors import CicbenchError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of the work, not of the alphabet
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CicbenchError as error:
+            raise click.ClickException(str(error)) from error
+        except OSError as error:
+            if isinstance(error, BrokenPipeError):
+                raise  # click ends quietly
+            raise click.ClickException(f"{error}. Mend that, and run the command again.") from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="cicbench", message="cicbench %(version)s")
+def main() -> None:
+    """The benchmark for continual image captioning. Start with `cicbench demo`."""
+
+
+for module in (
+    demo,
+    split,
+    describe,
+    export,
+    features,
+    train,
+    evaluate,
+    score,
+    leaderboard,
+    caption,
+):
+    main.add_command(module.command)

@@ -1,0 +1,35 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+PATH = click.Path(path_type=Path)
+
+bench = click.argument("bench", type=PATH)
+force = click.option("--force", is_flag=True, help="Replace an earlier output.")
+meteor = click.option(
+    "--meteor", is_flag=True, help="Also score METEOR. Needs Java and the meteor extra."
+)
+device = click.option(
+    "--device", default="auto", help="cpu, cuda, cuda:1... By default CUDA when present."
+)
+
+
+def precision(default: str) -> Decorator:
+    return click.option(
+        "--precision",
+        type=click.Choice(["auto", "float32", "bfloat16"]),
+        default=default,
+        show_default=True,
+        help="auto is bfloat16 where the hardware has it, else float32.",
+    )
+
+
+def out(metavar: str, **settings: Any) -> Decorator:
+    settings = {"required": "default" not in settings, "help": "The folder to write.", **settings}
+    return click.option("--out", type=PATH, metavar=metavar, **settings)

@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cicbench.cli import options
+
+
+@click.command("score")
+@click.option(
+    "--references",
+    type=options.PATH,
+    metavar="FILE",
+    multiple=True,
+    required=True,
+    help="COCO captions JSON, or one reference a line. May be repeated.",
+)
+@click.option(
+    "--hypothesis",
+    type=options.PATH,
+    metavar="FILE",
+    required=True,
+    help="COCO results JSON, JSON Lines or CSV; or one caption a line.",
+)
+@click.option(
+    "--tokenizer",
+    type=click.Choice(["standard", "none"]),
+    default="standard",
+    show_default=True,
+    help="none splits at spaces only, as nlg-eval does.",
+)
+@click.option("--subset", is_flag=True, help="Score only the images that have a hypothesis.")
+@options.meteor
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(references: tuple[Path, ...], hypothesis: Path, as_json: bool, **choices: Any) -> None:
+    """Score any captions against any references."""
+    from cicbench.cli.printing import print_tables
+    from cicbench.evaluation.any_captions import score
+    from cicbench.evaluation.report import scores_table
+
+    scores = score(references, hypothesis, **choices)
+    if as_json:
+        click.echo(json.dumps(scores))
+    else:
+        print_tables(scores_table(scores))
+        click.echo(f"Signature: {scores['signature']}")

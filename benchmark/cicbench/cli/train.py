@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cicbench.cli import options
+
+
+def _parse_settings(
+    _: click.Context, __: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise click.BadParameter(f"'{pair}' is not of the form key=value.")
+        settings[key] = value
+    return settings
+
+
+@click.command("train")
+@options.bench
+@click.option("--features", type=options.PATH, metavar="FEATURES", required=True)
+@click.option(
+    "--learner",
+    default="ft",
+    help="ft (the default), ewc, lwf, ratt, joint, replay or module:Class.",
+)
+@options.out("RUN")
+@click.option("--seed", default=0, show_default=True)
+@click.option(
+    "--set",
+    "settings",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_parse_settings,
+    help="Change a setting, such as epochs=1. May be repeated.",
+)
+@click.option("--config", type=options.PATH, metavar="FILE", help="Read settings from TOML.")
+@click.option("--name", help="The entry's name. By default the learner's.")
+@click.option(
+    "--overfit", type=click.IntRange(min=1), metavar="N", help="A sanity check on N images."
+)
+@options.device
+@options.precision(default="float32")
+@options.force
+def command(bench: Path, features: Path, out: Path, **choices: Any) -> None:
+    """Train a learner on each task in turn. A stopped run resumes."""
+    from cicbench.baselines.run import train
+    from cicbench.cli.printing import print_tables
+    from cicbench.evaluation.history import read_history
+    from cicbench.evaluation.report import training_table
+
+    history = read_history(train(bench, features, out, **choices))
+    assert history
+    print_tables(training_table(history))
+    click.echo(f"Run written to {out}")

@@ -1,0 +1,93 @@
+"""What every reader gives: images with their split, labels and captions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from cicbench.errors import CicbenchError, counted, some, unknown
+from cicbench.ids import IdMatcher
+
+HELD_OUT = "held-out"
+"""The split of images that each task halves into val and test."""
+UNDIVIDED = "undivided"
+"""The split of images that each task divides into train, val and test."""
+
+_SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training", "restval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    "test": "test",
+}
+
+
+@dataclass(slots=True)
+class Image:
+    file_name: str
+    split: str | None = None
+    position: int | None = None
+    """Its place in the list that gave its split. A cap keeps the first ones."""
+    labels: set[str] = field(default_factory=set)
+    captions: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Corpus:
+    origin: str
+    """The files that it came from, for messages."""
+    images: dict[str, Image] = field(default_factory=dict)
+    """By image id."""
+    categories: set[str] = field(default_factory=set)
+    supercategories: dict[str, set[str]] = field(default_factory=dict)
+
+    def add_listed(self, image_id: str, file_name: str, split: str, place: str) -> Image:
+        """Put an image in a split, after those listed so far."""
+        if split.lower() not in _SPLIT_NAMES:
+            raise unknown("split", split, _SPLIT_NAMES, place)
+        split = _SPLIT_NAMES[split.lower()]
+        image = self.images.setdefault(image_id, Image(file_name, split, len(self.images)))
+        if image.split != split:
+            raise CicbenchError(
+                f"{place}: image {image_id} is in both {image.split} and {split}. Keep it in one."
+            )
+        return image
+
+    def label(self, image: Image, labels: Iterable[str]) -> None:
+        image.labels.update(labels)
+        self.categories |= image.labels
+
+    def take_splits(self, listed: "Corpus", others: str | None = None) -> dict[str, Image]:
+        """Take the splits of `listed`, and put all other images in the split `others`.
+
+        Returns the listed images by their ids in this corpus.
+        """
+        matched = self._match(listed)
+        for image_id, image in self.images.items():
+            twin = matched.get(image_id)
+            image.split, image.position = (twin.split, twin.position) if twin else (others, None)
+        return matched
+
+    def take_labels(self, labels: Mapping[str, set[str]]) -> None:
+        """Replace every image's labels."""
+        self.categories, self.supercategories = set().union(*labels.values()), {}
+        for image_id, image in self.images.items():
+            image.labels = labels.get(image_id, set())
+
+    def _match(self, listed: "Corpus") -> dict[str, Image]:
+        matcher = IdMatcher({key: img.file_name for key, img in self.images.items()})
+        found = {written: matcher.find(written) for written in listed.images}
+        if absent := [written for written, image_id in found.items() if image_id is None]:
+            raise CicbenchError(
+                f"{listed.origin} lists {counted(len(absent), 'image')} with no caption in "
+                f"{self.origin}: {some(absent)}. Give complete files of one dataset."
+            )
+        check_distinct(((str(key), written) for written, key in found.items()), listed.origin)
+        return {str(image_id): listed.images[written] for written, image_id in found.items()}
+
+
+def check_distinct(spellings: Iterable[tuple[str, str]], origin: object) -> None:
+    """Refuse two written ids that would become one. Each pair is an id, and how it was written."""
+    seen: dict[str, str] = {}
+    for image_id, written in spellings:
+        if seen.setdefault(image_id, written) != written:
+            raise CicbenchError(
+                f"{origin}: the image ids '{seen[image_id]}' and '{written}' would become one. "
+                "Write one image's id in one way, and rename another image."
+            )

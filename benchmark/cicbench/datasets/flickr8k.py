@@ -1,0 +1,69 @@
+"""Flickr8k: its token file or a caption table, and its three lists."""
+
+import re
+from importlib.resources.abc import Traversable
+
+from cicbench.datasets.caption_table import find_caption_table
+from cicbench.datasets.corpus import Corpus, Image, check_distinct
+from cicbench.datasets.entities import read_entities_of
+from cicbench.datasets.id_lists import read_id_lists
+from cicbench.datasets.sources import Sources
+from cicbench.errors import CicbenchError, counted, some
+from cicbench.files import read_text, split_lines
+from cicbench.ids import base_name, plain_id, stem
+from cicbench.text.cleaning import clean_caption
+
+_TOKEN_FILE = "Flickr8k.token.txt"
+_LINE = re.compile(r"(.+?)#([0-9]{1,9})(?:\s(.*))?", re.DOTALL)
+_LISTS = {
+    "train": "Flickr_8k.trainImages.txt",
+    "val": "Flickr_8k.devImages.txt",
+    "test": "Flickr_8k.testImages.txt",
+}
+
+
+def read_flickr8k(sources: Sources, splits_from_lists: bool) -> Corpus:
+    token_file = sources.find(_TOKEN_FILE)
+    corpus = _read_token_file(token_file) if token_file else find_caption_table(sources)
+    if corpus is None:
+        raise sources.lack("Flickr8k's captions", f"{_TOKEN_FILE} or a caption table")
+    check_distinct(((stem(written), written) for written in corpus.images), corpus.origin)
+    corpus.images = {
+        stem(written): Image(base_name(image.file_name), captions=image.captions)
+        for written, image in corpus.images.items()
+    }
+    if splits_from_lists:
+        lists = {split: sources.require(name, "Flickr8k's lists") for split, name in _LISTS.items()}
+        corpus.take_splits(read_id_lists(lists))
+    return corpus
+
+
+def label_from_entities(corpus: Corpus, sources: Sources) -> None:
+    """Give each image its types: `1000268201_693b08cb0e` is Entities' image `1000268201`."""
+    twins = {
+        key: plain_id(key.partition("_")[0]) for key, img in corpus.images.items() if img.split
+    }
+    entities = read_entities_of(sources, set(twins.values()))
+    if absent := [key for key, twin in twins.items() if twin not in entities.images]:
+        raise CicbenchError(
+            f"Flickr30k Entities lacks the Sentences file of {counted(len(absent), 'image')} of "
+            f"Flickr8k: {some(absent)}. Give the whole of Entities as a --source."
+        )
+    corpus.take_labels({key: entities.images[twin].labels for key, twin in twins.items()})
+
+
+def _read_token_file(path: Traversable) -> Corpus:
+    records = []
+    for number, line in enumerate(split_lines(read_text(path)), start=1):
+        if record := _LINE.fullmatch(line.strip()):
+            records.append((record[1], int(record[2]), clean_caption(record[3] or "", path)))
+        elif line.strip():
+            raise CicbenchError(
+                f"{path}, line {number}: expected <file name>#<number>, a tab and a caption."
+            )
+    corpus = Corpus(str(path))
+    for file_name, _, caption in sorted(records):
+        image = corpus.images.setdefault(file_name, Image(file_name))
+        if caption:
+            image.captions.append(caption)
+    return corpus

@@ -1,0 +1,119 @@
+"""Finding a dataset's files in folders and zips, however they were unpacked."""
+
+import io
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+import zipp
+
+from cicbench.errors import CicbenchError, some
+from cicbench.files import StrPath, files_below, is_stray, read_bytes
+
+_MAX_ZIP_DEPTH = 2  # GitHub's zip of Flickr30k Entities holds annotations.zip
+
+
+@dataclass
+class _Tree:
+    """The files of one folder or zip."""
+
+    root: Traversable
+    names: list[str]
+    depth: int = 0
+
+    @cached_property
+    def zips(self) -> list["_Tree"]:
+        if self.depth == _MAX_ZIP_DEPTH:
+            return []
+        inner = (self.root / name for name in self.names if name.lower().endswith(".zip"))
+        return [_zip_tree(path, self.depth + 1) for path in inner]
+
+
+class Sources:
+    """The paths that a user gave, searched together."""
+
+    def __init__(self, paths: Sequence[StrPath]):
+        self.paths = list(dict.fromkeys(Path(path) for path in paths))
+        self._trees = [_tree(path) for path in self.paths]
+        self._used: set[Path] = set()
+
+    def search(self, pattern: str) -> Iterator[Traversable]:
+        """Yield the files whose path ends in a match, in any case.
+
+        Zips within a source are opened only if nothing matches outside them.
+        """
+        matches = re.compile(rf"(?:^|/)(?:{pattern})$", re.IGNORECASE).search
+        trees, found = self._trees, False
+        while trees:
+            for tree in trees:
+                for name in filter(matches, tree.names):
+                    found = True
+                    yield tree.root / name
+            trees = [] if found else [inner for tree in trees for inner in tree.zips]
+
+    def find(self, name: str, near: Traversable | None = None) -> Traversable | None:
+        """Find the one file of this name. Of several, take those closest to `near`."""
+        found = list(self.search(re.escape(name)))
+        if near is not None and found:
+            shared = [len(os.path.commonpath([_place(near), _place(path)])) for path in found]
+            found = [path for path, n in zip(found, shared, strict=True) if n == max(shared)]
+        if len(found) > 1 and len({read_bytes(path) for path in found}) > 1:
+            raise CicbenchError(
+                f"There are different files named {name}: {some(found)}. "
+                "Give a --source that holds only the one you mean."
+            )
+        return self.use(found[0]) if found else None
+
+    def require(self, name: str, dataset: str, near: Traversable | None = None) -> Traversable:
+        found = self.find(name, near)
+        if found is None:
+            raise self.lack(dataset, name)
+        return found
+
+    def use(self, path: Traversable) -> Traversable:
+        """Record that the sources which hold this file were needed."""
+        self._used |= {top for top in self.paths if _place(path).is_relative_to(top.absolute())}
+        return path
+
+    def unused(self) -> list[Path]:
+        return [path for path in self.paths if path not in self._used]
+
+    def lack(self, dataset: str, looked_for: str) -> CicbenchError:
+        where = f"in {some(self.paths)}, at any depth and in zips" if self.paths else "nowhere"
+        return CicbenchError(
+            f"Cannot find {dataset}: looked for {looked_for} {where}. "
+            "Add the folder, zip or file with --source."
+        )
+
+
+def _place(path: Traversable) -> Path:
+    return Path(str(path)).absolute()
+
+
+def _tree(source: Path) -> _Tree:
+    if source.is_dir():
+        return _Tree(source, sorted(files_below(source)))
+    if not source.exists():
+        raise CicbenchError(f"The source {source} does not exist. Check the path.")
+    if source.suffix.lower() == ".zip":
+        return _zip_tree(source, depth=1)
+    return _Tree(source.parent, [source.name])
+
+
+def _zip_tree(path: Traversable, depth: int) -> _Tree:
+    try:
+        archive = zipfile.ZipFile(path if isinstance(path, Path) else io.BytesIO(read_bytes(path)))
+    except (zipfile.BadZipFile, OSError) as error:
+        raise CicbenchError(f"Cannot open {path}: {error}. Download it again.") from error
+    archive.filename = str(path)
+    names = [
+        name
+        for name in archive.namelist()
+        if not name.endswith("/") and not any(map(is_stray, name.split("/")))
+    ]
+    return _Tree(zipp.Path(archive), sorted(names), depth)

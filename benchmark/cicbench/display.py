@@ -1,0 +1,35 @@
+"""Tables to show, in a terminal or on a page."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Table(NamedTuple):
+    """A table to show. Whole numbers are formatted by whoever shows it."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    def cells(self) -> list[list[str]]:
+        return [[f"{c:,}" if isinstance(c, int) else str(c) for c in row] for row in self.rows]
+
+    def is_numeric(self, column: int) -> bool:
+        cells = [row[column] for row in self.cells()]
+        is_number = [bool(re.fullmatch(r"-?[0-9][0-9.,%]*", cell)) for cell in cells]
+        return column > 0 and any(is_number)
+
+    def markdown(self) -> str:
+        rule = ["--:" if self.is_numeric(column) else "---" for column in range(len(self.header))]
+        header, *rows = ([as_markdown(c) for c in row] for row in [self.header, *self.cells()])
+        return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+
+
+def as_markdown(text: str) -> str:
+    """Text that a Markdown page shows as typed."""
+    return re.sub(r"[\\`*_\[\]<>|$&~#]", r"\\\g<0>", " ".join(text.split()))
+
+
+def figure_text(value: float | None, digits: int = 4, absent: str = "undefined") -> str:
+    return absent if value is None else f"{value:.{digits}f}"

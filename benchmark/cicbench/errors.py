@@ -1,0 +1,37 @@
+"""The error that a user's mistake raises, and the phrases that its messages share."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+
+
+class CicbenchError(Exception):
+    """A mistake that the user can mend. The message names the file, the place and the fix."""
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """List the first few names, and count the rest."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def nearest(name: str, known: Collection[str]) -> str:
+    """Point to the nearest right name or, where none is near, to all of them."""
+    close = get_close_matches(name.lower(), known, n=1)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {some(sorted(known), 25)}."
+
+
+def unknown(kind: str, name: str, known: Collection[str], place: object = None) -> CicbenchError:
+    prefix = f"{place}: there" if place else "There"
+    return CicbenchError(f"{prefix} is no {kind} '{name}'. {nearest(name, known)}")
+
+
+def missing_extra(purpose: str, extra: str) -> CicbenchError:
+    return CicbenchError(
+        f"{purpose} needs the {extra} extra. In your clone of cicbench, run: "
+        f'pip install ".[{extra}]"'
+    )

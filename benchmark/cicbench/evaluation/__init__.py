@@ -1,0 +1,1 @@
+"""Captions to a result."""

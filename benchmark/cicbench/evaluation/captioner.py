@@ -1,0 +1,17 @@
+"""The extension point for a user's own checkpoints."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+
+class Captioner(Protocol):
+    """What the factory named by `--model` returns."""
+
+    def caption(self, image_paths: Sequence[Path], task: str | None) -> list[str]:
+        """One caption for each image. `task` is one that the model has learned."""
+        ...
+
+
+Factory = Callable[[Path, str], Captioner]
+"""Takes an after-<task> file or folder, and a device's name."""

@@ -1,0 +1,83 @@
+"""For a user's own training loop: scoring on the way, and writing a submission."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from cicbench.errors import CicbenchError
+from cicbench.evaluation.declaration import DECLARATION_FILE, Declaration, read_declaration
+from cicbench.evaluation.predictions import Predictions, as_predictions, refuse
+from cicbench.evaluation.scorer import scorer_of
+from cicbench.evaluation.signature import benchmark_signature
+from cicbench.evaluation.stages import STAGE_PREFIX, SplitImages
+from cicbench.files import StrPath, convert, json_bytes, toml_bytes
+from cicbench.ids import exported_id
+from cicbench.metrics.meteor import Meteor
+from cicbench.metrics.pooling import pool
+from cicbench.outputs import add_file, output_folder
+from cicbench.splits.benchmark import Benchmark, Task
+from cicbench.splits.storage import as_benchmark
+
+
+def score_task(
+    task: Task, predictions: Predictions, split: str = "val", *, meteor: bool = False
+) -> dict[str, Any]:
+    """Score `{image id: caption}` for all of a task's images: each metric, and `signature`."""
+    origin = f"The predictions for {task.name}"
+    images = SplitImages(task.benchmark, split)
+    captions, problems = images.check(as_predictions(predictions, origin), [task.index], origin)
+    refuse(problems)
+    scorer = scorer_of(task, split)
+    with Meteor() if meteor else contextlib.nullcontext() as java:
+        statistics = scorer.statistics([captions[key] for key in scorer.image_ids], java)
+    signature = benchmark_signature(task.benchmark, split, task=task.name)
+    return {**pool(statistics), "signature": signature}
+
+
+class SubmissionWriter:
+    """Writes a folder of caption files. The other keywords are those of submission.toml.
+
+    `resume` keeps the stages of an earlier writer with the same declaration; `force` drops them.
+    """
+
+    def __init__(
+        self,
+        bench: Benchmark | StrPath,
+        out: StrPath,
+        *,
+        split: str = "test",
+        force: bool = False,
+        resume: bool = False,
+        **declared: Any,
+    ):
+        self.path = Path(out)
+        self._bench = as_benchmark(bench)
+        self._images = SplitImages(self._bench, split)
+        fields = {"name": self.path.name, **declared, "fingerprint": self._bench.fingerprint}
+        text = toml_bytes(convert(fields, Declaration, "SubmissionWriter"))
+        earlier = read_declaration(self.path) if resume else None
+        if earlier is None:
+            with output_folder(out, force=force) as folder:
+                (folder / DECLARATION_FILE).write_bytes(text)
+        elif toml_bytes(earlier) != text:
+            raise CicbenchError(
+                f"Cannot resume {out}: its {DECLARATION_FILE} declares something else. Repeat "
+                "that, or start anew with force=True."
+            )
+
+    def add(self, task: Task | str, predictions: Predictions) -> None:
+        """Check and store the captions written after learning `task`.
+
+        They cover every image of this task and the earlier ones; later tasks are optional.
+        """
+        task = self._bench[task if isinstance(task, str) else task.name]
+        origin = f"The predictions after {task.name}"
+        learned = range(task.index + 1)
+        captions, problems = self._images.check(
+            as_predictions(predictions, origin), learned, origin
+        )
+        refuse(problems)
+        records = [
+            {"image_id": exported_id(key), "caption": text} for key, text in captions.items()
+        ]
+        add_file(self.path, f"{STAGE_PREFIX}{task.name}.json", json_bytes(records))

@@ -1,0 +1,99 @@
+"""Results and histories as tables to print."""
+
+from cicbench.display import Table, figure_text
+from cicbench.evaluation.history import History
+from cicbench.evaluation.result import FLOOR_NAME, Result
+from cicbench.metrics.bootstrap import Interval
+from cicbench.metrics.pooling import METRICS, Scores
+
+_WORDS_SHOWN = 10
+
+
+def training_table(history: History) -> Table:
+    kept = [epoch for epoch in history.epochs if epoch.kept]
+    rows: list[list[object]] = [
+        [each.task, each.epoch, figure_text(each.val_loss, 3), figure_text(each.val_bleu4)]
+        for each in kept
+    ]
+    if history.least_loss is None:
+        header = ["task", "epoch", "validation loss", "validation BLEU-4"]
+        return Table("The epochs that were kept", header, rows)
+    header = ["task", "epoch", "loss", "BLEU-4", "lowest possible loss"]
+    rows[0].append(figure_text(history.least_loss, 3))
+    return Table("Sanity check, on the training images themselves", header, rows)
+
+
+def result_tables(result: Result) -> list[Table]:
+    tables = [_matrix(result, "bleu4"), _matrix(result, "cider"), _summary(result)]
+    tables += [_intervals(result), *([_forgotten(result)] if result.forgotten else [])]
+    falls = [
+        [task, fall.image_id, fall.before, fall.after]
+        for task, forgotten in result.forgotten.items()
+        for fall in forgotten.images[:2]
+    ]
+    header = ["task", "image", "just learned", "at the end"]
+    return tables + ([Table("Captions whose CIDEr fell most", header, falls)] if falls else [])
+
+
+def scores_table(scores: Scores) -> Table:
+    return Table("Scores", list(METRICS.values()), [_by_metric(scores, scores["meteor"])])
+
+
+def _matrix(result: Result, metric: str) -> Table:
+    rows = []
+    for stage, name in enumerate(result.tasks):
+        was_given = [score is not None for score in result.scores["bleu4"][stage]]
+        scores = zip(result.scores[metric][stage], was_given, strict=True)
+        cells = [figure_text(score) if given else "" for score, given in scores]
+        rows += [[f"after {name}", *cells]] if any(was_given) else []
+    rows.append([FLOOR_NAME, *map(figure_text, result.floor.scores[metric])])
+    title = f"{result.name}: {METRICS[metric]} on each task's {result.split} images"
+    return Table(title, ["", *result.tasks], rows)
+
+
+def _summary(result: Result) -> Table:
+    summary = result.summary
+    lines = {
+        "final score": summary.final,
+        "learning score": summary.learning,
+        "backward transfer": summary.backward_transfer,
+        "zero-shot score": summary.zero_shot,
+        FLOOR_NAME: result.floor.mean,
+    }
+    rows = [[name, *_by_metric(each, result.floor.mean["meteor"])] for name, each in lines.items()]
+    return Table("Means over the tasks", ["", *METRICS.values()], rows)
+
+
+def _by_metric(scores: Scores, any_meteor: float | None) -> list[str]:
+    unasked = "meteor" if any_meteor is None else None
+    return ["" if metric == unasked else figure_text(scores[metric]) for metric in METRICS]
+
+
+def _intervals(result: Result) -> Table:
+    summary = result.summary
+
+    def row(name: str, value: float | None, interval: Interval, digits: int) -> list[str]:
+        bounds = interval or (None, None)
+        return [name, *(figure_text(number, digits) for number in (value, *bounds))]
+
+    rows = [
+        row("final BLEU-4", summary.final["bleu4"], summary.intervals["bleu4"], 4),
+        row("final CIDEr", summary.final["cider"], summary.intervals["cider"], 4),
+        row("forgetting %", summary.forgetting, summary.intervals["forgetting"], 1),
+    ]
+    title = f"95% intervals over images. Forgetting is {summary.forgetting_formula}"
+    return Table(title, ["", "score", "low", "high"], rows)
+
+
+def _forgotten(result: Result) -> Table:
+    by_task = dict(zip(result.tasks, result.summary.forgetting_by_task, strict=False))
+    rows = [
+        [
+            task,
+            figure_text(by_task[task], 1),
+            len(lost.words),
+            " ".join([*lost.words][:_WORDS_SHOWN]),
+        ]
+        for task, lost in result.forgotten.items()
+    ]
+    return Table("What was forgotten", ["task", "forgetting %", "words lost", "most used"], rows)

@@ -1,0 +1,42 @@
+"""Scoring one task's captions."""
+
+from collections.abc import Container, Sequence
+from weakref import WeakKeyDictionary
+
+from cicbench.errors import CicbenchError
+from cicbench.metrics.meteor import Meteor
+from cicbench.metrics.ngrams import Statistics
+from cicbench.metrics.references import References
+from cicbench.splits.benchmark import Task
+from cicbench.text.protocols import Tokens
+
+
+class TaskScorer:
+    """The prepared references of one split of a task. Captions follow `image_ids`."""
+
+    def __init__(self, task: Task, split: str, only: Container[str] | None = None):
+        references = task.references(split)
+        if only is not None:
+            references = {key: found for key, found in references.items() if key in only}
+        if not references:
+            raise CicbenchError(f"Task {task.name} has no {split} images, so nothing to score.")
+        self.image_ids = list(references)
+        self.references = References(list(references.values()))
+        self._protocol, self._vocabulary = task.benchmark.protocol, task.vocabulary
+
+    def tokens(self, captions: Sequence[str]) -> list[Tokens]:
+        return [self._protocol.hypothesis(text, self._vocabulary) for text in captions]
+
+    def statistics(self, captions: Sequence[str], meteor: Meteor | None = None) -> Statistics:
+        return self.references.statistics(self.tokens(captions), meteor)
+
+
+_scorers: WeakKeyDictionary[Task, dict[str, TaskScorer]] = WeakKeyDictionary()
+
+
+def scorer_of(task: Task, split: str) -> TaskScorer:
+    """Prepared once, for every stage and entry, and kept for as long as the benchmark is."""
+    by_split = _scorers.setdefault(task, {})
+    if split not in by_split:
+        by_split[split] = TaskScorer(task, split)
+    return by_split[split]

@@ -1,0 +1,71 @@
+"""A submission's stages: which files hold them, and whether their captions are complete."""
+
+from collections.abc import Container
+from pathlib import Path
+
+from cicbench.errors import CicbenchError, nearest, some
+from cicbench.evaluation.predictions import Prediction, match_predictions, missing_captions
+from cicbench.ids import IdMatcher
+from cicbench.progress import notice
+from cicbench.splits.benchmark import Benchmark
+
+STAGE_PREFIX = "after-"
+
+Stages = dict[int, dict[str, str]]
+"""Captions by image id, for the index of each task after which they were written."""
+
+
+class SplitImages:
+    """The images that a submission has to caption."""
+
+    def __init__(self, bench: Benchmark, split: str):
+        if split not in ("val", "test"):
+            raise CicbenchError(f"Only the splits val and test are scored, not '{split}'.")
+        images = bench.images(split)
+        self.bench, self.split = bench, split
+        self.file_names = dict(zip(images["image_id"], images["file_name"], strict=True))
+        self.by_task = [images["image_id"][images["task"] == task.name].tolist() for task in bench]
+        self._matcher = IdMatcher(self.file_names)
+
+    def check(
+        self, predictions: list[Prediction], required: Container[int], origin: object
+    ) -> tuple[dict[str, str], list[str]]:
+        """Give the captions of each task that has them all, and every problem.
+
+        The `required` tasks must have them all.
+        """
+        captions, problems = match_predictions(
+            predictions, self._matcher, f"the {self.split} images of {self.bench.name}", origin
+        )
+        complete: dict[str, str] = {}
+        for task, image_ids in zip(self.bench, self.by_task, strict=True):
+            images_are = f"{self.split} images of {task.name}"
+            missing = missing_captions(captions, image_ids, images_are, origin)
+            if not missing:
+                complete |= {image_id: captions[image_id] for image_id in image_ids}
+            elif task.index in required:
+                problems += missing if predictions else []
+            elif not captions.keys().isdisjoint(image_ids):
+                notice(f"{origin} has only some of the {images_are}, so those are not scored.")
+        return complete, problems
+
+
+def stage_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.name.lower().startswith(STAGE_PREFIX))
+
+
+def by_stage(paths: list[Path], bench: Benchmark) -> tuple[dict[int, Path], list[str]]:
+    """Give each task's after-<task> file, in the tasks' order, and every problem with the names."""
+    found: dict[int, list[Path]] = {}
+    problems = []
+    for path in paths:
+        task = path.name[len(STAGE_PREFIX) :].partition(".")[0].lower()
+        if not path.name.lower().startswith(STAGE_PREFIX):
+            problems.append(f"{path}: name it {STAGE_PREFIX}<task>, for the last task learned.")
+        elif task in bench.task_names:
+            found.setdefault(bench[task].index, []).append(path)
+        else:
+            hint = nearest(task, bench.task_names)
+            problems.append(f"{path}: {bench.name} has no task '{task}'. {hint}")
+    problems += [f"{some(same)} are one stage. Keep one." for same in found.values() if same[1:]]
+    return {stage: found[stage][0] for stage in sorted(found)}, problems

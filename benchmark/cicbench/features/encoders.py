@@ -1,0 +1,103 @@
+"""Frozen image encoders: any of timm's, and a tiny one that needs no weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import timm
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cicbench.devices import autocast, choose_precision
+from cicbench.errors import CicbenchError, nearest
+from cicbench.features.store import Transform
+
+PAPER_ENCODER = "resnet152.tv_in1k"
+WEIGHTLESS_ENCODER = "fixed-filters"
+
+
+class Encoder:
+    """Gives an image's pooled vector and its grid of cells."""
+
+    def __init__(
+        self,
+        name: str,
+        device: torch.device,
+        precision: str = "auto",
+        transform: Transform | None = None,
+    ):
+        self.name, self.device = name, device
+        self.precision = choose_precision(precision, device)
+        self._model: Any = _load(name).eval().to(device).to(memory_format=torch.channels_last)
+        config = timm.data.resolve_model_data_config(self._model)
+        self.transform = transform or msgspec.convert(config, Transform)
+        self.prepare: Callable[[Image.Image], Tensor] = timm.data.create_transform(
+            **msgspec.structs.asdict(self.transform)
+        )
+
+    @torch.inference_mode()
+    def __call__(self, batch: Tensor, grid: bool = False) -> dict[str, Tensor]:
+        """`pooled` is (images, size), and `grid` is (images, rows, columns, size)."""
+        with autocast(self.device, self.precision):
+            maps = self._model.forward_features(
+                batch.to(self.device, memory_format=torch.channels_last)
+            )
+            arrays = {"pooled": self._model.forward_head(maps)}
+        if grid:
+            arrays["grid"] = self._cells(maps)
+        return {kind: array.float().cpu() for kind, array in arrays.items()}
+
+    def _cells(self, maps: Tensor) -> Tensor:
+        if maps.ndim == 4:
+            channels_are_last = getattr(self._model, "output_fmt", "") == "NHWC"
+            return maps if channels_are_last else maps.permute(0, 2, 3, 1)
+        shape = getattr(getattr(self._model, "patch_embed", None), "grid_size", None)
+        if shape is None or maps.shape[1] < shape[0] * shape[1]:
+            raise CicbenchError(f"{self.name} has no grid of cells. Choose a ResNet or a ViT.")
+        cells: Tensor = maps[:, -shape[0] * shape[1] :].unflatten(1, shape)  # less class tokens
+        return cells
+
+
+def _load(name: str) -> nn.Module:
+    if name == WEIGHTLESS_ENCODER:
+        return _FixedFilters()
+    if ":" not in name and not timm.is_model(name):
+        hint = nearest(name, timm.list_pretrained())
+        raise CicbenchError(f"timm has no encoder '{name}'. {hint}")
+    try:
+        model: nn.Module = timm.create_model(name, pretrained=True, num_classes=0)
+    except Exception as error:  # the hub's errors share no narrower base
+        reason = str(error).strip().partition("\n")[0]
+        raise CicbenchError(
+            f"Cannot get the weights of {name}: {reason}\n"
+            "Check the name and that huggingface.co can be reached, or choose another --encoder."
+        ) from error
+    return model
+
+
+class _FixedFilters(nn.Module):
+    """Colour and edge directions in a 4 × 4 grid: enough for drawn shapes, and no more."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pretrained_cfg = {
+            "input_size": (3, 64, 64),
+            "mean": (0.0, 0.0, 0.0),
+            "std": (1.0, 1.0, 1.0),
+            "crop_pct": 1.0,
+        }
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        brightness = images.amax(1, keepdim=True)
+        lit = (brightness > 0.3).float()
+        down, across = torch.gradient(functional.avg_pool2d(lit, 3, 1, 1), dim=(2, 3))
+        directions = torch.arange(12, device=images.device).view(1, 12, 1, 1) * torch.pi / 6
+        alignment = torch.cos(torch.atan2(down, across) - directions).clamp(min=0) ** 16
+        edges = alignment * torch.hypot(down, across) * 100
+        colours = (images / brightness.clamp(min=0.3) - 0.5) * lit * 20
+        return functional.adaptive_avg_pool2d(torch.cat([edges, colours, lit * 10], 1), 4)
+
+    def forward_head(self, maps: Tensor) -> Tensor:
+        return maps.mean((2, 3))

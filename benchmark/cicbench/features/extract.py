@@ -1,0 +1,217 @@
+"""A benchmark's images through an encoder, into a FEATURES folder."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from rich.filesize import decimal
+from torch import Tensor
+
+from cicbench.devices import choose_device
+from cicbench.errors import CicbenchError, counted, some
+from cicbench.features.encoders import PAPER_ENCODER, Encoder
+from cicbench.features.images import ImageFolder, open_image, random_view
+from cicbench.features.store import MANIFEST, Manifest, dtype_of
+from cicbench.files import StrPath, json_bytes
+from cicbench.outputs import output_folder, write_whole
+from cicbench.progress import notice, progress_bar
+from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.storage import as_benchmark
+
+CPU_BATCH, _GPU_BATCH = 8, 128  # a small batch stays in the processor's cache
+_DONE = "done.bin"  # which pictures are stored; only an unfinished folder has it
+_BATCHES_BETWEEN_SAVES = 20
+
+
+@dataclass(frozen=True)
+class _Picture:
+    """An image, or one view of it, and where its features go."""
+
+    image_id: str
+    file_name: str
+    path: Path | None
+    row: int
+    view: int | None = None
+
+
+def extract_features(
+    bench: Benchmark | StrPath,
+    images: StrPath,
+    out: StrPath,
+    *,
+    encoder: str = PAPER_ENCODER,
+    grid: bool = False,
+    views: int = 0,
+    seed: int = 0,
+    images_are: str = "original",
+    batch_size: int | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    force: bool = False,
+) -> Path:
+    """Store the features of every image of a benchmark, going on from an unfinished folder.
+
+    `grid` also stores the encoder's cells. `views` also stores that many crops and flips of each
+    training image, drawn from `seed`. `images_are` declares what was done to the files, such as
+    "resized to 224x224".
+    """
+    bench, folder = as_benchmark(bench), ImageFolder(images)
+    model = Encoder(encoder, choose_device(device), precision)
+    manifest = _manifest(bench, model, grid, views, seed, images_are)
+    pictures = _pictures(bench, folder, manifest)
+    batch_size = batch_size or (CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH)
+
+    with output_folder(out, force=force, job=manifest) as partial:
+        store = _Store(partial, manifest, len(pictures))
+        todo = np.flatnonzero(~store.done).tolist()
+        if len(todo) < len(pictures):
+            notice(f"Resuming: {len(pictures) - len(todo):,} of {len(pictures):,} are done.")
+        problems: set[str] = set()
+        with progress_bar(f"Encoding with {encoder}", len(todo)) as bar:
+            batches = _load_batches(pictures, todo, model, seed, batch_size)
+            for count, loaded in enumerate(batches, start=1):
+                problems |= {item for item in loaded.values() if isinstance(item, str)}
+                good = {key: item for key, item in loaded.items() if isinstance(item, Tensor)}
+                if good:
+                    arrays = model(torch.stack(list(good.values())), grid)
+                    store.put({key: pictures[key] for key in good}, arrays)
+                if count % _BATCHES_BETWEEN_SAVES == 0:
+                    store.save()
+                bar.advance(len(loaded))
+        store.save()
+        if problems:
+            raise CicbenchError(
+                "\n".join(sorted(problems))
+                + f"\n{counted(len(problems), 'image')} could not be read. Mend them and run the "
+                "same command again: the rest are kept."
+            )
+        store.finish()
+    return Path(out)
+
+
+def _manifest(
+    bench: Benchmark, model: Encoder, grid: bool, views: int, seed: int, images_are: str
+) -> Manifest:
+    probe = model(torch.zeros(1, *model.transform.input_size), grid)
+    size = probe["pooled"].shape[1]
+    if grid and probe["grid"].shape[3] != size:
+        raise CicbenchError(f"The cells of {model.name} differ in size from its pooled vector.")
+    return Manifest(
+        dataset=bench.recipe.image_collection,
+        encoder=model.name,
+        transform=model.transform,
+        precision=model.precision,
+        images=images_are,
+        size=size,
+        grid=(probe["grid"].shape[1], probe["grid"].shape[2]) if grid else None,
+        views=views,
+        view_seed=seed,
+        image_ids=sorted(bench.images()["image_id"]),
+        view_image_ids=sorted(bench.images("train")["image_id"]) if views else [],
+    )
+
+
+def _pictures(bench: Benchmark, folder: ImageFolder, manifest: Manifest) -> list[_Picture]:
+    images = bench.images()
+    names = images["file_name"].tolist()
+    paths = folder.find_each(names)
+    if not any(paths):
+        raise CicbenchError(
+            f"{folder.path} has none of the images of {bench.name}, such as {some(names, 2)}. "
+            "Give --images the folder that holds them, unpacked."
+        )
+    name = dict(zip(images["image_id"], names, strict=True))
+    path = dict(zip(images["image_id"], paths, strict=True))
+    whole = [_Picture(key, name[key], path[key], row) for row, key in enumerate(manifest.image_ids)]
+    return whole + [
+        _Picture(key, name[key], path[key], row, view)
+        for row, key in enumerate(manifest.view_image_ids)
+        for view in range(manifest.views)
+    ]
+
+
+def _load_batches(
+    pictures: list[_Picture], todo: list[int], model: Encoder, seed: int, batch_size: int
+) -> Iterator[dict[int, Tensor | str]]:
+    """Yield prepared images, or what is wrong with them, while threads load the next batch."""
+
+    def load(picture: _Picture) -> Tensor | str:
+        if picture.path is None:
+            return f"{picture.file_name} is missing."
+        try:
+            image = open_image(picture.path)
+        except CicbenchError as error:
+            return str(error)
+        if picture.view is not None:
+            image = random_view(image, seed, picture.image_id, picture.view)
+        return model.prepare(image)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        started = (
+            {key: pool.submit(load, pictures[key]) for key in todo[start : start + batch_size]}
+            for start in range(0, len(todo), batch_size)
+        )
+        upcoming = next(started, None)
+        while upcoming:
+            current, upcoming = upcoming, next(started, None)
+            yield {key: future.result() for key, future in current.items()}
+
+
+class _Store:
+    """The arrays while they are being filled."""
+
+    def __init__(self, folder: Path, manifest: Manifest, pictures: int):
+        self._folder, self._manifest = folder, manifest
+        resuming = (folder / _DONE).exists()
+        shapes = manifest.shapes()
+        if not resuming:
+            _check_room(folder, sum(prod(s) * dtype_of(n).itemsize for n, s in shapes.items()))
+        self._arrays: dict[str, np.memmap[Any, Any]] = {
+            name: np.lib.format.open_memmap(
+                folder / f"{name}.npy", "r+" if resuming else "w+", dtype_of(name), shape
+            )
+            for name, shape in shapes.items()
+        }
+        self.done = np.zeros(pictures, dtype=bool)
+        if resuming:
+            self.done[:] = np.frombuffer((folder / _DONE).read_bytes(), dtype=bool)
+
+    def put(self, pictures: dict[int, _Picture], arrays: dict[str, Tensor]) -> None:
+        for kind, batch in arrays.items():
+            stored = batch.to(getattr(torch, dtype_of(kind).name))
+            if not stored.isfinite().all():
+                raise CicbenchError(
+                    f"{self._manifest.encoder} gave {kind} features that {dtype_of(kind)} cannot "
+                    f"hold, for one of {some(picture.file_name for picture in pictures.values())}."
+                )
+            for picture, values in zip(pictures.values(), stored, strict=True):
+                if picture.view is None:
+                    target = self._arrays[kind][picture.row]
+                else:
+                    target = self._arrays[f"{kind}_views"][picture.row, picture.view]
+                target[:] = values.reshape(target.shape).numpy()
+        self.done[list(pictures)] = True
+
+    def save(self) -> None:
+        for array in self._arrays.values():
+            array.flush()
+        write_whole(self._folder / _DONE, self.done.tobytes())
+
+    def finish(self) -> None:
+        self._arrays.clear()
+        (self._folder / MANIFEST).write_bytes(json_bytes(self._manifest))
+        (self._folder / _DONE).unlink()
+
+
+def _check_room(folder: Path, size: int) -> None:
+    notice(f"The features will take {decimal(size)} of disk.")
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise CicbenchError(f"{folder.parent} has only {decimal(free)} free. Choose another --out.")

@@ -1,0 +1,88 @@
+"""Finding and opening image files."""
+
+import hashlib
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from cicbench.errors import CicbenchError, counted, some
+from cicbench.files import StrPath, files_below
+from cicbench.ids import base_name, stem
+
+_LEAST_VIEW_AREA = 0.6
+_MOST_VIEW_STRETCH = 4 / 3
+
+
+class ImageFolder:
+    """Finds files by name, anywhere below a folder. A name never leads out of it."""
+
+    def __init__(self, path: StrPath):
+        self.path = Path(path)
+        if not self.path.is_dir():
+            raise CicbenchError(f"{path} is not a folder. Give --images the unpacked images.")
+        self._by_name = defaultdict(list)
+        for relative in files_below(self.path):
+            name = base_name(relative).lower()
+            self._by_name[name].append(relative)
+            if stem(name) != name:  # a table may give names without their ending
+                self._by_name[stem(name)].append(relative)
+
+    def find(self, file_name: str) -> Path | None:
+        found = self._by_name.get(base_name(file_name).lower(), [])
+        # A name that comes with folders is told from its namesakes by them.
+        tail = "/" + file_name.replace("\\", "/").lower()
+        found = [relative for relative in found if f"/{relative.lower()}".endswith(tail)] or found
+        if len(found) > 1:
+            raise CicbenchError(
+                f"{self.path} has more than one image named {base_name(file_name)}: "
+                f"{some(sorted(found))}. Remove the extra ones, or give a narrower folder."
+            )
+        return self.path / found[0] if found else None
+
+    def find_each(self, file_names: Iterable[str]) -> list[Path | None]:
+        owners: dict[Path, str] = {}
+        paths = []
+        for name in file_names:
+            paths.append(path := self.find(name))
+            if path and owners.setdefault(path, name) != name:
+                raise CicbenchError(
+                    f"{path} is the only match for both {owners[path]} and {name}. Add the other."
+                )
+        return paths
+
+
+def find_images(file_names: Iterable[str], folder: StrPath) -> list[Path]:
+    """The path of each of a benchmark's `file_name`s, anywhere below a folder."""
+    names = list(file_names)
+    paths = ImageFolder(folder).find_each(names)
+    if absent := sorted({name for name, path in zip(names, paths, strict=True) if path is None}):
+        raise CicbenchError(f"{folder} lacks {counted(len(absent), 'image')}: {some(absent)}.")
+    return [path for path in paths if path]
+
+
+def open_image(path: StrPath) -> Image.Image:
+    """Decode a whole image, upright and in RGB."""
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I;16"):  # converting would clip it to white
+                image = image.point(lambda level: level / 257)
+            return image.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise CicbenchError(f"{path} cannot be read as an image: {error}") from error
+
+
+def random_view(image: Image.Image, seed: int, image_id: str, view: int) -> Image.Image:
+    """A crop, mirrored half of the time, that depends on nothing but these arguments."""
+    draw = random.Random(hashlib.sha256(f"{seed}:{image_id}:{view}".encode()).digest())
+    area = draw.uniform(_LEAST_VIEW_AREA, 1)
+    stretch = _MOST_VIEW_STRETCH ** draw.uniform(-1, 1)
+    width = math.ceil(image.width * min(1, math.sqrt(area * stretch)))
+    height = math.ceil(image.height * min(1, math.sqrt(area / stretch)))
+    left, top = draw.randint(0, image.width - width), draw.randint(0, image.height - height)
+    crop = image.crop((left, top, left + width, top + height))
+    return ImageOps.mirror(crop) if draw.random() < 0.5 else crop

@@ -1,0 +1,100 @@
+"""A user's own pooled features, from an .npz or HDF5 file."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cicbench.errors import CicbenchError, counted, missing_extra, some
+from cicbench.features.store import MANIFEST, Manifest
+from cicbench.files import StrPath, json_bytes
+from cicbench.ids import IdMatcher
+from cicbench.outputs import output_folder
+from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.storage import as_benchmark
+
+_KEYS = ("image_ids", "features")
+
+
+def import_features(
+    bench: Benchmark | StrPath,
+    file: StrPath,
+    out: StrPath,
+    *,
+    encoder: str,
+    images_are: str = "original",
+    force: bool = False,
+) -> Path:
+    """Make a FEATURES folder from a file with the arrays `image_ids` and `features`, row for row.
+
+    `encoder` names what made them. Rows of other images are passed over.
+    """
+    bench = as_benchmark(bench)
+    written_ids, features = _read(Path(file))
+    if features.ndim != 2 or features.dtype.kind != "f" or written_ids.shape != features.shape[:1]:
+        raise CicbenchError(
+            f"{file}: image_ids has the shape {written_ids.shape}, and features {features.shape} "
+            f"of {features.dtype}. Give one row of floating-point numbers for each id."
+        )
+    rows = _rows(bench, written_ids, file)
+    with np.errstate(over="ignore"):
+        pooled = features[list(rows.values())].astype(np.float32)
+    if broken := np.array(list(rows))[~np.isfinite(pooled).all(axis=1)].tolist():
+        raise CicbenchError(f"{file} holds NaN or infinity for the images {some(broken)}.")
+    manifest = Manifest(
+        dataset=bench.recipe.image_collection,
+        encoder=encoder,
+        transform=None,
+        precision=features.dtype.name,
+        images=images_are,
+        size=pooled.shape[1],
+        image_ids=list(rows),
+    )
+    with output_folder(out, force=force) as folder:
+        np.save(folder / "pooled.npy", pooled)
+        (folder / MANIFEST).write_bytes(json_bytes(manifest))
+    return Path(out)
+
+
+def _read(path: Path) -> list[NDArray[Any]]:
+    try:
+        if path.suffix.lower() == ".npz":
+            with path.open("rb") as file:
+                return _take(np.lib.npyio.NpzFile(file, allow_pickle=False), path)
+        if path.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
+            raise CicbenchError(f"{path} ends in neither .npz nor .h5. Save it as one of them.")
+        try:
+            import h5py
+        except ImportError as error:
+            raise missing_extra("HDF5", "hdf5") from error
+        with h5py.File(path) as arrays:
+            return _take(arrays, path)
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise CicbenchError(
+            f"Cannot read {path}: {error}. It should hold arrays of numbers or strings; cicbench "
+            "never unpickles Python objects."
+        ) from error
+
+
+def _take(arrays: Mapping[str, Any], path: Path) -> list[NDArray[Any]]:
+    if not all(key in arrays for key in _KEYS):
+        raise CicbenchError(f"{path} holds {some(arrays)}. It needs {' and '.join(_KEYS)}.")
+    return [np.asarray(arrays[key]) for key in _KEYS]
+
+
+def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[str, int]:
+    images = bench.images()
+    matcher = IdMatcher(dict(zip(images["image_id"], images["file_name"], strict=True)))
+    rows: dict[str, int] = {}
+    for row, written in enumerate(written_ids.tolist()):
+        image_id = matcher.find(written.decode() if isinstance(written, bytes) else written)
+        if image_id is not None and rows.setdefault(image_id, row) != row:
+            raise CicbenchError(
+                f"{file}: rows {rows[image_id]} and {row} are both image {image_id}."
+            )
+    if absent := sorted(set(images["image_id"]) - rows.keys()):
+        raise CicbenchError(f"{file} lacks {counted(len(absent), 'image')}: {some(absent)}.")
+    return dict(sorted(rows.items()))

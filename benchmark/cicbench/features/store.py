@@ -1,0 +1,143 @@
+"""A FEATURES folder: what an encoder made of each image, memory-mapped."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cicbench.errors import CicbenchError, counted, some
+from cicbench.files import FORMAT, StrPath, read_manifest
+from cicbench.splits.benchmark import Benchmark
+
+MANIFEST = "features.json"
+Kind = Literal["pooled", "grid"]
+DTYPES = {"pooled": "float32", "grid": "float16"}
+
+
+class Transform(msgspec.Struct, frozen=True):
+    """timm's arguments for resizing, cropping and normalising an image."""
+
+    input_size: tuple[int, int, int]
+    interpolation: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    crop_pct: float
+    crop_mode: str
+
+
+class Provenance(msgspec.Struct, frozen=True, kw_only=True):
+    """How features were made. A checkpoint keeps this, since it understands no others."""
+
+    dataset: str
+    encoder: str
+    transform: Transform | None
+    """None for imported features."""
+    precision: str
+    images: str = "original"
+
+
+class Manifest(Provenance, frozen=True, kw_only=True):
+    """features.json"""
+
+    format: int = FORMAT
+    size: int
+    """Numbers in a pooled vector, and in each cell of the grid."""
+    grid: tuple[int, int] | None = None
+    """Rows and columns of cells."""
+    views: int = 0
+    view_seed: int = 0
+    image_ids: list[str]
+    view_image_ids: list[str] = []
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each .npy file. The rows of `*_views` follow `view_image_ids`."""
+        per_image: dict[str, tuple[int, ...]] = {"pooled": (self.size,)}
+        if self.grid:
+            per_image["grid"] = (self.grid[0] * self.grid[1], self.size)
+        shapes = {kind: (len(self.image_ids), *shape) for kind, shape in per_image.items()}
+        if self.views:
+            rows = (len(self.view_image_ids), self.views)
+            shapes |= {f"{kind}_views": (*rows, *shape) for kind, shape in per_image.items()}
+        return shapes
+
+
+def dtype_of(array_name: str) -> np.dtype[Any]:
+    return np.dtype(DTYPES[array_name.removesuffix("_views")])
+
+
+class Features:
+    def __init__(self, path: StrPath):
+        self.path = Path(path)
+        self.manifest = read_manifest(self.path / MANIFEST, Manifest, "features")
+        self._arrays: dict[str, NDArray[Any]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Features, (self.path,)  # a DataLoader's worker maps the files again
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        return msgspec.convert(self.manifest, Provenance, from_attributes=True)
+
+    def array(self, kind: Kind, views: bool = False) -> NDArray[Any]:
+        name = f"{kind}_views" if views else kind
+        if name not in self._arrays:
+            self._arrays[name] = self._open(name)
+        return self._arrays[name]
+
+    def rows(self, image_ids: Sequence[str], views: bool = False) -> NDArray[np.int64]:
+        """Where these images are in the arrays."""
+        stored = self.manifest.view_image_ids if views else self.manifest.image_ids
+        row_of = {image_id: row for row, image_id in enumerate(stored)}
+        if absent := sorted(set(image_ids) - row_of.keys()):
+            raise CicbenchError(
+                f"{self.path} lacks {'views of ' if views else ''}{counted(len(absent), 'image')}: "
+                f"{some(absent)}. Run `cicbench features` on this benchmark."
+            )
+        return np.array([row_of[image_id] for image_id in image_ids], dtype=np.int64)
+
+    def digest(self) -> str:
+        """Tells these features from others, without reading the large arrays."""
+        sha = hashlib.sha256(msgspec.json.encode(self.manifest))
+        sha.update(self.array("pooled")[:: len(self.manifest.image_ids) // 1000 + 1].tobytes())
+        return sha.hexdigest()
+
+    def check_dataset(self, bench: Benchmark) -> None:
+        if self.manifest.dataset != bench.recipe.image_collection:
+            raise CicbenchError(
+                f"{self.path} holds features of {self.manifest.dataset}, and the images of "
+                f"{bench.name} are of {bench.recipe.image_collection}. Run `cicbench features` on "
+                "this benchmark or, if they are the same images, set `collection` in its recipe."
+            )
+
+    def check_made_like(self, expected: Provenance, size: int, origin: object) -> None:
+        """Refuse features of another kind than a checkpoint was trained on."""
+        trained_on = {**msgspec.structs.asdict(expected), "size": size}
+        for key in ("encoder", "transform", "images", "size"):
+            if getattr(self.manifest, key) != trained_on[key]:
+                raise CicbenchError(
+                    f"{origin} was trained on features with {key} = {trained_on[key]}, and "
+                    f"{self.path} has {getattr(self.manifest, key)}. Give features made alike."
+                )
+
+    def _open(self, name: str) -> NDArray[Any]:
+        path, shape = self.path / f"{name}.npy", self.manifest.shapes().get(name)
+        if shape is None:
+            raise CicbenchError(
+                f"{self.path} has no grid of cells. Run `cicbench features` with --grid."
+            )
+        try:
+            array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+        except (OSError, ValueError, EOFError) as error:
+            raise CicbenchError(
+                f"{path} is missing or damaged ({error}). Make it again."
+            ) from error
+        if array.shape != shape:
+            raise CicbenchError(
+                f"{path} has the shape {array.shape}, and {MANIFEST} says {shape}. Make it again."
+            )
+        return array

@@ -1,0 +1,1 @@
+"""Results to tables, CSVs and plots."""

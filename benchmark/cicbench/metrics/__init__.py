@@ -1,0 +1,1 @@
+"""Scores from tokens, scores from a matrix, and the bootstrap."""

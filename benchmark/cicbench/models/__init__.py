@@ -1,0 +1,1 @@
+"""The captioners, decoding, the checkpoint file and torch datasets."""

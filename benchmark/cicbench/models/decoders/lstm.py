@@ -1,0 +1,67 @@
+"""The paper's captioner (Del Chiaro et al., 2020): the pooled image is an LSTM's first input."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cicbench.models.decoder import Architecture, Decoder, State, Step
+
+
+class Gates(NamedTuple):
+    """A task's factors on the LSTM's inputs and on its hidden units."""
+
+    input: Tensor
+    hidden: Tensor
+
+
+class LstmDecoder(Decoder):
+    reads = "pooled"
+    predicts_start = True
+
+    def __init__(self, architecture: Architecture, words: int):
+        super().__init__(architecture, words)
+        self.image = nn.Linear(architecture.feature_size, architecture.embedding_size)
+        self.lstm = nn.LSTM(architecture.embedding_size, architecture.hidden_size, batch_first=True)
+
+    def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:
+        states: Tensor = self.lstm(torch.cat([self.image(features)[:, None], embedded], 1))[0]
+        return states
+
+    def first_state(self, features: Tensor) -> State:
+        return _cell(self._from_inputs(self.image(features)), features.new_zeros(()))
+
+    def stepper(self, embedded: Tensor) -> Step:
+        from_words = self._from_inputs(embedded)  # once for each word, not at each use of it
+        recurrent = self.get_parameter("lstm.weight_hh_l0").T
+
+        def step(words: Tensor, state: State) -> State:
+            hidden, memory = state
+            return _cell(from_words.index_select(0, words).addmm_(hidden, recurrent), memory)
+
+        return step
+
+    def folded(self, gates: Gates) -> dict[str, Tensor]:
+        """Weights that act as if every input and hidden state were multiplied by the gates."""
+        factors = {
+            "lstm.weight_ih_l0": gates.input,
+            "lstm.weight_hh_l0": gates.hidden,
+            "classifier.weight": gates.hidden,
+        }
+        return {name: self.get_parameter(name) * factor for name, factor in factors.items()}
+
+    def _from_inputs(self, inputs: Tensor) -> Tensor:
+        weights = dict(self.lstm.named_parameters())
+        bias = weights["bias_ih_l0"] + weights["bias_hh_l0"]
+        return functional.linear(inputs, weights["weight_ih_l0"], bias)
+
+
+def _cell(summed: Tensor, memory: Tensor) -> State:
+    """The rest of an LSTM's step, given its weighted inputs. It overwrites them."""
+    write, keep, candidate, show = summed.chunk(4, dim=1)
+    memory = write.sigmoid_().mul_(candidate.tanh_()).addcmul_(keep.sigmoid_(), memory)
+    return memory.tanh().mul_(show.sigmoid_()), memory
+
+
+DECODER = LstmDecoder

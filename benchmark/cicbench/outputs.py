@@ -1,0 +1,144 @@
+"""Output folders that appear whole or not at all, and never replace a user's own files."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+from cicbench.errors import CicbenchError, some
+from cicbench.files import StrPath, is_stray, json_bytes
+
+_INVENTORY = ".cicbench"  # lists what cicbench wrote, which is all that --force may remove
+_JOB = ".job.json"  # what an unfinished folder was started with
+
+
+@contextmanager
+def output_folder(
+    out: StrPath, *, force: bool = False, job: object = None, scratch: str | None = None
+) -> Iterator[Path]:
+    """Yield OUT.partial under a lock, and rename it to OUT once the block has finished.
+
+    With a `job` (the settings, as anything that JSON can hold), unfinished work outlives a
+    failure, and the same job finds it again. `scratch` is a subfolder that only resuming needs.
+    """
+    shown, out = Path(out), Path(out).resolve()
+    partial = out.parent / f"{out.name}.partial"
+    with _locked(out):
+        _check_replaceable(shown, force)
+        _start(partial, job, force)
+        try:
+            yield partial
+            _check_replaceable(shown, force)
+        except BaseException:
+            if job is None or not _contents(partial):
+                shutil.rmtree(partial)
+            raise
+        _publish(partial, out)
+        if scratch:  # last, so that a run which is stopped before this can still resume
+            shutil.rmtree(out / scratch, ignore_errors=True)
+
+
+def add_file(folder: Path, name: str, data: bytes) -> None:
+    """Add a file to a finished output folder."""
+    write_whole(folder / _INVENTORY, "\n".join(sorted({*_inventory(folder), name})).encode())
+    write_whole(folder / name, data)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Write a file so that a crash leaves either its old content or its new."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_bytes(data)
+    draft.replace(path)
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    path = out.parent / f".{out.name}.cicbench-lock"
+    lock = filelock.FileLock(path, timeout=0)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise CicbenchError(
+            f"Another cicbench is writing {out}. Wait for it, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise CicbenchError(
+            f"Cannot write in {out.parent}: {error.strerror}. Choose another --out."
+        ) from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+        lock.release()
+
+
+def _check_replaceable(out: Path, force: bool) -> None:
+    if not out.exists():
+        return
+    if not out.is_dir() or Path.cwd().is_relative_to(out.resolve()):
+        raise CicbenchError(f"{out} is a file, or holds the current folder. Choose another --out.")
+    # A browser's litter may go with the folder; other hidden files, such as .git, are the user's.
+    present = {
+        path.relative_to(out).as_posix()
+        for path in out.rglob("*")
+        if not path.is_dir() and not _is_litter(path.name)
+    }
+    if foreign := sorted(present - _inventory(out)):
+        raise CicbenchError(
+            f"{out} holds files that cicbench did not write ({some(foreign)}). "
+            "Move them, or choose another --out."
+        )
+    if present and not force:
+        raise CicbenchError(
+            f"{out} already exists. Choose another --out, or replace it with --force."
+        )
+
+
+def _is_litter(name: str) -> bool:
+    ours = name in (_INVENTORY, _JOB) or (is_stray(name) and name.endswith(".draft"))
+    return ours or name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+def _start(partial: Path, job: object, force: bool) -> None:
+    record, settings = partial / _JOB, json_bytes(job)
+    if partial.exists() and _contents(partial):
+        if not record.exists():
+            raise CicbenchError(f"{partial} is in the way. Move it, or choose another --out.")
+        earlier = record.read_bytes()
+        if job is not None and earlier == settings:
+            return
+        if earlier != json_bytes(None) and not force:
+            raise CicbenchError(
+                f"{partial} holds unfinished work with other settings (see {record}). "
+                "Repeat those to resume it, or start anew with --force."
+            )
+        for path in partial.iterdir():  # the record stays, in case this too is interrupted
+            if path != record:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    partial.mkdir(exist_ok=True)
+    write_whole(record, settings)
+
+
+def _publish(partial: Path, out: Path) -> None:
+    write_whole(partial / _INVENTORY, "\n".join(_contents(partial)).encode())
+    replaced = out.parent / f".{out.name}.cicbench-replaced"
+    shutil.rmtree(replaced, ignore_errors=True)
+    if out.exists():
+        out.rename(replaced)
+    partial.rename(out)
+    (out / _JOB).unlink()
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
+def _contents(folder: Path) -> list[str]:
+    files = (path for path in folder.rglob("*") if path.is_file() and not _is_litter(path.name))
+    return sorted(path.relative_to(folder).as_posix() for path in files)
+
+
+def _inventory(folder: Path) -> set[str]:
+    path = folder / _INVENTORY
+    return set(path.read_text(encoding="utf-8").splitlines()) if path.exists() else set()

@@ -1,0 +1,61 @@
+"""One style for every plot: safe for colour-blind readers, with users' text shown as typed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, less its yellow, which is faint on white.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "osD^vPX*"
+_STYLE: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 11,
+    "font.size": 10,
+    "legend.frameon": False,
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+
+
+def colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+def series_style(index: int) -> dict[str, Any]:
+    """Series differ in marker as well as in colour."""
+    return {"color": colour(index), "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+@contextmanager
+def figure(path: Path, title: str, width: float, height: float) -> Iterator[Figure]:
+    """Draw on the figure, and it is saved as the block ends. Sizes are in inches."""
+    with matplotlib.rc_context(_STYLE):
+        drawing = Figure((width, height), layout="constrained")
+        drawing.suptitle(title, wrap=True)
+        yield drawing
+        drawing.savefig(path, dpi=110, metadata={"Title": title, "Software": None})
+
+
+def panels(drawing: Figure, count: int, columns: int, **sharing: Any) -> list[Axes]:
+    """`count` axes, in rows of up to `columns`."""
+    grid = drawing.subplots(-(-count // columns), min(count, columns), squeeze=False, **sharing)
+    for spare in grid.flat[count:]:
+        spare.remove()
+    return list(grid.flat[:count])
+
+
+def heat_map(axes: Axes, shares: Sequence[Sequence[float]], names: Sequence[str]) -> None:
+    """A square matrix of numbers from 0 to 1, each written in its cell."""
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
+    axes.set_yticks(range(len(names)), names)
+    for (row, column), share in np.ndenumerate(np.array(shares)):
+        ink = "white" if share > 0.6 else "black"
+        axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=ink)

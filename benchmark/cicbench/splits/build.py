@@ -1,0 +1,139 @@
+"""A recipe and its sources to a benchmark."""
+
+import gc
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+
+import msgspec
+import pyarrow as pa
+
+from cicbench.datasets.corpus import Corpus
+from cicbench.files import StrPath
+from cicbench.outputs import output_folder
+from cicbench.splits.benchmark import COLUMNS, Benchmark, Manifest
+from cicbench.splits.digests import fingerprint_digest, membership_digest
+from cicbench.splits.membership import Members, assign_images
+from cicbench.splits.reading import download_sources, read_corpus
+from cicbench.splits.recipe import Published, Recipe, load_recipe
+from cicbench.splits.storage import write_benchmark
+from cicbench.text.protocols import TextProtocol, text_protocol
+from cicbench.text.vocabulary import number_words
+
+
+def build_benchmark(
+    recipe: StrPath,
+    sources: StrPath | Sequence[StrPath] = (),
+    *,
+    out: StrPath | None = None,
+    order: Sequence[str] | None = None,
+    download: bool = False,
+    force: bool = False,
+) -> Benchmark:
+    """Build the benchmark of a built-in recipe or a TOML file, and write it to `out` if given.
+
+    `sources` are the folders, zips or files that hold the annotations, in any order. `download`
+    fetches those that can be fetched. `order` lists the tasks in another order.
+    """
+    loaded = _with_order(load_recipe(recipe), order)
+    paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if out is None:
+        return _build(loaded, paths, download)
+    with output_folder(out, force=force) as folder:
+        bench = _build(loaded, paths, download)
+        write_benchmark(bench, folder)
+    return bench
+
+
+def _with_order(recipe: Recipe, order: Sequence[str] | None) -> Recipe:
+    if order is None or list(order) == recipe.task_names:
+        return recipe
+    # Another order is another benchmark, and must not pass for the published one.
+    return msgspec.structs.replace(
+        recipe.reordered(order, "--order"),
+        name=f"{recipe.name[:54]}-reordered",
+        collection=recipe.image_collection,
+        published=Published(),
+    )
+
+
+def _build(recipe: Recipe, paths: list[StrPath], download: bool) -> Benchmark:
+    paths = paths + list(download_sources(recipe)) if download else paths
+    with _no_garbage_collection():
+        return split_corpus(recipe, read_corpus(recipe, paths))
+
+
+def split_corpus(recipe: Recipe, corpus: Corpus) -> Benchmark:
+    members = assign_images(recipe, corpus)
+    protocol = text_protocol(recipe.text, recipe.dataset)
+    captions, counts = zip(*(_captions(task, corpus, protocol) for task in members), strict=True)
+    tables = {
+        "images": _images(members, corpus),
+        "captions": pa.concat_tables(captions),
+        "vocabulary": _vocabulary(recipe, counts),
+    }
+    membership = membership_digest(tables["images"])
+    manifest = Manifest(
+        name=recipe.name,
+        tasks=recipe.task_names,
+        membership=membership,
+        fingerprint=fingerprint_digest(
+            membership, recipe.task_names, recipe.text, tables["captions"], tables["vocabulary"]
+        ),
+        recipe=recipe,
+        funnel={task.task: task.funnel for task in members},
+    )
+    return Benchmark(manifest, tables)
+
+
+def _images(members: list[Members], corpus: Corpus) -> pa.Table:
+    rows = [
+        (task.task, split, image_id, corpus.images[image_id].file_name)
+        for task in members
+        for split, image_ids in task.image_ids.items()
+        for image_id in image_ids
+    ]
+    return _table("images", rows)
+
+
+def _captions(
+    task: Members, corpus: Corpus, protocol: TextProtocol
+) -> tuple[pa.Table, Counter[str]]:
+    """Give a task's captions, and the word counts of its training captions."""
+    rows, counted = [], []
+    for split, image_ids in task.image_ids.items():
+        for image_id in image_ids:
+            for index, text in enumerate(corpus.images[image_id].captions):
+                tokens = protocol.tokenize(text)
+                rows.append((task.task, split, image_id, index, text, protocol.target(tokens)))
+                if split == "train":
+                    counted.append(protocol.counted(tokens))
+    return _table("captions", rows), Counter(chain.from_iterable(counted))
+
+
+def _vocabulary(recipe: Recipe, counts: Sequence[Counter[str]]) -> pa.Table:
+    vocabularies = number_words(counts, recipe.min_count)
+    rows = [
+        (task, word, word_id, task_counts[word])
+        for task, task_counts, words in zip(recipe.task_names, counts, vocabularies, strict=True)
+        for word, word_id in words.items()
+    ]
+    return _table("vocabulary", rows)
+
+
+def _table(name: str, rows: Sequence[tuple[object, ...]]) -> pa.Table:
+    return pa.table(list(zip(*rows, strict=True)), schema=pa.schema(COLUMNS[name]))
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Millions of small objects with no cycles: the collector would scan them in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

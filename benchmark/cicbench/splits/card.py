@@ -1,0 +1,119 @@
+"""A benchmark's card: a Markdown page with plots."""
+
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from cicbench import plots
+from cicbench.display import Table, as_markdown
+from cicbench.files import StrPath
+from cicbench.outputs import output_folder
+from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.describe import TextDescription, funnel, sizes
+from cicbench.splits.membership import SPLITS
+
+_PAGE = jinja2.Template(
+    """\
+# {{ bench.name }}
+
+{% if description %}{{ description }}.
+
+{% endif %}
+- Status: {{ bench.status }}.
+- Tasks, in order: {{ bench.task_names | join(", ") }}.
+- Rule: {{ bench.recipe.rule }}. Text protocol: `{{ bench.recipe.text }}`. \
+Least word count: {{ bench.recipe.min_count }}.
+- Membership: `{{ bench.membership }}`
+{% if with_text %}
+- Fingerprint: `{{ bench.fingerprint }}`
+{% else %}
+
+This card was made without the dataset's full captions, so it leaves out all that depends on them:
+the fingerprint, vocabularies and caption lengths. `cicbench describe` gives those for your copy.
+{% endif %}
+{% for table in tables %}
+
+## {{ table.title }}
+
+{{ table.markdown() }}
+{% endfor %}
+
+## Plots
+{% for name in plots %}
+
+![{{ name }}]({{ name }}.png)
+{% endfor %}
+""",
+    trim_blocks=True,
+)
+
+
+def describe(bench: Benchmark, text: TextDescription | None) -> list[Table]:
+    return [sizes(bench, text is not None), funnel(bench), *(text.tables() if text else [])]
+
+
+def write_card(
+    bench: Benchmark, text: TextDescription | None, out: StrPath, force: bool = False
+) -> None:
+    """With no `text`, the card leaves out all that depends on the captions."""
+    with output_folder(out, force=force) as folder:
+        _plot_funnel(bench, folder / "funnel.png")
+        if text:
+            _plot_lengths(bench, text, folder / "lengths.png")
+        if text and len(bench) > 1:
+            title = f"{bench.name}: share of a row's words that are also in the column"
+            side = 3.2 + 0.5 * len(bench)
+            with plots.figure(folder / "overlap.png", title, side + 1.5, side) as drawing:
+                plots.heat_map(drawing.subplots(), text.overlap, bench.task_names)
+        page = _PAGE.render(
+            bench=bench,
+            description=as_markdown(bench.recipe.description.rstrip(".")),
+            with_text=text is not None,
+            tables=describe(bench, text),
+            plots=sorted(path.stem for path in folder.glob("*.png")),
+        )
+        (folder / "README.md").write_text(page, encoding="utf-8")
+
+
+def _plot_funnel(bench: Benchmark, path: Path) -> None:
+    steps = bench.funnel.values()
+    kept = {split: [len(task.images(split)) for task in bench] for split in SPLITS}
+    dropped = {
+        "over a cap": ([sum(step.dropped_by_cap.values()) for step in steps], "0.55"),
+        f"dropped as {bench.recipe.rule}": ([step.dropped_by_rule for step in steps], "0.85"),
+        "in no split": ([step.in_no_split for step in steps], "0.3"),
+    }
+    parts = {split: (kept[split], plots.colour(i)) for i, split in enumerate(SPLITS)} | dropped
+    title = f"{bench.name}: the images that have each task's categories"
+    with plots.figure(path, title, 7.5, 1.8 + 0.4 * len(bench)) as drawing:
+        axes, left = drawing.subplots(), np.zeros(len(bench))
+        for label, (counts, colour) in parts.items():
+            if any(counts):
+                axes.barh(bench.task_names, counts, left=left, color=colour, label=label)
+                left += counts
+        axes.invert_yaxis()
+        axes.set_xlabel("images")
+        drawing.legend(loc="outside lower center", ncols=len(parts))
+
+
+def _plot_lengths(bench: Benchmark, text: TextDescription, path: Path) -> None:
+    longest = int(max(np.quantile(task.lengths["train"], 0.999) for task in text.tasks))
+    bins = np.arange(longest + 2) - 0.5
+    width, height = 2 + 2.2 * min(len(bench), 5), 1 + 2 * -(-len(bench) // 5)
+    with plots.figure(path, f"{bench.name}: caption lengths", width, height) as drawing:
+        panels = plots.panels(drawing, len(bench), 5, sharey=True)
+        for axes, task in zip(panels, text.tasks, strict=True):
+            for index, (split, lengths) in enumerate(task.lengths.items()):
+                shares = np.histogram(lengths, bins)[0] / len(lengths)
+                axes.stairs(
+                    shares,
+                    bins,
+                    color=plots.colour(2 * index),
+                    label=split,
+                    linewidth=1.5,
+                    linestyle="-" if index == 0 else "--",
+                )
+            axes.set(title=task.name, xlabel="tokens")
+        panels[0].set_ylabel("share of captions")
+        panels[-1].legend()

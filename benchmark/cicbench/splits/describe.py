@@ -1,0 +1,130 @@
+"""What a benchmark holds, as tables."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from cicbench.display import Table
+from cicbench.splits.benchmark import Benchmark, Task
+from cicbench.splits.membership import SPLITS
+from cicbench.text.vocabulary import SPECIAL_WORDS
+
+_WORDS_SHOWN = 8
+
+
+def sizes(bench: Benchmark, with_text: bool = True) -> Table:
+    rows = []
+    for task in bench:
+        row = [task.name, *(len(task.images(split)) for split in SPLITS)]
+        text = [len(bench._rows("captions", task.name)), len(task.vocabulary)]
+        rows.append(row + text if with_text else row)
+    header = ["task", *SPLITS, *(["captions", "vocabulary"] if with_text else [])]
+    return Table(f"Images of {bench.name}", header, rows)
+
+
+def funnel(bench: Benchmark) -> Table:
+    header = ["task", "with its categories", "in no split", f"dropped as {bench.recipe.rule}"]
+    header += [*(f"over the {split} cap" for split in SPLITS), "kept"]
+    rows = [
+        [
+            *(name, steps.matching, steps.in_no_split, steps.dropped_by_rule),
+            *(steps.dropped_by_cap[split] for split in SPLITS),
+            len(bench[name].images()),
+        ]
+        for name, steps in bench.funnel.items()
+    ]
+    return Table("From the dataset to the tasks", header, rows)
+
+
+@dataclass(frozen=True)
+class TaskText:
+    name: str
+    words: set[str]
+    """The vocabulary, less the special words."""
+    counts: dict[str, Counter[str]]
+    """Of words, in train and in test."""
+    lengths: dict[str, list[int]]
+
+    @classmethod
+    def of(cls, task: Task) -> "TaskText":
+        tokens = {split: task.captions(split)["tokens"] for split in ("train", "test")}
+        return cls(
+            task.name,
+            task.vocabulary.keys() - set(SPECIAL_WORDS),
+            {split: Counter(chain.from_iterable(captions)) for split, captions in tokens.items()},
+            {split: list(map(len, captions)) for split, captions in tokens.items()},
+        )
+
+    def by_frequency(self, words: set[str]) -> list[str]:
+        return sorted(words, key=lambda word: (-self.counts["train"][word], word))
+
+
+class TextDescription:
+    def __init__(self, bench: Benchmark):
+        self.tasks = [TaskText.of(task) for task in bench]
+
+    @cached_property
+    def overlap(self) -> list[list[float]]:
+        """The share of each row's words that the column also has."""
+        return [
+            [len(row.words & column.words) / max(1, len(row.words)) for column in self.tasks]
+            for row in self.tasks
+        ]
+
+    def tables(self) -> list[Table]:
+        between_tasks = [self._overlap(), self._turnover()] if len(self.tasks) > 1 else []
+        return [*between_tasks, self._frequent(), self._lengths(), self._unseen()]
+
+    def _overlap(self) -> Table:
+        names = [task.name for task in self.tasks]
+        rows = [
+            [name, *(f"{share:.0%}" for share in shares)]
+            for name, shares in zip(names, self.overlap, strict=True)
+        ]
+        return Table("Share of a row's words that are also in the column", ["task", *names], rows)
+
+    def _turnover(self) -> Table:
+        rows = []
+        seen: set[str] = set()
+        previous: set[str] = set()
+        for task in self.tasks:
+            back = (task.words & seen) - previous
+            counts = map(
+                len, (task.words - seen, task.words & previous, previous - task.words, back)
+            )
+            rows.append([task.name, *counts, ", ".join(task.by_frequency(back)[:_WORDS_SHOWN])])
+            seen, previous = seen | task.words, task.words
+        header = ["task", "new", "stay", "vanish", "come back", "commonest that come back"]
+        return Table("Words that vanish and come back, against the task before", header, rows)
+
+    def _frequent(self) -> Table:
+        rows = []
+        for task in self.tasks:
+            others = set().union(*(other.words for other in self.tasks if other is not task))
+            lists = (task.by_frequency(words) for words in (task.words, task.words - others))
+            rows.append([task.name, *(" ".join(words[:_WORDS_SHOWN]) for words in lists)])
+        return Table("Most frequent training words", ["task", "of all", "of this task alone"], rows)
+
+    def _lengths(self) -> Table:
+        header = [f"{split} {what}" for split in ("train", "test") for what in ("mean", "longest")]
+        rows = [
+            [task.name, *chain(*((f"{np.mean(n):.1f}", max(n)) for n in task.lengths.values()))]
+            for task in self.tasks
+        ]
+        return Table("Caption lengths, in tokens", ["task", *header], rows)
+
+    def _unseen(self) -> Table:
+        rows = []
+        for task in self.tasks:
+            test = task.counts["test"]
+            unseen = sorted(test.keys() - task.counts["train"].keys(), key=lambda w: (-test[w], w))
+            shares = (
+                f"{sum(test[word] for word in words) / max(1, test.total()):.1%}"
+                for words in (unseen, test.keys() - task.words)
+            )
+            rows.append([task.name, len(unseen), *shares, ", ".join(unseen[:4])])
+        header = ["task", "words", "share of tokens", "tokens outside the vocabulary", "commonest"]
+        return Table("Test words unseen in the task's training captions", header, rows)

@@ -1,0 +1,136 @@
+"""Which image is in which task and split."""
+
+import hashlib
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import msgspec
+
+from cicbench.datasets.corpus import HELD_OUT, UNDIVIDED, Corpus
+from cicbench.errors import CicbenchError, counted, some, unknown
+from cicbench.splits.recipe import Recipe, TaskRecipe
+
+SPLITS = ("train", "val", "test")
+
+
+class Funnel(msgspec.Struct, frozen=True):
+    """How a task's images were narrowed down."""
+
+    matching: int
+    """Images that have one of the task's categories."""
+    in_no_split: int
+    dropped_by_rule: int
+    dropped_by_cap: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Members:
+    task: str
+    image_ids: dict[str, list[str]]
+    """By split, sorted."""
+    funnel: Funnel
+
+
+def assign_images(recipe: Recipe, corpus: Corpus) -> list[Members]:
+    """Disjoint: an image may have no other task's category. Incremental: no later task's."""
+    categories = [_categories(task, recipe, corpus) for task in recipe.tasks]
+    _check_no_shared_category(recipe, categories)
+    members = []
+    for index, task in enumerate(recipe.tasks):
+        earlier = categories[:index] if recipe.rule == "disjoint" else []
+        barred = set().union(*earlier, *categories[index + 1 :])
+        members.append(_members(task, categories[index], barred, recipe, corpus))
+    return members
+
+
+def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:
+    if task.every_image:
+        return set()
+    place = f"Recipe {recipe.name}, task {task.name}"
+    if not corpus.categories:
+        raise CicbenchError(
+            f"{place}: {corpus.origin} has no labels. Add a label column, or make one task "
+            "with every_image = true."
+        )
+    names = {name.lower() for name in task.categories}
+    for group in task.supercategories:
+        if group.lower() not in corpus.supercategories:
+            raise unknown("supercategory", group, corpus.supercategories or ["none"], place)
+        names |= corpus.supercategories[group.lower()]
+    names = names or {task.name}
+    if wrong := names - corpus.categories:
+        raise unknown("category", min(wrong), corpus.categories, place)
+    return names
+
+
+def _check_no_shared_category(recipe: Recipe, categories: list[set[str]]) -> None:
+    owners: dict[str, str] = {}
+    for task, names in zip(recipe.task_names, categories, strict=True):
+        for name in sorted(names):
+            if owners.setdefault(name, task) != task:
+                raise CicbenchError(
+                    f"Recipe {recipe.name}: the category '{name}' is in both {owners[name]} and "
+                    f"{task}. Keep it in one."
+                )
+
+
+def _members(
+    task: TaskRecipe, wanted: set[str], barred: set[str], recipe: Recipe, corpus: Corpus
+) -> Members:
+    images = corpus.images
+    matching = [
+        key for key, img in images.items() if task.every_image or not wanted.isdisjoint(img.labels)
+    ]
+    in_a_split = [key for key in matching if images[key].split]
+    allowed = [key for key in in_a_split if barred.isdisjoint(images[key].labels)]
+    divided = _divide(allowed, recipe, corpus)
+    kept = {split: sorted(divided[split][: getattr(recipe.caps, split)]) for split in SPLITS}
+
+    place = f"Recipe {recipe.name}, task {task.name}"
+    for split in ("train", "test"):
+        if not kept[split]:
+            raise CicbenchError(
+                f"{place}: no {split} image is left. {len(matching):,} have its categories, and "
+                f"the {recipe.rule} rule keeps {len(allowed):,}. Widen the task, or add images."
+            )
+    if bare := [key for ids in kept.values() for key in ids if not images[key].captions]:
+        raise CicbenchError(
+            f"{place}: {corpus.origin} has no caption for {counted(len(bare), 'image')}: "
+            f"{some(bare)}. Add captions, or remove the images."
+        )
+    funnel = Funnel(
+        matching=len(matching),
+        in_no_split=len(matching) - len(in_a_split),
+        dropped_by_rule=len(in_a_split) - len(allowed),
+        dropped_by_cap={split: len(divided[split]) - len(kept[split]) for split in SPLITS},
+    )
+    return Members(task.name, kept, funnel)
+
+
+def _divide(image_ids: list[str], recipe: Recipe, corpus: Corpus) -> dict[str, list[str]]:
+    """Give each split's images, in the order of their list or else in a seeded order."""
+
+    def rank(image_id: str) -> tuple[int, str]:
+        position = corpus.images[image_id].position
+        if position is not None:
+            return position, ""
+        return 0, hashlib.sha256(f"{recipe.seed}:{image_id}".encode()).hexdigest()
+
+    splits: dict[str, list[str]] = defaultdict(list)
+    for image_id in sorted(image_ids, key=rank):
+        splits[str(corpus.images[image_id].split)].append(image_id)
+
+    held_out = splits.pop(HELD_OUT, [])
+    splits["test"] += held_out[: len(held_out) // 2]
+    splits["val"] += held_out[len(held_out) // 2 :]
+
+    undivided = splits.pop(UNDIVIDED, [])
+    test, val = (
+        math.ceil(round(len(undivided) * share, 6))  # 30 * 0.1 is a hair above 3
+        for share in (recipe.shares.test, recipe.shares.val)
+    )
+    splits["test"] += undivided[:test]
+    splits["val"] += undivided[test : test + val]
+    splits["train"] += undivided[test + val :]
+    return splits

@@ -1,0 +1,144 @@
+"""A recipe: everything that decides a benchmark, apart from the dataset's own files."""
+
+import re
+from collections.abc import Sequence
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from cicbench.errors import CicbenchError, nearest, some, unknown
+from cicbench.files import StrPath, convert, read_text, read_toml
+from cicbench.text.protocols import ProtocolName
+
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+
+_SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_RESERVED_TASK_NAME = "before"  # results call the stage before any task so
+
+
+class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    """With only a name, a task takes the category of that name."""
+
+    name: str
+    categories: tuple[str, ...] = ()
+    supercategories: tuple[str, ...] = ()
+    every_image: bool = False
+
+    def __post_init__(self) -> None:
+        _check_slug("task", self.name)
+        if self.name == _RESERVED_TASK_NAME:
+            raise ValueError(f"no task may be called '{self.name}'")
+        if self.every_image and (self.categories or self.supercategories):
+            raise ValueError(f"task '{self.name}' has both `every_image` and categories")
+
+
+class Caps(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    """The most images that a task keeps."""
+
+    train: Positive | None = None
+    val: Positive | None = None
+    test: Positive | None = None
+
+
+class Shares(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    """How each task is divided, for a caption table that has no split column."""
+
+    val: Share = 0.1
+    test: Share = 0.1
+
+
+class Published(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    """The digests that a rebuilt benchmark should have, as far as they are known."""
+
+    membership: str | None = None
+    fingerprint: str | None = None
+
+
+class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
+    """splits/example.toml explains each key."""
+
+    name: str
+    description: str = ""
+    dataset: Literal["coco", "flickr30k", "flickr8k", "table", "karpathy"]
+    collection: str = ""
+    splits: Literal["dataset", "karpathy", "table"] = "dataset"
+    rule: Literal["disjoint", "incremental"] = "disjoint"
+    tasks: Annotated[tuple[TaskRecipe, ...], msgspec.Meta(min_length=1)]
+    caps: Caps = Caps()
+    shares: Shares = Shares()
+    seed: int = 0
+    min_count: Positive = 5
+    text: ProtocolName = "standard"
+    preset: Literal["coco", "flickr30k", "flickr8k", "flickr8k-single"] = "flickr8k"
+    published: Published = Published()
+
+    def __post_init__(self) -> None:
+        _check_slug("recipe", self.name)
+        names = self.task_names
+        if repeated := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"more than one task is called {some(repeated)}")
+        if len(names) > 1 and any(task.every_image for task in self.tasks):
+            raise ValueError("a task with `every_image` must be the only task")
+
+    @property
+    def task_names(self) -> list[str]:
+        return [task.name for task in self.tasks]
+
+    @property
+    def image_collection(self) -> str:
+        """Names the photographs. Two benchmarks can share features only if this is the same."""
+        own_images = self.dataset in ("table", "karpathy")
+        return self.collection or (self.name if own_images else self.dataset)
+
+    def reordered(self, order: Sequence[str], place: object) -> "Recipe":
+        tasks = {task.name: task for task in self.tasks}
+        for name in order:
+            if name not in tasks:
+                raise unknown("task", name, tasks, place)
+        if sorted(order) != sorted(tasks):
+            raise CicbenchError(f"{place} must name each task once: {', '.join(tasks)}.")
+        return msgspec.structs.replace(self, tasks=tuple(tasks[name] for name in order))
+
+
+def _check_slug(kind: str, name: str) -> None:
+    if not _SLUG.fullmatch(name):
+        raise ValueError(
+            f"the {kind} name '{name}' is not a slug: use up to 64 lower-case letters, digits, "
+            "- and _"
+        )
+
+
+def built_in_recipes() -> dict[str, Traversable]:
+    files = (resources.files(__package__) / "recipes").iterdir()
+    return dict(sorted((file.name.removesuffix(".toml"), file) for file in files))
+
+
+def recipe_file(name: StrPath) -> Traversable:
+    """Find a built-in recipe by its name, or a user's by its path."""
+    built_in = built_in_recipes()
+    if str(name) in built_in:
+        return built_in[str(name)]
+    if not Path(name).is_file():
+        raise CicbenchError(
+            f"'{name}' is neither a built-in recipe nor a file. {nearest(str(name), built_in)}"
+        )
+    return Path(name)
+
+
+def load_recipe(name: StrPath) -> Recipe:
+    path = recipe_file(name)
+    table = read_toml(path)
+    order = convert(table.pop("order", []), list[str], f"{path}, order")
+    table.setdefault("name", re.sub(r"[^a-z0-9]+", "-", Path(path.name).stem.lower()).strip("-"))
+    recipe = convert(table, Recipe, path)
+    return recipe.reordered(order, f"{path}: order") if order else recipe
+
+
+def recipe_template(name: StrPath) -> str:
+    """A recipe's text, less the name and digests that an edited copy must not claim."""
+    text = read_text(recipe_file(name)).partition("\n[published]")[0]
+    return re.sub(r"\Aname = .*\n", "", text)

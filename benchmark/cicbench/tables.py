@@ -1,0 +1,124 @@
+"""Tables: those that people saved, and the CSV and Parquet files that cicbench writes."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any
+
+import clevercsv
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cicbench.errors import CicbenchError
+from cicbench.files import FORMAT, check_format, read_text, split_lines
+
+HEADINGS = {
+    "image": ("image_id", "image", "image_name", "img", "file_name", "filename", "file", "id"),
+    "file": ("file_name", "filename", "file", "path", "image_path", "image_name", "image", "img"),
+    "caption": ("caption", "comment", "text", "sentence", "captions"),
+    "number": ("comment_number", "caption_number", "caption_index"),
+    "label": ("label", "labels", "category", "categories", "class", "task"),
+    "task": ("task",),
+    "split": ("split",),
+}
+"""The headings that each kind of column goes by, best first."""
+_SAMPLE_LINES = 100
+
+Row = tuple[int, dict[str, str]]
+"""A line number, and the cells by kind of column."""
+
+
+class MissingColumnsError(CicbenchError):
+    """The file is not the kind of table that was looked for."""
+
+
+def read_table(path: Traversable, required: Sequence[str]) -> list[Row]:
+    """Read the rows below the first one that names every required kind of column."""
+    rows = _cells(read_text(path), path)
+    for _, header in itertools.islice(rows, _SAMPLE_LINES):
+        columns = _columns(header)
+        if columns.keys() >= set(required):
+            break
+    else:
+        wanted = " and ".join(f"{kind} ({', '.join(HEADINGS[kind][:3])})" for kind in required)
+        raise MissingColumnsError(f"{path} has no header row that names these columns: {wanted}.")
+
+    table = []
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise CicbenchError(
+                f"{path}, line {line}: {len(cells)} cells under {len(header)} headings. "
+                "Put double quotes around a cell that holds the separator."
+            )
+        if any(cells) and cells != header:
+            cells += [""] * (len(header) - len(cells))
+            table.append((line, {kind: cells[column] for kind, column in columns.items()}))
+    return table
+
+
+def _cells(text: str, path: Traversable) -> Iterator[tuple[int, list[str]]]:
+    lines = [line.rstrip("\r") for line in split_lines(text)]
+    # Detection is slow on a whole file. Lines with quotes join the sample, wherever they are.
+    quoted = (line for line in lines[_SAMPLE_LINES:] if '"' in line)
+    sample = "\n".join([*lines[:_SAMPLE_LINES], *itertools.islice(quoted, _SAMPLE_LINES)])
+    dialect = clevercsv.Detector().detect(sample.replace("\r", " "), delimiters=list(",;\t|"))
+    if dialect is None:
+        raise MissingColumnsError(
+            f"{path} has no clear separator. Save it as CSV, with a header row."
+        )
+    reader = csv.reader(
+        io.StringIO("\n".join(lines).replace("\r", " ")),
+        delimiter=dialect.delimiter or ",",
+        quoting=csv.QUOTE_MINIMAL if dialect.quotechar == '"' else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise CicbenchError(
+            f"{path}, line {reader.line_num}: {error}. Check its double quotes."
+        ) from error
+
+
+def _columns(header: list[str]) -> dict[str, int]:
+    names = [re.sub(r"[\s_-]", "", cell.lower()) for cell in header]
+    return {
+        kind: names.index(bare)
+        for kind, headings in HEADINGS.items()
+        for heading in reversed(headings)  # so the best one is assigned last
+        if (bare := heading.replace("_", "")) in names
+    }
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """Write a CSV in which no text can run as a spreadsheet's formula."""
+    frame.astype(object).map(_defused).to_csv(path, index=False, lineterminator="\n")
+
+
+def _defused(cell: Any) -> Any:
+    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky else cell
+
+
+def write_parquet(table: pa.Table, path: Path, benchmark: str) -> None:
+    metadata = {"format": str(FORMAT), "benchmark": benchmark}
+    pq.write_table(table.replace_schema_metadata(metadata), path, compression="zstd")
+
+
+def read_parquet(path: Path, columns: Mapping[str, pa.DataType]) -> pa.Table:
+    """Read one of cicbench's Parquet files, which must have at least these columns."""
+    try:
+        table = pq.ParquetFile(path).read()
+        check_format(int((table.schema.metadata or {}).get(b"format", 1)), path)
+        for name, kind in columns.items():
+            table = table.set_column(table.column_names.index(name), name, table[name].cast(kind))
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise CicbenchError(f"{path} is missing or damaged ({error}). Make it again.") from error
+    return table

@@ -1,0 +1,48 @@
+"""The `paper` tokenizer: `word_tokenize` of NLTK 3.4.5, less its sentence splitter."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+
+from cicbench.text.vocabulary import END, SPECIAL_WORDS, UNKNOWN_WORD
+
+_END_WORD = SPECIAL_WORDS[END]
+_KEPT_WHOLE = (UNKNOWN_WORD, "''")  # a generated caption must tokenize back to its own tokens
+_APOSTROPHE_BEFORE_LONE_LETTER = re.compile(r"'(?![mtsd])(\w)\b")
+
+
+def tokenize(text: str) -> list[str]:
+    """Lower-case Treebank tokens, with punctuation."""
+    chunks = text.lower().split()
+    # Only the caption's last full stop is split from its word.
+    last = len(chunks) - 1
+    if chunks[-1:] == [_END_WORD]:
+        chunks.pop()
+    return [
+        token for place, chunk in enumerate(chunks) for token in _chunk_tokens(chunk, place == last)
+    ]
+
+
+def join(tokens: Sequence[str]) -> str:
+    """Text that tokenizes back to `tokens`. `<end>` keeps a final `st.` from losing its stop."""
+    text = " ".join(tokens)
+    return text if tokenize(text) == list(tokens) else f"{text} {_END_WORD}"
+
+
+@lru_cache(maxsize=2**18)
+def _chunk_tokens(chunk: str, is_last: bool) -> tuple[str, ...]:
+    """Tokenize text that has no spaces, between stand-ins for its neighbours."""
+    if chunk in _KEPT_WHOLE:
+        return (chunk,)
+    chunk = _APOSTROPHE_BEFORE_LONE_LETTER.sub(r"' \1", chunk)
+    if is_last:
+        return tuple(_treebank()(f"x {chunk}")[1:])
+    return tuple(_treebank()(f"x {chunk} x")[1:-1])
+
+
+@cache
+def _treebank() -> Callable[[str], list[str]]:
+    from nltk.tokenize import TreebankWordTokenizer  # slow to import, and seldom needed
+
+    split: Callable[[str], list[str]] = TreebankWordTokenizer().tokenize
+    return split

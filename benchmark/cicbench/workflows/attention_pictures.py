@@ -1,0 +1,97 @@
+"""Pictures of where the attention captioner looks as it writes each word."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cicbench import plots
+from cicbench.errors import CicbenchError
+from cicbench.features.images import open_image
+from cicbench.features.store import Transform
+from cicbench.files import StrPath
+from cicbench.models.decoders.attention import AttentionDecoder
+from cicbench.outputs import output_folder
+from cicbench.text.vocabulary import START
+from cicbench.workflows.caption import CheckpointCaptioner
+
+_COLUMNS = 6
+
+
+def draw_attention(
+    captioner: CheckpointCaptioner,
+    image_paths: Sequence[Path],
+    task: str | None,
+    out: StrPath,
+    force: bool = False,
+) -> list[str]:
+    """Write <number>-<image's name>.png for each image, and give the captions."""
+    checkpoint = captioner.checkpoint
+    model, header = checkpoint.model, checkpoint.header
+    if not isinstance(model, AttentionDecoder):
+        raise CicbenchError(
+            f"This checkpoint's decoder, {header.architecture.decoder}, has no attention to draw. "
+            "Train one with --set decoder=attention."
+        )
+    captions = []
+    with output_folder(out, force=force) as folder:
+        for number, path in enumerate(image_paths, start=1):
+            (grid,) = captioner.encode([path])
+            cells = grid.flatten(1, 2).to(model.device)
+            (words,) = captioner.write([cells], task)
+            with torch.inference_mode():
+                read = model.embedding(torch.tensor([[START, *words]], device=model.device))
+                weights = model.attention(cells, read)[0].unflatten(1, grid.shape[1:3]).cpu()
+            captions.append(checkpoint.text(words))
+            _draw(
+                open_image(path),
+                captioner.encoder.transform,
+                list(zip([*(header.words[word] for word in words), "<end>"], weights, strict=True)),
+                f"{path.name} (trained on {header.benchmark}): {captions[-1]}",
+                folder / f"{number}-{path.stem}.png",
+            )
+    return captions
+
+
+def crop_box(width: int, height: int, transform: Transform) -> tuple[float, float, float, float]:
+    """The left, top, right and bottom of what the encoder sees, in the image's own pixels."""
+    _, crop_height, crop_width = transform.input_size
+    scale_x = math.floor(crop_width / transform.crop_pct) / width
+    scale_y = math.floor(crop_height / transform.crop_pct) / height
+    if transform.crop_mode != "squash":  # `border` fits the longer side, and `center` the shorter
+        scale_x = scale_y = (min if transform.crop_mode == "border" else max)(scale_x, scale_y)
+    margin_x, margin_y = (width - crop_width / scale_x) / 2, (height - crop_height / scale_y) / 2
+    return margin_x, margin_y, width - margin_x, height - margin_y
+
+
+def _draw(
+    image: Image.Image,
+    transform: Transform,
+    words: list[tuple[str, Tensor]],
+    title: str,
+    path: Path,
+) -> None:
+    whole = (0, image.width, image.height, 0)
+    left, top, right, bottom = crop_box(image.width, image.height, transform)
+    rows = math.ceil(len(words) / _COLUMNS)
+    height = 0.5 + rows * (0.4 + 1.7 * min(2, image.height / image.width))
+    image.thumbnail((400, 400))
+    with plots.figure(path, title, 1.8 * _COLUMNS, height) as drawing:
+        panels = plots.panels(drawing, len(words), _COLUMNS)
+        for axes, (word, weights) in zip(panels, words, strict=True):
+            axes.imshow(image, extent=whole)
+            # A dark veil, lifted in proportion to the weight. Outside the crop there is none.
+            veil = torch.zeros(*weights.shape, 4)
+            veil[..., 3] = 0.85 * (1 - weights / weights.max())
+            axes.imshow(veil.numpy(), extent=(left, right, bottom, top), interpolation="nearest")
+            axes.plot(
+                [left, right, right, left, left],
+                [top, top, bottom, bottom, top],
+                color=plots.colour(4),
+                linewidth=1,
+            )
+            axes.set(xlim=whole[:2], ylim=whole[2:], title=f"{word} ({weights.max():.0%})")
+            axes.set_axis_off()

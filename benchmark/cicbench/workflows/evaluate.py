@@ -1,0 +1,82 @@
+"""A submission to a RESULT."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from cicbench.evaluation.captioner import Factory
+from cicbench.evaluation.result import Result, write_result
+from cicbench.evaluation.scoring import Entry, score_entry
+from cicbench.evaluation.stages import SplitImages
+from cicbench.files import StrPath
+from cicbench.metrics.meteor import Meteor
+from cicbench.outputs import output_folder
+from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.storage import as_benchmark
+from cicbench.workflows.submissions import Submission
+
+
+def evaluate(
+    bench: Benchmark | StrPath,
+    submission: StrPath,
+    out: StrPath | None = None,
+    *,
+    features: StrPath | None = None,
+    model: str | Factory | None = None,
+    images: StrPath | None = None,
+    name: str | None = None,
+    split: str = "test",
+    meteor: bool = False,
+    device: str = "auto",
+    force: bool = False,
+) -> Result:
+    """Score a submission, and write the RESULT folder `out` if it is given.
+
+    `submission` is a folder of caption files; or a RUN or one checkpoint, with `features`; or a
+    folder of your own checkpoints, with the factory `model` and the folder of `images`.
+    """
+    wanted = SplitImages(as_benchmark(bench), split)
+    opened = Submission(submission, wanted, features, model, images, device)
+    return _score(wanted, lambda: opened.entry(name), out, meteor, force)
+
+
+def evaluate_floor(
+    bench: Benchmark | StrPath,
+    out: StrPath | None = None,
+    *,
+    split: str = "test",
+    meteor: bool = False,
+    force: bool = False,
+) -> Result:
+    """Score the image-blind floor as an entry. It needs no images or features."""
+    return _score(SplitImages(as_benchmark(bench), split), lambda: None, out, meteor, force)
+
+
+def check_submission(
+    bench: Benchmark | StrPath,
+    submission: StrPath,
+    *,
+    features: StrPath | None = None,
+    model: str | Factory | None = None,
+    images: StrPath | None = None,
+    split: str = "test",
+) -> list[str]:
+    """Raise one error that lists every problem, or give the stages found. No model is run."""
+    wanted = SplitImages(as_benchmark(bench), split)
+    opened = Submission(submission, wanted, features, model, images, "cpu")
+    return [wanted.bench.task_names[stage] for stage in opened.files]
+
+
+def _score(
+    images: SplitImages,
+    entry: Callable[[], Entry | None],
+    out: StrPath | None,
+    meteor: bool,
+    force: bool,
+) -> Result:
+    with ExitStack() as stack:  # a taken folder or a missing Java shows before the slow work
+        folder = None if out is None else stack.enter_context(output_folder(out, force=force))
+        java = stack.enter_context(Meteor()) if meteor else None
+        result = score_entry(images.bench, images.split, entry(), java)
+        if folder:
+            write_result(result, folder)
+    return result

@@ -1,0 +1,150 @@
+"""Every kind of submission, checked and then turned into captions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from cicbench.errors import CicbenchError
+from cicbench.evaluation.captioner import Factory
+from cicbench.evaluation.declaration import DECLARATION_FILE, Declaration, read_declaration
+from cicbench.evaluation.history import History, read_history
+from cicbench.evaluation.predictions import SUFFIXES, Prediction, read_predictions, refuse
+from cicbench.evaluation.scoring import Entry
+from cicbench.evaluation.stages import SplitImages, Stages, by_stage, stage_files
+from cicbench.files import StrPath
+from cicbench.progress import notice, progress_bar
+
+
+class Route(Protocol):
+    """One way from a stage's file to its captions."""
+
+    def check(self, path: Path, stage: int | None) -> int:
+        """Refuse a file that will not do, and give its stage."""
+        ...
+
+    def captions(self, path: Path, stage: int) -> list[Prediction]: ...
+
+
+class Submission:
+    """Opening one raises a single error that lists all its problems."""
+
+    def __init__(
+        self,
+        path: StrPath,
+        images: SplitImages,
+        features: StrPath | None,
+        model: str | Factory | None,
+        image_folder: StrPath | None,
+        device: str,
+    ):
+        self._path, self._images = Path(path), images
+        self._problems: list[str] = []
+        self._route: Route | None = None
+        self._declaration: Declaration | None = None
+        self._history: History | None = None
+        self._stages: Stages = {}
+        self.files: dict[int, Path] = {}
+        self._is_ours = False
+        if not self._path.exists():
+            raise CicbenchError(f"The submission {path} does not exist. Check the path.")
+
+        paths = stage_files(self._path) if self._path.is_dir() else [self._path]
+        caption_files = [path for path in paths if path.suffix.lower() in SUFFIXES]
+        if not paths:
+            raise CicbenchError(
+                f"{path} holds no stage. Give it a file for each task, such as "
+                f"after-{images.bench.task_names[0]}.json or .safetensors."
+            )
+        self._read_records()
+        if caption_files and model is None:
+            if len(caption_files) < len(paths):
+                notice(f"{path} holds both captions and checkpoints. Scoring the captions.")
+            self._read_captions(caption_files)
+        else:
+            others = [path for path in paths if path not in caption_files] or paths
+            with self._collecting():
+                self._route = self._choose_route(features, model, image_folder, device)
+            self._check_models(others)
+        refuse(list(dict.fromkeys(self._problems)))
+
+    def entry(self, name: str | None) -> Entry:
+        """Run the models, if there are any."""
+        if self._route:
+            with progress_bar("Captioning", len(self.files)) as bar:
+                for stage, path in self.files.items():
+                    self._add_stage(stage, self._route.captions(path, stage), path)
+                    refuse(self._problems)
+                    bar.advance()
+        declaration = self._declaration
+        decoding = "greedy" if self._is_ours else declaration.decoding if declaration else ""
+        if declaration:
+            name = name or declaration.name
+            declaration = msgspec.structs.replace(declaration, name=name, decoding=decoding)
+        return Entry(
+            name=name or self._path.resolve().name.removesuffix(".safetensors"),
+            source="checkpoints" if self._route else "captions",
+            stages=self._stages,
+            decoding=decoding,
+            declaration=declaration,
+            history=self._history,
+        )
+
+    def _read_records(self) -> None:
+        with self._collecting():
+            self._declaration = read_declaration(self._path)
+            if self._declaration and (fingerprint := self._declaration.fingerprint):
+                origin = self._path / DECLARATION_FILE
+                self._images.bench.check_same("another benchmark", fingerprint, origin)
+        with self._collecting():
+            # Only a RUN's: a user's own folder may well hold a history.json of their own.
+            if self._declaration and "learner" in self._declaration.settings:
+                self._history = read_history(self._path)
+
+    def _read_captions(self, paths: list[Path]) -> None:
+        for stage, path in self._by_stage(paths).items():
+            with self._collecting():
+                self._add_stage(stage, read_predictions(path), path)
+
+    def _choose_route(
+        self,
+        features: StrPath | None,
+        model: str | Factory | None,
+        image_folder: StrPath | None,
+        device: str,
+    ) -> Route:
+        from cicbench.workflows.routes import CheckpointRoute, ModelRoute  # these import torch
+
+        if model is not None:
+            return ModelRoute(self._images, model, image_folder, device)
+        self._is_ours = True
+        return CheckpointRoute(self._images, features, device)
+
+    def _check_models(self, paths: list[Path]) -> None:
+        if self._route is None:
+            self._by_stage(paths)
+        elif self._is_ours and self._path.is_file():  # one checkpoint says its own stage
+            with self._collecting():
+                self.files = {self._route.check(self._path, None): self._path}
+        else:
+            for stage, path in self._by_stage(paths).items():
+                with self._collecting():
+                    self._route.check(path, stage)
+
+    def _by_stage(self, paths: list[Path]) -> dict[int, Path]:
+        self.files, problems = by_stage(paths, self._images.bench)
+        self._problems += problems
+        return self.files
+
+    def _add_stage(self, stage: int, predictions: list[Prediction], origin: Path) -> None:
+        self._stages[stage], problems = self._images.check(predictions, range(stage + 1), origin)
+        self._problems += problems
+
+    @contextmanager
+    def _collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except CicbenchError as error:
+            self._problems.append(str(error))
