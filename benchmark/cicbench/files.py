@@ -81,7 +81,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def parse_json(data: bytes | str, kind: type[T], origin: object) -> T:
-    with _explained(kind, origin):
+    with _explained(kind, origin, len(data)):
         return msgspec.json.decode(data, type=kind)
 
 
@@ -148,15 +148,15 @@ def _without_none(table: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _explained(kind: type, origin: object) -> Iterator[None]:
+def _explained(kind: type, origin: object, size: int = 0) -> Iterator[None]:
     try:
         yield
     except msgspec.ValidationError as error:
         raise CicbenchError(f"{origin}: {error}. {_hint(str(error), kind)}".strip()) from error
     except (msgspec.DecodeError, tomllib.TOMLDecodeError, UnicodeError) as error:
-        raise CicbenchError(
-            f"{origin} cannot be parsed: {error}. Mend it there or, if it is cut off, get it again."
-        ) from error
+        is_cut = "truncated" in str(error)
+        fix = f" at byte {size:,}. Write or download it again" if is_cut else ". Mend it there"
+        raise CicbenchError(f"{origin} cannot be parsed: {error}{fix}.") from error
     except RecursionError as error:
         raise CicbenchError(f"{origin} is nested past the parser's limit: {error}.") from error
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 _ENDING = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?)$", re.IGNORECASE)
 _NUMBER = re.compile(r"(?:coco_(?:train|val|test)\d{4}_)?0*([0-9]+)", re.IGNORECASE)
@@ -34,10 +35,7 @@ class IdMatcher:
 
     def __init__(self, file_names: Mapping[str, str]):
         """`file_names` are by image id, and may be empty text where there are none."""
-        self._exact = {image_id: image_id for image_id in file_names}
-        self._by_file = _unambiguous((name, key) for key, name in file_names.items() if name)
-        spellings = [*self._exact.items(), *self._by_file.items()]
-        self._by_plain = _unambiguous((plain_id(name).casefold(), key) for name, key in spellings)
+        self._file_names = file_names
 
     def find(self, written: object) -> str | None:
         if isinstance(written, float) and written.is_integer():
@@ -45,11 +43,18 @@ class IdMatcher:
         if written is None or isinstance(written, bool | float):
             return None
         text = str(written)
-        return (
-            self._exact.get(text)
-            or self._by_file.get(text)
-            or self._by_plain.get(plain_id(text).casefold())
-        )
+        if text in self._file_names:
+            return text
+        return self._by_file.get(text) or self._by_plain.get(plain_id(text).casefold())
+
+    @cached_property
+    def _by_file(self) -> dict[str, str]:
+        return _unambiguous((name, key) for key, name in self._file_names.items() if name)
+
+    @cached_property
+    def _by_plain(self) -> dict[str, str]:
+        spellings = [*((key, key) for key in self._file_names), *self._by_file.items()]
+        return _unambiguous((plain_id(name).casefold(), key) for name, key in spellings)
 
 
 def _unambiguous(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:

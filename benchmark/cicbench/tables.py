@@ -71,10 +71,13 @@ def _cells(text: str, path: Traversable) -> Iterator[tuple[int, list[str]]]:
         raise MissingColumnsError(
             f"{path} has no clear separator. Save it as CSV, with a header row."
         )
+    separator = dialect.delimiter or ","
+    # Captions hold commas, so those tables are always quoted. With tabs or bars, many are not.
+    is_quoted = separator in ",;" or dialect.quotechar == '"'
     reader = csv.reader(
         io.StringIO("\n".join(lines).replace("\r", " ")),
-        delimiter=dialect.delimiter or ",",
-        quoting=csv.QUOTE_MINIMAL if dialect.quotechar == '"' else csv.QUOTE_NONE,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=True,
     )

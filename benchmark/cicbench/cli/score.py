@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from cicbench.cli import options
+from cicbench.cli.lean import without_torch
 
 
 @click.command("score")
@@ -33,6 +34,7 @@ from cicbench.cli import options
 @click.option("--subset", is_flag=True, help="Score only the images that have a hypothesis.")
 @options.meteor
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@without_torch()
 def command(references: tuple[Path, ...], hypothesis: Path, as_json: bool, **choices: Any) -> None:
     """Score any captions against any references."""
     from cicbench.cli.printing import print_tables

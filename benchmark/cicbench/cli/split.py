@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from cicbench.cli import options
+from cicbench.cli.lean import without_torch
 
 
 @click.command("split")
@@ -20,6 +21,7 @@ from cicbench.cli import options
 @click.option("--list", "list_recipes", is_flag=True, help="List the built-in recipes.")
 @click.option("--show", is_flag=True, help="Print RECIPE, as a start for your own.")
 @options.force
+@without_torch()
 def command(
     recipe: str | None,
     sources: tuple[Path, ...],

@@ -74,18 +74,22 @@ class _Part:
     def __init__(self, folder: str, split: str):
         self._folder, self._split = folder, split
         self.by_id: dict[str, Image] = {}
+        self._as_written: dict[int | str, Image] = {}
 
     def add(self, records: list[_Image], path: Traversable) -> None:
         for record in records:
             file_name = f"{self._folder}/{record.file_name}"
-            image = self.by_id.setdefault(_id(record.id), Image(file_name, self._split))
+            image = self._as_written.get(record.id) or self.by_id.setdefault(
+                _id(record.id), Image(file_name, self._split)
+            )
+            self._as_written[record.id] = image
             if image.file_name != file_name:
                 raise CicbenchError(
                     f"{path}: {image.file_name} and {file_name} both have the id {record.id}."
                 )
 
     def get(self, written: int | str, path: Traversable) -> Image:
-        image = self.by_id.get(_id(written))
+        image = self._as_written.get(written) or self.by_id.get(_id(written))
         if image is None:
             raise CicbenchError(f"{path}: image {written} has annotations but is not in `images`.")
         return image
@@ -103,10 +107,10 @@ def _add_objects(path: Traversable, images: _Part, corpus: Corpus) -> None:
     for category in file.categories:
         group = corpus.supercategories.setdefault(category.supercategory.lower(), set())
         group.add(names[category.id])
-    for image_id, category_id in set(map(attrgetter("image_id", "category_id"), file.annotations)):
-        if category_id not in names:
-            raise CicbenchError(f"{path}: category {category_id} is used but not in `categories`.")
-        images.get(image_id, path).labels.add(names[category_id])
+    if unnamed := {record.category_id for record in file.annotations} - names.keys():
+        raise CicbenchError(f"{path}: category {min(unnamed)} is used but not in `categories`.")
+    for record in file.annotations:
+        images.get(record.image_id, path).labels.add(names[record.category_id])
 
 
 def _add_captions(path: Traversable, images: _Part) -> None:

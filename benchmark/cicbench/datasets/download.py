@@ -1,6 +1,7 @@
 """Fetching the annotations that can be had without a login."""
 
 import os
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,13 +65,20 @@ def download(name: str) -> Path:
         with progress_bar(f"Downloading {file_name}", None) as bar:
             downloader = pooch.HTTPDownloader(progressbar=_PoochBar(bar), chunk_size=2**16)
             try:
-                pooch.retrieve(remote.url, remote.sha256, file_name, folder, downloader=downloader)
+                pooch.retrieve(remote.url, remote.sha256, file_name, folder, _check_zip, downloader)
             except (OSError, ValueError) as error:  # the network's errors, and a wrong digest
                 raise CicbenchError(
                     f"Cannot download {remote.url}: {error}\n"
                     "Try again, or fetch it yourself and give it with --source."
                 ) from error
     return folder
+
+
+def _check_zip(path: str, action: str, _: object) -> None:
+    """With no digest to check, an error page would otherwise stay in the cache for good."""
+    if path.endswith(".zip") and not zipfile.is_zipfile(path):
+        Path(path).unlink()
+        raise ValueError("what came is not a whole zip")
 
 
 @dataclass

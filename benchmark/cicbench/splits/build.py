@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from itertools import chain
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cicbench.datasets.corpus import Corpus
 from cicbench.files import StrPath
@@ -68,9 +70,10 @@ def _build(recipe: Recipe, paths: list[StrPath], download: bool) -> Benchmark:
 def split_corpus(recipe: Recipe, corpus: Corpus) -> Benchmark:
     members = assign_images(recipe, corpus)
     protocol = text_protocol(recipe.text, recipe.dataset)
-    captions, counts = zip(*(_captions(task, corpus, protocol) for task in members), strict=True)
+    images = [_images(task, corpus) for task in members]
+    captions, counts = zip(*(_captions(table, corpus, protocol) for table in images), strict=True)
     tables = {
-        "images": _images(members, corpus),
+        "images": pa.concat_tables(images),
         "captions": pa.concat_tables(captions),
         "vocabulary": _vocabulary(recipe, counts),
     }
@@ -88,10 +91,9 @@ def split_corpus(recipe: Recipe, corpus: Corpus) -> Benchmark:
     return Benchmark(manifest, tables)
 
 
-def _images(members: list[Members], corpus: Corpus) -> pa.Table:
+def _images(task: Members, corpus: Corpus) -> pa.Table:
     rows = [
         (task.task, split, image_id, corpus.images[image_id].file_name)
-        for task in members
         for split, image_ids in task.image_ids.items()
         for image_id in image_ids
     ]
@@ -99,18 +101,24 @@ def _images(members: list[Members], corpus: Corpus) -> pa.Table:
 
 
 def _captions(
-    task: Members, corpus: Corpus, protocol: TextProtocol
+    images: pa.Table, corpus: Corpus, protocol: TextProtocol
 ) -> tuple[pa.Table, Counter[str]]:
-    """Give a task's captions, and the word counts of its training captions."""
-    rows, counted = [], []
-    for split, image_ids in task.image_ids.items():
-        for image_id in image_ids:
-            for index, text in enumerate(corpus.images[image_id].captions):
-                tokens = protocol.tokenize(text)
-                rows.append((task.task, split, image_id, index, text, protocol.target(tokens)))
-                if split == "train":
-                    counted.append(protocol.counted(tokens))
-    return _table("captions", rows), Counter(chain.from_iterable(counted))
+    """Give the captions of one task's images, and the word counts of its training captions."""
+    by_image = [corpus.images[image_id].captions for image_id in images["image_id"].to_pylist()]
+    texts = list(chain.from_iterable(by_image))
+    sizes = np.fromiter(map(len, by_image), np.int64)
+    owner = np.repeat(np.arange(len(sizes)), sizes)
+    tokens = protocol.dataset_tokens(texts)
+    columns = [
+        *images.select(["task", "split", "image_id"]).take(owner).columns,
+        np.arange(len(texts)) - (np.cumsum(sizes) - sizes)[owner],
+        texts,
+        tokens.kept,
+    ]
+    table = pa.table(columns, schema=pa.schema(COLUMNS["captions"]))
+    is_train = pc.equal(table["split"], "train").combine_chunks()
+    counts = tokens.counted.filter(is_train).flatten().value_counts().to_pylist()
+    return table, Counter({count["values"]: count["counts"] for count in counts})
 
 
 def _vocabulary(recipe: Recipe, counts: Sequence[Counter[str]]) -> pa.Table:

@@ -14,4 +14,6 @@ def clean_caption(text: str, place: object) -> str:
             f"{place}: a caption has {len(text):,} characters, and the limit is "
             f"{MAX_CAPTION_CHARACTERS:,}. It starts: {text[:40]!r}"
         )
+    if text.isascii() and text.isprintable() and "  " not in text:  # nearly all, and quick
+        return text.strip()
     return unicodedata.normalize("NFC", " ".join(text.split()))

@@ -1,13 +1,22 @@
 """The text protocols: how captions become targets, references and hypotheses."""
 
-from collections.abc import Container, Sequence
-from typing import Literal
+from collections.abc import Container, Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
 
 from cicbench.text import paper, standard
 from cicbench.text.vocabulary import UNKNOWN_WORD
 
 ProtocolName = Literal["standard", "paper"]
 Tokens = Sequence[str]
+
+
+class DatasetTokens(NamedTuple):
+    kept: pa.ListArray
+    """Each caption's tokens that are stored, trained on and scored against."""
+    counted: pa.ListArray
+    """Those that count toward the vocabulary, if it is a training caption."""
 
 
 class TextProtocol:
@@ -23,13 +32,10 @@ class TextProtocol:
         """Text that tokenizes back to these tokens."""
         return " ".join(tokens)
 
-    def target(self, tokens: list[str]) -> list[str]:
-        """The tokens of a dataset's caption that are stored, trained on and scored against."""
-        return tokens
-
-    def counted(self, tokens: list[str]) -> list[str]:
-        """The tokens of a training caption that count toward the vocabulary."""
-        return tokens
+    def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
+        """Tokenize a dataset's cleaned captions."""
+        tokens = standard.tokenize_all(texts)
+        return DatasetTokens(tokens, tokens)
 
     def reference(self, tokens: Tokens, vocabulary: Container[str]) -> Tokens:
         return tokens
@@ -51,6 +57,10 @@ class PaperProtocol(TextProtocol):
     def join(self, tokens: Tokens) -> str:
         return paper.join(tokens)
 
+    def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
+        tokens = _as_array(map(self.tokenize, texts))
+        return DatasetTokens(tokens, tokens)
+
     def reference(self, tokens: Tokens, vocabulary: Container[str]) -> Tokens:
         return [word if word in vocabulary else UNKNOWN_WORD for word in tokens]
 
@@ -61,11 +71,16 @@ class PaperProtocol(TextProtocol):
 class Flickr30kPaperProtocol(PaperProtocol):
     """`paper` on Flickr30k, where the authors' code treats full stops in its own way."""
 
-    def target(self, tokens: list[str]) -> list[str]:
-        return [word for word in tokens if word != "."]
+    def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
+        captions = list(map(self.tokenize, texts))
+        return DatasetTokens(
+            kept=_as_array([word for word in words if word != "."] for words in captions),
+            counted=_as_array(words[: -2 if words[-1:] == ["."] else -1] for words in captions),
+        )
 
-    def counted(self, tokens: list[str]) -> list[str]:
-        return tokens[:-2] if tokens[-1:] == ["."] else tokens[:-1]
+
+def _as_array(captions: Iterable[list[str]]) -> pa.ListArray:
+    return pa.array(captions, pa.list_(pa.string()))
 
 
 def text_protocol(name: ProtocolName, dataset: str = "") -> TextProtocol:

@@ -2,9 +2,12 @@
 
 import html
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 _DROPPED = re.compile(r"[-'`\".,:;?!]|\.\.+|--+|''|``")
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
@@ -54,6 +57,15 @@ _TOKEN = "|".join(
 def tokenize(text: str) -> list[str]:
     """Lower-case Penn Treebank tokens, without punctuation."""
     return [token for chunk in text.lower().split() for token in _chunk_tokens(chunk)]
+
+
+def tokenize_all(texts: Sequence[str]) -> pa.ListArray:
+    """`tokenize` for many texts with single spaces, with no Python object for each token."""
+    chunks = pc.split_pattern(pa.array(texts, pa.string()), " ")
+    encoded = chunks.flatten().dictionary_encode()
+    distinct = pa.array(map(tokenize, encoded.dictionary.to_pylist()), pa.list_(pa.string()))
+    by_chunk = distinct.take(encoded.indices)
+    return pa.ListArray.from_arrays(by_chunk.offsets.take(chunks.offsets), by_chunk.values)
 
 
 @lru_cache(maxsize=2**18)

@@ -1,0 +1,48 @@
+"""Greedy decoding of flickr8k's test images, on one thread, against the plain captioner."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import torch
+
+import cicbench
+from cicbench.features.store import Features
+from cicbench.models.checkpoint_file import load_checkpoint
+from measure import isolated, seconds
+from plain_captioner import PlainCaptioner
+
+
+def run(data: Path, scratch: Path) -> None:
+    isolated(measure, data, scratch)
+
+
+def measure(data: Path, scratch: Path) -> None:
+    """Our time depends on the captions' length, so this takes a trained model.
+
+    CICBENCH_RUN and CICBENCH_FEATURES name a fine-tuning RUN of flickr8k and its features.
+    """
+    if not {"CICBENCH_RUN", "CICBENCH_FEATURES"} <= os.environ.keys():
+        print("decode: not measured. Set CICBENCH_RUN and CICBENCH_FEATURES (see docs/speed.md).")
+        return
+    torch.set_num_threads(1)
+    bench = cicbench.build_benchmark("flickr8k", [data / "flickr8k", data / "flickr30k"])
+    features = Features(os.environ["CICBENCH_FEATURES"])
+    path = Path(os.environ["CICBENCH_RUN"], "after-vehicles.safetensors")
+    checkpoint = load_checkpoint(path, torch.device("cpu"))
+    header, own, peers, lengths = checkpoint.header, 0.0, 0.0, []
+    for task in bench:
+        rows = features.rows(task.images("test")["image_id"].tolist())
+        batch = torch.from_numpy(features.array("pooled")[rows])
+        plain = PlainCaptioner(len(header.words), torch.tensor(list(task.vocabulary.values())))
+        plain.load_state_dict(checkpoint.model.state_dict())
+        ours = partial(checkpoint.write, [batch], task.name)
+        peer = partial(plain.decode, batch, header.max_words + 2)
+        rounds = [(seconds(ours), seconds(peer)) for _ in range(3)]
+        own += min(each for each, _ in rounds)
+        peers += min(each for _, each in rounds)
+        lengths += map(len, ours())
+    print(
+        f"decode: {peers / own:.1f}x (ours {len(lengths) / own:.0f} images/s; peer "
+        f"{len(lengths) / peers:.0f}; captions of {sum(lengths) / len(lengths):.1f} words)"
+    )

@@ -1,0 +1,97 @@
+"""Training steps on each task of flickr8k, on one thread, against the plain captioner."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+import cicbench
+from cicbench import Lesson, Task
+from cicbench.baselines.loop import new_optimizer, train_step
+from cicbench.baselines.registry import LEARNERS
+from cicbench.baselines.run import prepare
+from cicbench.baselines.setup import Setup
+from cicbench.devices import has_bfloat16
+from measure import isolated, seconds
+from plain_captioner import PlainCaptioner, PlainRatt
+
+SHARE_OF_AN_EPOCH = 0.15
+Steps = Iterator[object]
+
+
+def run(data: Path, scratch: Path) -> None:
+    isolated(measure, data, scratch)
+
+
+def measure(data: Path, scratch: Path) -> None:
+    setup = setup_with_random_features(data, scratch)
+    square = torch.rand(1024, 1024)
+    peak = 2 * 1024**3 / min(seconds(lambda: square @ square) for _ in range(30))
+    print(f"matrix multiply, float32, one thread: {peak / 1e9:.0f} GFLOP/s")
+    for precision in ("float32", "bfloat16"):
+        if precision == "bfloat16" and not has_bfloat16(setup.device):
+            print("bfloat16: not measured, because this processor lacks it")
+            continue
+        for learner in ("ft", "ratt"):
+            totals = sum(time_task(setup, task, learner, precision) for task in setup.bench)
+            captions, operations, own, peers = np.asarray(totals)
+            print(
+                f"train {learner}, {precision}: {peers / own:.2f}x (ours {captions / own:.0f} "
+                f"captions/s, {operations / own / peak:.0%} of the matrix-multiply rate; "
+                f"peer {captions / peers:.0f} captions/s)"
+            )
+
+
+def setup_with_random_features(data: Path, scratch: Path) -> Setup:
+    """Real captions and the preset's sizes. What the features hold has no effect on speed."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # as `train` does; here for the peer as well
+    bench = cicbench.build_benchmark("flickr8k", [data / "flickr8k", data / "flickr30k"])
+    image_ids = bench.images()["image_id"].to_numpy(str)
+    features = np.random.default_rng(0).random((len(image_ids), 2048), np.float32) * 0.12
+    np.savez(scratch / "random.npz", image_ids=image_ids, features=features)
+    cicbench.import_features(bench, scratch / "random.npz", scratch / "features", encoder="random")
+    return prepare(bench, scratch / "features", device="cpu")[0]
+
+
+def time_task(setup: Setup, task: Task, learner: str, precision: str) -> np.ndarray:
+    """Captions, useful operations and each side's seconds. The sides take turns at each step."""
+    examples, size = setup.training_examples(task), setup.settings.batch_size
+    steps = round(SHARE_OF_AN_EPOCH * len(examples) / size)
+    sides = our_steps(setup, task, learner, precision), plain_steps(setup, task, learner)
+    times = np.array([[seconds(side.__next__) for side in sides] for _ in range(2 + steps)])[2:]
+    # A multiply and an add, once forward and twice backward, for real tokens and the task's words.
+    tokens = np.mean([len(example.tokens) for example in examples])
+    weights = tokens * (4 * 512 * (256 + 512) + 512 * len(task.vocabulary)) + 2048 * 256 * 2 / 3
+    return np.array([steps * size, steps * size * 6 * weights, *times.sum(axis=0)])
+
+
+def our_steps(setup: Setup, task: Task, name: str, precision: str) -> Steps:
+    model = setup.new_model(len(setup.words_after(task)))
+    learner = LEARNERS[name](LEARNERS[name].Settings())
+    examples, draw = setup.training_examples(task), np.random.default_rng(0)
+    batches = setup.batcher.batches(examples, setup.settings.batch_size, draw)
+    words = setup.batcher.words[task.index]
+    learner.start_task(model, Lesson(task.name, 0, 0, words, 0, [], lambda: batches, examples, []))
+    optimizer = new_optimizer(model, learner, setup.settings.learning_rate)
+    return (train_step(model, learner, optimizer, batch, precision) for batch in batches)
+
+
+def plain_steps(setup: Setup, task: Task, name: str) -> Steps:
+    kind = PlainRatt if name == "ratt" else PlainCaptioner
+    model = kind(len(setup.words_after(setup.bench[-1])), setup.batcher.words[task.index])
+    optimizer = torch.optim.Adam(model.parameters(), setup.settings.learning_rate)
+    examples, size = setup.training_examples(task), setup.settings.batch_size
+    order = np.random.default_rng(0).permutation(len(examples))
+    for start in range(0, len(order), size):
+        batch = [examples[i] for i in order[start : start + size]]
+        features = torch.from_numpy(setup.features.array("pooled")[[each.row for each in batch]])
+        tokens = pad_sequence([torch.from_numpy(each.tokens) for each in batch], batch_first=True)
+        optimizer.zero_grad()
+        loss = model.loss(features, tokens, start / len(order))
+        loss.backward()
+        model.adjust_gradients()
+        optimizer.step()
+        yield loss.item()

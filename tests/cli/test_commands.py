@@ -1,0 +1,71 @@
+import subprocess
+import sys
+
+import pytest
+
+import cicbench
+from helpers import cli
+
+
+def modules_after(code):
+    script = f"import sys\ntry:\n    {code}\nfinally:\n    print(*sys.modules, file=sys.stderr)"
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    return set(done.stderr.split())
+
+
+def test_help_imports_nothing_heavy():
+    imported = modules_after("from cicbench.cli.main import main; main(['--help'])")
+    assert "cicbench.cli.train" in imported
+    assert not imported & {"torch", "spacy", "numpy", "pandas", "pyarrow", "matplotlib"}
+
+
+def test_split_works_without_torch(world, tmp_path):
+    arguments = [
+        "split",
+        world / "recipe.toml",
+        "--source",
+        world / "data",
+        "--out",
+        tmp_path / "b",
+    ]
+    imported = modules_after(
+        f"from cicbench.cli.main import main; main({list(map(str, arguments))})"
+    )
+    assert "spacy" in imported
+    assert "torch" not in imported
+
+
+def test_every_public_name_is_there_and_documented():
+    assert all(getattr(cicbench, name).__doc__ for name in cicbench.__all__)
+
+
+@pytest.mark.parametrize(
+    ("line", "phrase"),
+    [
+        ("split coco --source nowhere --out out", "nowhere does not exist"),
+        ("split coco --source {w}/bench --out out", "looked for captions_train2014.json"),
+        ("split {w}/recipe.toml --source {w}/data --order round --out out", "each task once"),
+        ("split coco --out out", "--source or --download"),
+        ("describe {w}/data", "`cicbench split` wrote"),
+        ("features {w}/bench --images nowhere --out out", "not a folder"),
+        ("features {w}/bench --images {w}/bench --encoder fixed-filters --out out", "none of the"),
+        ("train {w}/bench --features {w}/bench --out out", "`cicbench features` wrote"),
+        ("train {w}/bench --features {w}/features --set epochs --out out", "key=value"),
+        ("train {w}/bench --features {w}/features --config nowhere --out out", "Cannot read"),
+        ("evaluate {w}/bench nowhere --out out", "does not exist"),
+        ("evaluate {w}/bench {w}/data --out out", "holds no stage"),
+        ("evaluate {w}/bench --out out", "SUBMISSION or --floor"),
+        ("score --references nowhere --hypothesis nowhere", "Cannot read nowhere"),
+        ("leaderboard {w}/bench --out out", "`cicbench evaluate` wrote"),
+        ("caption nowhere nowhere.jpg", "not a file"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_leaves_nothing(world, tmp_path, monkeypatch, line, phrase):
+    monkeypatch.chdir(tmp_path)
+    done = cli(*(word.format(w=world) for word in line.split()))
+    assert done.exit_code != 0
+    assert phrase in done.stderr
+    assert done.stdout == ""
+    assert not list(tmp_path.iterdir())

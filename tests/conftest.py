@@ -1,0 +1,122 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import cicbench
+from cicbench.baselines.run import prepare
+from cicbench.workflows import shapes
+from helpers import TINY
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """CI has all that the tests need, so there a skip hides a fault."""
+    report = yield
+    if report.skipped and os.environ.get("CICBENCH_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"No test may skip here. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    torch.set_num_threads(1)  # the models here are too small to gain from more
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("CICBENCH_TEST_DATA"):
+        pytest.skip("needs real data: set CICBENCH_TEST_DATA (see docs/development.md)")
+    return Path(os.environ["CICBENCH_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def java():
+    if not shutil.which("java"):
+        pytest.skip("needs Java")
+
+
+@pytest.fixture(scope="session")
+def real(data):
+    """Builds a built-in recipe from the real data, once."""
+    built = {}
+
+    def build(recipe):
+        folders = {
+            "coco-karpathy": ["coco-fullsize", "coco-karpathy"],
+            "flickr8k": ["flickr30k", "flickr8k"],
+        }.get(recipe, [recipe.partition("-")[0].replace("coco", "coco-fullsize")])
+        if recipe not in built:
+            built[recipe] = cicbench.build_benchmark(recipe, [data / name for name in folders])
+        return built[recipe]
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """Synthetic shapes: data/, bench/, and features/ with a grid."""
+    folder = tmp_path_factory.mktemp("shapes")
+    shapes.draw_dataset(folder / "data", copies=2)
+    (folder / "recipe.toml").write_text(shapes.RECIPE)
+    bench = cicbench.build_benchmark(folder / "recipe.toml", folder / "data", out=folder / "bench")
+    cicbench.extract_features(
+        bench,
+        folder / "data",
+        folder / "features",
+        encoder="fixed-filters",
+        grid=True,
+        precision="float32",
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bench(world):
+    return cicbench.load_benchmark(world / "bench")
+
+
+@pytest.fixture
+def train(bench, world, tmp_path):
+    """Trains a tiny model on the shapes."""
+
+    def run(learner="ft", out="run", seed=0, force=False, overfit=None, **settings):
+        return cicbench.train(
+            bench,
+            world / "features",
+            tmp_path / out,
+            learner=learner,
+            seed=seed,
+            settings=TINY | settings,
+            force=force,
+            overfit=overfit,
+            device="cpu",
+        )
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def run(bench, world):
+    """A fine-tuning RUN that has learned something. Tests must not change it."""
+    settings = TINY | {"epochs": 8}
+    return cicbench.train(bench, world / "features", world / "run", settings=settings, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def result(bench, world, run):
+    return cicbench.evaluate(bench, run, world / "result", features=world / "features")
+
+
+@pytest.fixture
+def setup(bench, world):
+    """Gives what a run starts from: its Setup and its learner."""
+
+    def make(learner="ft", **settings):
+        torch.manual_seed(0)
+        found = prepare(bench, world / "features", learner, settings=TINY | settings, device="cpu")
+        return found[0], found[2]
+
+    return make

@@ -1,0 +1,94 @@
+import csv
+
+import pytest
+
+import cicbench
+from cicbench.datasets.caption_table import read_caption_table
+from cicbench.datasets.sources import Sources
+from helpers import PETS, PETS_RECIPE, SAVED_FORMS, pets, refused, write, write_rows, zipped
+
+
+def captions_of(tmp_path, content):
+    corpus = read_caption_table(Sources([write(tmp_path / "captions.txt", content)]))
+    return {image_id: image.captions for image_id, image in corpus.images.items()}
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("form", SAVED_FORMS)
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path, separator, form, quoting):
+    clean = pets(tmp_path)
+    header = [heading.title() for heading in PETS[0]]
+    rows = [["My pets, 2026"], [], header, *PETS[1:4], ["", "", "", ""], *PETS[4:], []]
+    path = write_rows(tmp_path / "saved.csv", rows, delimiter=separator, quoting=quoting)
+    write(path, SAVED_FORMS[form](path.read_text("utf-8")))
+    assert cicbench.build_benchmark(tmp_path / "pets.toml", path).fingerprint == clean.fingerprint
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'image,caption\n1.jpg,"A dog , wet ."\n2.jpg,A cat .\n',
+        'image_id,Caption\n1.jpg,"A dog\n, wet ."\n2.jpg,A\u2028cat .\n',
+        "image_name| comment_number| comment\n1.jpg| 0| A dog , wet .\n2.jpg| 0| A cat .\n",
+        "caption\timage\nA dog , wet .\t1.jpg\nA cat .\t2.jpg\n",
+    ],
+)
+def test_common_forms(tmp_path, content):
+    assert captions_of(tmp_path, content) == {"1.jpg": ["A dog , wet ."], "2.jpg": ["A cat ."]}
+
+
+def test_kaggles_row_that_lacks_a_separator(tmp_path, capsys):
+    rows = "".join(f'7.jpg| {n}| A "big" cat , {n} .\n' for n in range(4))
+    found = captions_of(
+        tmp_path, f"image_name| comment_number| comment\n7.jpg| 4   A cat sits .\n{rows}"
+    )
+    assert found["7.jpg"][3:] == ['A "big" cat , 3 .', "A cat sits ."]
+    assert "line 2" in capsys.readouterr().err
+
+
+def test_quotes_far_down_a_table(tmp_path):
+    plain = "".join(f"{n}.jpg,A dog's ball\n" for n in range(500))
+    found = captions_of(tmp_path, f'image,caption\n{plain}x.jpg,"A ""wet"", cold ||| dog"\n')
+    assert (found["499.jpg"], found["x.jpg"]) == (["A dog's ball"], ['A "wet", cold ||| dog'])
+
+
+def test_cells_that_look_like_something_else_stay_text(tmp_path):
+    found = captions_of(tmp_path, "image,caption\n007,NA\n1e3,null\nnan,=SUM(A1)\n")
+    assert found == {"007": ["NA"], "1e3": ["null"], "nan": ["=SUM(A1)"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "phrases"),
+    [
+        ("picture,words\n1.jpg,A dog\n", ["no header row", "image", "caption"]),
+        ("image,caption\n1.jpg,A dog\n2.jpg,A dog, wet\n", ["line 3", "double quotes"]),
+        ('image,caption\n1.jpg,"A, dog"\n2.jpg,"A dog\n3.jpg,A cat\n', ["line", "double quotes"]),
+        ("image,caption\n1.jpg,A dog\n,A cat\n", ["line 3", "image is missing"]),
+        ("image,caption\n7,A dog\n007,A cat\n", ["'7'", "'007'", "become one"]),
+        ("image,caption,split\n1,A dog,tset\n", ["line 2", "Did you mean 'test'"]),
+        ("image,caption,split\n1,A dog,test\n1,A cat,train\n", ["line 3", "both test and train"]),
+        (bytes(range(256)) * 4, ["Save it as UTF-8"]),
+    ],
+)
+def test_mistakes(tmp_path, content, phrases):
+    with refused("captions.txt", *phrases):
+        captions_of(tmp_path, content)
+
+
+def test_a_table_is_found_in_a_folder_or_a_zip(tmp_path):
+    clean = pets(tmp_path / "mine")
+    write(tmp_path / "mine/readme.txt", "Photographs of pets.\n")
+    for source in (tmp_path / "mine", zipped(tmp_path / "mine", tmp_path / "mine.zip")):
+        found = cicbench.build_benchmark(tmp_path / "mine/pets.toml", source)
+        assert found.fingerprint == clean.fingerprint
+    write_rows(tmp_path / "mine/old.csv", PETS[:-1])
+    with refused("Several tables", "old.csv", "pets.csv"):
+        cicbench.build_benchmark(tmp_path / "mine/pets.toml", tmp_path / "mine")
+
+
+def test_without_a_split_column_each_task_is_divided_by_the_seed(tmp_path):
+    rows = [PETS[0][:3]] + [[f"{n}.jpg", "A pet", ["Cats", "dogs"][n % 2]] for n in range(60)]
+    bench = pets(tmp_path, rows)
+    assert [len(bench["cats"].images(split)) for split in ("train", "val", "test")] == [24, 3, 3]
+    assert pets(tmp_path, rows, "seed = 1\n" + PETS_RECIPE).membership != bench.membership

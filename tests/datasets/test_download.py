@@ -1,0 +1,87 @@
+import hashlib
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import cicbench
+from cicbench.datasets import download
+from cicbench.datasets.download import Remote
+from cicbench.splits.reading import download_sources
+from cicbench.splits.recipe import load_recipe
+from helpers import cli, refused, write, zipped
+
+PUBLISHED = dict(download.REMOTES)
+
+
+@pytest.fixture
+def server(world, tmp_path, monkeypatch):
+    """Serves the synthetic annotations on loopback, in place of every real address."""
+    folder, requests = tmp_path / "served", []
+    folder.mkdir()
+    archive = zipped(world / "data/annotations", folder / "coco.zip", "annotations/")
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            requests.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as http:
+        threading.Thread(target=http.serve_forever, args=[0.01]).start()
+        url = f"http://127.0.0.1:{http.server_port}/coco.zip"
+        remote = Remote(url, hashlib.sha256(archive.read_bytes()).hexdigest())
+        monkeypatch.setattr(download, "REMOTES", {name: [remote] for name in PUBLISHED})
+        monkeypatch.setenv("CICBENCH_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield archive, requests
+        http.shutdown()
+
+
+def test_it_is_fetched_once(server, world, bench, tmp_path):
+    for out in ("first", "second"):
+        done = cli("split", world / "recipe.toml", "--download", "--out", tmp_path / out)
+        assert bench.fingerprint in done.stdout
+    assert server[1] == ["/coco.zip"]
+
+
+def test_a_wrong_file_is_refused_and_not_kept(server, world, tmp_path):
+    write(server[0], "<html>Please log in</html>")
+    with refused("coco.zip", "SHA256", "--source"):
+        cicbench.build_benchmark(world / "recipe.toml", download=True)
+    assert not list((tmp_path / "cache/coco").iterdir())
+
+
+def test_a_missing_file(server, world):
+    server[0].unlink()
+    with refused("coco.zip", "404"):
+        cicbench.build_benchmark(world / "recipe.toml", download=True)
+
+
+def test_a_damaged_zip_with_no_digest_is_not_kept(server, world, tmp_path, monkeypatch):
+    monkeypatch.setitem(download.REMOTES, "coco", [Remote(download.REMOTES["coco"][0].url, None)])
+    whole = server[0].read_bytes()
+    write(server[0], whole[:-50])
+    with refused("coco.zip", "--source"):
+        cicbench.build_benchmark(world / "recipe.toml", download=True)
+    write(server[0], whole)
+    assert len(cicbench.build_benchmark(world / "recipe.toml", download=True)) == 3
+
+
+@pytest.mark.parametrize(
+    ("recipe", "fetched"),
+    [
+        ("coco-karpathy", ["coco", "karpathy"]),
+        ("flickr30k", ["flickr30k"]),
+        ("flickr8k", ["flickr30k"]),
+        ("flickr8k-single", []),
+    ],
+)
+def test_what_each_recipe_fetches(server, recipe, fetched):
+    assert [folder.name for folder in download_sources(load_recipe(recipe))] == fetched
+
+
+def test_the_lists_digests_are_those_of_the_real_files(data):
+    for name, folder in (("flickr30k", "flickr30k"), ("karpathy", "coco-karpathy")):
+        for remote in PUBLISHED[name][name == "flickr30k" :]:
+            real = (data / folder / remote.url.rpartition("/")[2]).read_bytes()
+            assert hashlib.sha256(real).hexdigest() == remote.sha256

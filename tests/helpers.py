@@ -1,0 +1,133 @@
+"""Small inputs that the tests share."""
+
+import csv
+import json
+import re
+import zipfile
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from click.testing import CliRunner
+
+import cicbench
+from cicbench.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+TINY = {
+    "embedding_size": 16,
+    "hidden_size": 32,
+    "cell_size": 8,
+    "attention_size": 8,
+    "batch_size": 16,
+    "learning_rate": 0.02,
+    "epochs": 2,
+    "max_words": 12,
+}
+SAVED_FORMS = {
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "Windows-1252": lambda text: text.encode("cp1252"),
+}
+PETS_RECIPE = """\
+name = "pets"
+dataset = "table"
+min_count = 1
+
+[[tasks]]
+name = "cats"
+
+[[tasks]]
+name = "dogs"
+"""
+PETS = [
+    ["image", "caption", "label", "split"],
+    ["1.jpg", "A cat sits on a red mat.", "cats", "train"],
+    ["1.jpg", "A cat, asleep by the piñata.", "cats", "train"],
+    ["2.jpg", 'The cat says "hello" to a bird', "cats", "val"],
+    ["3.jpg", "A cat sits on a blue chair", "cats", "test"],
+    ["4.jpg", "A small cat plays with a ball", "cats", "test"],
+    ["5.jpg", "A dog runs on the grass", "dogs", "train"],
+    ["6.jpg", "A wet dog shakes at the café", "dogs", "val"],
+    ["7.jpg", "A dog runs on the beach", "dogs", "test"],
+    ["8.jpg", "Two dogs play in the snow", "dogs", "test"],
+]
+
+
+def refused(*phrases):
+    """Expects our own error, with all of these in its message."""
+    pattern = "".join(f"(?=.*{re.escape(str(phrase))})" for phrase in phrases)
+    return pytest.raises(cicbench.CicbenchError, match=re.compile(pattern, re.DOTALL))
+
+
+def cli(*arguments):
+    """Runs a command. An error that would have been a traceback is raised."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not isinstance(content, str | bytes):
+        content = json.dumps(content)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def write_rows(path, rows, **dialect):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n", **dialect).writerows(rows)
+    return path
+
+
+def zipped(folder, path, inside=""):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in sorted(folder.rglob("*")):
+            archive.write(file, inside + file.relative_to(folder).as_posix())
+    return path
+
+
+def pets(folder, rows=PETS, recipe=PETS_RECIPE, **options):
+    table = write_rows(folder / "pets.csv", rows)
+    return cicbench.build_benchmark(write(folder / "pets.toml", recipe), table, **options)
+
+
+def first_references(bench, split="test"):
+    captions = bench.captions(split).drop_duplicates("image_id")
+    return dict(zip(captions["image_id"], captions["text"], strict=True))
+
+
+def as_records(captions):
+    return [{"image_id": image_id, "caption": text} for image_id, text in captions.items()]
+
+
+def weights(run, task="pointed"):
+    return safetensors.torch.load_file(run / f"after-{task}.safetensors")
+
+
+def same_weights(one, other, task="pointed"):
+    first, second = weights(one, task), weights(other, task)
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def coco_oracle(references, hypotheses):
+    """pycocoevalcap's scores, for lists of tokens."""
+    from pycocoevalcap.bleu.bleu import Bleu
+    from pycocoevalcap.cider.cider import Cider
+    from pycocoevalcap.rouge.rouge import Rouge
+
+    pair = as_coco_pair(references, hypotheses)
+    bleu = Bleu(4).compute_score(*pair, verbose=0)[0]
+    return {f"bleu{n}": score for n, score in enumerate(bleu, 1)} | {
+        "rouge_l": Rouge().compute_score(*pair)[0],
+        "cider": Cider().compute_score(*pair)[0],
+    }
+
+
+def as_coco_pair(references, hypotheses):
+    return (
+        {i: [" ".join(tokens) for tokens in options] for i, options in enumerate(references)},
+        {i: [" ".join(tokens)] for i, tokens in enumerate(hypotheses)},
+    )

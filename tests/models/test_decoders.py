@@ -1,0 +1,138 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+from cicbench.models.decoding import Writer
+from cicbench.text.vocabulary import END, PAD, START, UNK
+
+both_decoders = pytest.mark.parametrize("decoder", ["lstm", "attention"])
+DRAW = np.random.default_rng(0)
+
+
+def model_and_examples(setup, decoder):
+    made, _ = setup(decoder=decoder)
+    model = made.new_model(len(made.words_after(made.bench[1])))
+    return made, model, made.training_examples(made.bench[0]), made.training_examples(made.bench[1])
+
+
+def logits_after(model, features, read):
+    """The logits for the word that follows `read`, from a whole teacher-forced pass."""
+    hidden = model.hidden_states(features[None], model.embedding(torch.tensor([read])))
+    return model.classifier(hidden[0, -1])
+
+
+def features_of(made, model, count):
+    return torch.tensor(made.features.array(model.reads)[:count]).float()
+
+
+@both_decoders
+def test_the_loss_written_out(setup, decoder):
+    """Each target follows its inputs, padding does not count, and each task has its own words."""
+    made, model, first, second = model_and_examples(setup, decoder)
+    examples = [*second[:4], *first[:5]]
+    assert len({len(example.tokens) for example in examples}) > 1
+    losses = []
+    for example in examples:
+        features = torch.tensor(made.features.array(model.reads)[example.row]).float()
+        words, tokens = list(made.bench[example.task].vocabulary.values()), example.tokens.tolist()
+        assert (tokens[0], tokens[-1]) == (START, END)
+        logits = [logits_after(model, features, tokens[:n]) for n in range(1, len(tokens))]
+        if decoder == "lstm":  # <start> is a target too, of the image alone
+            logits.insert(0, model.classifier(model.lstm(model.image(features)[None])[0][0]))
+        for row, target in zip(logits, tokens[-len(logits) :], strict=True):
+            losses.append(row[words].logsumexp(0) - row[target])
+    loss = model(made.batcher.batch(examples, DRAW)).loss
+    torch.testing.assert_close(loss, torch.stack(losses).mean())
+
+
+@both_decoders
+@pytest.mark.parametrize("unknown", [False, True])
+def test_greedy_decoding_written_out(setup, decoder, unknown):
+    """It reads only its own words, stops at <end>, and does not depend on its batch."""
+    made, model, *_ = model_and_examples(setup, decoder)
+    with torch.no_grad():
+        model.classifier.weight *= 8
+        model.classifier.bias[[PAD, START]] += 50
+        model.classifier.bias[[END, UNK]] += 0.6
+    word_ids = list(made.bench[1].vocabulary.values())
+    allowed = [word for word in word_ids if word > UNK or word == END or (word == UNK and unknown)]
+    features = features_of(made, model, 40) * torch.randn(40, *[1] * (1 + (decoder != "lstm"))) * 3
+    expected = []
+    for image in features:
+        read = [START]
+        while len(read) <= 9:
+            word = allowed[logits_after(model, image, read)[allowed].argmax()]
+            if word == END:
+                break
+            read.append(word)
+        expected.append(read[1:])
+    assert len(set(map(len, expected))) > 1
+    writer = Writer(model, word_ids, 9, unknown)
+    assert writer(features) == expected
+    assert [writer(image[None])[0] for image in features] == expected
+
+
+@both_decoders
+def test_a_wide_beam_finds_the_likeliest_caption(setup, decoder):
+    made, model, *_ = model_and_examples(setup, decoder)
+    with torch.no_grad():
+        model.classifier.weight *= 10
+        model.classifier.bias[END] -= 2
+    allowed, features = [END, 4, 5, 6], features_of(made, model, 6) * 3
+
+    def likelihood(image, caption):
+        read = [START, *caption, END][:4]
+        steps = (logits_after(model, image, read[:n])[allowed] for n in range(1, len(read)))
+        pairs = zip(steps, read[1:], strict=True)
+        return sum(logits.log_softmax(0)[allowed.index(word)] for logits, word in pairs)
+
+    captions = [list(words) for size in range(4) for words in product(allowed[1:], repeat=size)]
+    best = [max(captions, key=lambda caption: likelihood(image, caption)) for image in features]
+    assert any(best)
+    assert Writer(model, allowed, 3, False)(features, beam=40) == best
+
+
+def test_attention_is_the_additive_formula(setup):
+    made, model, *_ = model_and_examples(setup, "attention")
+    (image,), read = features_of(made, model, 1), [START, 5, 7]
+    found = model.attention(image[None], model.embedding(torch.tensor([read])))[0]
+    torch.testing.assert_close(found.sum(1), torch.ones(3))
+
+    cells = [model.cells.weight @ cell + model.cells.bias for cell in image]
+    mean = sum(cells) / len(cells)
+    hidden, memory = model.first_hidden(mean), model.first_memory(mean)
+    v, w_cell, w_hidden = model.energy.weight[0], model.key.weight, model.query.weight
+    for word, weights in zip(read, found, strict=True):
+        energies = [v @ torch.tanh(w_cell @ c + model.key.bias + w_hidden @ hidden) for c in cells]
+        expected = torch.stack(energies).exp() / torch.stack(energies).exp().sum()
+        torch.testing.assert_close(weights, expected)
+        context = sum(weight * cell for weight, cell in zip(expected, cells, strict=True))
+        inputs = torch.cat([context, model.embedding.weight[word]])
+        hidden, memory = model.lstm(inputs, (hidden, memory))
+
+
+@both_decoders
+def test_growing_keeps_what_was_learned(setup, decoder):
+    made, model, examples, _ = model_and_examples(setup, decoder)
+    larger, batch = model.grown(100), made.batcher.batch(examples[:8], DRAW)
+    assert len(larger.embedding.weight) == len(larger.classifier.bias) == 100
+    assert larger(batch).loss == model(batch).loss
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_an_epoch_has_every_pair_once(setup, grouped):
+    made, _, examples, _ = model_and_examples(setup, "lstm")
+    batches = list(made.batcher.batches(examples, 7, DRAW, grouped))
+    seen = [
+        (features.tolist(), inputs[(inputs != PAD) & (inputs != END)].tolist())
+        for batch in batches
+        for features, inputs in zip(batch.features, batch.inputs, strict=True)
+    ]
+    pooled = made.features.array("pooled")
+    assert sorted(seen) == sorted(
+        (pooled[e.row].tolist(), e.tokens[:-1].tolist()) for e in examples
+    )
+    assert [batch.progress for batch in batches] == pytest.approx(np.linspace(0, 1, len(batches)))
+    assert next(made.batcher.batches(examples, 999, DRAW)).progress == 1

@@ -1,0 +1,112 @@
+import json
+import random
+import re
+
+import pytest
+from nltk.tokenize import TreebankWordTokenizer
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+
+from cicbench.datasets.entities import parse_sentences
+from cicbench.text import paper, standard
+from cicbench.text.protocols import text_protocol
+
+STANDARD = [
+    ("A man's dog isn't here.", "a man 's dog is n't here"),
+    ("He cannot, and won't!", "he can not and wo n't"),
+    ("Black &amp; white", "black & white"),
+    ("A t-shirt on Main St. at 3:30", "a t-shirt on main st. at 3:30"),
+    ("The U.S. flag costs $1,000.50", "the u.s. flag costs $ 1,000.50"),
+    ("A “stop” sign’s pole", "a stop sign 's pole"),
+    ("A cat (black) [small] {old}", "a cat -lrb- black -rrb- -lsb- small -rsb- -lcb- old -rcb-"),
+    ("22 3/4 inches... wide -- or so; yes: no?", "22 3/4 inches wide or so yes no"),
+    ("a <unk> and/or a piñata", "a <unk> and/or a piñata"),
+]
+
+
+def stanford(texts):
+    records = {number: [{"caption": text}] for number, text in enumerate(texts)}
+    return [lines[0].split() for lines in PTBTokenizer().tokenize(records).values()]
+
+
+@pytest.fixture(scope="module")
+def real_captions(data):
+    coco = json.loads((data / "scoring/captions_val2017.json").read_text())["annotations"]
+    files = sorted((data / "flickr30k/Sentences").iterdir())
+    return {
+        "coco": [" ".join(record["caption"].split()) for record in coco],
+        "flickr30k": [c for f in files for c in parse_sentences(f.read_text("utf-8"), f)[0]],
+    }
+
+
+@pytest.mark.parametrize(("text", "tokens"), STANDARD)
+def test_standard(text, tokens):
+    assert standard.tokenize(text) == tokens.split()
+
+
+def test_the_table_above_is_what_stanford_gives(java):
+    assert stanford([text for text, _ in STANDARD]) == [tokens.split() for _, tokens in STANDARD]
+
+
+@pytest.mark.parametrize(("dataset", "least"), [("coco", 0.9995), ("flickr30k", 0.999)])
+def test_standard_agrees_with_stanford(java, real_captions, dataset, least):
+    texts = real_captions[dataset]
+    pairs = zip(map(standard.tokenize, texts), stanford(texts), strict=True)
+    assert sum(ours == theirs for ours, theirs in pairs) / len(texts) >= least
+
+
+def test_tokenizing_many_equals_tokenizing_each():
+    texts = [text for text, _ in STANDARD] + ["...", "x"]
+    assert standard.tokenize_all(texts).to_pylist() == list(map(standard.tokenize, texts))
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("A man's dog isn't here.", "a man 's dog is n't here ."),
+        ('A sign says "stop".', "a sign says `` stop '' ."),
+        ("A dog. A cat.", "a dog. a cat ."),
+        ("Rock 'n roll", "rock ' n roll"),
+        ("a <unk> (red)", "a <unk> ( red )"),
+    ],
+)
+def test_paper(text, tokens):
+    assert paper.tokenize(text) == tokens.split()
+
+
+def test_paper_agrees_with_nltk_on_whole_captions(real_captions):
+    texts = real_captions["coco"] + real_captions["flickr30k"][::10]
+    plain = [text for text in texts if "''" not in text]  # ours keeps a lone '' as it is
+    nltk = TreebankWordTokenizer().tokenize
+    differing = [
+        text
+        for text in plain
+        if paper.tokenize(text) != nltk(re.sub(r"'(?![mtsd])(\w)\b", r"' \1", text.lower()))
+    ]
+    assert differing == []
+
+
+@pytest.mark.parametrize("name", ["standard", "paper"])
+def test_special_tokens_come_back(name):
+    protocol = text_protocol(name)
+    words = ["<unk>", "'s", "n't", "st.", "&", "3.5", "t-shirt"]
+    words += ["-lrb-", "-rsb-"] if name == "standard" else ["''", "``", ".", "(", "dog."]
+    for first in words:
+        for last in words:
+            assert protocol.tokenize(protocol.join([first, last])) == [first, last]
+
+
+@pytest.mark.parametrize("name", ["standard", "paper"])
+def test_any_caption_of_real_words_comes_back(real_captions, name):
+    protocol = text_protocol(name)
+    texts = real_captions["coco"] + real_captions["flickr30k"]
+    words = sorted({word for text in texts for word in protocol.tokenize(text)})
+    draw = random.Random(0)
+    for word in (word for word in words if not word.isalpha()):
+        tokens = [word, draw.choice(words), word]
+        assert protocol.tokenize(protocol.join(tokens)) == tokens
+
+
+def test_flickr30k_under_paper_drops_stops_and_counts_one_word_less():
+    tokens = text_protocol("paper", "flickr30k").dataset_tokens(["Go . A dog runs .", "A cat sits"])
+    assert tokens.kept.to_pylist() == [["go", "a", "dog", "runs"], ["a", "cat", "sits"]]
+    assert tokens.counted.to_pylist() == [["go", ".", "a", "dog"], ["a", "cat"]]

@@ -1,0 +1,151 @@
+import json
+import pickle
+import runpy
+import shutil
+
+import pytest
+import safetensors
+import safetensors.torch
+import torch
+
+import cicbench
+from helpers import ROOT, as_records, cli, refused, write
+
+
+def same_scores(one, other):
+    return (one.scores, one.summary, one.forgotten) == (
+        other.scores,
+        other.summary,
+        other.forgotten,
+    )
+
+
+@pytest.mark.parametrize(("learner", "decoder"), [("ratt", "lstm"), ("ft", "attention")])
+def test_one_entry_by_three_routes(train, bench, world, tmp_path, learner, decoder):
+    run = train(learner, decoder=decoder, epochs=4)
+    as_run = cicbench.evaluate(bench, run, features=world / "features")
+    for stage, rows in as_run.captions.groupby("stage"):
+        captions = dict(zip(rows["image_id"], rows["text"], strict=True))
+        write(tmp_path / f"entry/after-{stage}.json", as_records(captions))
+    as_files = cicbench.evaluate(bench, tmp_path / "entry")
+    options = ["--model", "cicbench:load_captioner", "--images", world / "data"]
+    cli("evaluate", world / "bench", run, *options, "--out", tmp_path / "result")
+    as_model = cicbench.load_result(tmp_path / "result")
+    assert same_scores(as_run, as_files)
+    assert same_scores(as_run, as_model)
+    assert as_run.captions.equals(as_model.captions)
+    assert [r.source for r in (as_run, as_files, as_model)] == [
+        "checkpoints",
+        "captions",
+        "checkpoints",
+    ]
+    assert as_files.track_reason == "it has no submission.toml"
+
+
+def test_the_outside_example_by_both_routes(bench, world, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    runpy.run_path("baselines/nearest_neighbour.py")["main"](
+        world / "bench", world / "data", tmp_path
+    )
+    model = {"model": "baselines.nearest_neighbour:load", "images": world / "data"}
+    as_files = cicbench.evaluate(bench, tmp_path / "captions")
+    assert same_scores(as_files, cicbench.evaluate(bench, tmp_path / "checkpoints", **model))
+    assert as_files.summary.forgetting > 50
+    assert as_files.track == "open"
+
+
+def test_a_model_is_told_only_tasks_that_it_has_learned(bench, world, tmp_path):
+    (tmp_path / "after-blocky").mkdir()
+    told = []
+
+    class Model:
+        def caption(self, image_paths, task):
+            told.append(task)
+            return ["a shape"] * len(image_paths)
+
+    cicbench.evaluate(bench, tmp_path, model=lambda path, device: Model(), images=world / "data")
+    assert told == ["round", "blocky", "blocky"]
+    Model.caption = lambda *_: ["only one"]
+    with refused("given 16 images", "only one"):
+        cicbench.evaluate(bench, tmp_path, model=lambda *_: Model(), images=world / "data")
+
+
+def test_decoding_keeps_to_the_tasks_words(bench, result):
+    for (stage, task), rows in result.captions.groupby(["stage", "task"]):
+        words = bench[min(bench[stage].index, bench[task].index)].vocabulary
+        assert set(" ".join(rows["text"]).split()) <= set(list(words)[4:])
+
+
+def test_one_checkpoint_gives_its_row(bench, world, run, result, tmp_path):
+    path = shutil.copy(run / "after-pointed.safetensors", tmp_path / "best.safetensors")
+    alone = cicbench.evaluate(bench, path, features=world / "features")
+    assert alone.scores["bleu4"] == [[None] * 3, [None] * 3, result.scores["bleu4"][2]]
+    assert (alone.name, alone.track, alone.summary.forgetting) == ("best", "unranked", None)
+
+
+def rewrite(path, tensors=None, header=None):
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = json.loads(file.metadata()["cicbench"]) | (header or {})
+    content = safetensors.torch.load(path.read_bytes()) | (tensors or {})
+    safetensors.torch.save_file(content, path, {"cicbench": json.dumps(metadata)})
+
+
+HUGE = dict.fromkeys(["feature", "embedding", "hidden", "cell", "attention"], 2**20)
+HUGE = {f"{name}_size": size for name, size in HUGE.items()} | {"decoder": "lstm"}
+
+
+@pytest.mark.parametrize(
+    ("damage", "phrases"),
+    [
+        (lambda path: torch.save({"a": torch.ones(1)}, path), ["is a pickle", "--model"]),
+        (lambda path: write(path, pickle.dumps([1])), ["is a pickle"]),
+        (lambda path: write(path, path.read_bytes()[:-9]), ["cut off", "Submit"]),
+        (lambda path: write(path, b""), ["cut off"]),
+        (
+            lambda path: safetensors.torch.save_file({"a": torch.ones(1)}, path),
+            ["metadata", "--model"],
+        ),
+        (
+            lambda path: rewrite(path, {"image.bias": torch.full([16], torch.nan)}),
+            ["NaN", "image.bias"],
+        ),
+        (lambda path: rewrite(path, {"image.bias": torch.ones(3)}), ["[3] but should be F32 [16]"]),
+        (lambda path: rewrite(path, {"extra": torch.ones(3)}), ["extra", "should be absent"]),
+        (lambda path: rewrite(path, header={"architecture": HUGE}), ["wrong shapes", "1048576"]),
+        (lambda path: rewrite(path, header={"words": list("abcde")}), ["ids of no word"]),
+        (lambda path: rewrite(path, header={"format": 2}), ["format 2", "Upgrade"]),
+        (
+            lambda path: rewrite(path, header={"benchmark": "coco", "fingerprint": "1:abc"}),
+            ["coco (1:abc)", "synthetic-shapes (1:"],
+        ),
+        (lambda path: shutil.copy(path.with_stem("after-round"), path), ["renamed"]),
+    ],
+)
+def test_bad_checkpoints(bench, world, run, tmp_path, damage, phrases):
+    path = shutil.copytree(run, tmp_path / "run") / "after-blocky.safetensors"
+    damage(path)
+    with refused(path, *phrases):
+        cicbench.check_submission(bench, path.parent, features=world / "features")
+
+
+def test_a_checkpoint_past_the_limit(run, monkeypatch):
+    monkeypatch.setattr("cicbench.models.checkpoint_file.MAX_CHECKPOINT_BYTES", 10)
+    with refused("after-round.safetensors", "limit"):
+        cicbench.load_captioner(run / "after-round.safetensors")
+
+
+def test_features_that_do_not_fit(bench, world, run, tmp_path):
+    folder = shutil.copytree(world / "features", tmp_path / "f")
+    manifest = json.loads((folder / "features.json").read_text())
+    lost = bench.images("test")["image_id"][0]
+    for change, phrases in [
+        ({"encoder": "resnet18"}, ["fixed-filters", "resnet18"]),
+        ({"images": "blurred"}, ["original", "blurred"]),
+        ({"dataset": "coco"}, ["coco", "synthetic-shapes"]),
+        ({"image_ids": [i.replace(lost, "x") for i in manifest["image_ids"]]}, [f"image: {lost}"]),
+    ]:
+        write(folder / "features.json", manifest | change)
+        with refused(folder, *phrases):
+            cicbench.evaluate(bench, run, features=folder)
+    with refused("Give --features"):
+        cicbench.evaluate(bench, run)
