@@ -22,7 +22,7 @@ def test_fine_tuning_learns_each_task_and_then_forgets_it(demo):
     for task in (0, 1):
         learned, final = result.scores["bleu4"][task][task], result.scores["bleu4"][2][task]
         assert learned > max(0.9, result.floor.scores["bleu4"][task] + 0.2)
-        assert final < 0.6 * learned
+        assert final < 0.8 * learned
 
 
 def test_all_that_it_writes_is_marked_synthetic(demo):

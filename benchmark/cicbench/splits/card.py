@@ -81,7 +81,7 @@ def _plot_funnel(bench: Benchmark, path: Path) -> None:
     kept = {split: [len(task.images(split)) for task in bench] for split in SPLITS}
     dropped = {
         "over a cap": ([sum(step.dropped_by_cap.values()) for step in steps], "0.55"),
-        f"dropped as {bench.recipe.rule}": ([step.dropped_by_rule for step in steps], "0.85"),
+        "dropped by the rule": ([step.dropped_by_rule for step in steps], "0.85"),
         "in no split": ([step.in_no_split for step in steps], "0.3"),
     }
     parts = {split: (kept[split], plots.colour(i)) for i, split in enumerate(SPLITS)} | dropped
@@ -109,7 +109,7 @@ def _plot_lengths(bench: Benchmark, text: TextDescription, path: Path) -> None:
                 axes.stairs(
                     shares,
                     bins,
-                    color=plots.colour(2 * index),
+                    color=plots.colour(index),
                     label=split,
                     linewidth=1.5,
                     linestyle="-" if index == 0 else "--",

@@ -26,7 +26,7 @@ def sizes(bench: Benchmark, with_text: bool = True) -> Table:
 
 
 def funnel(bench: Benchmark) -> Table:
-    header = ["task", "with its categories", "in no split", f"dropped as {bench.recipe.rule}"]
+    header = ["task", "with its categories", "in no split", "dropped by the rule"]
     header += [*(f"over the {split} cap" for split in SPLITS), "kept"]
     rows = [
         [
