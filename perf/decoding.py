@@ -30,7 +30,8 @@ def measure(data: Path, scratch: Path) -> None:
     features = Features(os.environ["CICBENCH_FEATURES"])
     path = Path(os.environ["CICBENCH_RUN"], "after-vehicles.safetensors")
     checkpoint = load_checkpoint(path, torch.device("cpu"))
-    header, own, peers, lengths = checkpoint.header, 0.0, 0.0, []
+    header, own, peers = checkpoint.header, 0.0, 0.0
+    lengths: list[int] = []
     for task in bench:
         rows = features.rows(task.images("test")["image_id"].tolist())
         batch = torch.from_numpy(features.array("pooled")[rows])

@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 import cicbench
 from cicbench import Lesson, Task
 from cicbench.baselines.loop import new_optimizer, train_step
+from cicbench.baselines.preparation import prepare
 from cicbench.baselines.registry import LEARNERS
-from cicbench.baselines.run import prepare
 from cicbench.baselines.setup import Setup
 from cicbench.devices import has_bfloat16
 from measure import isolated, seconds
@@ -27,6 +27,7 @@ def run(data: Path, scratch: Path) -> None:
 
 def measure(data: Path, scratch: Path) -> None:
     setup = setup_with_random_features(data, scratch)
+    assert (setup.settings.embedding_size, setup.settings.hidden_size) == (256, 512)  # the peer's
     square = torch.rand(1024, 1024)
     peak = 2 * 1024**3 / min(seconds(lambda: square @ square) for _ in range(30))
     print(f"matrix multiply, float32, one thread: {peak / 1e9:.0f} GFLOP/s")
@@ -39,8 +40,8 @@ def measure(data: Path, scratch: Path) -> None:
             captions, operations, own, peers = np.asarray(totals)
             print(
                 f"train {learner}, {precision}: {peers / own:.2f}x (ours {captions / own:.0f} "
-                f"captions/s, {operations / own / peak:.0%} of the matrix-multiply rate; "
-                f"peer {captions / peers:.0f} captions/s)"
+                f"captions/s, {operations / own / peak:.0%} of the float32 matrix-multiply rate; "
+                f"float32 peer {captions / peers:.0f} captions/s)"
             )
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import cicbench
-from cicbench.baselines.run import prepare
+from cicbench.baselines.preparation import prepare
 from cicbench.workflows import shapes
 from helpers import TINY
 

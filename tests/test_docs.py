@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, cli, write
 
 import cicbench
+from helpers import ROOT, cli, write
 
 
 def blocks(page, language):

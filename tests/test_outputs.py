@@ -4,8 +4,8 @@ from cicbench.outputs import output_folder
 from helpers import refused, write
 
 
-def make(out, content="new", **options):
-    with output_folder(out, **options) as folder:
+def make(out, content="new", kind="a run", **options):
+    with output_folder(out, kind, **options) as folder:
         write(folder / "part/file.txt", content)
 
 
@@ -36,7 +36,10 @@ def test_force_never_removes_a_users_file(tmp_path, own):
 
 def test_a_failure_leaves_the_earlier_output_and_nothing_else(tmp_path):
     make(tmp_path / "out", "old")
-    with pytest.raises(KeyboardInterrupt), output_folder(tmp_path / "out", force=True) as folder:
+    with (
+        pytest.raises(KeyboardInterrupt),
+        output_folder(tmp_path / "out", "a run", force=True) as folder,
+    ):
         write(folder / "part/file.txt", "half")
         raise KeyboardInterrupt
     assert (tmp_path / "out/part/file.txt").read_text() == "old"
@@ -44,7 +47,7 @@ def test_a_failure_leaves_the_earlier_output_and_nothing_else(tmp_path):
 
 
 def test_one_writer_at_a_time(tmp_path):
-    with output_folder(tmp_path / "out") as folder:
+    with output_folder(tmp_path / "out", "a run") as folder:
         write(folder / "first.txt", "")
         for _ in range(2):
             with refused("Another cicbench"):
@@ -56,6 +59,12 @@ def test_places_that_cannot_be_outputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     file = write(tmp_path / "file", "mine")
     for out in (file, file / "below", "."):
-        with refused("Choose another --out"):
+        with refused("Choose another folder"):
             make(out, force=True)
     assert names(tmp_path) == ["file"]
+
+
+def test_force_never_replaces_another_kind_of_output(tmp_path):
+    make(tmp_path / "out", "weights")
+    with refused("holds a run, not a result"):
+        make(tmp_path / "out", kind="a result", force=True)

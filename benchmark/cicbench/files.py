@@ -7,7 +7,7 @@ import tomllib
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,10 +66,13 @@ def _zipped_size(path: zipp.Path) -> int:
 
 def read_text(path: Traversable) -> str:
     """Read a file that a person saved."""
-    match = charset_normalizer.from_bytes(
-        read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if match is None:
+    data = read_bytes(path)
+    # The library would take valid UTF-8 with some zero-width spaces for Windows-1252.
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in data:
+            return data.decode("utf-8-sig")
+    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None or "\0" in str(match):
         raise CicbenchError(f"{path} is not text that cicbench can read. Save it as UTF-8.")
     return str(match)
 
@@ -132,11 +135,22 @@ def check_format(version: int, origin: object) -> None:
 
 
 def json_bytes(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
+    return msgspec.json.format(msgspec.json.encode(value, enc_hook=_plain), indent=1) + b"\n"
 
 
 def toml_bytes(value: object) -> bytes:
-    return msgspec.toml.encode({"format": FORMAT, **_without_none(msgspec.to_builtins(value))})
+    table = _without_none(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True))
+    try:
+        return msgspec.toml.encode({"format": FORMAT, **table})
+    except TypeError as error:
+        raise CicbenchError(
+            f"A setting cannot be written as TOML: {error}. Give it as text."
+        ) from error
+
+
+def _plain(value: Any) -> Any:
+    """Users' settings hold NumPy's numbers, paths and the like."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _without_none(table: dict[str, Any]) -> dict[str, Any]:

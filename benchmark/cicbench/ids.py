@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 
 _ENDING = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?)$", re.IGNORECASE)
@@ -15,7 +15,11 @@ def base_name(file_name: str) -> str:
 
 def stem(file_name: str) -> str:
     """A file's name without its folders, and without its ending if that is an image's."""
-    return _ENDING.sub("", base_name(file_name))
+    return without_ending(base_name(file_name))
+
+
+def without_ending(file_name: str) -> str:
+    return _ENDING.sub("", file_name)
 
 
 def plain_id(written: str) -> str:
@@ -33,9 +37,12 @@ def exported_id(image_id: str) -> int | str:
 class IdMatcher:
     """Finds the image that a written id means: exactly first, then by file name, then by number."""
 
-    def __init__(self, file_names: Mapping[str, str]):
-        """`file_names` are by image id, and may be empty text where there are none."""
-        self._file_names = file_names
+    def __init__(self, file_names: Mapping[str, str], only: Container[str] | None = None):
+        """`file_names` are by image id, and may be empty text where there are none.
+
+        Images outside `only` are never found, but keep `val/1.jpg` from passing for `test/1.jpg`.
+        """
+        self._file_names, self._only = file_names, file_names if only is None else only
 
     def find(self, written: object) -> str | None:
         if isinstance(written, float) and written.is_integer():
@@ -43,8 +50,10 @@ class IdMatcher:
         if written is None or isinstance(written, bool | float):
             return None
         text = str(written)
-        if text in self._file_names:
-            return text
+        found = text if text in self._file_names else self._respelt(text)
+        return found if found and found in self._only else None
+
+    def _respelt(self, text: str) -> str | None:
         return self._by_file.get(text) or self._by_plain.get(plain_id(text).casefold())
 
     @cached_property

@@ -6,43 +6,55 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
+import msgspec
 
 from cicbench.errors import CicbenchError, some
-from cicbench.files import StrPath, is_stray, json_bytes
+from cicbench.files import StrPath, is_stray, json_bytes, read_json
 
-_INVENTORY = ".cicbench"  # lists what cicbench wrote, which is all that --force may remove
+_INVENTORY = ".cicbench"
 _JOB = ".job.json"  # what an unfinished folder was started with
+
+
+class _Inventory(msgspec.Struct):
+    """What cicbench wrote, which is all that --force may remove."""
+
+    kind: str
+    files: list[str]
 
 
 @contextmanager
 def output_folder(
-    out: StrPath, *, force: bool = False, job: object = None, scratch: str | None = None
+    out: StrPath, kind: str, *, force: bool = False, job: object = None, scratch: str | None = None
 ) -> Iterator[Path]:
     """Yield OUT.partial under a lock, and rename it to OUT once the block has finished.
 
+    `force` replaces only an output of the same `kind`, so never one of the command's inputs.
     With a `job` (the settings, as anything that JSON can hold), unfinished work outlives a
     failure, and the same job finds it again. `scratch` is a subfolder that only resuming needs.
     """
     shown, out = Path(out), Path(out).resolve()
     partial = out.parent / f"{out.name}.partial"
     with _locked(out):
-        _check_replaceable(shown, force)
+        _check_replaceable(shown, kind, force)
         _start(partial, job, force)
         try:
             yield partial
-            _check_replaceable(shown, force)
+            _check_replaceable(shown, kind, force)
         except BaseException:
             if job is None or not _contents(partial):
                 shutil.rmtree(partial)
             raise
-        _publish(partial, out)
+        _publish(partial, out, kind)
         if scratch:  # last, so that a run which is stopped before this can still resume
             shutil.rmtree(out / scratch, ignore_errors=True)
 
 
 def add_file(folder: Path, name: str, data: bytes) -> None:
     """Add a file to a finished output folder."""
-    write_whole(folder / _INVENTORY, "\n".join(sorted({*_inventory(folder), name})).encode())
+    inventory = _inventory(folder)
+    write_whole(
+        folder / _INVENTORY, json_bytes(_Inventory(inventory.kind, [*inventory.files, name]))
+    )
     write_whole(folder / name, data)
 
 
@@ -62,11 +74,11 @@ def _locked(out: Path) -> Iterator[None]:
         lock.acquire()
     except filelock.Timeout:
         raise CicbenchError(
-            f"Another cicbench is writing {out}. Wait for it, or choose another --out."
+            f"Another cicbench is writing {out}. Wait for it, or choose another folder."
         ) from None
     except OSError as error:
         raise CicbenchError(
-            f"Cannot write in {out.parent}: {error.strerror}. Choose another --out."
+            f"Cannot write in {out.parent}: {error.strerror}. Choose another folder."
         ) from error
     try:
         yield
@@ -76,25 +88,28 @@ def _locked(out: Path) -> Iterator[None]:
         lock.release()
 
 
-def _check_replaceable(out: Path, force: bool) -> None:
+def _check_replaceable(out: Path, kind: str, force: bool) -> None:
     if not out.exists():
         return
     if not out.is_dir() or Path.cwd().is_relative_to(out.resolve()):
-        raise CicbenchError(f"{out} is a file, or holds the current folder. Choose another --out.")
+        raise CicbenchError(f"{out} is a file, or holds the current folder. Choose another folder.")
     # A browser's litter may go with the folder; other hidden files, such as .git, are the user's.
     present = {
         path.relative_to(out).as_posix()
         for path in out.rglob("*")
         if not path.is_dir() and not _is_litter(path.name)
     }
-    if foreign := sorted(present - _inventory(out)):
+    inventory = _inventory(out)
+    if foreign := sorted(present.difference(inventory.files)):
         raise CicbenchError(
             f"{out} holds files that cicbench did not write ({some(foreign)}). "
-            "Move them, or choose another --out."
+            "Move them, or choose another folder."
         )
+    if present and inventory.kind != kind:
+        raise CicbenchError(f"{out} holds {inventory.kind}, not {kind}. Choose another folder.")
     if present and not force:
         raise CicbenchError(
-            f"{out} already exists. Choose another --out, or replace it with --force."
+            f"{out} already exists. Choose another folder, or replace it with --force."
         )
 
 
@@ -107,7 +122,7 @@ def _start(partial: Path, job: object, force: bool) -> None:
     record, settings = partial / _JOB, json_bytes(job)
     if partial.exists() and _contents(partial):
         if not record.exists():
-            raise CicbenchError(f"{partial} is in the way. Move it, or choose another --out.")
+            raise CicbenchError(f"{partial} is in the way. Move it, or choose another folder.")
         earlier = record.read_bytes()
         if job is not None and earlier == settings:
             return
@@ -123,8 +138,8 @@ def _start(partial: Path, job: object, force: bool) -> None:
     write_whole(record, settings)
 
 
-def _publish(partial: Path, out: Path) -> None:
-    write_whole(partial / _INVENTORY, "\n".join(_contents(partial)).encode())
+def _publish(partial: Path, out: Path, kind: str) -> None:
+    write_whole(partial / _INVENTORY, json_bytes(_Inventory(kind, _contents(partial))))
     replaced = out.parent / f".{out.name}.cicbench-replaced"
     shutil.rmtree(replaced, ignore_errors=True)
     if out.exists():
@@ -139,6 +154,6 @@ def _contents(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in files)
 
 
-def _inventory(folder: Path) -> set[str]:
+def _inventory(folder: Path) -> _Inventory:
     path = folder / _INVENTORY
-    return set(path.read_text(encoding="utf-8").splitlines()) if path.exists() else set()
+    return read_json(path, _Inventory) if path.exists() else _Inventory("", [])

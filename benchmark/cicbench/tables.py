@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,21 @@ import pyarrow.parquet as pq
 
 from cicbench.errors import CicbenchError
 from cicbench.files import FORMAT, check_format, read_text, split_lines
+from cicbench.progress import notice
 
 HEADINGS = {
-    "image": ("image_id", "image", "image_name", "img", "file_name", "filename", "file", "id"),
+    "image": (
+        "image_id",
+        "image",
+        "image_name",
+        "img",
+        "file_name",
+        "filename",
+        "file",
+        "image_path",
+        "path",
+        "id",
+    ),
     "file": ("file_name", "filename", "file", "path", "image_path", "image_name", "image", "img"),
     "caption": ("caption", "comment", "text", "sentence", "captions"),
     "number": ("comment_number", "caption_number", "caption_index"),
@@ -40,14 +53,10 @@ class MissingColumnsError(CicbenchError):
 def read_table(path: Traversable, required: Sequence[str]) -> list[Row]:
     """Read the rows below the first one that names every required kind of column."""
     rows = _cells(read_text(path), path)
-    for _, header in itertools.islice(rows, _SAMPLE_LINES):
-        columns = _columns(header)
-        if columns.keys() >= set(required):
-            break
-    else:
-        wanted = " and ".join(f"{kind} ({', '.join(HEADINGS[kind][:3])})" for kind in required)
-        raise MissingColumnsError(f"{path} has no header row that names these columns: {wanted}.")
-
+    header = _header(rows, required, path)
+    columns = _columns(header)
+    if repeated := [header[at] for at in columns.values() if header.count(header[at]) > 1]:
+        raise CicbenchError(f"{path} has more than one column called {repeated[0]}. Keep one.")
     table = []
     for line, cells in rows:
         if any(cells[len(header) :]):
@@ -61,19 +70,26 @@ def read_table(path: Traversable, required: Sequence[str]) -> list[Row]:
     return table
 
 
+def _header(
+    rows: Iterator[tuple[int, list[str]]], required: Sequence[str], path: Traversable
+) -> list[str]:
+    with suppress(CicbenchError):  # any text file may be tried, and prose has stray quotes
+        for _, cells in itertools.islice(rows, _SAMPLE_LINES):
+            if _columns(cells).keys() >= set(required):
+                return cells
+    wanted = " and ".join(f"{kind} ({', '.join(HEADINGS[kind][:3])})" for kind in required)
+    raise MissingColumnsError(f"{path} has no header row that names these columns: {wanted}.")
+
+
 def _cells(text: str, path: Traversable) -> Iterator[tuple[int, list[str]]]:
     lines = [line.rstrip("\r") for line in split_lines(text)]
     # Detection is slow on a whole file. Lines with quotes join the sample, wherever they are.
     quoted = (line for line in lines[_SAMPLE_LINES:] if '"' in line)
     sample = "\n".join([*lines[:_SAMPLE_LINES], *itertools.islice(quoted, _SAMPLE_LINES)])
     dialect = clevercsv.Detector().detect(sample.replace("\r", " "), delimiters=list(",;\t|"))
-    if dialect is None:
-        raise MissingColumnsError(
-            f"{path} has no clear separator. Save it as CSV, with a header row."
-        )
-    separator = dialect.delimiter or ","
+    separator = (dialect and dialect.delimiter) or ","
     # Captions hold commas, so those tables are always quoted. With tabs or bars, many are not.
-    is_quoted = separator in ",;" or dialect.quotechar == '"'
+    is_quoted = separator in ",;" or getattr(dialect, "quotechar", "") == '"'
     reader = csv.reader(
         io.StringIO("\n".join(lines).replace("\r", " ")),
         delimiter=separator,
@@ -83,6 +99,11 @@ def _cells(text: str, path: Traversable) -> Iterator[tuple[int, list[str]]]:
     )
     try:
         for cells in reader:
+            if any(separator in cell.partition("\n")[2] for cell in cells):
+                notice(
+                    f"{path}, line {reader.line_num}: a cell of several lines ends here. If those "
+                    "are rows, check its double quotes."
+                )
             yield reader.line_num, [cell.strip() for cell in cells]
     except csv.Error as error:
         raise CicbenchError(

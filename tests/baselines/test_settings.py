@@ -1,7 +1,7 @@
 import pytest
 
+from cicbench.baselines.preparation import prepare
 from cicbench.baselines.registry import LEARNERS
-from cicbench.baselines.run import prepare
 from cicbench.baselines.settings import preset, resolve_settings
 from helpers import SAVED_FORMS, refused, write
 

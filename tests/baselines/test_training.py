@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import cicbench
 from cicbench.baselines import loop
-from cicbench.baselines.run import prepare
+from cicbench.baselines.preparation import prepare
 from cicbench.evaluation.history import read_history
 from cicbench.features.store import Features
 from cicbench.models import checkpoint_file
@@ -303,3 +303,42 @@ def test_a_run_repeats_from_its_own_settings(train, world, tmp_path):
     options = ["--learner", "ewc", "--config", run / "settings.toml", "--out", tmp_path / "again"]
     cli("train", world / "bench", "--features", world / "features", "--device", "cpu", *options)
     assert same_weights(run, tmp_path / "again")
+    other = prepare(world / "bench", world / "features", "lwf", config=run / "settings.toml")[2]
+    assert other.settings.strength != 7
+
+
+def test_a_learners_trained_state_goes_on_training(train):
+    seen = []
+
+    class Drifting(cicbench.Learner):
+        def start_task(self, model, lesson):
+            self.state.setdefault("w", torch.zeros((), requires_grad=True))
+
+        def loss(self, model, batch):
+            return super().loss(model, batch) - 1000 * self.state["w"]
+
+        def end_task(self, model, lesson):
+            seen.append(self.state["w"].item())
+
+    epochs = read_history(train(Drifting, epochs=1)).epochs
+    assert seen == pytest.approx([0.2, 0.4, 0.6], abs=1e-3)  # 10 steps of Adam's 0.02
+    assert all(0 < epoch.train_loss < 4 for epoch in epochs)  # the captions' loss alone
+
+
+def test_a_run_does_not_resume_under_other_code(train, tmp_path, monkeypatch):
+    code = "import cicbench\nclass Mine(cicbench.Learner):\n  def start_task(s, m, lesson): {}"
+    write(tmp_path / "faulty.py", code.format("assert not lesson.index"))
+    write(tmp_path / "mended.py", code.format("pass"))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(AssertionError):
+        train("faulty:Mine")
+    with refused("other settings", "--force"):
+        train("mended:Mine")
+
+
+def test_soft_gates_are_stored_and_decoded_with(train, evaluate):
+    run = train("ratt", soft_gates=True, s_max=2, epochs=4)
+    gates = weights(run)["gates.round.hidden"]
+    assert ((gates > 0.1) & (gates < 0.9)).any()
+    kept = next(epoch for epoch in read_history(run).epochs if epoch.kept)
+    assert evaluate(run, split="val").scores["bleu4"][0][0] == pytest.approx(kept.val_bleu4)

@@ -59,7 +59,8 @@ def test_every_public_name_is_there_and_documented():
         ("evaluate {w}/bench --out out", "SUBMISSION or --floor"),
         ("score --references nowhere --hypothesis nowhere", "Cannot read nowhere"),
         ("leaderboard {w}/bench --out out", "`cicbench evaluate` wrote"),
-        ("caption nowhere nowhere.jpg", "not a file"),
+        ("caption nowhere {w}/data/train2014/synthetic_000001.png", "not a file"),
+        ("caption nowhere one.jpg two.jpg", "two.jpg cannot be read"),
     ],
 )
 def test_a_mistake_gets_a_message_and_leaves_nothing(world, tmp_path, monkeypatch, line, phrase):

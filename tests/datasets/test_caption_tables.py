@@ -92,3 +92,27 @@ def test_without_a_split_column_each_task_is_divided_by_the_seed(tmp_path):
     bench = pets(tmp_path, rows)
     assert [len(bench["cats"].images(split)) for split in ("train", "val", "test")] == [24, 3, 3]
     assert pets(tmp_path, rows, "seed = 1\n" + PETS_RECIPE).membership != bench.membership
+
+
+def test_one_photograph_is_one_image(tmp_path):
+    rows = [["id", "image_path", *PETS[0][1:]], *([n, *row] for n, row in enumerate(PETS[1:]))]
+    assert pets(tmp_path, rows).fingerprint == pets(tmp_path).fingerprint
+    with refused("1.jpg has the two ids 0 and 1"):
+        pets(tmp_path, [["image_id", *rows[0][1:]], *rows[1:]])
+    with refused("'1.jpg' and '1' would become one"):
+        pets(tmp_path, [*PETS, ["1", "A cat", "cats", "test"]])
+
+
+def test_rows_that_two_stray_quotes_join_get_a_notice(tmp_path, capsys):
+    captions_of(tmp_path, 'image,caption\n1,"A cat\n2,A dog\n3,A board of 12"\n')
+    assert "line 4: a cell of several lines" in capsys.readouterr().err
+    with refused("more than one column called caption"):
+        captions_of(tmp_path, "image,caption,caption\n1,A cat,A dog\n")
+
+
+def test_a_zipped_table_beside_other_text_files(tmp_path):
+    clean = pets(tmp_path / "mine")
+    write(tmp_path / "all/README.txt", '"Pets" is a set of photographs, "all" mine.\n')
+    zipped(tmp_path / "mine", tmp_path / "all/archive.zip")
+    found = cicbench.build_benchmark(tmp_path / "mine/pets.toml", tmp_path / "all")
+    assert found.fingerprint == clean.fingerprint

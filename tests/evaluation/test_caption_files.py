@@ -1,9 +1,20 @@
 import json
 
+import pandas as pd
 import pytest
 
 import cicbench
-from helpers import SAVED_FORMS, as_records, cli, first_references, refused, write, write_rows
+from helpers import (
+    PETS,
+    SAVED_FORMS,
+    as_records,
+    cli,
+    first_references,
+    pets,
+    refused,
+    write,
+    write_rows,
+)
 
 
 @pytest.fixture
@@ -180,3 +191,32 @@ def test_the_track_follows_from_the_declaration(bench, good, tmp_path, change, t
     assert cicbench.evaluate(bench, entry.path).track == track
     (entry.path / "after-blocky.json").unlink()
     assert cicbench.evaluate(bench, entry.path).track == "unranked"
+
+
+def test_validation_images_never_pass_for_their_namesakes_in_test(tmp_path):
+    splits = ("train", "val", "test")
+    rows = [[f"{s}/{t}.jpg", "A pet", t, s] for s in splits for t in ("cats", "dogs")]
+    task = pets(tmp_path, [PETS[0], *rows])["cats"]
+    assert cicbench.score_task(task, {"val/cats.jpg": "a pet"})["bleu1"] == pytest.approx(1)
+    with refused("not among the test images", "val/cats.jpg"):
+        cicbench.score_task(task, {"val/cats.jpg": "a pet"}, "test")
+
+
+def test_predictions_as_a_frame_and_with_markers(bench, good, capsys):
+    scores = cicbench.score_task(bench[0], good, "test")
+    assert cicbench.score_task(bench[0], pd.DataFrame(good), "test") == scores
+    assert capsys.readouterr().err == ""
+    cicbench.score_task(bench[0], [r | {"caption": "a dog <end>"} for r in good], "test")
+    assert "<end> or <pad> is in 48 captions" in capsys.readouterr().err
+    with refused("predictions for round"):
+        cicbench.score_task(bench[0], None)
+
+
+def test_check_tells_of_stages_that_are_missing_or_misnamed(world, good, tmp_path):
+    write(tmp_path / "after-pointed.json", good)
+    write(tmp_path / "after-round.txt", "")
+    notices = cli("evaluate", world / "bench", tmp_path, "--check").stderr
+    assert "passing over after-round.txt" in notices
+    assert "no stage after round, blocky" in notices
+    write(tmp_path / "after_blocky.json", good)
+    assert "name it after-<task>" in cli("evaluate", world / "bench", tmp_path, "--check").stderr

@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import count
 
 import h5py
 import numpy as np
@@ -196,3 +197,27 @@ def test_wrong_imports(bench, tmp_path, change, phrase):
     np.savez(tmp_path / "own.npz", **arrays)
     with refused("own.npz", phrase):
         cicbench.import_features(bench, tmp_path / "own.npz", tmp_path / "f", encoder="mine")
+
+
+def test_a_stopped_extraction_resumes_from_the_same_images_only(
+    bench, world, images, tmp_path, monkeypatch, capsys
+):
+    encode, calls = Encoder.__call__, count()
+
+    def stop_once(*arguments, **options):
+        if next(calls) == 23:
+            raise KeyboardInterrupt
+        return encode(*arguments, **options)
+
+    monkeypatch.setattr(Encoder, "__call__", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        extract(bench, images, tmp_path / "f")
+    with refused("other settings"):
+        extract(bench, world / "data", tmp_path / "f")
+    found = extract(bench, images, tmp_path / "f").array("pooled")
+    assert "160 of 192 are done" in capsys.readouterr().err
+    assert np.array_equal(found, Features(world / "features").array("pooled"))
+
+
+def test_a_bare_name_is_recorded_with_its_weights(random_weights):
+    assert Encoder("resnet18", CPU).name == "resnet18.a1_in1k"

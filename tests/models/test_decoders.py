@@ -136,3 +136,11 @@ def test_an_epoch_has_every_pair_once(setup, grouped):
     )
     assert [batch.progress for batch in batches] == pytest.approx(np.linspace(0, 1, len(batches)))
     assert next(made.batcher.batches(examples, 999, DRAW)).progress == 1
+
+
+def test_short_and_long_batches_alternate(setup):
+    made, _, examples, _ = model_and_examples(setup, "lstm")
+    examples = [each._replace(tokens=np.full(2 + n, END)) for n, each in enumerate(examples)]
+    lengths = np.array([len(batch.positions) for batch in made.batcher.batches(examples, 2, DRAW)])
+    is_long = lengths > np.median(lengths)
+    assert set(np.convolve(is_long, np.ones(4), "valid")) <= {1, 2, 3}

@@ -66,7 +66,7 @@ def test_tokenizing_many_equals_tokenizing_each():
         ('A sign says "stop".', "a sign says `` stop '' ."),
         ("A dog. A cat.", "a dog. a cat ."),
         ("Rock 'n roll", "rock ' n roll"),
-        ("a <unk> (red)", "a <unk> ( red )"),
+        ("a <unk> (red) <unk>'s <unk>.", "a <unk> ( red ) <unk> 's <unk> ."),
     ],
 )
 def test_paper(text, tokens):

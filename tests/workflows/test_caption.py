@@ -1,10 +1,13 @@
 import msgspec
+import numpy as np
 import pytest
 import timm
+import torch
+from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-import cicbench
 from cicbench.features.store import Transform
+from cicbench.models.decoders.attention import AttentionDecoder
 from cicbench.workflows.attention_pictures import crop_box
 from helpers import cli
 
@@ -16,16 +19,31 @@ def test_caption_gives_what_evaluate_scored(bench, world, run, result):
     assert done.stdout.splitlines() == [f"{p}\t{t}" for p, t in zip(paths, texts, strict=True)]
 
 
-def test_a_beam_and_an_unlearned_task(world, run):
-    arguments = [
-        "caption",
-        run / "after-round.safetensors",
-        world / "data/train2014/synthetic_000001.png",
-    ]
-    (expected,) = cicbench.load_captioner(arguments[1], beam=3).caption([arguments[2]], "round")
-    assert "floats" in expected
-    assert cli(*arguments, "--beam", 3).stdout.endswith(f"\t{expected}\n")
-    assert "no learned task 'pointed'" in cli(*arguments, "--task", "pointed").stderr
+def test_a_beam_and_an_unlearned_task(world, train):
+    paths = sorted(world.glob("data/val2014/*"))
+    arguments = ["caption", train(epochs=1) / "after-pointed.safetensors", *paths, "--task"]
+    assert cli(*arguments, "round", "--beam", 5).stdout != cli(*arguments, "round").stdout
+    assert "no learned task 'square'" in cli(*arguments, "square").stderr
+
+
+def test_each_word_is_drawn_with_its_own_cell(train, world, tmp_path, monkeypatch):
+    def attention(self, features, embedded):
+        """The nth word looks at the nth cell alone, counting along the rows."""
+        return torch.eye(16)[None, : embedded.shape[1]]
+
+    monkeypatch.setattr(AttentionDecoder, "attention", attention)
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda self, *_, **__: figures.append(self))
+    Image.new("RGB", (128, 64), "white").save(tmp_path / "wide.png")
+    checkpoint = train(decoder="attention") / "after-round.safetensors"
+    printed = cli("caption", checkpoint, tmp_path / "wide.png", "--attention", tmp_path / "out")
+    words = printed.stdout.split("\t")[1].split()
+    assert len(words) > 4
+    for place, (word, axes) in enumerate(zip(words, figures[0].axes, strict=False)):
+        veil = axes.images[1]
+        assert axes.get_title() == f"{word} (100%)"
+        assert np.argwhere(veil.get_array()[..., 3] == 0).tolist() == [[place // 4, place % 4]]
+        assert (veil.origin, list(veil.get_extent())) == ("upper", [32, 96, 64, 0])
 
 
 def test_attention_pictures(train, world, run, tmp_path):

@@ -2,14 +2,16 @@ import json
 import pickle
 import runpy
 import shutil
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
 import torch
 
 import cicbench
-from helpers import ROOT, as_records, cli, refused, write
+from helpers import ROOT, TINY, as_records, cli, refused, write
 
 
 def same_scores(one, other):
@@ -149,3 +151,28 @@ def test_features_that_do_not_fit(bench, world, run, tmp_path):
             cicbench.evaluate(bench, run, features=folder)
     with refused("Give --features"):
         cicbench.evaluate(bench, run)
+
+
+def test_checkpoints_of_two_runs_are_no_entry(bench, world, train):
+    one, other = train(out="one"), train(out="other", seed=1)
+    shutil.copy(other / "after-pointed.safetensors", one)
+    with refused("after-round", "after-pointed", "different runs"):
+        cicbench.evaluate(bench, one, features=world / "features")
+
+
+def test_other_imported_features_under_the_same_name(bench, tmp_path):
+    for scale in (1, 2):
+        np.savez(tmp_path / "f.npz", image_ids=np.arange(1, 193), features=np.eye(192) * scale)
+        cicbench.import_features(bench, tmp_path / "f.npz", tmp_path / f"f{scale}", encoder="mine")
+    run = cicbench.train(bench, tmp_path / "f1", tmp_path / "run", settings=TINY)
+    assert cicbench.evaluate(bench, run, features=tmp_path / "f1").track == "reference"
+    with refused("f2 holds other numbers"):
+        cicbench.evaluate(bench, run, features=tmp_path / "f2")
+
+
+def test_a_model_that_declares_no_task_identity_is_not_told(bench, world, tmp_path):
+    write(tmp_path / "after-pointed.pt", "")
+    write(tmp_path / "submission.toml", "name = 'x'\ntask_identity = false")
+    model = SimpleNamespace(caption=lambda paths, task: [f"told {task}"] * len(paths))
+    result = cicbench.evaluate(bench, tmp_path, model=lambda *_: model, images=world / "data")
+    assert set(result.captions["text"]) == {"told None"}

@@ -44,6 +44,7 @@ class Learner:
     Settings: ClassVar[type[Any]] = NoSettings
     """A dataclass, whose fields `--set` can change."""
     keeps_old_data: ClassVar[bool] = False
+    needs_lstm: ClassVar[bool] = False
     role: ClassVar[Literal["entry", "bound"]] = "entry"
 
     def __init__(self, settings: Any):

@@ -96,17 +96,20 @@ class TaskLoop:
     def _train_epoch(self, epoch: int, log: Logbook, bar: Bar) -> float:
         self._reseed(epoch)
         model, setup = self._model.train(), self._setup
-        total = torch.zeros((), device=setup.device)
-        for step, batch in enumerate(self._lesson.batches(), start=1):
-            loss = train_step(model, self._learner, self._optimizer, batch, setup.precision)
-            total += loss
-            bar.advance()
-            if step % setup.settings.log_every == 0 or step == self._steps:
-                self._check_finite([total], epoch)
-                bar.describe(log.heading(epoch, total.item() / step))
-                log.batch((epoch - 1) * self._steps + step, loss.item())
+        whole = torch.zeros((), device=setup.device)
+        # The captions' own loss is what is reported: a learner's penalty can be thousands.
+        captions: list[Tensor] = []
+        with model.register_forward_hook(lambda _, __, out: captions.append(out.loss.detach())):
+            for step, batch in enumerate(self._lesson.batches(), start=1):
+                whole += train_step(model, self._learner, self._optimizer, batch, setup.precision)
+                bar.advance()
+                if step % setup.settings.log_every == 0 or step == self._steps:
+                    self._check_finite([whole], epoch)
+                    losses = torch.stack(captions or [whole / step]).float()
+                    bar.describe(log.heading(epoch, losses.mean().item()))
+                    log.batch((epoch - 1) * self._steps + step, losses[-1].item())
         self._check_finite([*model.parameters(), *self._learner.state.values()], epoch)
-        return total.item() / self._steps
+        return losses.mean().item()
 
     def _new_lesson(self, old_words: int) -> Lesson:
         setup, task, settings = self._setup, self._task, self._setup.settings

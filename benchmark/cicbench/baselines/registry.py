@@ -1,6 +1,9 @@
 """Learners by name."""
 
 import dataclasses
+import hashlib
+import inspect
+import sys
 
 from cicbench.baselines.learner import Learner
 from cicbench.baselines.learners.ewc import Ewc
@@ -33,3 +36,14 @@ def find_learner(learner: str | type[Learner]) -> tuple[str, type[Learner]]:
     if not dataclasses.is_dataclass(found.Settings):
         raise CicbenchError(f"{found.__name__}.Settings must be a dataclass.")
     return found.__name__, found
+
+
+def source_digest(learner: type[Learner]) -> str:
+    """Of an outside learner's module, so that a run never resumes under other code."""
+    if learner in LEARNERS.values():
+        return ""
+    try:
+        source = inspect.getsource(sys.modules[learner.__module__])
+    except (OSError, TypeError, KeyError):  # typed at a prompt or in a notebook
+        source = learner.__qualname__
+    return hashlib.sha256(source.encode()).hexdigest()

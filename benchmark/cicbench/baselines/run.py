@@ -1,6 +1,7 @@
 """A whole RUN: every task in turn, from wherever it was stopped."""
 
 import dataclasses
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,24 +11,20 @@ import torch
 
 from cicbench.baselines.learner import Learner
 from cicbench.baselines.loop import RESUME_FOLDER, TaskLoop
-from cicbench.baselines.overfit import OVERFIT_SETTINGS, least_loss
+from cicbench.baselines.overfit import least_loss
+from cicbench.baselines.preparation import prepare
 from cicbench.baselines.records import declare, use_of_units, with_sizes
-from cicbench.baselines.registry import LEARNERS, find_learner
-from cicbench.baselines.settings import Layer, preset, resolve_settings
+from cicbench.baselines.registry import source_digest
 from cicbench.baselines.setup import Setup
 from cicbench.baselines.snapshot import Snapshot
-from cicbench.devices import choose_device, choose_precision
 from cicbench.evaluation.declaration import DECLARATION_FILE
 from cicbench.evaluation.history import HISTORY_FILE, History
-from cicbench.features.store import Features
-from cicbench.files import StrPath, json_bytes, read_toml, toml_bytes
+from cicbench.files import StrPath, json_bytes, toml_bytes
 from cicbench.models.checkpoint import Checkpoint
 from cicbench.models.checkpoint_file import load_checkpoint, save_checkpoint
-from cicbench.models.decoders import decoder_class
 from cicbench.outputs import output_folder
 from cicbench.progress import notice
 from cicbench.splits.benchmark import Benchmark
-from cicbench.splits.storage import as_benchmark
 
 
 def train(
@@ -53,11 +50,19 @@ def train(
     setup, learner_name, student = prepare(
         bench, features, learner, seed, settings, config, overfit, device, precision
     )
-    all_settings = dataclasses.asdict(setup.settings) | dataclasses.asdict(student.settings)
+    all_settings = dataclasses.asdict(setup.settings)
+    if own := dataclasses.asdict(student.settings):
+        all_settings[learner_name] = own  # in a table, so that no other learner takes them
     declaration = declare(setup, name, learner_name, student, all_settings)
-    job = {"declaration": declaration, "features": setup.features.digest()}
+    settings_text = toml_bytes(all_settings)
+    job = {
+        "declaration": declaration,
+        "features": setup.features.digest(),
+        "code": source_digest(type(student)),
+    }
+    setup = dataclasses.replace(setup, run_id=hashlib.sha256(json_bytes(job)).hexdigest()[:16])
     with (
-        output_folder(out, force=force, job=job, scratch=RESUME_FOLDER) as folder,
+        output_folder(out, "a run", force=force, job=job, scratch=RESUME_FOLDER) as folder,
         _own_torch_state(setup.device),
     ):
         history = History(benchmark=setup.bench.name)
@@ -69,41 +74,8 @@ def train(
         (folder / DECLARATION_FILE).write_bytes(toml_bytes(with_sizes(declaration, last)))
         (folder / HISTORY_FILE).write_bytes(json_bytes(history))
         heading = f"# {learner_name} on {setup.bench.name}. Give this file to --config.\n"
-        (folder / "settings.toml").write_bytes(heading.encode() + toml_bytes(all_settings))
+        (folder / "settings.toml").write_bytes(heading.encode() + settings_text)
     return Path(out)
-
-
-def prepare(
-    bench: Benchmark | StrPath,
-    features: StrPath,
-    learner: str | type[Learner] = "ft",
-    seed: int = 0,
-    settings: Mapping[str, Any] | None = None,
-    config: StrPath | None = None,
-    overfit: int | None = None,
-    device: str = "auto",
-    precision: str = "float32",
-) -> tuple[Setup, str, Learner]:
-    """Check all that can be checked before the first step."""
-    bench = as_benchmark(bench)
-    learner_name, learner_class = find_learner(learner)
-    layers: list[Layer] = [preset(bench.recipe.preset)]
-    layers += [("--overfit", OVERFIT_SETTINGS)] if overfit else []
-    layers += [(config, read_toml(Path(config)))] if config else []
-    layers += [("--set", settings or {})]
-    others = {key: each.Settings for key, each in LEARNERS.items()}
-    shared, own = resolve_settings(layers, learner_name, learner_class.Settings, others)
-
-    stored = Features(features)
-    stored.check_dataset(bench)
-    stored.array(decoder_class(shared.decoder).reads)
-    stored.rows([key for split in ("train", "val") for key in bench.images(split)["image_id"]])
-    for task in bench:
-        if task.images("val").empty:
-            notice(f"Task {task.name} has no validation images, so its last epoch will be kept.")
-    chosen = choose_device(device)
-    setup = Setup(bench, stored, shared, seed, chosen, choose_precision(precision, chosen), overfit)
-    return setup, learner_name, learner_class(own)
 
 
 def _learn_tasks(setup: Setup, learner: Learner, history: History, folder: Path) -> Checkpoint:

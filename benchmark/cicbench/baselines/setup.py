@@ -25,6 +25,7 @@ class Setup:
     precision: str
     overfit: int | None = None
     """Train and validate on this many of the first task's training images."""
+    run_id: str = ""
 
     @property
     def tasks(self) -> list[Task]:
@@ -34,6 +35,10 @@ class Setup:
     def batcher(self) -> Batcher:
         kind = decoder_class(self.settings.decoder)
         return Batcher(self.bench, self.features, kind.reads, kind.predicts_start, self.device)
+
+    @cached_property
+    def _imported_sample(self) -> str | None:
+        return self.features.imported_sample(self.bench)
 
     def training_examples(self, task: Task) -> list[Example]:
         if self.overfit:
@@ -72,5 +77,7 @@ class Setup:
             architecture=model.architecture,
             max_words=self.settings.max_words,
             features=self.features.provenance,
+            imported_sample=self._imported_sample,
+            run=self.run_id,
         )
         return Checkpoint(header, model, gates)

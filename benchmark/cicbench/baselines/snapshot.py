@@ -32,18 +32,19 @@ class Snapshot:
             for name, tensor in members.items()
         }
         # safetensors sorts its keys, and a sum over a learner's state depends on their order.
-        save_tensors(path, tensors, (self.history, list(tensors)))
+        is_trained = {key: tensor.requires_grad for key, tensor in tensors.items()}
+        save_tensors(path, tensors, (self.history, is_trained))
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> "Snapshot":
         try:
             with safetensors.safe_open(path, framework="pt") as file:
                 metadata = file.metadata()[METADATA_KEY]
-                history, keys = msgspec.json.decode(metadata, type=tuple[History, list[str]])
+                history, keys = msgspec.json.decode(metadata, type=tuple[History, dict[str, bool]])
                 snapshot = cls(history)
-                for key in keys:
+                for key, is_trained in keys.items():
                     group, _, name = key.partition("/")
-                    tensor = file.get_tensor(key).to(device, copy=True)
+                    tensor = file.get_tensor(key).to(device, copy=True).requires_grad_(is_trained)
                     snapshot.groups.setdefault(group, {})[name] = tensor
         except safetensors.SafetensorError as error:
             raise CicbenchError(

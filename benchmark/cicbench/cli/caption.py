@@ -27,9 +27,11 @@ def command(
     force: bool,
 ) -> None:
     """Caption image files with a checkpoint. Prints each path, a tab and its caption."""
+    from cicbench.features.images import check_readable
     from cicbench.workflows.attention_pictures import draw_attention
     from cicbench.workflows.caption import load_captioner
 
+    check_readable(images)
     captioner = load_captioner(checkpoint, device, beam=beam)
     if attention:
         captions = draw_attention(captioner, images, task, attention, force)

@@ -44,6 +44,8 @@ def command(
 
     if floor == (submission is not None):
         raise click.UsageError("Give either a SUBMISSION or --floor.")
+    if check and floor:
+        raise click.UsageError("--check is for a SUBMISSION; the floor has nothing to check.")
     if check and submission:
         stages = check_submission(bench, submission, split=split, **inputs)
         click.echo(f"{submission} has no problems. Its stages are after: {', '.join(stages)}.")

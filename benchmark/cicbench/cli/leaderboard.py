@@ -16,5 +16,6 @@ def command(results: tuple[Path, ...], out: Path, rank_by: str, force: bool) -> 
     from cicbench.leaderboard.build import build_leaderboard
     from cicbench.leaderboard.frames import printed
 
-    print_tables(*printed(build_leaderboard(results, out, rank_by=rank_by, force=force)))
+    board = build_leaderboard(results, out, rank_by=rank_by, force=force)
+    print_tables(*printed(board, rank_by))
     click.echo(f"Leaderboard written to {out}")

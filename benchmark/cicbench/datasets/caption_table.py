@@ -7,6 +7,7 @@ from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image, check_distinct
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import find_table
 from cicbench.errors import CicbenchError, counted, some
+from cicbench.ids import without_ending
 from cicbench.progress import notice
 from cicbench.tables import Row
 from cicbench.text.cleaning import clean_caption
@@ -43,7 +44,9 @@ def _corpus(rows: list[Row], origin: str) -> Corpus:
     # Without numbers, captions go by their text, so that sorting the table changes nothing.
     for image_id, numbered in captions.items():
         corpus.images[image_id].captions = [text for _, text in sorted(numbered)]
-    check_distinct(((key.lower().lstrip("0"), key) for key in corpus.images), origin)
+    check_distinct(
+        ((without_ending(key).lower().lstrip("0"), key) for key in corpus.images), origin
+    )
     return corpus
 
 

@@ -49,7 +49,7 @@ class _InstancesFile(msgspec.Struct):
 
 
 def read_coco(sources: Sources) -> Corpus:
-    year = next((y for y in (2014, 2017) if any(sources.search(f"captions_train{y}.json"))), None)
+    year = next((y for y in (2014, 2017) if sources.search(f"captions_train{y}.json")), None)
     if year is None:
         raise sources.lack("COCO's annotations", "captions_train2014.json (or 2017)")
     if year == 2017:

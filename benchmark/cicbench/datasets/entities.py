@@ -50,7 +50,7 @@ def parse_sentences(text: str, origin: object) -> tuple[list[str], set[str]]:
 
 
 def _sentence_files(sources: Sources) -> dict[str, Traversable]:
-    paths = list(sources.search(r"[0-9]+\.txt"))
+    paths = sources.search(r"[0-9]+\.txt")
     if not paths:
         raise sources.lack(_NAME, "Sentences/<image id>.txt")
     ids = [plain_id(path.name.removesuffix(".txt")) for path in paths]

@@ -56,5 +56,6 @@ def _read_json(path: Traversable) -> Corpus:
         image_id = plain_id(record.filename) if record.cocoid is None else str(record.cocoid)
         file_name = f"{record.filepath}/{record.filename}".lstrip("/")
         image = corpus.add_listed(image_id, file_name, record.split, f"{path}, images[{row}]")
-        image.captions = [clean_caption(sentence.raw, path) for sentence in record.sentences]
+        texts = (clean_caption(sentence.raw, path) for sentence in record.sentences)
+        image.captions = list(filter(None, texts))
     return corpus

@@ -42,23 +42,21 @@ class Sources:
         self._trees = [_tree(path) for path in self.paths]
         self._used: set[Path] = set()
 
-    def search(self, pattern: str) -> Iterator[Traversable]:
-        """Yield the files whose path ends in a match, in any case.
+    def search(self, pattern: str) -> list[Traversable]:
+        """The files whose path ends in a match. Zips are opened only if none is outside them."""
+        return next(filter(None, self.search_by_depth(pattern)), [])
 
-        Zips within a source are opened only if nothing matches outside them.
-        """
+    def search_by_depth(self, pattern: str) -> Iterator[list[Traversable]]:
+        """Yield the matches, in any case: first in the sources, then in the zips within them."""
         matches = re.compile(rf"(?:^|/)(?:{pattern})$", re.IGNORECASE).search
-        trees, found = self._trees, False
+        trees = self._trees
         while trees:
-            for tree in trees:
-                for name in filter(matches, tree.names):
-                    found = True
-                    yield tree.root / name
-            trees = [] if found else [inner for tree in trees for inner in tree.zips]
+            yield [tree.root / name for tree in trees for name in filter(matches, tree.names)]
+            trees = [inner for tree in trees for inner in tree.zips]
 
     def find(self, name: str, near: Traversable | None = None) -> Traversable | None:
         """Find the one file of this name. Of several, take those closest to `near`."""
-        found = list(self.search(re.escape(name)))
+        found = self.search(re.escape(name))
         if near is not None and found:
             shared = [len(os.path.commonpath([_place(near), _place(path)])) for path in found]
             found = [path for path, n in zip(found, shared, strict=True) if n == max(shared)]

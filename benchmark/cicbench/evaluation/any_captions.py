@@ -1,6 +1,5 @@
 """Scoring any captions against any references, with no benchmark."""
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,8 +20,8 @@ from cicbench.evaluation.predictions import (
 )
 from cicbench.evaluation.signature import signature
 from cicbench.files import StrPath, convert, parse_json, read_text, split_lines
-from cicbench.ids import IdMatcher
-from cicbench.metrics.meteor import Meteor
+from cicbench.ids import IdMatcher, plain_id
+from cicbench.metrics.meteor import meteor_if
 from cicbench.metrics.pooling import pool
 from cicbench.metrics.references import References
 from cicbench.text.cleaning import clean_caption
@@ -78,7 +77,7 @@ class Scorer:
             self._protocol.hypothesis(text, ()) if self._tokenizer == "standard" else text.split()
             for text in map(captions.__getitem__, image_ids)
         ]
-        with Meteor() if meteor else contextlib.nullcontext() as java:
+        with meteor_if(meteor) as java:
             scores = pool(references.statistics(tokens, java))
         counts = sorted({len(found) for found in references.by_image})
         span = f"{counts[0]}-{counts[-1]}" if counts[1:] else counts[0]
@@ -143,7 +142,10 @@ def _references(given: GivenReferences) -> tuple[dict[str, list[str]], bool]:
     by_image: dict[str, list[str]] = {}
     for path in paths:
         for record in _annotations(path):
-            by_image.setdefault(str(record.image_id), []).append(record.caption)
+            written = str(record.image_id)
+            by_image.setdefault(plain_id(written) if written.isdigit() else written, []).append(
+                record.caption
+            )
     return by_image, True
 
 

@@ -9,7 +9,7 @@ class Captioner(Protocol):
     """What the factory named by `--model` returns."""
 
     def caption(self, image_paths: Sequence[Path], task: str | None) -> list[str]:
-        """One caption for each image. `task` is one that the model has learned."""
+        """One caption for each image. `task` is a learned one, or None if the entry declares so."""
         ...
 
 

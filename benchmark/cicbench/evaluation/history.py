@@ -14,7 +14,7 @@ class Epoch(msgspec.Struct, kw_only=True):
     epoch: int
     """From 1, within the task."""
     train_loss: float
-    """The learner's whole loss, as a mean over the batches."""
+    """Cross-entropy, without the learner's penalty, as a mean over the batches."""
     val_loss: float | None
     """Cross-entropy for each token."""
     val_bleu4: float | None

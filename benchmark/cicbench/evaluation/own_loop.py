@@ -1,6 +1,5 @@
 """For a user's own training loop: scoring on the way, and writing a submission."""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from cicbench.evaluation.signature import benchmark_signature
 from cicbench.evaluation.stages import STAGE_PREFIX, SplitImages
 from cicbench.files import StrPath, convert, json_bytes, toml_bytes
 from cicbench.ids import exported_id
-from cicbench.metrics.meteor import Meteor
+from cicbench.metrics.meteor import meteor_if
 from cicbench.metrics.pooling import pool
 from cicbench.outputs import add_file, output_folder
 from cicbench.splits.benchmark import Benchmark, Task
@@ -28,7 +27,7 @@ def score_task(
     captions, problems = images.check(as_predictions(predictions, origin), [task.index], origin)
     refuse(problems)
     scorer = scorer_of(task, split)
-    with Meteor() if meteor else contextlib.nullcontext() as java:
+    with meteor_if(meteor) as java:
         statistics = scorer.statistics([captions[key] for key in scorer.image_ids], java)
     signature = benchmark_signature(task.benchmark, split, task=task.name)
     return {**pool(statistics), "signature": signature}
@@ -57,7 +56,7 @@ class SubmissionWriter:
         text = toml_bytes(convert(fields, Declaration, "SubmissionWriter"))
         earlier = read_declaration(self.path) if resume else None
         if earlier is None:
-            with output_folder(out, force=force) as folder:
+            with output_folder(out, "a submission", force=force) as folder:
                 (folder / DECLARATION_FILE).write_bytes(text)
         elif toml_bytes(earlier) != text:
             raise CicbenchError(

@@ -1,22 +1,26 @@
 """Generated captions: reading them, and matching them to images."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import pandas as pd
 
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.files import convert, parse_json, read_text, split_lines
 from cicbench.ids import IdMatcher
+from cicbench.progress import notice
 from cicbench.tables import read_table
 from cicbench.text.cleaning import clean_caption
 
 SUFFIXES = (".json", ".jsonl", ".csv", ".tsv")
+_MARKER = re.compile(r"<start>|<pad>|(?<!\. )<end>")  # `paper` itself may write "st. <end>"
 
-Predictions = Mapping[Any, str] | Iterable[Mapping[str, Any]]
-"""{image id: caption}, or COCO's results format."""
+Predictions = Mapping[Any, str] | Iterable[Mapping[str, Any]] | pd.DataFrame
+"""{image id: caption}, or records or a frame with `image_id` and `caption`."""
 
 
 class Prediction(msgspec.Struct):
@@ -48,9 +52,11 @@ def read_predictions(path: Path) -> list[Prediction]:
 
 
 def as_predictions(given: Predictions, origin: object) -> list[Prediction]:
-    if hasattr(given, "items"):  # a pandas Series will do too
-        return [Prediction(image_id, caption) for image_id, caption in given.items()]
-    return convert(list(given), list[Prediction], origin)
+    records: Any = given.to_dict("records") if isinstance(given, pd.DataFrame) else given
+    if hasattr(records, "items"):  # a pandas Series will do too
+        return [Prediction(image_id, caption) for image_id, caption in records.items()]
+    records = list(records) if isinstance(records, Iterable) else records
+    return convert(records, list[Prediction], origin)
 
 
 def match_predictions(
@@ -75,6 +81,11 @@ def match_predictions(
             captions[image_id] = clean_caption(prediction.caption, f"{origin}, image {image_id}")
         except CicbenchError as error:
             problems.append(str(error))
+    if marked := [image_id for image_id, text in captions.items() if _MARKER.search(text)]:
+        notice(
+            f"{origin}: <start>, <end> or <pad> is in {counted(len(marked), 'caption')} "
+            f"({some(marked, 2)}), where it counts as a wrong word. Strip those before scoring."
+        )
     twice = [image_id for image_id, count in uses.items() if count > 1]
     for ids, what, fix in (
         (strangers, f"not among {images_are}", "Check the benchmark and the split"),

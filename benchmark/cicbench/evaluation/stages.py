@@ -25,7 +25,7 @@ class SplitImages:
         self.bench, self.split = bench, split
         self.file_names = dict(zip(images["image_id"], images["file_name"], strict=True))
         self.by_task = [images["image_id"][images["task"] == task.name].tolist() for task in bench]
-        self._matcher = IdMatcher(self.file_names)
+        self._matcher = IdMatcher(bench._file_names, only=self.file_names)
 
     def check(
         self, predictions: list[Prediction], required: Container[int], origin: object
@@ -51,7 +51,7 @@ class SplitImages:
 
 
 def stage_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.name.lower().startswith(STAGE_PREFIX))
+    return sorted(path for path in folder.iterdir() if path.name.lower().startswith("after"))
 
 
 def by_stage(paths: list[Path], bench: Benchmark) -> tuple[dict[int, Path], list[str]]:

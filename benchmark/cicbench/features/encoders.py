@@ -28,9 +28,13 @@ class Encoder:
         precision: str = "auto",
         transform: Transform | None = None,
     ):
-        self.name, self.device = name, device
+        self.device = device
         self.precision = choose_precision(precision, device)
-        self._model: Any = _load(name).eval().to(device).to(memory_format=torch.channels_last)
+        self._model = _load(name).eval().to(device, memory_format=torch.channels_last)
+        weights = self._model.pretrained_cfg
+        # A bare `resnet50` means other weights in other releases of timm.
+        is_bare = name == weights.get("architecture") and weights.get("tag")
+        self.name = f"{name}.{weights['tag']}" if is_bare else name
         config = timm.data.resolve_model_data_config(self._model)
         self.transform = transform or msgspec.convert(config, Transform)
         self.prepare: Callable[[Image.Image], Tensor] = timm.data.create_transform(
@@ -60,21 +64,20 @@ class Encoder:
         return cells
 
 
-def _load(name: str) -> nn.Module:
+def _load(name: str) -> Any:
     if name == WEIGHTLESS_ENCODER:
         return _FixedFilters()
     if ":" not in name and not timm.is_model(name):
         hint = nearest(name, timm.list_pretrained())
         raise CicbenchError(f"timm has no encoder '{name}'. {hint}")
     try:
-        model: nn.Module = timm.create_model(name, pretrained=True, num_classes=0)
+        return timm.create_model(name, pretrained=True, num_classes=0)
     except Exception as error:  # the hub's errors share no narrower base
         reason = str(error).strip().partition("\n")[0]
         raise CicbenchError(
             f"Cannot get the weights of {name}: {reason}\n"
             "Check the name and that huggingface.co can be reached, or choose another --encoder."
         ) from error
-    return model
 
 
 class _FixedFilters(nn.Module):

@@ -68,7 +68,8 @@ def extract_features(
     pictures = _pictures(bench, folder, manifest)
     batch_size = batch_size or (CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH)
 
-    with output_folder(out, force=force, job=manifest) as partial:
+    job = {"images": str(folder.path.resolve()), "features": manifest}
+    with output_folder(out, "features", force=force, job=job) as partial:
         store = _Store(partial, manifest, len(pictures))
         todo = np.flatnonzero(~store.done).tolist()
         if len(todo) < len(pictures):

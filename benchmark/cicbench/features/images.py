@@ -76,6 +76,18 @@ def open_image(path: StrPath) -> Image.Image:
         raise CicbenchError(f"{path} cannot be read as an image: {error}") from error
 
 
+def check_readable(paths: Iterable[StrPath]) -> None:
+    """Name every file that cannot be read, not only the first."""
+    problems = []
+    for path in paths:
+        try:
+            open_image(path)
+        except CicbenchError as error:
+            problems.append(str(error))
+    if problems:
+        raise CicbenchError("\n".join(problems))
+
+
 def random_view(image: Image.Image, seed: int, image_id: str, view: int) -> Image.Image:
     """A crop, mirrored half of the time, that depends on nothing but these arguments."""
     draw = random.Random(hashlib.sha256(f"{seed}:{image_id}:{view}".encode()).digest())

@@ -53,7 +53,7 @@ def import_features(
         size=pooled.shape[1],
         image_ids=list(rows),
     )
-    with output_folder(out, force=force) as folder:
+    with output_folder(out, "features", force=force) as folder:
         np.save(folder / "pooled.npy", pooled)
         (folder / MANIFEST).write_bytes(json_bytes(manifest))
     return Path(out)
@@ -86,8 +86,7 @@ def _take(arrays: Mapping[str, Any], path: Path) -> list[NDArray[Any]]:
 
 
 def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[str, int]:
-    images = bench.images()
-    matcher = IdMatcher(dict(zip(images["image_id"], images["file_name"], strict=True)))
+    matcher = IdMatcher(bench._file_names)
     rows: dict[str, int] = {}
     for row, written in enumerate(written_ids.tolist()):
         image_id = matcher.find(written.decode() if isinstance(written, bytes) else written)
@@ -95,6 +94,6 @@ def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[st
             raise CicbenchError(
                 f"{file}: rows {rows[image_id]} and {row} are both image {image_id}."
             )
-    if absent := sorted(set(images["image_id"]) - rows.keys()):
+    if absent := sorted(bench._file_names.keys() - rows.keys()):
         raise CicbenchError(f"{file} lacks {counted(len(absent), 'image')}: {some(absent)}.")
     return dict(sorted(rows.items()))

@@ -96,7 +96,8 @@ class Features:
         if absent := sorted(set(image_ids) - row_of.keys()):
             raise CicbenchError(
                 f"{self.path} lacks {'views of ' if views else ''}{counted(len(absent), 'image')}: "
-                f"{some(absent)}. Run `cicbench features` on this benchmark."
+                f"{some(absent)}. Run `cicbench features` on this benchmark"
+                + (", or train with --set augment=false." if views else ".")
             )
         return np.array([row_of[image_id] for image_id in image_ids], dtype=np.int64)
 
@@ -105,6 +106,13 @@ class Features:
         sha = hashlib.sha256(msgspec.json.encode(self.manifest))
         sha.update(self.array("pooled")[:: len(self.manifest.image_ids) // 1000 + 1].tobytes())
         return sha.hexdigest()
+
+    def imported_sample(self, bench: Benchmark) -> str | None:
+        """A digest of some rows, for imported features, whose encoder's name proves nothing."""
+        if self.manifest.transform:
+            return None
+        rows = self.rows(bench[0].images("train")["image_id"].tolist()[:16])
+        return hashlib.sha256(self.array("pooled")[rows].tobytes()).hexdigest()
 
     def check_dataset(self, bench: Benchmark) -> None:
         if self.manifest.dataset != bench.recipe.image_collection:

@@ -34,7 +34,7 @@ def build_leaderboard(
     if rank_by == "meteor" and floor_of.floor.mean["meteor"] is None:
         raise CicbenchError("No result has METEOR to rank by. Evaluate them with --meteor.")
     board = overview(rows, floor_of)
-    with output_folder(out, force=force) as folder:
+    with output_folder(out, "a leaderboard", force=force) as folder:
         write_csv(board, folder / "leaderboard.csv")
         write_csv(per_task(rows, floor_of), folder / "per_task.csv")
         plot_stages(rows, floor_of, rank_by, folder / "stages.png")

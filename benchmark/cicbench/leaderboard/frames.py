@@ -74,26 +74,25 @@ def _blind(result: Result) -> str:
     return result.signature.partition("|decoding:")[0] + "|decoding:none"
 
 
-def printed(board: pd.DataFrame) -> list[Table]:
+def printed(board: pd.DataFrame, rank_by: str = "bleu4") -> list[Table]:
     """One table for each track."""
-    columns = {"bleu4": "BLEU-4", "cider": "CIDEr", "meteor": "METEOR"}
+    metrics = [rank_by, "bleu4", "cider", *(["meteor"] if board["meteor"].notna().any() else [])]
+    columns = {metric: METRICS[metric] for metric in metrics}
     columns |= {"forgetting": "forgetting %", "learning_score": "learning score"}
-    if board["meteor"].isna().all():
-        del columns["meteor"]
 
-    def cell(key: str, value: Any) -> object:
-        if key in columns:
-            return figure_text(
-                None if pd.isna(value) else value, 1 if key == "forgetting" else 4, ""
-            )
-        return "" if pd.isna(value) else value
+    def cell(record: dict[Any, Any], key: str) -> object:
+        value = None if pd.isna(record[key]) else record[key]
+        if key not in columns:
+            return "" if value is None else value
+        unscored = key == "meteor" or record["name"] == FLOOR_NAME
+        return figure_text(value, 1 if key == "forgetting" else 4, "" if unscored else "undefined")
 
     keys = ["rank", "name", "seeds", *columns]
     return [
         Table(
             f"Track: {track}",
             [columns.get(key, key) for key in keys],
-            [[cell(key, record[key]) for key in keys] for record in group.to_dict("records")],
+            [[cell(record, key) for key in keys] for record in group.to_dict("records")],
         )
         for track, group in board.groupby("track", sort=False)
     ]

@@ -98,6 +98,10 @@ class Meteor:
         )
 
 
+def meteor_if(wanted: bool) -> contextlib.AbstractContextManager[Meteor | None]:
+    return Meteor() if wanted else contextlib.nullcontext()
+
+
 def _command() -> list[str]:
     package = importlib.util.find_spec("pycocoevalcap")
     if package is None or not package.submodule_search_locations:

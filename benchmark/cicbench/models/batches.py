@@ -15,6 +15,7 @@ from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.text.vocabulary import PAD, encode
 
 _BATCHES_SORTED_TOGETHER = 20
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Example(NamedTuple):
@@ -87,14 +88,13 @@ class Batcher:
     ) -> Iterator[Batch]:
         """One epoch: every example once, in a random order."""
         order = draw.permutation(len(examples))
-        if group_by_length:  # less padding
-            pools = np.arange(len(order)) // (size * _BATCHES_SORTED_TOGETHER)
-            lengths = np.array([len(examples[i].tokens) for i in order])
-            order = order[np.lexsort((lengths, pools))]
-        starts = draw.permutation(np.arange(0, len(order), size))
-        for number, start in enumerate(starts):
-            progress = number / (len(starts) - 1) if len(starts) > 1 else 1.0
-            yield self.batch([examples[i] for i in order[start : start + size]], draw, progress)
+        if group_by_length:
+            chosen = _of_like_length(order, np.array([len(e.tokens) for e in examples]), size, draw)
+        else:
+            chosen = np.split(order, range(size, len(order), size))
+        for number, members in enumerate(chosen):
+            progress = number / (len(chosen) - 1) if len(chosen) > 1 else 1.0
+            yield self.batch([examples[i] for i in members], draw, progress)
 
     def batch(
         self, examples: Sequence[Example], draw: np.random.Generator, progress: float = 1.0
@@ -127,6 +127,21 @@ class Batcher:
 
     def _tensor(self, array: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(array).to(self._device, non_blocking=True)
+
+
+def _of_like_length(
+    order: NDArray[np.int64], lengths: NDArray[np.int64], size: int, draw: np.random.Generator
+) -> list[NDArray[np.int64]]:
+    """Batches with little padding, in an order that keeps alternating short and long ones.
+
+    A run of short batches teaches the model to stop early, and BLEU then swings between epochs.
+    Steps of the golden ratio spread any few batches in a row over the whole range of lengths.
+    """
+    pools = np.arange(len(order)) // (size * _BATCHES_SORTED_TOGETHER)
+    batches = np.split(order[np.lexsort((lengths[order], pools))], range(size, len(order), size))
+    batches.sort(key=lambda members: lengths[members].mean())
+    spread = (draw.random() + _GOLDEN_RATIO * np.arange(len(batches))) % 1
+    return [batches[rank] for rank in spread.argsort().argsort()]
 
 
 def of_some_images(examples: Sequence[Example], images: int, seed: int) -> list[Example]:

@@ -40,6 +40,9 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     architecture: Architecture
     max_words: MostWords
     features: Provenance
+    imported_sample: str | None = None
+    run: str = ""
+    """The same in all checkpoints of one run."""
 
     @property
     def task_names(self) -> list[str]:

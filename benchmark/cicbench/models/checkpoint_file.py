@@ -75,7 +75,7 @@ def _open(path: Path) -> Any:
         with path.open("rb") as file:
             is_pickle = file.read(4).startswith((b"PK\x03\x04", b"\x80"))  # torch.save's two forms
         what = (
-            "is a pickle, which can run code, so cicbench never opens one"
+            "is a pickle or a zip. cicbench opens no pickle, since one can run code; unpack a zip"
             if is_pickle
             else f"is cut off, or is not a safetensors file ({error})"
         )

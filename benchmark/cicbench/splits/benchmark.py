@@ -93,6 +93,8 @@ class Benchmark:
         published = self.recipe.published
         if published.fingerprint == self.fingerprint:
             return "the published split"
+        if published.membership is None and published.fingerprint:
+            return "NOT the published split"
         if published.membership is None:
             return "no published digests to compare with"
         if published.membership != self.membership:
@@ -116,6 +118,13 @@ class Benchmark:
                 f"{origin} belongs to {name} ({short(fingerprint)}), not to {self.name} "
                 f"({short(self.fingerprint)}). Give the benchmark that it was made with."
             )
+
+    @cached_property
+    def _file_names(self) -> dict[str, str]:
+        images = self._tables["images"]
+        return dict(
+            zip(images["image_id"].to_pylist(), images["file_name"].to_pylist(), strict=True)
+        )
 
     def _rows(self, table: str, task: str | None = None, split: str | None = None) -> pa.Table:
         if split is not None and split not in SPLITS:

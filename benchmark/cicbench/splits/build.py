@@ -43,7 +43,7 @@ def build_benchmark(
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if out is None:
         return _build(loaded, paths, download)
-    with output_folder(out, force=force) as folder:
+    with output_folder(out, "a benchmark", force=force) as folder:
         bench = _build(loaded, paths, download)
         write_benchmark(bench, folder)
     return bench

@@ -57,7 +57,7 @@ def write_card(
     bench: Benchmark, text: TextDescription | None, out: StrPath, force: bool = False
 ) -> None:
     """With no `text`, the card leaves out all that depends on the captions."""
-    with output_folder(out, force=force) as folder:
+    with output_folder(out, "a card", force=force) as folder:
         _plot_funnel(bench, folder / "funnel.png")
         if text:
             _plot_lengths(bench, text, folder / "lengths.png")

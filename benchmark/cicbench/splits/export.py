@@ -14,7 +14,7 @@ from cicbench.splits.membership import SPLITS
 
 def export_coco(bench: Benchmark, out: StrPath, force: bool = False) -> None:
     """Write captions_<task>_<split>.json."""
-    with output_folder(out, force=force) as folder:
+    with output_folder(out, "an export", force=force) as folder:
         for task, split in _parts(bench):
             # In ASCII, because pycocotools opens files in the locale's encoding.
             text = json.dumps(task.coco_json(split))
@@ -23,7 +23,7 @@ def export_coco(bench: Benchmark, out: StrPath, force: bool = False) -> None:
 
 def export_nlg_eval(bench: Benchmark, out: StrPath, force: bool = False) -> None:
     """Write <task>/<split>/ids.txt and ref1.txt, ref2.txt..., tokenized, as nlg-eval does not."""
-    with output_folder(out, force=force) as folder:
+    with output_folder(out, "an export", force=force) as folder:
         padded = [
             f"{task.name}/{split}"
             for task, split in _parts(bench)

@@ -41,7 +41,19 @@ def assign_images(recipe: Recipe, corpus: Corpus) -> list[Members]:
         earlier = categories[:index] if recipe.rule == "disjoint" else []
         barred = set().union(*earlier, *categories[index + 1 :])
         members.append(_members(task, categories[index], barred, recipe, corpus))
+    _check_no_shared_file(corpus)
     return members
+
+
+def _check_no_shared_file(corpus: Corpus) -> None:
+    """One photograph under two ids could be in both train and test."""
+    owners: dict[str, str] = {}
+    for image_id, image in corpus.images.items():
+        if owners.setdefault(image.file_name, image_id) != image_id:
+            raise CicbenchError(
+                f"{corpus.origin}: {image.file_name} has the two ids {owners[image.file_name]} "
+                f"and {image_id}. Give each image one id."
+            )
 
 
 def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:

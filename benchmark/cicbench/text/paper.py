@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from cicbench.text.vocabulary import END, SPECIAL_WORDS, UNKNOWN_WORD
 
 _END_WORD = SPECIAL_WORDS[END]
-_KEPT_WHOLE = (UNKNOWN_WORD, "''")  # a generated caption must tokenize back to its own tokens
+_STAND_IN = "UNK"  # NLTK splits <unk> at its brackets; no lower-cased text has this
 _APOSTROPHE_BEFORE_LONE_LETTER = re.compile(r"'(?![mtsd])(\w)\b")
 
 
@@ -32,12 +32,11 @@ def join(tokens: Sequence[str]) -> str:
 @lru_cache(maxsize=2**18)
 def _chunk_tokens(chunk: str, is_last: bool) -> tuple[str, ...]:
     """Tokenize text that has no spaces, between stand-ins for its neighbours."""
-    if chunk in _KEPT_WHOLE:
+    if chunk == "''":  # NLTK would take it for an opening quote, and then it would not come back
         return (chunk,)
-    chunk = _APOSTROPHE_BEFORE_LONE_LETTER.sub(r"' \1", chunk)
-    if is_last:
-        return tuple(_treebank()(f"x {chunk}")[1:])
-    return tuple(_treebank()(f"x {chunk} x")[1:-1])
+    chunk = _APOSTROPHE_BEFORE_LONE_LETTER.sub(r"' \1", chunk).replace(UNKNOWN_WORD, _STAND_IN)
+    tokens = _treebank()(f"x {chunk}")[1:] if is_last else _treebank()(f"x {chunk} x")[1:-1]
+    return tuple(token.replace(_STAND_IN, UNKNOWN_WORD) for token in tokens)
 
 
 @cache

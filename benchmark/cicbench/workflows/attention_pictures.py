@@ -15,7 +15,7 @@ from cicbench.features.store import Transform
 from cicbench.files import StrPath
 from cicbench.models.decoders.attention import AttentionDecoder
 from cicbench.outputs import output_folder
-from cicbench.text.vocabulary import START
+from cicbench.text.vocabulary import END, START
 from cicbench.workflows.caption import CheckpointCaptioner
 
 _COLUMNS = 6
@@ -37,7 +37,7 @@ def draw_attention(
             "Train one with --set decoder=attention."
         )
     captions = []
-    with output_folder(out, force=force) as folder:
+    with output_folder(out, "attention pictures", force=force) as folder:
         for number, path in enumerate(image_paths, start=1):
             (grid,) = captioner.encode([path])
             cells = grid.flatten(1, 2).to(model.device)
@@ -46,10 +46,11 @@ def draw_attention(
                 read = model.embedding(torch.tensor([[START, *words]], device=model.device))
                 weights = model.attention(cells, read)[0].unflatten(1, grid.shape[1:3]).cpu()
             captions.append(checkpoint.text(words))
+            written = [header.words[word] for word in [*words, END][: header.max_words]]
             _draw(
                 open_image(path),
                 captioner.encoder.transform,
-                list(zip([*(header.words[word] for word in words), "<end>"], weights, strict=True)),
+                list(zip(written, weights, strict=False)),
                 f"{path.name} (trained on {header.benchmark}): {captions[-1]}",
                 folder / f"{number}-{path.stem}.png",
             )

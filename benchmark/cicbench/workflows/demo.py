@@ -26,7 +26,7 @@ _COPIES = 10
 
 
 def run_demo(out: StrPath, force: bool = False) -> pd.DataFrame:
-    with output_folder(out, force=force) as folder:
+    with output_folder(out, "a demo", force=force) as folder:
         (folder / "README.txt").write_text(
             f"All in this folder is made from {shapes.DESCRIPTION}.\n"
         )

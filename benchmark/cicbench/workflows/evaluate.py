@@ -8,7 +8,7 @@ from cicbench.evaluation.result import Result, write_result
 from cicbench.evaluation.scoring import Entry, score_entry
 from cicbench.evaluation.stages import SplitImages
 from cicbench.files import StrPath
-from cicbench.metrics.meteor import Meteor
+from cicbench.metrics.meteor import meteor_if
 from cicbench.outputs import output_folder
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
@@ -74,8 +74,12 @@ def _score(
     force: bool,
 ) -> Result:
     with ExitStack() as stack:  # a taken folder or a missing Java shows before the slow work
-        folder = None if out is None else stack.enter_context(output_folder(out, force=force))
-        java = stack.enter_context(Meteor()) if meteor else None
+        folder = (
+            None
+            if out is None
+            else stack.enter_context(output_folder(out, "a result", force=force))
+        )
+        java = stack.enter_context(meteor_if(meteor))
         result = score_entry(images.bench, images.split, entry(), java)
         if folder:
             write_result(result, folder)

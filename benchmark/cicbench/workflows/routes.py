@@ -1,6 +1,6 @@
 """Captions from checkpoints: cicbench's own, or a user's through their factory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -23,6 +23,7 @@ class CheckpointRoute:
     def __init__(self, images: SplitImages, features: StrPath | None, device: str):
         self._images, self._device = images, choose_device(device)
         self._features = None if features is None else Features(features)
+        self._first: tuple[Path, str] | None = None
 
     def check(self, path: Path, stage: int | None) -> int:
         checkpoint = load_checkpoint(path, torch.device("cpu"))
@@ -34,12 +35,20 @@ class CheckpointRoute:
                 f"{path} has learned {', '.join(header.task_names)}, but should have learned "
                 f"{', '.join(bench.task_names[: stage + 1])}. Was it renamed?"
             )
+        self._first = self._first or (path, header.run)
+        if header.run != self._first[1]:
+            raise CicbenchError(f"{self._first[0]} and {path} are of different runs. Give one run.")
         if self._features is None:
             raise CicbenchError("Checkpoints need the images' features. Give --features.")
         self._features.check_dataset(bench)
         self._features.check_made_like(
             header.features, header.architecture.feature_size, path.parent
         )
+        if header.imported_sample not in (None, self._features.imported_sample(bench)):
+            raise CicbenchError(
+                f"{self._features.path} holds other numbers than {path.parent} was trained on, "
+                "under the same encoder's name. Give the features that it was trained on."
+            )
         self._features.rows(list(self._images.file_names))
         self._features.array(checkpoint.model.reads)
         return stage
@@ -56,11 +65,17 @@ class CheckpointRoute:
 
 class ModelRoute:
     def __init__(
-        self, images: SplitImages, model: str | Factory, folder: StrPath | None, device: str
+        self,
+        images: SplitImages,
+        model: str | Factory,
+        folder: StrPath | None,
+        device: str,
+        is_told_task: bool,
     ):
         if folder is None:
             raise CicbenchError("--model needs the image files. Give --images.")
         self._images, self._device = images, str(choose_device(device))
+        self._is_told_task = is_told_task
         self._factory: Factory = load_plugin(model) if isinstance(model, str) else model
         if not callable(self._factory):
             raise CicbenchError(f"{model} is not a function. It should be factory(path, device).")
@@ -80,13 +95,16 @@ class ModelRoute:
                 "object with the method caption(image_paths, task)."
             )
         predictions: list[Prediction] = []
-        for task, all_ids in _tasks_as_told(self._images, stage):
+        groups: Iterable[tuple[str | None, list[str]]] = _tasks_as_told(self._images, stage)
+        if not self._is_told_task:  # mixed, so that not even a batch gives the task away
+            groups = [(None, sorted(self._paths))]
+        for task, all_ids in groups:
             for start in range(0, len(all_ids), _IMAGES_A_CALL):
                 image_ids = all_ids[start : start + _IMAGES_A_CALL]
                 texts = captioner.caption([self._paths[key] for key in image_ids], task)
                 if not isinstance(texts, list | tuple) or len(texts) != len(image_ids):
                     raise CicbenchError(
-                        f"The model of {path} was given {len(image_ids)} images of {task}, and "
+                        f"The model of {path} was given {len(image_ids)} images, and "
                         f"answered {str(texts)[:80]}. It should give a list of as many captions."
                     )
                 predictions += map(Prediction, image_ids, texts)

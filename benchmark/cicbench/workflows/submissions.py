@@ -7,14 +7,14 @@ from typing import Protocol
 
 import msgspec
 
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, some
 from cicbench.evaluation.captioner import Factory
 from cicbench.evaluation.declaration import DECLARATION_FILE, Declaration, read_declaration
 from cicbench.evaluation.history import History, read_history
 from cicbench.evaluation.predictions import SUFFIXES, Prediction, read_predictions, refuse
 from cicbench.evaluation.scoring import Entry
-from cicbench.evaluation.stages import SplitImages, Stages, by_stage, stage_files
-from cicbench.files import StrPath
+from cicbench.evaluation.stages import STAGE_PREFIX, SplitImages, Stages, by_stage, stage_files
+from cicbench.files import StrPath, convert
 from cicbench.progress import notice, progress_bar
 
 
@@ -51,7 +51,9 @@ class Submission:
         if not self._path.exists():
             raise CicbenchError(f"The submission {path} does not exist. Check the path.")
 
-        paths = stage_files(self._path) if self._path.is_dir() else [self._path]
+        paths = stage_files(self._path) if self._path.is_dir() else []
+        if not paths and (self._path.is_file() or self._path.name.startswith(STAGE_PREFIX)):
+            paths = [self._path]
         caption_files = [path for path in paths if path.suffix.lower() in SUFFIXES]
         if not paths:
             raise CicbenchError(
@@ -60,8 +62,8 @@ class Submission:
             )
         self._read_records()
         if caption_files and model is None:
-            if len(caption_files) < len(paths):
-                notice(f"{path} holds both captions and checkpoints. Scoring the captions.")
+            if passed_over := [path.name for path in paths if path not in caption_files]:
+                notice(f"{path}: taking the caption files, and passing over {some(passed_over)}.")
             self._read_captions(caption_files)
         else:
             others = [path for path in paths if path not in caption_files] or paths
@@ -69,6 +71,8 @@ class Submission:
                 self._route = self._choose_route(features, model, image_folder, device)
             self._check_models(others)
         refuse(list(dict.fromkeys(self._problems)))
+        if absent := [task.name for task in images.bench if task.index not in self.files]:
+            notice(f"{path} has no stage after {some(absent)}, so it cannot be ranked.")
 
     def entry(self, name: str | None) -> Entry:
         """Run the models, if there are any."""
@@ -79,15 +83,18 @@ class Submission:
                     refuse(self._problems)
                     bar.advance()
         declaration = self._declaration
-        decoding = "greedy" if self._is_ours else declaration.decoding if declaration else ""
         if declaration:
-            name = name or declaration.name
-            declaration = msgspec.structs.replace(declaration, name=name, decoding=decoding)
+            facts = {"decoding": "greedy", "task_identity": True} if self._is_ours else {}
+            fields = (
+                msgspec.structs.asdict(declaration) | facts | {"name": name or declaration.name}
+            )
+            declaration = convert(fields, Declaration, "--name")
+        own_name = self._path.resolve().name.removesuffix(".safetensors")
         return Entry(
-            name=name or self._path.resolve().name.removesuffix(".safetensors"),
+            name=declaration.name if declaration else name or own_name,
             source="checkpoints" if self._route else "captions",
             stages=self._stages,
-            decoding=decoding,
+            decoding="greedy" if self._is_ours else getattr(declaration, "decoding", ""),
             declaration=declaration,
             history=self._history,
         )
@@ -118,7 +125,8 @@ class Submission:
         from cicbench.workflows.routes import CheckpointRoute, ModelRoute  # these import torch
 
         if model is not None:
-            return ModelRoute(self._images, model, image_folder, device)
+            is_told = not self._declaration or self._declaration.task_identity is not False
+            return ModelRoute(self._images, model, image_folder, device, is_told)
         self._is_ours = True
         return CheckpointRoute(self._images, features, device)
 

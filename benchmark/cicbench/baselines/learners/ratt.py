@@ -15,7 +15,6 @@ from torch.func import functional_call
 
 from cicbench.baselines.learner import Learner, Lesson
 from cicbench.baselines.settings import NonNegative
-from cicbench.errors import CicbenchError
 from cicbench.models.batches import Batch
 from cicbench.models.decoder import Decoder
 from cicbench.models.decoders.lstm import Gates, LstmDecoder
@@ -43,13 +42,9 @@ class Ratt(Learner):
 
     Settings = RattSettings
     settings: RattSettings
+    needs_lstm = True
 
     def start_task(self, model: Decoder, lesson: Lesson) -> None:
-        if not isinstance(model, LstmDecoder):
-            raise CicbenchError(
-                "RATT is defined only for the plain LSTM captioner. Use --set decoder=lstm, or "
-                "another learner."
-            )
         sizes = {"x": model.architecture.embedding_size, "h": model.architecture.hidden_size}
         for side, size in sizes.items():
             first = torch.randn(size) + math.log(_FIRST_GATE / (1 - _FIRST_GATE))

@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cicbench.files import read_text, toml_bytes
+from helpers import refused, write
+
+
+@pytest.mark.parametrize("odd", ["\u200b", "\u00ad"])
+def test_valid_utf8_is_read_as_utf8(tmp_path, odd):
+    text = f"a{odd} d{odd}og{odd}\n" * 30
+    assert read_text(write(tmp_path / "a.txt", text)) == text
+
+
+def test_utf16_with_no_mark_is_refused(tmp_path):
+    with refused("a.txt", "Save it as UTF-8"):
+        read_text(write(tmp_path / "a.txt", "a dog runs\n".encode("utf-16-le")))
+
+
+def test_users_settings_as_toml():
+    settings = {"rate": np.float64(0.5), "data": Path("x"), "unset": None}
+    assert toml_bytes(settings) == b'format = 1\nrate = 0.5\ndata = "x"\n'
+    with refused("cannot be written as TOML"):
+        toml_bytes({"sizes": [1, None]})
