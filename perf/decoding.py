@@ -39,7 +39,7 @@ def measure(data: Path, scratch: Path) -> None:
         plain.load_state_dict(checkpoint.model.state_dict())
         ours = partial(checkpoint.write, [batch], task.name)
         peer = partial(plain.decode, batch, header.max_words + 2)
-        rounds = [(seconds(ours), seconds(peer)) for _ in range(3)]
+        rounds = [(seconds(ours), seconds(peer)) for _ in range(5)]
         own += min(each for each, _ in rounds)
         peers += min(each for _, each in rounds)
         lengths += map(len, ours())

@@ -36,7 +36,7 @@ class Writer:
         written = words.new_zeros(len(features), self._most_words)
         for place in range(self._most_words):
             state = self._step(words, state)
-            words = functional.linear(state[0], *self._classifier).max(1).indices
+            words = _argmax(functional.linear(state[0], *self._classifier))
             written[unfinished, place] = words
             going_on = words.nonzero().squeeze(1)
             if len(going_on) == 0:
@@ -70,3 +70,8 @@ class Writer:
             if not words[::beam].any():  # scores only fall, so a finished leader has won
                 break
         return written[::beam]
+
+
+def _argmax(logits: Tensor) -> Tensor:
+    """NumPy's is vectorised, and on the CPU torch's is not."""
+    return torch.from_numpy(logits.numpy().argmax(1)) if logits.is_cpu else logits.argmax(1)
