@@ -111,7 +111,9 @@ def _command() -> list[str]:
         raise CicbenchError("METEOR needs Java, and there is no `java` on the PATH. Install a JRE.")
     jar = Path(next(iter(package.submodule_search_locations)), "meteor", "meteor-1.5.jar")
     locale = ["-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8"]
-    return [java, "-Xmx2G", *locale, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
+    # Left to itself, Meteor cannot find its paraphrases below a path with spaces or accents.
+    options = ["-stdio", "-l", "en", "-norm", "-a", str(jar.parent / "data" / "paraphrase-en.gz")]
+    return [java, "-Xmx2G", *locale, "-jar", str(jar), "-", "-", *options]
 
 
 def _text(tokens: Tokens) -> str:
