@@ -84,9 +84,9 @@ def _draw(
         panels = plots.panels(drawing, len(words), _COLUMNS)
         for axes, (word, weights) in zip(panels, words, strict=True):
             axes.imshow(image, extent=whole)
-            # A dark veil, lifted in proportion to the weight. Outside the crop there is none.
-            veil = torch.zeros(*weights.shape, 4)
-            veil[..., 3] = 0.85 * (1 - weights / weights.max())
+            # A white veil, lifted in proportion to the weight. Outside the crop there is none.
+            veil = torch.ones(*weights.shape, 4)
+            veil[..., 3] = 0.8 * (1 - weights / weights.max())
             axes.imshow(veil.numpy(), extent=(left, right, bottom, top), interpolation="nearest")
             axes.plot(
                 [left, right, right, left, left],
