@@ -4,12 +4,11 @@
 
 enters by both routes:
 
-    cicbench evaluate BENCH OUT/captions --out RESULT
-    cicbench evaluate BENCH OUT/checkpoints --out RESULT --images IMAGES \\
+    cicbench evaluate BENCH OUT --out RESULT
+    cicbench evaluate BENCH OUT --out RESULT --images IMAGES \\
         --model baselines.nearest_neighbour:load
 """
 
-import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,10 +52,8 @@ def load(path: Path, device: str) -> NearestNeighbour:
 def main(bench_folder: Path, image_folder: Path, out: Path) -> None:
     bench = cicbench.load_benchmark(bench_folder)
     entry = cicbench.SubmissionWriter(
-        bench, out / "captions", name="nearest-neighbour", decoding="retrieval", old_data=False
+        bench, out, name="nearest-neighbour", decoding="retrieval", old_data=False
     )
-    (out / "checkpoints").mkdir()
-    shutil.copy(out / "captions" / "submission.toml", out / "checkpoints")
 
     def paths(images: pd.DataFrame) -> list[Path]:
         return cicbench.find_images(images["file_name"], image_folder)
@@ -69,8 +66,7 @@ def main(bench_folder: Path, image_folder: Path, out: Path) -> None:
         model = NearestNeighbour(colours(paths(train)), np.array(train["text"], dtype=str))
         print(task.name, cicbench.score_task(task, predict(model, task.images("val")), split="val"))
         entry.add(task, predict(model, bench.images("test")))
-        path = out / "checkpoints" / f"after-{task.name}.npz"
-        np.savez(path, looks=model.looks, texts=model.texts)
+        np.savez(entry.checkpoint_path(task), looks=model.looks, texts=model.texts)
 
 
 if __name__ == "__main__":

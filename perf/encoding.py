@@ -20,8 +20,7 @@ def run(data: Path, scratch: Path) -> None:
 def ours(name: str) -> Callable[[], object]:
     import torch
 
-    from cicbench.features.encoders import Encoder
-    from cicbench.features.extract import CPU_BATCH
+    from cicbench.features.encoders import CPU_BATCH, Encoder
 
     torch.set_num_threads(1)
     encoder, images = Encoder(name, torch.device("cpu")), torch.rand(IMAGES, 3, 224, 224)
@@ -33,7 +32,7 @@ def peer(name: str) -> Callable[[], object]:
     import timm
     import torch
 
-    from cicbench.features.extract import CPU_BATCH
+    from cicbench.features.encoders import CPU_BATCH
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)

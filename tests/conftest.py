@@ -1,4 +1,6 @@
+import itertools
 import os
+import random
 import shutil
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import torch
 import cicbench
 from cicbench.baselines.preparation import prepare
 from cicbench.workflows import shapes
-from helpers import TINY
+from helpers import REFERENCE_TRACK, TINY, first_references
 
 
 @pytest.hookimpl(wrapper=True)
@@ -36,6 +38,22 @@ def data():
 def java():
     if not shutil.which("java"):
         pytest.skip("needs Java")
+
+
+@pytest.fixture
+def page():
+    """A tab of headless Chromium, in which a script's error or any request fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    faults = []
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=program).new_page(offline=True)
+        tab.on("pageerror", lambda error: faults.append(error))
+        tab.on("request", lambda sent: sent.url.startswith("http") and faults.append(sent.url))
+        yield tab
+    assert faults == []
 
 
 @pytest.fixture(scope="session")
@@ -111,12 +129,38 @@ def result(bench, world, run):
 
 
 @pytest.fixture
+def entered(bench, tmp_path):
+    """Scores an entry that is right for a share of each task's images, and silent for the rest."""
+    right = first_references(bench)
+    folders = (tmp_path / f"entry{number}" for number in itertools.count())
+
+    def enter(name, share=0.5, seed=0, before=None, out=None, **declared):
+        draw = random.Random(f"{name} {seed}")
+
+        def captions(share):
+            ids = [task.images("test")["image_id"].tolist() for task in bench]
+            known = {key for own in ids for key in draw.sample(own, round(share * len(own)))}
+            return {key: text if key in known else "nothing at all" for key, text in right.items()}
+
+        entry = cicbench.SubmissionWriter(
+            bench, next(folders), name=name, seed=seed, **REFERENCE_TRACK | declared
+        )
+        if before is not None:
+            entry.add("before", captions(before))
+        for task in bench:
+            entry.add(task, captions(share))
+        return cicbench.evaluate(bench, entry.path, out)
+
+    return enter
+
+
+@pytest.fixture
 def setup(bench, world):
     """Gives what a run starts from: its Setup and its learner."""
 
     def make(learner="ft", **settings):
         torch.manual_seed(0)
         found = prepare(bench, world / "features", learner, settings=TINY | settings, device="cpu")
-        return found[0], found[2]
+        return found[0], found[1].learner
 
     return make

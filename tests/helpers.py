@@ -25,6 +25,16 @@ TINY = {
     "epochs": 2,
     "max_words": 12,
 }
+REFERENCE_TRACK = {
+    "encoder": "eyes",
+    "from_scratch": True,
+    "decoding": "greedy",
+    "parameters": 100,
+    "parameters_per_task": 0,
+    "task_identity": True,
+    "old_data": False,
+}
+ODD_NAMES = ["=SUM(A1)", "-x--y", "<script>", "a|b", "$x^$", "../x", "[b]", r'_5% & \n{#~"']
 SAVED_FORMS = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),

@@ -9,9 +9,12 @@ from .evaluation.own_loop import SubmissionWriter as SubmissionWriter
 from .evaluation.own_loop import score_task as score_task
 from .evaluation.result import Result as Result
 from .evaluation.result import load_result as load_result
+from .features.encoders import load_encoder as load_encoder
 from .features.extract import extract_features as extract_features
 from .features.images import find_images as find_images
 from .features.importing import import_features as import_features
+from .features.store import Features as Features
+from .features.store import load_features as load_features
 from .leaderboard.build import build_leaderboard as build_leaderboard
 from .models.batches import Batch as Batch
 from .models.dataset import CaptionDataset as CaptionDataset
@@ -24,3 +27,6 @@ from .workflows.caption import load_captioner as load_captioner
 from .workflows.evaluate import check_submission as check_submission
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.evaluate import evaluate_floor as evaluate_floor
+from .workflows.study.create import create_study as create_study
+from .workflows.study.tally import tally_study as tally_study
+from .workflows.sweep.run import run_sweep as run_sweep

@@ -16,9 +16,8 @@ class Table(NamedTuple):
         return [[f"{c:,}" if isinstance(c, int) else str(c) for c in row] for row in self.rows]
 
     def is_numeric(self, column: int) -> bool:
-        cells = [row[column] for row in self.cells()]
-        is_number = [bool(re.fullmatch(r"-?[0-9][0-9.,%]*", cell)) for cell in cells]
-        return column > 0 and any(is_number)
+        cells = (str(row[column]) for row in self.rows)
+        return column > 0 and any(re.fullmatch(r"-?[0-9][0-9.,%]*", cell) for cell in cells)
 
     def markdown(self) -> str:
         rule = ["--:" if self.is_numeric(column) else "---" for column in range(len(self.header))]
@@ -32,4 +31,8 @@ def as_markdown(text: str) -> str:
 
 
 def figure_text(value: float | None, digits: int = 4, absent: str = "undefined") -> str:
-    return absent if value is None else f"{value:.{digits}f}"
+    return absent if value is None else f"{value:z.{digits}f}"
+
+
+def interval_text(low: float | None, high: float | None, digits: int = 4) -> str:
+    return "" if low is None else f"{figure_text(low, digits)} to {figure_text(high, digits)}"

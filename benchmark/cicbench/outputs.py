@@ -49,6 +49,27 @@ def output_folder(
             shutil.rmtree(out / scratch, ignore_errors=True)
 
 
+@contextmanager
+def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
+    """Lock a folder that is worked in directly, and again by later runs.
+
+    One that was not made for this may hold only what the pattern `tolerated` matches.
+    """
+    folder = Path(out).resolve()
+    with _locked(folder):
+        folder.mkdir(exist_ok=True)
+        if _inventory(folder).kind != kind:
+            ours = set(folder.glob(tolerated))
+            others = [p.name for p in folder.iterdir() if p not in ours and not _is_litter(p.name)]
+            if others:
+                raise CicbenchError(
+                    f"{out} is not the folder of {kind}: it holds {some(sorted(others))}. "
+                    "Choose another folder."
+                )
+            write_whole(folder / _INVENTORY, json_bytes(_Inventory(kind, [])))
+        yield
+
+
 def add_file(folder: Path, name: str, data: bytes) -> None:
     """Add a file to a finished output folder."""
     inventory = _inventory(folder)

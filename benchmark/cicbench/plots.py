@@ -9,6 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, less its yellow, which is faint on white.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -19,6 +20,8 @@ _STYLE: Any = {
     "axes.titlesize": 11,
     "font.size": 10,
     "legend.frameon": False,
+    "svg.fonttype": "none",  # text stays text, to select and to edit
+    "svg.hashsalt": "cicbench",  # the same plot is the same file
     "text.parse_math": False,
     "text.usetex": False,
 }
@@ -34,13 +37,18 @@ def series_style(index: int) -> dict[str, Any]:
 
 
 @contextmanager
-def figure(path: Path, title: str, width: float, height: float) -> Iterator[Figure]:
+def figure(
+    path: Path, title: str, width: float, height: float, also_svg: bool = False
+) -> Iterator[Figure]:
     """Draw on the figure, and it is saved as the block ends. Sizes are in inches."""
     with matplotlib.rc_context(_STYLE):
         drawing = Figure((width, height), layout="constrained")
         drawing.suptitle(title, wrap=True)
         yield drawing
         drawing.savefig(path, dpi=110, metadata={"Title": title, "Software": None})
+        if also_svg:
+            metadata = {"Title": title, "Creator": None, "Date": None}
+            drawing.savefig(path.with_suffix(".svg"), metadata=metadata)
 
 
 def panels(drawing: Figure, count: int, columns: int, **sharing: Any) -> list[Axes]:
@@ -51,11 +59,14 @@ def panels(drawing: Figure, count: int, columns: int, **sharing: Any) -> list[Ax
     return list(grid.flat[:count])
 
 
-def heat_map(axes: Axes, shares: Sequence[Sequence[float]], names: Sequence[str]) -> None:
-    """A square matrix of numbers from 0 to 1, each written in its cell."""
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+def heat_map(
+    axes: Axes, matrix: ArrayLike, names: Sequence[str], top: float = 1, form: str = ".0%"
+) -> None:
+    """A square matrix of numbers from 0 to `top`, each written in its cell. NaN is left blank."""
+    axes.imshow(matrix, cmap="Blues", vmin=0, vmax=top)
     axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
     axes.set_yticks(range(len(names)), names)
-    for (row, column), share in np.ndenumerate(np.array(shares)):
-        ink = "white" if share > 0.6 else "black"
-        axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=ink)
+    for (row, column), value in np.ndenumerate(np.array(matrix)):
+        if not np.isnan(value):
+            ink = "white" if value > 0.6 * top else "black"
+            axes.text(column, row, format(value, form), ha="center", va="center", color=ink)

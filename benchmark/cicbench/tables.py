@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from cicbench.errors import CicbenchError
 from cicbench.files import FORMAT, check_format, read_text, split_lines
+from cicbench.outputs import write_whole
 from cicbench.progress import notice
 
 HEADINGS = {
@@ -42,6 +43,8 @@ HEADINGS = {
 """The headings that each kind of column goes by, best first."""
 _SAMPLE_LINES = 100
 
+Line = dict[Any, Any]
+"""A frame's row, with None in its empty cells."""
 Row = tuple[int, dict[str, str]]
 """A line number, and the cells by kind of column."""
 
@@ -121,9 +124,14 @@ def _columns(header: list[str]) -> dict[str, int]:
     }
 
 
+def lines_of(frame: pd.DataFrame) -> list[Line]:
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Write a CSV in which no text can run as a spreadsheet's formula."""
-    frame.astype(object).map(_defused).to_csv(path, index=False, lineterminator="\n")
+    text = frame.astype(object).map(_defused).to_csv(index=False, lineterminator="\n")
+    write_whole(path, text.encode())
 
 
 def _defused(cell: Any) -> Any:

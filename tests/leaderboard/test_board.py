@@ -1,4 +1,6 @@
-import csv
+import itertools
+import json
+import shutil
 
 import msgspec
 import numpy as np
@@ -7,20 +9,9 @@ import pytest
 
 import cicbench
 from cicbench.evaluation.result import FLOOR_NAME
-from helpers import cli, pets, refused
-
-
-@pytest.fixture
-def variant(result):
-    """The shared result under another declaration, with its final BLEU-4 set."""
-
-    def make(name, bleu4, track="reference", **declared):
-        replace = msgspec.structs.replace
-        summary = replace(result.summary, final=result.summary.final | {"bleu4": bleu4})
-        declaration = replace(result.declaration, name=name, **declared)
-        return replace(result, name=name, summary=summary, declaration=declaration, track=track)
-
-    return make
+from cicbench.leaderboard import paper
+from cicbench.leaderboard.board import make_board
+from helpers import REFERENCE_TRACK, cli, pets, refused, write
 
 
 def test_the_files_hold_the_results_numbers(world, result, tmp_path):
@@ -28,6 +19,8 @@ def test_the_files_hold_the_results_numbers(world, result, tmp_path):
     board = pd.read_csv(tmp_path / "board/leaderboard.csv").set_index("name")
     assert board.loc["ft", "bleu4"] == pytest.approx(sum(result.scores["bleu4"][2]) / 3)
     assert board.loc["ft", "forgetting"] == pytest.approx(result.summary.forgetting)
+    for key, interval in result.summary.intervals.items():  # one seed has only its images' luck
+        assert tuple(board.loc["ft", [f"{key}_low", f"{key}_high"]]) == pytest.approx(interval)
     assert board.loc[FLOOR_NAME, "cider"] == pytest.approx(result.floor.mean["cider"])
     assert board["meteor"].isna().all()
     cells = pd.read_csv(tmp_path / "board/per_task.csv").query("name == 'ft'")
@@ -35,37 +28,78 @@ def test_the_files_hold_the_results_numbers(world, result, tmp_path):
         np.array(result.scores["cider"])
     )
     assert cells["forgetting"].dropna().tolist() == pytest.approx(result.summary.forgetting_by_task)
-    assert (tmp_path / "board/stages.png").read_bytes().startswith(b"\x89PNG")
+    for plot in ("stages", "epochs", "matrices", "forgetting"):
+        assert (tmp_path / f"board/{plot}.png").read_bytes().startswith(b"\x89PNG")
+        assert ">ft<" in (tmp_path / f"board/{plot}.svg").read_text()
+    assert "single run" in (tmp_path / "board/README.md").read_text("utf-8")
 
 
-def test_ranks_are_within_tracks_and_seeds_are_pooled(variant, bench, tmp_path):
+def test_ranks_are_within_tracks_and_seeds_are_pooled(entered, bench, tmp_path):
+    seeds = [entered("a", 0.25), entered("a", 0.5, seed=1, notes="again")]
     results = [
-        variant("a", 0.1, seed=0),
-        variant("a", 0.3, seed=1, notes="again"),
-        variant("b", 0.25),
-        variant("tied", 0.25),
-        variant("other encoder", 0.01, encoder="vit"),
-        variant("pretrained", 0.9, "open"),
-        variant("joint", 0.95, "unranked"),
+        *seeds,
+        *(entered(name, 1) for name in ("b", "tied")),
+        entered("other encoder", 0.1, encoder="vit"),
+        entered("pretrained", from_scratch=False),
+        entered("joint", 1, role="bound"),
         cicbench.evaluate_floor(bench),
     ]
     board = cicbench.build_leaderboard(results, tmp_path / "board").set_index("name")
     ranks = {"b": 1, "tied": 1, "a": 3, "other encoder": 1, "pretrained": 1, "joint": 0}
     assert list(board["rank"].fillna(0).items()) == [*ranks.items(), (FLOOR_NAME, 0)]
+    low, high = (each.summary.final["bleu4"] for each in seeds)
     assert board.loc["a", ["seeds", "bleu4", "bleu4_sd"]].tolist() == pytest.approx(
-        [2, 0.2, 0.02**0.5]
+        [2, (low + high) / 2, (high - low) / 2**0.5]
     )
+    page = (tmp_path / "board/README.md").read_text("utf-8")
+    assert page.count(f"| {FLOOR_NAME} |") == page.count("## Track") == 4
+    assert "it is a bound" in page
 
 
-def test_what_cannot_share_a_board(variant, result, bench, tmp_path):
-    for others, phrases in [
-        ([result], ["both 'ft' with seed 0", "counts once"]),
-        ([variant("ft", 0.1, seed=1, decoding="beam")], ["both called 'ft'", "differ in decoding"]),
-        ([cicbench.evaluate_floor(bench, split="val")], ["test split", "val split"]),
-        ([cicbench.evaluate_floor(pets(tmp_path))], ["synthetic-shapes (1:", "pets (1:"]),
+def test_intervals_resample_the_seeds(entered):
+    """Two seeds that have no luck of images: each is drawn twice in a quarter of the resamples."""
+    (row,) = make_board([entered("a", 0), entered("a", 1, seed=1)]).rows
+    assert row.interval("bleu4") == pytest.approx((0, 1), abs=1e-6)
+    assert np.isclose(row.resampled("bleu4"), 0.5).mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_only_a_clear_lead_goes_unmarked(entered):
+    results = [entered("sure", 1), entered("half", 0.5), entered("half too", 0.5)]
+    assert [row.is_like_above for row in make_board(results).rows] == [None, False, True]
+    lucky = [entered("lucky", share, seed) for seed, share in enumerate([1, 1, 0])]
+    assert [row.is_like_above for row in make_board([*lucky, results[1]]).rows] == [None, True]
+
+
+def test_the_comparison_is_paired(entered):
+    """A small lead on the same images is sure, though the two intervals overlap."""
+    behind = entered("behind", 0.5)
+    statistics = behind.statistics.assign(cider=behind.statistics["cider"] + 0.01)
+    ahead = msgspec.structs.replace(behind, name="ahead", statistics=statistics)
+    rows = make_board([ahead, behind], "cider").rows
+    assert rows[0].interval("cider")[0] < rows[1].interval("cider")[1]
+    assert rows[0].interval("cider", less=rows[1]) == pytest.approx((0.01, 0.01))
+
+
+def test_the_order_of_the_results_changes_nothing(entered, tmp_path):
+    results = [entered(name, 0.5, seed) for name, seed in itertools.product("ab", range(2))]
+    for out, given in (("one", results), ("other", results[::-1])):
+        cicbench.build_leaderboard(given, tmp_path / out)
+    for path in (tmp_path / "one").iterdir():
+        assert path.read_bytes() == (tmp_path / "other" / path.name).read_bytes(), path.name
+
+
+def test_what_cannot_share_a_board(entered, bench, tmp_path):
+    result = entered("a")
+    for other, phrases in [
+        (result, ["both 'a' with seed 0", "counts once"]),
+        (entered("a", seed=None), ["one declares no seed"]),
+        (entered("a", seed=1, decoding="beam"), ["both called 'a'", "differ in decoding"]),
+        (entered(FLOOR_NAME), ["the floor's name"]),
+        (cicbench.evaluate_floor(bench, split="val"), ["test split", "val split"]),
+        (cicbench.evaluate_floor(pets(tmp_path)), ["synthetic-shapes (1:", "pets (1:"]),
     ]:
         with refused(*phrases):
-            cicbench.build_leaderboard([result, *others], tmp_path / "board")
+            cicbench.build_leaderboard([result, other], tmp_path / "board")
     with refused("Did you mean 'cider'"):
         cicbench.build_leaderboard([result], tmp_path / "board", rank_by="CIDEr-D")
     with refused("--meteor"):
@@ -73,12 +107,77 @@ def test_what_cannot_share_a_board(variant, result, bench, tmp_path):
     assert not (tmp_path / "board").exists()
 
 
-def test_names_stay_text(variant, tmp_path):
-    names = ["=SUM(A1)", "-x", "<script>", "a|b", "$x^$", "../x", "[bold]"]
-    results = [variant(name, -place) for place, name in enumerate(names)]
-    cicbench.build_leaderboard(results, tmp_path / "board")
-    with (tmp_path / "board/leaderboard.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    assert [row["name"] for row in rows[:-1]] == ["'=SUM(A1)", "'-x", *names[2:]]
-    assert rows[1]["bleu4"] == "-1.0"
-    assert [path.name for path in tmp_path.iterdir()] == ["board"]
+def test_boards_with_little_on_them(bench, world, run, tmp_path):
+    floor = cicbench.build_leaderboard([cicbench.evaluate_floor(bench)], tmp_path / "floor")
+    assert floor["bleu4_low"][0] < floor["bleu4"][0] < floor["bleu4_high"][0]
+    first = cicbench.evaluate(bench, run / "after-round.safetensors", features=world / "features")
+    board = cicbench.build_leaderboard([first], tmp_path / "partial")
+    assert board[["rank", "forgetting"]].isna().all(axis=None)
+
+
+def edit_record(folder, change):
+    record = json.loads((folder / "result.json").read_text())
+    change(record)
+    write(folder / "result.json", record)
+
+
+def edit_table(path, column, value):
+    frame = pd.read_parquet(path)
+    frame.loc[0, column] = value
+    frame.to_parquet(path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "phrase"),
+    [
+        (
+            lambda f: edit_record(f, lambda r: r["summary"]["final"].update(bleu4=0.9)),
+            "summary.final.bleu4 is 0.9",
+        ),
+        (
+            lambda f: edit_record(f, lambda r: r["scores"]["cider"][2].reverse()),
+            "scores.cider[2][0]",
+        ),
+        (
+            lambda f: edit_record(f, lambda r: r["floor"]["mean"].update(bleu4=0)),
+            "floor.mean.bleu4",
+        ),
+        (lambda f: edit_record(f, lambda r: r["declaration"].update(old_data=True)), "track is"),
+        (lambda f: edit_record(f, lambda r: r["scores"]["cider"].pop()), "not one for each"),
+        (lambda f: edit_record(f, lambda r: r["summary"]["final"].clear()), "metric is missing"),
+        (lambda f: edit_table(f / "captions.parquet", "text", "a cat"), "scores.bleu1[0][0]"),
+        (lambda f: edit_table(f / "captions.parquet", "image_id", "nobody"), '"nobody"'),
+        (lambda f: edit_table(f / "statistics.parquet", "cider", 9), "another cider at"),
+    ],
+)
+def test_verifying_names_what_was_edited(world, result, tmp_path, edit, phrase):
+    folder = shutil.copytree(world / "result", tmp_path / "edited")
+    edit(folder)
+    with refused(folder, phrase):
+        cicbench.build_leaderboard([folder], tmp_path / "board", verify=world / "bench")
+    assert not (tmp_path / "board").exists()
+
+
+def test_verifying_passes_honest_results_of_that_benchmark_only(result, entered, bench, tmp_path):
+    results = [result, entered("a", before=0, task_identity=False), cicbench.evaluate_floor(bench)]
+    cicbench.build_leaderboard(results, tmp_path / "board", verify=bench)
+    assert "scored again" in (tmp_path / "board/README.md").read_text("utf-8")
+    with refused("belongs to synthetic-shapes", "not to pets"):
+        cicbench.build_leaderboard(results, tmp_path / "other", verify=pets(tmp_path))
+
+
+def test_differences_from_the_paper(real, tmp_path):
+    bench = real("flickr30k-paper")
+    declared = REFERENCE_TRACK | {"settings": {"learner": "ratt"}}
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", **declared)
+    floor_like = "a man in a blue shirt and a black dog is running on the grass"
+    for task in bench:
+        entry.add(task, dict.fromkeys(bench.images("test")["image_id"], floor_like))
+    result = cicbench.evaluate(bench, entry.path)
+    cicbench.build_leaderboard([result], tmp_path / "board")
+    lines = pd.read_csv(tmp_path / "board/paper.csv").set_index(["task", "metric"])
+    line = lines.loc["animals", "bleu4"]
+    assert line["difference"] == pytest.approx(result.scores["bleu4"][3][1] - 0.1921)
+    assert line["difference_low"] < line["difference"] < line["difference_high"]
+    assert lines.loc[("scene", "forgetting"), "difference"] == pytest.approx(2.5)
+    assert list(paper.reported("coco-paper")["ft"]) == real("coco").task_names

@@ -79,7 +79,7 @@ def test_the_interval_of_a_share_is_the_binomial_one():
 def test_resamples_are_seeded_and_paired_across_stages():
     cells = dict.fromkeys([(0, 0), (1, 0), (1, 1)], half_right(40))
     first = summarise(bootstrap.matrices(cells, 2))
-    bootstrap._weights.cache_clear()
+    bootstrap.weights.cache_clear()
     assert summarise(bootstrap.matrices(cells, 2)) == first
     assert first.intervals["forgetting"] == (0, 0)
     assert first.intervals["bleu4"][0] < first.intervals["bleu4"][1]

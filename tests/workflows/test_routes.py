@@ -47,11 +47,11 @@ def test_one_entry_by_three_routes(train, bench, world, tmp_path, learner, decod
 def test_the_outside_example_by_both_routes(bench, world, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     runpy.run_path("baselines/nearest_neighbour.py")["main"](
-        world / "bench", world / "data", tmp_path
+        world / "bench", world / "data", tmp_path / "out"
     )
     model = {"model": "baselines.nearest_neighbour:load", "images": world / "data"}
-    as_files = cicbench.evaluate(bench, tmp_path / "captions")
-    assert same_scores(as_files, cicbench.evaluate(bench, tmp_path / "checkpoints", **model))
+    as_files = cicbench.evaluate(bench, tmp_path / "out")
+    assert same_scores(as_files, cicbench.evaluate(bench, tmp_path / "out", **model))
     assert as_files.summary.forgetting > 50
     assert as_files.track == "open"
 

@@ -1,11 +1,9 @@
 """What a RUN says of itself."""
 
-from typing import Any
-
 import msgspec
 import torch
 
-from cicbench.baselines.learner import Learner
+from cicbench.baselines.choice import Choice
 from cicbench.baselines.setup import Setup
 from cicbench.evaluation.declaration import Declaration
 from cicbench.evaluation.history import Units
@@ -13,19 +11,12 @@ from cicbench.files import convert
 from cicbench.models.checkpoint import Checkpoint
 from cicbench.models.decoders.lstm import Gates
 
-_ONLY_FOR_WATCHING = ("score_all_tasks", "tensorboard", "log_every")
 
-
-def declare(
-    setup: Setup, name: str | None, learner_name: str, learner: Learner, settings: dict[str, Any]
-) -> Declaration:
+def declare(setup: Setup, choice: Choice, name: str | None) -> Declaration:
     """All that decides the weights. Runs that differ only in `seed` are seeds of one entry."""
-    features, decoder = setup.features.manifest, setup.settings.decoder
-    declared = {key: value for key, value in settings.items() if key not in _ONLY_FOR_WATCHING}
-    declared |= {"learner": learner_name, "precision": setup.precision, "overfit": setup.overfit}
-    declared["views"] = features.views if declared.pop("augment") else 0
+    features, learner = setup.features.manifest, choice.learner
     fields = {
-        "name": name or (learner_name if decoder == "lstm" else f"{learner_name}-{decoder}"),
+        "name": name or choice.entry_name,
         "seed": setup.seed,
         "notes": f"Trained by cicbench on {setup.bench.name}.",
         "encoder": features.encoder,
@@ -36,7 +27,7 @@ def declare(
         "old_data": learner.keeps_old_data,
         "role": "check" if setup.overfit else learner.role,
         "fingerprint": setup.bench.fingerprint,
-        "settings": declared,
+        "settings": choice.declared(setup.precision, features.views) | {"overfit": setup.overfit},
     }
     return convert(fields, Declaration, "The run's declaration")
 

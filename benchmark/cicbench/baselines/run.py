@@ -47,18 +47,14 @@ def train(
     The recipe's preset is changed by the TOML file `config`, and then by `settings`. `overfit`
     makes a sanity check on that many training images.
     """
-    setup, learner_name, student = prepare(
+    setup, choice = prepare(
         bench, features, learner, seed, settings, config, overfit, device, precision
     )
-    all_settings = dataclasses.asdict(setup.settings)
-    if own := dataclasses.asdict(student.settings):
-        all_settings[learner_name] = own  # in a table, so that no other learner takes them
-    declaration = declare(setup, name, learner_name, student, all_settings)
-    settings_text = toml_bytes(all_settings)
+    declaration, settings_text = declare(setup, choice, name), toml_bytes(choice.table())
     job = {
         "declaration": declaration,
         "features": setup.features.digest(),
-        "code": source_digest(type(student)),
+        "code": source_digest(type(choice.learner)),
     }
     setup = dataclasses.replace(setup, run_id=hashlib.sha256(json_bytes(job)).hexdigest()[:16])
     with (
@@ -66,14 +62,14 @@ def train(
         _own_torch_state(setup.device),
     ):
         history = History(benchmark=setup.bench.name)
-        last = _learn_tasks(setup, student, history, folder)
+        last = _learn_tasks(setup, choice.learner, history, folder)
         history.units = use_of_units(last)
         if overfit:
             examples = setup.training_examples(setup.bench[0])
             history.least_loss = least_loss(examples, last.model.predicts_start)
         (folder / DECLARATION_FILE).write_bytes(toml_bytes(with_sizes(declaration, last)))
         (folder / HISTORY_FILE).write_bytes(json_bytes(history))
-        heading = f"# {learner_name} on {setup.bench.name}. Give this file to --config.\n"
+        heading = f"# {choice.name} on {setup.bench.name}. Give this file to --config.\n"
         (folder / "settings.toml").write_bytes(heading.encode() + settings_text)
     return Path(out)
 

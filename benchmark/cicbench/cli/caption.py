@@ -8,7 +8,9 @@ from cicbench.cli import options
 @click.command("caption")
 @click.argument("checkpoint", type=options.PATH)
 @click.argument("images", type=options.PATH, nargs=-1, required=True)
-@click.option("--task", metavar="NAME", help="Use this task's words. By default the last learned.")
+@click.option(
+    "--task", metavar="NAME", default="", help="Use this task's words. By default the last learned."
+)
 @click.option(
     "--beam", type=click.IntRange(1, 100), default=1, help="The beam's width; 1 is greedy."
 )
@@ -20,7 +22,7 @@ from cicbench.cli import options
 def command(
     checkpoint: Path,
     images: tuple[Path, ...],
-    task: str | None,
+    task: str,
     beam: int,
     attention: Path | None,
     device: str,

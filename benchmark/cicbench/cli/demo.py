@@ -8,7 +8,7 @@ _AFTERWARDS = """\
 These scores are of synthetic data, and say nothing of the learners on photographs.
 
 In {out}:
-  leaderboard/       leaderboard.csv, per_task.csv, stages.png
+  leaderboard/       index.html to open first; CSVs, plots and LaTeX
   results/  runs/    each learner's scores and captions; its checkpoints
   data/  bench/  features/
 
@@ -25,9 +25,8 @@ On real data, with Flickr8k and Flickr30k Entities under data/ (see docs/data.md
 @options.force
 def command(out: Path, force: bool) -> None:
     """Run every step on synthetic data, with no download."""
-    from cicbench.cli.printing import print_tables
-    from cicbench.leaderboard.frames import printed
+    from cicbench.cli.board_printing import print_board
     from cicbench.workflows.demo import run_demo
 
-    print_tables(*printed(run_demo(out, force)))
+    print_board(run_demo(out, force))
     click.echo(_AFTERWARDS.format(out=out))

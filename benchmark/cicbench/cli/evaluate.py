@@ -16,6 +16,11 @@ from cicbench.cli import options
 @click.option("--name", help="The entry's name, in place of the declared one.")
 @click.option("--split", type=click.Choice(["test", "val"]), default="test", show_default=True)
 @options.meteor
+@click.option(
+    "--task-identity/--no-task-identity",
+    default=True,
+    help="Whether the model is told the images' task. By default it is.",
+)
 @click.option("--floor", is_flag=True, help="Score the image-blind floor, with no SUBMISSION.")
 @click.option("--check", is_flag=True, help="List every problem, and score nothing.")
 @options.device
@@ -48,7 +53,7 @@ def command(
         raise click.UsageError("--check is for a SUBMISSION; the floor has nothing to check.")
     if check and submission:
         stages = check_submission(bench, submission, split=split, **inputs)
-        click.echo(f"{submission} has no problems. Its stages are after: {', '.join(stages)}.")
+        click.echo(f"{submission} has no problems. Its stages are: {', '.join(stages)}.")
         return
     if out is None:
         raise click.UsageError("Give --out, the folder to write the result to.")

@@ -14,6 +14,8 @@ from cicbench.cli import (
     leaderboard,
     score,
     split,
+    study,
+    sweep,
     train,
 )
 from cicbench.errors import CicbenchError
@@ -51,5 +53,7 @@ for module in (
     score,
     leaderboard,
     caption,
+    sweep,
+    study,
 ):
     main.add_command(module.command)

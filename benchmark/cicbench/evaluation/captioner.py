@@ -9,9 +9,9 @@ class Captioner(Protocol):
     """What the factory named by `--model` returns."""
 
     def caption(self, image_paths: Sequence[Path], task: str | None) -> list[str]:
-        """One caption for each image. `task` is a learned one, or None if the entry declares so."""
+        """One caption for each image. `task` is a learned one, or None if it is not told."""
         ...
 
 
 Factory = Callable[[Path, str], Captioner]
-"""Takes an after-<task> file or folder, and a device's name."""
+"""Takes a stage's file or folder, and a device's name."""

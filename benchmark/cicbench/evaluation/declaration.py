@@ -1,5 +1,6 @@
 """submission.toml: what an entrant says of an entry, and the track that follows from it."""
 
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ import msgspec
 from cicbench.files import convert, read_toml
 
 DECLARATION_FILE = "submission.toml"
+NO_TASK_SUFFIX = "-no-task"
 _MOST_GROWTH_PER_TASK = 0.01
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -34,6 +36,10 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     fingerprint: str | None = None
     settings: dict[str, Any] = {}
 
+    def __post_init__(self) -> None:
+        if any(unicodedata.category(letter) == "Cc" for letter in self.name):
+            raise ValueError("the name holds a line break, a tab or another control character")
+
     def reasons_for_open_track(self) -> list[str]:
         """What the reference track asks for, and this entry does not declare."""
         is_compact = (
@@ -50,6 +56,11 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
             "parameters_per_task at most 1% of parameters": is_compact,
         }
         return [condition for condition, holds in conditions.items() if not holds]
+
+
+def marked(name: str, saw_images: bool | None) -> str:
+    """An entry's name as every table and plot shows it."""
+    return f"{name} (saw the images)" if saw_images else name
 
 
 def read_declaration(folder: Path) -> Declaration | None:

@@ -8,7 +8,7 @@ from cicbench.evaluation.declaration import DECLARATION_FILE, Declaration, read_
 from cicbench.evaluation.predictions import Predictions, as_predictions, refuse
 from cicbench.evaluation.scorer import scorer_of
 from cicbench.evaluation.signature import benchmark_signature
-from cicbench.evaluation.stages import STAGE_PREFIX, SplitImages
+from cicbench.evaluation.stages import SplitImages, stage_of, stage_stem
 from cicbench.files import StrPath, convert, json_bytes, toml_bytes
 from cicbench.ids import exported_id
 from cicbench.metrics.meteor import meteor_if
@@ -67,16 +67,24 @@ class SubmissionWriter:
     def add(self, task: Task | str, predictions: Predictions) -> None:
         """Check and store the captions written after learning `task`.
 
-        They cover every image of this task and the earlier ones; later tasks are optional.
+        They cover every image of this task and the earlier ones; later tasks are optional. With
+        "before" in place of a task, they are the untrained model's, and cover every task.
         """
-        task = self._bench[task if isinstance(task, str) else task.name]
-        origin = f"The predictions after {task.name}"
-        learned = range(task.index + 1)
+        stage, stem = self._stage(task)
+        origin = f"The predictions {stem.replace('-', ' ', 1)}"
         captions, problems = self._images.check(
-            as_predictions(predictions, origin), learned, origin
+            as_predictions(predictions, origin), self._images.required_at(stage), origin
         )
         refuse(problems)
         records = [
             {"image_id": exported_id(key), "caption": text} for key, text in captions.items()
         ]
-        add_file(self.path, f"{STAGE_PREFIX}{task.name}.json", json_bytes(records))
+        add_file(self.path, f"{stem}.json", json_bytes(records))
+
+    def checkpoint_path(self, task: Task | str) -> Path:
+        """Where to save that stage's model, as a file or a folder, for `evaluate --model`."""
+        return self.path / self._stage(task)[1]
+
+    def _stage(self, task: Task | str) -> tuple[int, str]:
+        name = task if isinstance(task, str) else task.name
+        return stage_of(self._bench, name), stage_stem(name)

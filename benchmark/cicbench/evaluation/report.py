@@ -40,14 +40,15 @@ def scores_table(scores: Scores) -> Table:
 
 
 def _matrix(result: Result, metric: str) -> Table:
-    rows = []
+    before = result.before
+    rows = [["before any task", *map(figure_text, before.scores[metric])]] if before else []
     for stage, name in enumerate(result.tasks):
         was_given = [score is not None for score in result.scores["bleu4"][stage]]
         scores = zip(result.scores[metric][stage], was_given, strict=True)
         cells = [figure_text(score) if given else "" for score, given in scores]
         rows += [[f"after {name}", *cells]] if any(was_given) else []
     rows.append([FLOOR_NAME, *map(figure_text, result.floor.scores[metric])])
-    title = f"{result.name}: {METRICS[metric]} on each task's {result.split} images"
+    title = f"{result.label}: {METRICS[metric]} on each task's {result.split} images"
     return Table(title, ["", *result.tasks], rows)
 
 
@@ -60,6 +61,9 @@ def _summary(result: Result) -> Table:
         "zero-shot score": summary.zero_shot,
         FLOOR_NAME: result.floor.mean,
     }
+    if result.before:
+        lines["before any task"] = result.before.mean
+        lines["gain over that"] = {metric: result.gain(metric) for metric in METRICS}
     rows = [[name, *_by_metric(each, result.floor.mean["meteor"])] for name, each in lines.items()]
     return Table("Means over the tasks", ["", *METRICS.values()], rows)
 

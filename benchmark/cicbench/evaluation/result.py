@@ -1,18 +1,22 @@
 """A RESULT, in memory and as a folder."""
 
+from collections.abc import Sized
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 import pandas as pd
 import pyarrow as pa
 
-from cicbench.evaluation.declaration import Declaration
+from cicbench.errors import CicbenchError
+from cicbench.evaluation.declaration import Declaration, marked
 from cicbench.evaluation.forgotten import Forgotten
 from cicbench.evaluation.history import HISTORY_FILE, History, read_history
 from cicbench.evaluation.summary import Summary
 from cicbench.files import FORMAT, StrPath, json_bytes, read_manifest
-from cicbench.metrics.pooling import Scores
+from cicbench.metrics.bootstrap import Cells
+from cicbench.metrics.pooling import COLUMNS, METRICS, Scores
+from cicbench.splits.digests import short
 from cicbench.tables import read_parquet, write_parquet
 
 FLOOR_NAME = "image-blind floor"
@@ -23,16 +27,19 @@ _RECORD = "result.json"
 _KEYS = dict.fromkeys(["stage", "task", "image_id"], pa.string())
 _TABLES = {
     "captions": {**_KEYS, "text": pa.string()},
-    "statistics": {"system": pa.string(), **_KEYS},
+    "statistics": {"system": pa.string(), **_KEYS, **dict.fromkeys(COLUMNS, pa.float64())},
 }
 
 
-class Floor(msgspec.Struct, frozen=True):
-    captions: list[str]
-    """For each task."""
+class TaskScores(msgspec.Struct, frozen=True):
     scores: dict[str, list[float | None]]
     """By metric, for each task."""
     mean: Scores
+
+
+class Floor(TaskScores, frozen=True):
+    captions: list[str]
+    """For each task."""
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,6 +49,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     signature: str
     benchmark: str
+    membership: str
     fingerprint: str
     split: str
     source: Source
@@ -53,8 +61,42 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """`scores[metric][i][j]` is the score on task j after learning task i, or None."""
     summary: Summary
     floor: Floor
+    before: TaskScores | None
+    """Of the stage before any task, if the submission has one."""
     declaration: Declaration | None
     forgotten: dict[str, Forgotten]
+
+    def __post_init__(self) -> None:
+        summary, means = self.summary, [each.mean for each in (self.floor, self.before) if each]
+        by_task = [each.scores for each in (self.floor, self.before) if each] + [self.scores]
+        means += [summary.final, summary.learning, summary.backward_transfer, summary.zero_shot]
+        if any(scores.keys() != METRICS.keys() for scores in (*means, *by_task)):
+            raise ValueError("a metric is missing or unknown. Evaluate it again")
+        lists: list[Sized] = [each for scores in by_task for each in scores.values()]
+        lists += [row for matrix in self.scores.values() for row in matrix]
+        lists += [self.floor.captions, [*summary.forgetting_by_task, None]]
+        if any(len(each) != len(self.tasks) for each in lists):
+            raise ValueError("its scores are not one for each of its tasks. Evaluate it again")
+
+    @property
+    def saw_images(self) -> bool | None:
+        return self.declaration.pretraining_saw_images if self.declaration else None
+
+    @property
+    def label(self) -> str:
+        return marked(self.name, self.saw_images)
+
+    @property
+    def has_meteor(self) -> bool:
+        return self.floor.mean["meteor"] is not None
+
+    def gain(self, metric: str) -> float | None:
+        """The final score less that of the stage before any task."""
+        final, before = (
+            self.summary.final[metric],
+            self.before.mean[metric] if self.before else None,
+        )
+        return None if final is None or before is None else final - before
 
 
 class Result(Record, frozen=True, kw_only=True, eq=False):
@@ -68,9 +110,36 @@ class Result(Record, frozen=True, kw_only=True, eq=False):
         return f"<Result {self.name}: final BLEU-4 {self.summary.final['bleu4']}, {self.signature}>"
 
 
+def stored_cells(result: Result, system: str = "entry") -> Cells:
+    """The statistics of each R[i][j], of the entry or of the floor."""
+    frame, place = result.statistics, {name: index for index, name in enumerate(result.tasks)}
+    numbers = frame.drop(columns=["system", *_KEYS])
+    values = numbers.to_numpy(float)
+    return {
+        (place[stage], place[task]): dict(zip(numbers.columns, values[rows].T, strict=True))
+        for key, rows in frame.groupby(["system", "stage", "task"]).indices.items()
+        for owner, stage, task in [cast(tuple[str, str, str], key)]
+        if owner == system and stage in place
+    }
+
+
+def check_comparable(one: Record, one_origin: str, other: Record, other_origin: str) -> None:
+    def scored_on(result: Record) -> str:
+        return f"the {result.split} split of {result.benchmark} ({short(result.fingerprint)})"
+
+    if (one.fingerprint, one.split, one.tasks) != (other.fingerprint, other.split, other.tasks):
+        raise CicbenchError(
+            f"{one_origin} is of {scored_on(one)}, and {other_origin} of {scored_on(other)}. "
+            "They cannot be compared: leave one out."
+        )
+
+
+def record_of(result: Result) -> Record:
+    return Record(**{field: getattr(result, field) for field in Record.__struct_fields__})
+
+
 def write_result(result: Result, folder: Path) -> None:
-    record = Record(**{field: getattr(result, field) for field in Record.__struct_fields__})
-    (folder / _RECORD).write_bytes(json_bytes(record))
+    (folder / _RECORD).write_bytes(json_bytes(record_of(result)))
     for name, texts in _TABLES.items():
         frame = getattr(result, name)
         schema = pa.schema({column: texts.get(column, pa.float64()) for column in frame})
@@ -80,10 +149,14 @@ def write_result(result: Result, folder: Path) -> None:
         (folder / HISTORY_FILE).write_bytes(json_bytes(result.history))
 
 
+def read_record(folder: Path) -> Record:
+    return read_manifest(folder / _RECORD, Record, "evaluate")
+
+
 def load_result(path: StrPath) -> Result:
     """Open a folder that `cicbench evaluate` wrote."""
     folder = Path(path)
-    record = read_manifest(folder / _RECORD, Record, "evaluate")
+    record = read_record(folder)
     frames = {
         name: read_parquet(folder / f"{name}.parquet", columns).to_pandas()
         for name, columns in _TABLES.items()

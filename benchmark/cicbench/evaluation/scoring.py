@@ -9,10 +9,10 @@ from cicbench.evaluation.declaration import DECLARATION_FILE, Declaration
 from cicbench.evaluation.floor import floor_caption
 from cicbench.evaluation.forgotten import Forgotten, what_was_forgotten
 from cicbench.evaluation.history import History
-from cicbench.evaluation.result import FLOOR_NAME, Floor, Result, Source, Track
+from cicbench.evaluation.result import FLOOR_NAME, Floor, Result, Source, TaskScores, Track
 from cicbench.evaluation.scorer import TaskScorer, scorer_of
 from cicbench.evaluation.signature import benchmark_signature
-from cicbench.evaluation.stages import Stages
+from cicbench.evaluation.stages import BEFORE, Stages, stage_name
 from cicbench.evaluation.summary import summarise
 from cicbench.metrics import bootstrap
 from cicbench.metrics.bootstrap import Cells
@@ -32,6 +32,7 @@ class Entry:
     decoding: str
     declaration: Declaration | None = None
     history: History | None = None
+    is_told_task: bool = True
 
 
 def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteor | None) -> Result:
@@ -41,7 +42,7 @@ def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteo
     entry = entry or _floor_entry(scorers, blind)
     texts = {
         (stage, task): [captions[image_id] for image_id in scorer.image_ids]
-        for stage, captions in entry.stages.items()
+        for stage, captions in sorted(entry.stages.items())
         for task, scorer in enumerate(scorers)
         if scorer.image_ids[0] in captions
     }
@@ -52,7 +53,7 @@ def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteo
     }
 
     def rows(cell: tuple[int, int], **columns: object) -> pd.DataFrame:
-        stage, task = (bench.task_names[index] for index in cell)
+        stage, task = (stage_name(bench, index) for index in cell)
         keys = {"stage": stage, "task": task, "image_id": scorers[cell[1]].image_ids}
         return pd.DataFrame(keys | columns)
 
@@ -61,12 +62,14 @@ def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteo
         for system, scored in (("entry", cells), ("floor", floor_cells))
         for cell, columns in scored.items()
     ]
-    matrices = bootstrap.matrices(cells, len(bench))
+    before = {cell: cells.pop(cell) for cell in texts if cell[0] == BEFORE}
+    matrices, floor = bootstrap.matrices(cells, len(bench)), _task_scores(floor_cells)
     track, reason = _track(bench, entry)
     return Result(
         name=entry.name,
-        signature=benchmark_signature(bench, split, decoding=entry.decoding or "undeclared"),
+        signature=_signature(bench, split, entry),
         benchmark=bench.name,
+        membership=bench.membership,
         fingerprint=bench.fingerprint,
         split=split,
         source=entry.source,
@@ -75,13 +78,23 @@ def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteo
         tasks=bench.task_names,
         scores={metric: _matrix(matrices, metric) for metric in METRICS},
         summary=summarise(matrices),
-        floor=_floor(blind, floor_cells),
+        floor=Floor(floor.scores, floor.mean, blind),
+        before=_task_scores(before) if before else None,
         declaration=entry.declaration,
         forgotten=_forgotten(bench, scorers, entry.stages, cells),
         captions=pd.concat([rows(cell, text=texts[cell]) for cell in texts], ignore_index=True),
         statistics=pd.concat(statistics, ignore_index=True),
         history=entry.history,
     )
+
+
+def _signature(bench: Benchmark, split: str, entry: Entry) -> str:
+    fields = {"decoding": entry.decoding or "undeclared"}
+    if not entry.is_told_task:
+        fields["task_identity"] = "no"
+    if entry.declaration and entry.declaration.pretraining_saw_images:
+        fields["saw_images"] = "yes"
+    return benchmark_signature(bench, split, **fields)
 
 
 def _floor_entry(scorers: list[TaskScorer], blind: list[str]) -> Entry:
@@ -103,11 +116,11 @@ def _matrix(matrices: Statistics, metric: str) -> list[list[float | None]]:
     return [[defined(score) for score in row] for row in matrix]
 
 
-def _floor(captions: list[str], cells: Cells) -> Floor:
+def _task_scores(cells: Cells) -> TaskScores:
     by_task = [pool(statistics) for statistics in cells.values()]
     scores = {metric: [task[metric] for task in by_task] for metric in METRICS}
     means = {metric: defined(np.array(scores[metric], float).mean()) for metric in METRICS}
-    return Floor(captions, scores, means)
+    return TaskScores(scores, means)
 
 
 def _forgotten(
@@ -135,6 +148,8 @@ def _track(bench: Benchmark, entry: Entry) -> tuple[Track, str]:
         return "unranked", f"it is a {declaration.role}"
     if absent := [task.name for task in bench if task.index not in entry.stages]:
         return "unranked", f"it lacks the stage after {', '.join(absent)}"
+    if entry.stages.get(BEFORE) == entry.stages[len(bench) - 1]:
+        return "unranked", "it ends with the captions that it had before any task"
     if wanted := declaration.reasons_for_open_track():
         return "open", f"the reference track needs {', '.join(wanted)}"
     return "reference", ""

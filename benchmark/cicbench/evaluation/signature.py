@@ -8,7 +8,11 @@ from cicbench.splits.digests import short
 
 def signature(**fields: object) -> str:
     fields = {"cicbench": version("cicbench"), **fields}
-    return "|".join(f"{key}:{value}" for key, value in fields.items())
+    return "|".join(f"{key}:{value}".replace("|", "/") for key, value in fields.items())
+
+
+def signature_fields(line: str) -> dict[str, str]:
+    return {key: value for key, _, value in (field.partition(":") for field in line.split("|"))}
 
 
 def benchmark_signature(bench: Benchmark, split: str, **fields: object) -> str:

@@ -8,11 +8,27 @@ from cicbench.evaluation.predictions import Prediction, match_predictions, missi
 from cicbench.ids import IdMatcher
 from cicbench.progress import notice
 from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.recipe import BEFORE_NAME
 
 STAGE_PREFIX = "after-"
+BEFORE = -1
+"""The stage before any task."""
 
 Stages = dict[int, dict[str, str]]
-"""Captions by image id, for the index of each task after which they were written."""
+"""Captions by image id, for the index of each task after which they were written, and BEFORE."""
+
+
+def stage_name(bench: Benchmark, stage: int) -> str:
+    return BEFORE_NAME if stage == BEFORE else bench.task_names[stage]
+
+
+def stage_of(bench: Benchmark, name: str) -> int:
+    return BEFORE if name == BEFORE_NAME else bench[name].index
+
+
+def stage_stem(name: str) -> str:
+    """What the file of a stage is called, less its ending."""
+    return name if name == BEFORE_NAME else STAGE_PREFIX + name
 
 
 class SplitImages:
@@ -26,6 +42,10 @@ class SplitImages:
         self.file_names = dict(zip(images["image_id"], images["file_name"], strict=True))
         self.by_task = [images["image_id"][images["task"] == task.name].tolist() for task in bench]
         self._matcher = IdMatcher(bench._file_names, only=self.file_names)
+
+    def required_at(self, stage: int) -> range:
+        """The tasks that a stage must cover: those learned or, before any is, all of them."""
+        return range(len(self.bench) if stage == BEFORE else stage + 1)
 
     def check(
         self, predictions: list[Prediction], required: Container[int], origin: object
@@ -54,13 +74,24 @@ def stage_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.name.lower().startswith("after"))
 
 
+def before_files(folder: Path) -> list[Path]:
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [path for path in paths if _is_before(path)]
+
+
+def _is_before(path: Path) -> bool:
+    return path.name.partition(".")[0].lower() == BEFORE_NAME
+
+
 def by_stage(paths: list[Path], bench: Benchmark) -> tuple[dict[int, Path], list[str]]:
     """Give each task's after-<task> file, in the tasks' order, and every problem with the names."""
     found: dict[int, list[Path]] = {}
     problems = []
     for path in paths:
         task = path.name[len(STAGE_PREFIX) :].partition(".")[0].lower()
-        if not path.name.lower().startswith(STAGE_PREFIX):
+        if _is_before(path):
+            found.setdefault(BEFORE, []).append(path)
+        elif not path.name.lower().startswith(STAGE_PREFIX):
             problems.append(f"{path}: name it {STAGE_PREFIX}<task>, for the last task learned.")
         elif task in bench.task_names:
             found.setdefault(bench[task].index, []).append(path)

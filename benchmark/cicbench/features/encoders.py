@@ -1,6 +1,6 @@
 """Frozen image encoders: any of timm's, and a tiny one that needs no weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -10,12 +10,15 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cicbench.devices import autocast, choose_precision
+from cicbench.devices import autocast, choose_device, choose_precision
 from cicbench.errors import CicbenchError, nearest
-from cicbench.features.store import Transform
+from cicbench.features.images import open_image
+from cicbench.features.store import Kind, Provenance, Transform, dtype_of
+from cicbench.files import StrPath, parse_json
 
 PAPER_ENCODER = "resnet152.tv_in1k"
 WEIGHTLESS_ENCODER = "fixed-filters"
+CPU_BATCH = 8  # a small batch stays in the processor's cache
 
 
 class Encoder:
@@ -53,6 +56,18 @@ class Encoder:
             arrays["grid"] = self._cells(maps)
         return {kind: array.float().cpu() for kind, array in arrays.items()}
 
+    def batches(self, image_paths: Sequence[StrPath], kind: Kind) -> Iterator[Tensor]:
+        """The features of image files, rounded as stored ones are."""
+        for start in range(0, len(image_paths), CPU_BATCH):
+            paths = image_paths[start : start + CPU_BATCH]
+            batch = torch.stack([self.prepare(open_image(path)) for path in paths])
+            features = self(batch, grid=kind == "grid")[kind]
+            yield features.to(getattr(torch, dtype_of(kind).name)).float()
+
+    def pooled(self, image_paths: Sequence[StrPath]) -> Tensor:
+        """One vector for each image file, on the CPU."""
+        return torch.cat(list(self.batches(image_paths, "pooled")))
+
     def _cells(self, maps: Tensor) -> Tensor:
         if maps.ndim == 4:
             channels_are_last = getattr(self._model, "output_fmt", "") == "NHWC"
@@ -62,6 +77,20 @@ class Encoder:
             raise CicbenchError(f"{self.name} has no grid of cells. Choose a ResNet or a ViT.")
         cells: Tensor = maps[:, -shape[0] * shape[1] :].unflatten(1, shape)  # less class tokens
         return cells
+
+
+def encoder_like(made_by: Provenance, device: torch.device) -> Encoder:
+    if made_by.transform is None:
+        raise CicbenchError(
+            f"The features of {made_by.encoder} were imported, so cicbench cannot make them from "
+            "an image. Caption from the stored features, as `cicbench evaluate --features` does."
+        )
+    return Encoder(made_by.encoder, device, made_by.precision, made_by.transform)
+
+
+def load_encoder(method: str, device: str = "auto") -> Encoder:
+    """The encoder that made some features. `method` is their `Features.method`."""
+    return encoder_like(parse_json(method, Provenance, "The method"), choose_device(device))
 
 
 def _load(name: str) -> Any:

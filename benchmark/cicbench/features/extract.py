@@ -16,7 +16,7 @@ from torch import Tensor
 
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.features.encoders import PAPER_ENCODER, Encoder
+from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder
 from cicbench.features.images import ImageFolder, open_image, random_view
 from cicbench.features.store import MANIFEST, Manifest, dtype_of
 from cicbench.files import StrPath, json_bytes
@@ -25,7 +25,7 @@ from cicbench.progress import notice, progress_bar
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
 
-CPU_BATCH, _GPU_BATCH = 8, 128  # a small batch stays in the processor's cache
+_GPU_BATCH = 128
 _DONE = "done.bin"  # which pictures are stored; only an unfinished folder has it
 _BATCHES_BETWEEN_SAVES = 20
 

@@ -4,14 +4,14 @@ import hashlib
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from PIL import Image, ImageOps
 
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.files import StrPath, files_below
-from cicbench.ids import base_name, stem
+from cicbench.ids import IdMatcher, base_name, stem
 
 _LEAST_VIEW_AREA = 0.6
 _MOST_VIEW_STRETCH = 4 / 3
@@ -53,6 +53,17 @@ class ImageFolder:
                     f"{path} is the only match for both {owners[path]} and {name}. Add the other."
                 )
         return paths
+
+    def find_by_id(self, image_ids: Sequence[str]) -> list[Path]:
+        """For when the file names are not at hand: `42` finds COCO_val2014_000000000042.jpg."""
+        matcher = IdMatcher({name: name for names in self._by_name.values() for name in names})
+        found = {image_id: matcher.find(image_id) for image_id in image_ids}
+        if absent := [image_id for image_id, name in found.items() if name is None]:
+            raise CicbenchError(
+                f"{self.path} has no single file named after {some(absent)}. Check the folder, or "
+                "give --bench, which has the images' file names."
+            )
+        return [self.path / str(found[image_id]) for image_id in image_ids]
 
 
 def find_images(file_names: Iterable[str], folder: StrPath) -> list[Path]:

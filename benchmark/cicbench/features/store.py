@@ -1,7 +1,7 @@
 """A FEATURES folder: what an encoder made of each image, memory-mapped."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -71,9 +71,12 @@ def dtype_of(array_name: str) -> np.dtype[Any]:
 
 
 class Features:
+    """`encoder`, `images` and `size` say what the features are, as a declaration needs it."""
+
     def __init__(self, path: StrPath):
         self.path = Path(path)
-        self.manifest = read_manifest(self.path / MANIFEST, Manifest, "features")
+        self.manifest = manifest = read_manifest(self.path / MANIFEST, Manifest, "features")
+        self.encoder, self.images, self.size = manifest.encoder, manifest.images, manifest.size
         self._arrays: dict[str, NDArray[Any]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
@@ -82,6 +85,15 @@ class Features:
     @cached_property
     def provenance(self) -> Provenance:
         return msgspec.convert(self.manifest, Provenance, from_attributes=True)
+
+    @property
+    def method(self) -> str:
+        """Keep this text with a model, and `load_encoder` makes such features of image files."""
+        return msgspec.json.encode(self.provenance).decode()
+
+    def pooled(self, image_ids: Iterable[str]) -> NDArray[np.float32]:
+        """One vector for each image."""
+        return np.asarray(self.array("pooled")[self.rows(list(image_ids))])
 
     def array(self, kind: Kind, views: bool = False) -> NDArray[Any]:
         name = f"{kind}_views" if views else kind
@@ -149,3 +161,11 @@ class Features:
                 f"{path} has the shape {array.shape}, and {MANIFEST} says {shape}. Make it again."
             )
         return array
+
+
+def load_features(path: StrPath, bench: Benchmark) -> Features:
+    """Open a folder that `cicbench features` wrote, and check that it is of these images."""
+    features = Features(path)
+    features.check_dataset(bench)
+    features.rows(bench.images()["image_id"].tolist())
+    return features

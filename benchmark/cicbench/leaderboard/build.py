@@ -1,41 +1,50 @@
 """A leaderboard folder."""
 
-import os
-from collections.abc import Iterable
+from pathlib import Path
 
 import pandas as pd
 
-from cicbench.errors import CicbenchError
-from cicbench.evaluation.result import Result, load_result
 from cicbench.files import StrPath
-from cicbench.leaderboard.frames import overview, per_task
-from cicbench.leaderboard.rows import ranked_rows
-from cicbench.leaderboard.stage_plot import plot_stages
+from cicbench.leaderboard import frames, paper, views
+from cicbench.leaderboard.board import Board, Results, make_board
+from cicbench.leaderboard.figures import Figures
+from cicbench.leaderboard.latex import latex_tables
+from cicbench.leaderboard.pages import write_pages
 from cicbench.outputs import output_folder
+from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.storage import as_benchmark
 from cicbench.tables import write_csv
+
+KIND = "a leaderboard"
 
 
 def build_leaderboard(
-    results: Iterable[Result | StrPath],
+    results: Results,
     out: StrPath,
     *,
     rank_by: str = "bleu4",
+    verify: Benchmark | StrPath | None = None,
     force: bool = False,
 ) -> pd.DataFrame:
-    """Write one board, of results or RESULT folders, and give its leaderboard.csv as a frame."""
-    given = [results] if isinstance(results, Result | str | os.PathLike) else results
-    loaded = [
-        (f"result {number}", each) if isinstance(each, Result) else (str(each), load_result(each))
-        for number, each in enumerate(given, start=1)
-    ]
-    rows = ranked_rows(loaded, rank_by)
-    # All carry the same floor, but only some may have scored its METEOR.
-    floor_of = max((each for _, each in loaded), key=lambda r: r.floor.mean["meteor"] is not None)
-    if rank_by == "meteor" and floor_of.floor.mean["meteor"] is None:
-        raise CicbenchError("No result has METEOR to rank by. Evaluate them with --meteor.")
-    board = overview(rows, floor_of)
-    with output_folder(out, "a leaderboard", force=force) as folder:
-        write_csv(board, folder / "leaderboard.csv")
-        write_csv(per_task(rows, floor_of), folder / "per_task.csv")
-        plot_stages(rows, floor_of, rank_by, folder / "stages.png")
-    return board
+    """Write one board, of results or RESULT folders, and give its leaderboard.csv as a frame.
+
+    With the benchmark as `verify`, every stored caption is scored again, and a result whose
+    figures differ is refused.
+    """
+    with output_folder(out, KIND, force=force) as folder:
+        bench = None if verify is None else as_benchmark(verify)
+        return write_board(make_board(results, rank_by, bench), folder)
+
+
+def write_board(board: Board, folder: Path) -> pd.DataFrame:
+    overview, from_paper = frames.overview(board), paper.differences(board)
+    write_csv(overview, folder / "leaderboard.csv")
+    write_csv(frames.per_task(board), folder / "per_task.csv")
+    if not from_paper.empty:
+        write_csv(from_paper, folder / "paper.csv")
+    (folder / "table.tex").write_bytes(latex_tables(board).encode())
+    tables = views.track_tables(overview, board.rank_by) + views.declared_table(overview)
+    write_pages(
+        board, tables + paper.differences_table(from_paper), Figures(board, folder).drawn, folder
+    )
+    return overview

@@ -1,19 +1,21 @@
-"""Results to the rows of one board: seeds pooled, and entries ranked within their track."""
+"""A board's rows: seeds pooled, and entries ranked within their track."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import msgspec
 import numpy as np
 
-from cicbench.errors import CicbenchError, unknown
-from cicbench.evaluation.result import Result
-from cicbench.metrics.ngrams import Floats
+from cicbench.errors import CicbenchError
+from cicbench.evaluation.result import FLOOR_NAME, Record
+from cicbench.leaderboard.seed import Seed
+from cicbench.metrics import bootstrap
+from cicbench.metrics.bootstrap import Interval
+from cicbench.metrics.continual import over_tasks
+from cicbench.metrics.ngrams import Floats, Statistics
 from cicbench.metrics.pooling import METRICS, defined
-from cicbench.splits.digests import short
-
-Origins = Sequence[tuple[str, Result]]
-"""Results, each with what to call it in a message."""
+from cicbench.progress import notice
 
 _TRACK_ORDER = ("reference", "open", "unranked")
 
@@ -22,12 +24,14 @@ _TRACK_ORDER = ("reference", "open", "unranked")
 class Row:
     """One entry, with a result for each of its seeds."""
 
-    results: list[Result]
+    seeds: list[Seed]
     rank: int | None = None
+    is_like_above: bool | None = None
+    """Whether it cannot be told from the ranked row above it."""
 
     @property
-    def first(self) -> Result:
-        return self.results[0]
+    def first(self) -> Record:
+        return self.seeds[0].record
 
     @property
     def track(self) -> str:
@@ -37,27 +41,62 @@ class Row:
             return f"reference ({declared.encoder}, {declared.images})"
         return self.first.track
 
-    def over_seeds(self, figure: Callable[[Result], object]) -> Floats:
+    def over_seeds(self, figure: Callable[[Record], object]) -> Floats:
         """A figure, or a matrix of them, for each seed. None becomes NaN."""
-        return np.array([figure(result) for result in self.results], dtype=float)
+        return np.array([figure(seed.record) for seed in self.seeds], dtype=float)
 
-    def mean(self, figure: Callable[[Result], float | None]) -> float | None:
+    def mean(self, figure: Callable[[Record], float | None]) -> float | None:
         """Undefined if it is undefined for any seed."""
         return defined(self.over_seeds(figure).mean())
 
-    def final(self, metric: str) -> float | None:
-        return self.mean(lambda result: result.summary.final[metric])
+    def finals(self, key: str) -> Floats:
+        """Each seed's final score in a metric, or its `forgetting`."""
+        return self.over_seeds(
+            lambda each: (each.summary.final | {"forgetting": each.summary.forgetting})[key]
+        )
+
+    def final(self, key: str) -> float | None:
+        return defined(self.finals(key).mean())
+
+    def by_task(self, key: str) -> Floats:
+        """The same for each task. The last has no forgetting."""
+        if key != "forgetting":
+            return np.asarray(self.matrix(key)[-1])
+        forgetting = self.over_seeds(lambda each: [*each.summary.forgetting_by_task, None])
+        return np.asarray(forgetting.mean(axis=0))
 
     def matrix(self, metric: str) -> Floats:
-        return np.asarray(self.over_seeds(lambda result: result.scores[metric]).mean(axis=0))
+        return np.asarray(self.over_seeds(lambda each: each.scores[metric]).mean(axis=0))
+
+    def before(self) -> Statistics | None:
+        """Each task's scores before any was learned, if every seed has them."""
+        stages = [seed.record.before for seed in self.seeds if seed.record.before]
+        if len(stages) < len(self.seeds):
+            return None
+        return {
+            metric: np.array([stage.scores[metric] for stage in stages], float).mean(axis=0)
+            for metric in METRICS
+        }
+
+    def resampled(self, key: str) -> Floats:
+        """`by_task` in each resample, which draws the seeds as well as the images.
+
+        Entries with the same seeds draw them alike: one seed gives them the same first weights.
+        """
+        numbers = [seed.number for seed in self.seeds]
+        drawn = bootstrap.weights(bootstrap.stream_of("seeds", numbers), len(numbers)).T[..., None]
+        scores = np.where(drawn > 0, [seed.resampled[key] for seed in self.seeds], 0)
+        return np.asarray((drawn * scores).mean(axis=0)[1:])
+
+    def interval(self, key: str, less: "Row | None" = None) -> Interval:
+        """Of `final`, or of its paired difference from another row's."""
+        scores = self.resampled(key) - (less.resampled(key) if less else 0)
+        return bootstrap.interval(over_tasks(scores))
 
 
-def ranked_rows(results: Origins, rank_by: str) -> list[Row]:
+def ranked_rows(seeds: Sequence[Seed], rank_by: str) -> list[Row]:
     """The floor is no row here: every result carries it."""
-    if rank_by not in METRICS:
-        raise unknown("metric", rank_by, METRICS, "--rank-by")
-    _check_comparable(results)
-    rows = _pool_seeds([(origin, each) for origin, each in results if each.source != "floor"])
+    rows = _pool([seed for seed in seeds if seed.record.source != "floor"])
 
     def place(row: Row) -> tuple[int, str, float, str]:
         score = row.final(rank_by)
@@ -65,55 +104,52 @@ def ranked_rows(results: Origins, rank_by: str) -> list[Row]:
         return _TRACK_ORDER.index(row.first.track), row.track, worse, row.first.name
 
     rows.sort(key=place)
-    for row in rows:
-        if row.first.track != "unranked" and row.final(rank_by) is not None:
-            rivals = [other for other in rows if other.track == row.track]
-            row.rank = 1 + sum(place(other)[2] < place(row)[2] for other in rivals)
+    ranked = [r for r in rows if r.first.track != "unranked" and r.final(rank_by) is not None]
+    for _, rivals in groupby(ranked, key=lambda row: row.track):
+        above = None
+        for rank, row in enumerate(rivals, start=1):
+            row.rank = above.rank if above and above.final(rank_by) == row.final(rank_by) else rank
+            if above:
+                gap = above.interval(rank_by, less=row)
+                row.is_like_above = gap is None or gap[0] <= 0
+            above = row
     return rows
 
 
-def _check_comparable(results: Origins) -> None:
-    if not results:
-        raise CicbenchError("A leaderboard needs at least one result.")
-    first_origin, first = results[0]
-    for origin, result in results:
-        if (result.fingerprint, result.split) != (first.fingerprint, first.split):
-            raise CicbenchError(
-                f"{first_origin} is of {_scored_on(first)}, and {origin} of {_scored_on(result)}. "
-                "Such scores cannot be compared: make a board for each."
-            )
-
-
-def _scored_on(result: Result) -> str:
-    return f"the {result.split} split of {result.benchmark} ({short(result.fingerprint)})"
-
-
-def _pool_seeds(results: Origins) -> list[Row]:
+def _pool(seeds: Sequence[Seed]) -> list[Row]:
     """Results are seeds of one entry when their declarations differ only in seed and notes."""
-    entries: dict[str, dict[int | None, tuple[str, Result]]] = {}
-    for origin, result in results:
-        seeds = entries.setdefault(result.name, {})
-        seed = result.declaration.seed if result.declaration else None
-        for other_origin, other in seeds.values():
-            if differences := _differences(result, other):
-                raise CicbenchError(
-                    f"{other_origin} and {origin} are both called '{result.name}', but differ in "
-                    f"{', '.join(differences)}. Evaluate one again with another --name."
-                )
-        if seed in seeds:
-            raise CicbenchError(
-                f"{seeds[seed][0]} and {origin} are both '{result.name}' with "
-                f"{'no declared seed' if seed is None else f'seed {seed}'}. A seed counts once: "
-                "leave one out."
-            )
-        seeds[seed] = (origin, result)
-    return [Row([result for _, result in seeds.values()]) for seeds in entries.values()]
+    entries: dict[str, list[Seed]] = {}
+    for seed in seeds:
+        if seed.record.name == FLOOR_NAME:
+            raise CicbenchError(f"{seed.origin} has the floor's name. Give it another --name.")
+        others = entries.setdefault(seed.record.name, [])
+        for other in others:
+            _check_seeds_of_one_entry(other, seed)
+        others.append(seed)
+    return [Row(sorted(each, key=lambda seed: seed.number or 0)) for each in entries.values()]
 
 
-def _differences(one: Result, other: Result) -> list[str]:
+def _check_seeds_of_one_entry(one: Seed, other: Seed) -> None:
+    both, name = f"{one.origin} and {other.origin}", one.record.name
     first, second = (
-        {"track": result.track, **(msgspec.to_builtins(result.declaration) or {})}
-        for result in (one, other)
+        {"track": each.track, **(msgspec.to_builtins(each.declaration) or {})}
+        for each in (one.record, other.record)
     )
     keys = (first.keys() | second.keys()) - {"seed", "notes"}
-    return sorted(key for key in keys if first.get(key) != second.get(key))
+    if differences := sorted(key for key in keys if first.get(key) != second.get(key)):
+        raise CicbenchError(
+            f"{both} are both called '{name}', but differ in {', '.join(differences)}. "
+            "Evaluate one again with another --name."
+        )
+    if one.number == other.number:
+        seed = "no declared seed" if one.number is None else f"seed {one.number}"
+        raise CicbenchError(
+            f"{both} are both '{name}' with {seed}. A seed counts once: leave one out."
+        )
+    if None in (one.number, other.number):
+        raise CicbenchError(
+            f"{both} are both '{name}', but one declares no seed, so they may be one run. "
+            "Declare it, or leave it out."
+        )
+    if one.digest == other.digest:
+        notice(f"{both} declare different seeds, but have the same captions. Are they one run?")

@@ -1,5 +1,6 @@
-"""Seeded bootstrap intervals over images."""
+"""Seeded bootstrap intervals."""
 
+import zlib
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -24,22 +25,28 @@ def matrices(cells: Cells, tasks: int) -> Statistics:
     """
     stacks: Statistics = {}
     for (stage, task), statistics in sorted(cells.items(), key=lambda cell: cell[0][1]):
-        weights = _weights(task, len(statistics["length"]))
-        for metric, scores in pool_weighted(statistics, weights).items():
+        drawn = weights(task, len(statistics["length"]))
+        for metric, scores in pool_weighted(statistics, drawn).items():
             if metric not in stacks:
                 stacks[metric] = np.full((1 + RESAMPLES, tasks, tasks), np.nan)
             stacks[metric][:, stage, task] = scores
     return stacks
 
 
-@lru_cache(maxsize=8)
-def _weights(task: int, images: int) -> Floats:
+@lru_cache(maxsize=16)
+def weights(stream: int, items: int) -> Floats:
+    """How often each item counts: once in the first row, and then as each resample drew it."""
     # NumPy keeps RandomState's stream the same for ever, unlike Generator's.
-    draw = np.random.RandomState([_SEED, task])
-    weights = np.ones((1 + RESAMPLES, images))
-    for row in weights[1:]:
-        row[:] = np.bincount(draw.randint(images, size=images, dtype=np.int64), minlength=images)
-    return weights
+    draw = np.random.RandomState([_SEED, stream])
+    counts = np.ones((1 + RESAMPLES, items))
+    for row in counts[1:]:
+        row[:] = np.bincount(draw.randint(items, size=items, dtype=np.int64), minlength=items)
+    return counts
+
+
+def stream_of(*purpose: object) -> int:
+    """Things that are resampled for the same purpose are drawn alike, and so are paired."""
+    return zlib.crc32(repr(purpose).encode())
 
 
 def interval(resampled: Floats) -> Interval:

@@ -12,22 +12,22 @@ FORGETTING_FORMULA = "100 × (1 − final BLEU-4 / BLEU-4 when just learned)"
 
 def final_score(matrix: Floats) -> Floats:
     """The mean over j of R[T][j]."""
-    return _mean(matrix[..., -1, :])
+    return over_tasks(matrix[..., -1, :])
 
 
 def learning_score(matrix: Floats) -> Floats:
     """The mean over j of R[j][j]."""
-    return _mean(_just_learned(matrix))
+    return over_tasks(_just_learned(matrix))
 
 
 def backward_transfer(matrix: Floats) -> Floats:
     """The mean over j < T of R[T][j] − R[j][j]."""
-    return _mean(matrix[..., -1, :-1] - _just_learned(matrix)[..., :-1])
+    return over_tasks(matrix[..., -1, :-1] - _just_learned(matrix)[..., :-1])
 
 
 def zero_shot_score(matrix: Floats) -> Floats:
     """The mean over j > first of R[j − 1][j]."""
-    return _mean(np.diagonal(matrix, offset=1, axis1=-2, axis2=-1))
+    return over_tasks(np.diagonal(matrix, offset=1, axis1=-2, axis2=-1))
 
 
 def forgetting(bleu4: Floats, baseline: Floats) -> Floats:
@@ -39,15 +39,15 @@ def forgetting(bleu4: Floats, baseline: Floats) -> Floats:
 
 
 def mean_forgetting(bleu4: Floats, baseline: Floats) -> Floats:
-    return _mean(forgetting(bleu4, baseline))
+    return over_tasks(forgetting(bleu4, baseline))
 
 
 def _just_learned(matrix: Floats) -> Floats:
     return np.diagonal(matrix, axis1=-2, axis2=-1)
 
 
-def _mean(values: Floats) -> Floats:
-    """Over the last axis. Undefined if there is no value, or if any one is undefined."""
+def over_tasks(values: Floats) -> Floats:
+    """The mean over the last axis. Undefined if there is no value, or if any one is undefined."""
     if values.shape[-1] == 0:
         return np.full(values.shape[:-1], np.nan)
     return np.asarray(values.mean(axis=-1))

@@ -1,6 +1,7 @@
 """Meteor 1.5 (Denkowski and Lavie, 2014). Its Java program aligns; the pooling is done here."""
 
 import contextlib
+import hashlib
 import importlib.util
 import queue
 import shutil
@@ -43,6 +44,7 @@ class Meteor:
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors
         )
+        self._known: dict[bytes, Floats] = {}  # stages and entries repeat many captions
         self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
         return self
@@ -62,9 +64,12 @@ class Meteor:
             " ||| ".join(["SCORE", *map(_text, options), _text(hypothesis)]) + "\n"
             for hypothesis, options in zip(hypotheses, references, strict=True)
         ]
+        keys = [hashlib.sha256(question.encode()).digest() for question in questions]
+        new = {key: q for key, q in zip(keys, questions, strict=True) if key not in self._known}
         # From a thread, so that a program that has stopped reading cannot block us.
-        threading.Thread(target=self._ask, args=["".join(questions)], daemon=True).start()
-        return _additive(np.array([self._answer() for _ in questions]))
+        threading.Thread(target=self._ask, args=["".join(new.values())], daemon=True).start()
+        self._known |= {key: np.array(self._answer()) for key in new}
+        return _additive(np.array([self._known[key] for key in keys]))
 
     def _ask(self, questions: str) -> None:
         assert self._process.stdin
@@ -100,6 +105,11 @@ class Meteor:
 
 def meteor_if(wanted: bool) -> contextlib.AbstractContextManager[Meteor | None]:
     return Meteor() if wanted else contextlib.nullcontext()
+
+
+def check_meteor() -> None:
+    """Refuse now, not after hours of training, if Java or the extra is missing."""
+    _command()
 
 
 def _command() -> list[str]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cicbench.metrics import bleu, meteor
-from cicbench.metrics.ngrams import Floats, Statistics
+from cicbench.metrics.ngrams import ORDERS, Floats, Statistics
 
 METRICS = {
     "bleu1": "BLEU-1",
@@ -17,6 +17,12 @@ METRICS = {
     "cider": "CIDEr",
 }
 """Each metric's key in files, and its name in print."""
+
+COLUMNS = (
+    *("length", "reference_length", "rouge_l", "cider"),
+    *(f"{count}{order}" for order in ORDERS for count in ("matches", "ngrams")),
+)
+"""The statistics that every image has. METEOR adds its own."""
 
 Scores = dict[str, float | None]
 """By metric. None is undefined, or not scored."""

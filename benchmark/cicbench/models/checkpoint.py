@@ -9,7 +9,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from cicbench.errors import unknown
+from cicbench.errors import CicbenchError, unknown
 from cicbench.features.store import Features, Provenance
 from cicbench.files import FORMAT
 from cicbench.models.decoder import Architecture, Decoder
@@ -66,21 +66,37 @@ class Checkpoint:
         gated.lstm.flatten_parameters()
         return gated
 
-    def write(self, batches: Iterable[Tensor], task: str, beam: int = 1) -> list[list[int]]:
-        """The word ids of each image's caption, written with a learned task's words and gates."""
+    def check_needs_no_task(self) -> None:
+        if self.gates:
+            raise CicbenchError(
+                "A checkpoint with gates, such as RATT's, needs its task to choose them, so it "
+                "cannot caption with no task identity."
+            )
+
+    def write(self, batches: Iterable[Tensor], task: str | None, beam: int = 1) -> list[list[int]]:
+        """The word ids of each image's caption, written with a learned task's words and gates.
+
+        With no task, it is written with all the words learned so far.
+        """
         header = self.header
-        if task not in header.task_names:
+        word_ids: Sequence[int]
+        if task is None:
+            self.check_needs_no_task()
+            model, word_ids = self.model, range(len(header.words))
+        elif task in header.task_names:
+            model = self.model_for(task)
+            word_ids = header.tasks[header.task_names.index(task)].word_ids
+        else:
             raise unknown("learned task", task, header.task_names)
-        word_ids = header.tasks[header.task_names.index(task)].word_ids
         may_be_unknown = text_protocol(header.text).generates_unknown
-        writer = Writer(self.model_for(task), word_ids, header.max_words, may_be_unknown)
+        writer = Writer(model, word_ids, header.max_words, may_be_unknown)
         return [caption for batch in batches for caption in writer(batch, beam)]
 
     def text(self, word_ids: Sequence[int]) -> str:
         return text_protocol(self.header.text).join([self.header.words[i] for i in word_ids])
 
     def caption_stored(
-        self, features: Features, image_ids: Sequence[str], task: str, beam: int = 1
+        self, features: Features, image_ids: Sequence[str], task: str | None, beam: int = 1
     ) -> list[str]:
         array, rows = features.array(self.model.reads), features.rows(image_ids)
         size = max(1, _IMAGES_AT_ONCE // beam)

@@ -90,18 +90,7 @@ class Benchmark:
     @property
     def status(self) -> str:
         """Whether this is the split whose digests its recipe records."""
-        published = self.recipe.published
-        if published.fingerprint == self.fingerprint:
-            return "the published split"
-        if published.membership is None and published.fingerprint:
-            return "NOT the published split"
-        if published.membership is None:
-            return "no published digests to compare with"
-        if published.membership != self.membership:
-            return "NOT the published split: its images differ"
-        if published.fingerprint is None:
-            return "published membership; captions not checked"
-        return "NOT the published split: the same images, but other captions or vocabularies"
+        return self.recipe.published.status(self.membership, self.fingerprint)
 
     def images(self, split: str | None = None) -> pd.DataFrame:
         """Every task's images in one split, or in all: task, split, image_id, file_name."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +18,7 @@ from cicbench.splits.benchmark import COLUMNS, Benchmark, Manifest
 from cicbench.splits.digests import fingerprint_digest, membership_digest
 from cicbench.splits.membership import Members, assign_images
 from cicbench.splits.reading import download_sources, read_corpus
-from cicbench.splits.recipe import Published, Recipe, load_recipe
+from cicbench.splits.recipe import Recipe, load_recipe
 from cicbench.splits.storage import write_benchmark
 from cicbench.text.protocols import TextProtocol, text_protocol
 from cicbench.text.vocabulary import number_words
@@ -39,7 +38,8 @@ def build_benchmark(
     `sources` are the folders, zips or files that hold the annotations, in any order. `download`
     fetches those that can be fetched. `order` lists the tasks in another order.
     """
-    loaded = _with_order(load_recipe(recipe), order)
+    loaded = load_recipe(recipe)
+    loaded = loaded if order is None else loaded.variant(order, "--order")
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if out is None:
         return _build(loaded, paths, download)
@@ -47,18 +47,6 @@ def build_benchmark(
         bench = _build(loaded, paths, download)
         write_benchmark(bench, folder)
     return bench
-
-
-def _with_order(recipe: Recipe, order: Sequence[str] | None) -> Recipe:
-    if order is None or list(order) == recipe.task_names:
-        return recipe
-    # Another order is another benchmark, and must not pass for the published one.
-    return msgspec.structs.replace(
-        recipe.reordered(order, "--order"),
-        name=f"{recipe.name[:54]}-reordered",
-        collection=recipe.image_collection,
-        published=Published(),
-    )
 
 
 def _build(recipe: Recipe, paths: list[StrPath], download: bool) -> Benchmark:

@@ -2,51 +2,16 @@
 
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from cicbench import plots
-from cicbench.display import Table, as_markdown
+from cicbench.display import Table
 from cicbench.files import StrPath
 from cicbench.outputs import output_folder
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.describe import TextDescription, funnel, sizes
 from cicbench.splits.membership import SPLITS
-
-_PAGE = jinja2.Template(
-    """\
-# {{ bench.name }}
-
-{% if description %}{{ description }}.
-
-{% endif %}
-- Status: {{ bench.status }}.
-- Tasks, in order: {{ bench.task_names | join(", ") }}.
-- Rule: {{ bench.recipe.rule }}. Text protocol: `{{ bench.recipe.text }}`. \
-Least word count: {{ bench.recipe.min_count }}.
-- Membership: `{{ bench.membership }}`
-{% if with_text %}
-- Fingerprint: `{{ bench.fingerprint }}`
-{% else %}
-
-This card was made without the dataset's full captions, so it leaves out all that depends on them:
-the fingerprint, vocabularies and caption lengths. `cicbench describe` gives those for your copy.
-{% endif %}
-{% for table in tables %}
-
-## {{ table.title }}
-
-{{ table.markdown() }}
-{% endfor %}
-
-## Plots
-{% for name in plots %}
-
-![{{ name }}]({{ name }}.png)
-{% endfor %}
-""",
-    trim_blocks=True,
-)
+from cicbench.templating import write_page
 
 
 def describe(bench: Benchmark, text: TextDescription | None) -> list[Table]:
@@ -66,14 +31,15 @@ def write_card(
             side = 3.2 + 0.5 * len(bench)
             with plots.figure(folder / "overlap.png", title, side + 1.5, side) as drawing:
                 plots.heat_map(drawing.subplots(), text.overlap, bench.task_names)
-        page = _PAGE.render(
+        write_page(
+            folder / "README.md",
+            "card.md",
             bench=bench,
-            description=as_markdown(bench.recipe.description.rstrip(".")),
+            description=bench.recipe.description.rstrip("."),
             with_text=text is not None,
             tables=describe(bench, text),
             plots=sorted(path.stem for path in folder.glob("*.png")),
         )
-        (folder / "README.md").write_text(page, encoding="utf-8")
 
 
 def _plot_funnel(bench: Benchmark, path: Path) -> None:

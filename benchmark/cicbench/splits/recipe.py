@@ -17,7 +17,8 @@ Positive = Annotated[int, msgspec.Meta(ge=1)]
 Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
-_RESERVED_TASK_NAME = "before"  # results call the stage before any task so
+BEFORE_NAME = "before"
+"""What results call the stage before any task, so no task may be called that."""
 
 
 class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
@@ -30,7 +31,7 @@ class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_d
 
     def __post_init__(self) -> None:
         _check_slug("task", self.name)
-        if self.name == _RESERVED_TASK_NAME:
+        if self.name == BEFORE_NAME:
             raise ValueError(f"no task may be called '{self.name}'")
         if self.every_image and (self.categories or self.supercategories):
             raise ValueError(f"task '{self.name}' has both `every_image` and categories")
@@ -56,6 +57,20 @@ class Published(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_de
 
     membership: str | None = None
     fingerprint: str | None = None
+
+    def status(self, membership: str, fingerprint: str) -> str:
+        """Whether a benchmark with these digests is the published one."""
+        if self.fingerprint == fingerprint:
+            return "the published split"
+        if self.membership is None and self.fingerprint:
+            return "NOT the published split"
+        if self.membership is None:
+            return "no published digests to compare with"
+        if self.membership != membership:
+            return "NOT the published split: its images differ"
+        if self.fingerprint is None:
+            return "published membership; captions not checked"
+        return "NOT the published split: the same images, but other captions or vocabularies"
 
 
 class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
@@ -93,6 +108,17 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
         """Names the photographs. Two benchmarks can share features only if this is the same."""
         own_images = self.dataset in ("table", "karpathy")
         return self.collection or (self.name if own_images else self.dataset)
+
+    def variant(self, order: Sequence[str], place: object) -> "Recipe":
+        """Another order is another benchmark, and must not pass for the published one."""
+        if list(order) == self.task_names:
+            return self
+        return msgspec.structs.replace(
+            self.reordered(order, place),
+            name=f"{self.name[:54]}-reordered",
+            collection=self.image_collection,
+            published=Published(),
+        )
 
     def reordered(self, order: Sequence[str], place: object) -> "Recipe":
         tasks = {task.name: task for task in self.tasks}

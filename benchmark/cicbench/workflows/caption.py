@@ -3,18 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError
-from cicbench.features.encoders import Encoder
-from cicbench.features.images import open_image
-from cicbench.features.store import dtype_of
+from cicbench.features.encoders import encoder_like
 from cicbench.files import StrPath
 from cicbench.models.checkpoint_file import load_checkpoint
 
-_IMAGES_AT_ONCE = 8
+LATEST = ""
+"""In place of a task's name."""
 
 
 class CheckpointCaptioner:
@@ -23,34 +21,22 @@ class CheckpointCaptioner:
     def __init__(self, path: StrPath, device: str, beam: int):
         chosen = choose_device(device)
         self.checkpoint, self.beam = load_checkpoint(path, chosen), beam
-        made_by = self.checkpoint.header.features
-        if made_by.transform is None:
-            raise CicbenchError(
-                f"{path} was trained on imported features ({made_by.encoder}), which cicbench "
-                "cannot make from an image. Use `cicbench evaluate` with those features."
-            )
-        self.encoder = Encoder(made_by.encoder, chosen, made_by.precision, made_by.transform)
+        self.encoder = encoder_like(self.checkpoint.header.features, chosen)
 
-    def caption(self, image_paths: Sequence[StrPath], task: str | None = None) -> list[str]:
-        """With no task, caption as the latest one learned."""
+    def caption(self, image_paths: Sequence[StrPath], task: str | None = LATEST) -> list[str]:
+        """By default, caption as the latest task learned. None allows every word learned."""
         batches = (
             cells.flatten(1, 2) if cells.ndim == 4 else cells for cells in self.encode(image_paths)
         )
         return [self.checkpoint.text(words) for words in self.write(batches, task)]
 
     def write(self, batches: Iterable[Tensor], task: str | None) -> list[list[int]]:
-        return self.checkpoint.write(
-            batches, task or self.checkpoint.header.task_names[-1], self.beam
-        )
+        told = self.checkpoint.header.task_names[-1] if task == LATEST else task
+        return self.checkpoint.write(batches, told, self.beam)
 
     def encode(self, image_paths: Sequence[StrPath]) -> Iterator[Tensor]:
-        """Batches of what the model reads, rounded as stored features are."""
-        kind = self.checkpoint.model.reads
-        for start in range(0, len(image_paths), _IMAGES_AT_ONCE):
-            paths = image_paths[start : start + _IMAGES_AT_ONCE]
-            batch = torch.stack([self.encoder.prepare(open_image(path)) for path in paths])
-            features = self.encoder(batch, grid=kind == "grid")[kind]
-            yield features.to(getattr(torch, dtype_of(kind).name)).float()
+        """Batches of what the model reads."""
+        return self.encoder.batches(image_paths, self.checkpoint.model.reads)
 
 
 def load_captioner(path: StrPath, device: str = "auto", *, beam: int = 1) -> CheckpointCaptioner:

@@ -52,4 +52,4 @@ def run_demo(out: StrPath, force: bool = False) -> pd.DataFrame:
                     bench, features, folder / "runs" / learner, learner=learner, settings=SETTINGS
                 )
             results.append(evaluate(bench, run, folder / "results" / learner, features=features))
-        return build_leaderboard(results, folder / "leaderboard")
+        return build_leaderboard(results, folder / "leaderboard", verify=bench)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from cicbench.evaluation.captioner import Factory
 from cicbench.evaluation.result import Result, write_result
 from cicbench.evaluation.scoring import Entry, score_entry
-from cicbench.evaluation.stages import SplitImages
+from cicbench.evaluation.stages import SplitImages, stage_name
 from cicbench.files import StrPath
 from cicbench.metrics.meteor import meteor_if
 from cicbench.outputs import output_folder
@@ -26,16 +26,18 @@ def evaluate(
     name: str | None = None,
     split: str = "test",
     meteor: bool = False,
+    task_identity: bool = True,
     device: str = "auto",
     force: bool = False,
 ) -> Result:
     """Score a submission, and write the RESULT folder `out` if it is given.
 
     `submission` is a folder of caption files; or a RUN or one checkpoint, with `features`; or a
-    folder of your own checkpoints, with the factory `model` and the folder of `images`.
+    folder of your own checkpoints, with the factory `model` and the folder of `images`. With
+    `task_identity=False`, the model is not told the images' task.
     """
     wanted = SplitImages(as_benchmark(bench), split)
-    opened = Submission(submission, wanted, features, model, images, device)
+    opened = Submission(submission, wanted, features, model, images, device, task_identity)
     return _score(wanted, lambda: opened.entry(name), out, meteor, force)
 
 
@@ -59,11 +61,12 @@ def check_submission(
     model: str | Factory | None = None,
     images: StrPath | None = None,
     split: str = "test",
+    task_identity: bool = True,
 ) -> list[str]:
     """Raise one error that lists every problem, or give the stages found. No model is run."""
     wanted = SplitImages(as_benchmark(bench), split)
-    opened = Submission(submission, wanted, features, model, images, "cpu")
-    return [wanted.bench.task_names[stage] for stage in opened.files]
+    opened = Submission(submission, wanted, features, model, images, "cpu", task_identity)
+    return [stage_name(wanted.bench, stage) for stage in opened.files]
 
 
 def _score(

@@ -1,5 +1,6 @@
 """Captions from checkpoints: cicbench's own, or a user's through their factory."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError
 from cicbench.evaluation.captioner import Factory
 from cicbench.evaluation.predictions import Prediction
-from cicbench.evaluation.stages import SplitImages
+from cicbench.evaluation.stages import BEFORE, SplitImages
 from cicbench.features.images import find_images
 from cicbench.features.store import Features
 from cicbench.files import StrPath
@@ -20,13 +21,20 @@ _IMAGES_A_CALL = 64
 
 
 class CheckpointRoute:
-    def __init__(self, images: SplitImages, features: StrPath | None, device: str):
+    def __init__(
+        self, images: SplitImages, features: StrPath | None, device: str, is_told_task: bool
+    ):
         self._images, self._device = images, choose_device(device)
+        self._is_told_task = is_told_task
         self._features = None if features is None else Features(features)
         self._first: tuple[Path, str] | None = None
 
     def check(self, path: Path, stage: int | None) -> int:
+        if stage == BEFORE:
+            raise CicbenchError(f"{path}: the stage before any task needs captions, or --model.")
         checkpoint = load_checkpoint(path, torch.device("cpu"))
+        if not self._is_told_task:
+            checkpoint.check_needs_no_task()
         header, bench = checkpoint.header, self._images.bench
         bench.check_same(header.benchmark, header.fingerprint, path)
         stage = len(header.tasks) - 1 if stage is None else stage
@@ -58,7 +66,8 @@ class CheckpointRoute:
         checkpoint = load_checkpoint(path, self._device)
         predictions: list[Prediction] = []
         for task, image_ids in _tasks_as_told(self._images, stage):
-            texts = checkpoint.caption_stored(self._features, image_ids, task)
+            told = task if self._is_told_task else None
+            texts = checkpoint.caption_stored(self._features, image_ids, told)
             predictions += map(Prediction, image_ids, texts)
         return predictions
 
@@ -96,8 +105,9 @@ class ModelRoute:
             )
         predictions: list[Prediction] = []
         groups: Iterable[tuple[str | None, list[str]]] = _tasks_as_told(self._images, stage)
-        if not self._is_told_task:  # mixed, so that not even a batch gives the task away
-            groups = [(None, sorted(self._paths))]
+        if stage == BEFORE or not self._is_told_task:  # mixed, so that no batch gives a task away
+            mixed = sorted(self._paths, key=lambda key: hashlib.sha256(key.encode()).digest())
+            groups = [(None, mixed)]
         for task, all_ids in groups:
             for start in range(0, len(all_ids), _IMAGES_A_CALL):
                 image_ids = all_ids[start : start + _IMAGES_A_CALL]

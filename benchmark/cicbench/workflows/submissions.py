@@ -9,11 +9,23 @@ import msgspec
 
 from cicbench.errors import CicbenchError, some
 from cicbench.evaluation.captioner import Factory
-from cicbench.evaluation.declaration import DECLARATION_FILE, Declaration, read_declaration
+from cicbench.evaluation.declaration import (
+    DECLARATION_FILE,
+    NO_TASK_SUFFIX,
+    Declaration,
+    read_declaration,
+)
 from cicbench.evaluation.history import History, read_history
 from cicbench.evaluation.predictions import SUFFIXES, Prediction, read_predictions, refuse
 from cicbench.evaluation.scoring import Entry
-from cicbench.evaluation.stages import STAGE_PREFIX, SplitImages, Stages, by_stage, stage_files
+from cicbench.evaluation.stages import (
+    STAGE_PREFIX,
+    SplitImages,
+    Stages,
+    before_files,
+    by_stage,
+    stage_files,
+)
 from cicbench.files import StrPath, convert
 from cicbench.progress import notice, progress_bar
 
@@ -39,6 +51,7 @@ class Submission:
         model: str | Factory | None,
         image_folder: StrPath | None,
         device: str,
+        task_identity: bool,
     ):
         self._path, self._images = Path(path), images
         self._problems: list[str] = []
@@ -54,22 +67,33 @@ class Submission:
         paths = stage_files(self._path) if self._path.is_dir() else []
         if not paths and (self._path.is_file() or self._path.name.startswith(STAGE_PREFIX)):
             paths = [self._path]
-        caption_files = [path for path in paths if path.suffix.lower() in SUFFIXES]
         if not paths:
             raise CicbenchError(
                 f"{path} holds no stage. Give it a file for each task, such as "
                 f"after-{images.bench.task_names[0]}.json or .safetensors."
             )
         self._read_records()
-        if caption_files and model is None:
-            if passed_over := [path.name for path in paths if path not in caption_files]:
+        self._declares_told = getattr(self._declaration, "task_identity", None) is not False
+        self._is_told = task_identity and self._declares_told
+        (captions, models), (before_captions, before_models) = (
+            _by_kind(found) for found in (paths, before_files(self._path))
+        )
+        if captions and model is None:
+            if passed_over := [path.name for path in (*before_models, *models)]:
                 notice(f"{path}: taking the caption files, and passing over {some(passed_over)}.")
-            self._read_captions(caption_files)
+            if self._declares_told and not task_identity:
+                self._problems.append(
+                    f"--no-task-identity cannot change the caption files in {path}. If they were "
+                    f"written without the task, put task_identity = false in {DECLARATION_FILE}."
+                )
+            self._read_captions(before_captions + captions)
         else:
-            others = [path for path in paths if path not in caption_files] or paths
             with self._collecting():
                 self._route = self._choose_route(features, model, image_folder, device)
-            self._check_models(others)
+            if models and not before_models:
+                self._read_captions(before_captions)
+                before_captions = []
+            self._check_models((before_models or before_captions) + (models or captions))
         refuse(list(dict.fromkeys(self._problems)))
         if absent := [task.name for task in images.bench if task.index not in self.files]:
             notice(f"{path} has no stage after {some(absent)}, so it cannot be ranked.")
@@ -77,26 +101,31 @@ class Submission:
     def entry(self, name: str | None) -> Entry:
         """Run the models, if there are any."""
         if self._route:
-            with progress_bar("Captioning", len(self.files)) as bar:
-                for stage, path in self.files.items():
+            todo = {stage: path for stage, path in self.files.items() if stage not in self._stages}
+            with progress_bar("Captioning", len(todo)) as bar:
+                for stage, path in todo.items():
                     self._add_stage(stage, self._route.captions(path, stage), path)
                     refuse(self._problems)
                     bar.advance()
         declaration = self._declaration
-        if declaration:
-            facts = {"decoding": "greedy", "task_identity": True} if self._is_ours else {}
-            fields = (
-                msgspec.structs.asdict(declaration) | facts | {"name": name or declaration.name}
-            )
-            declaration = convert(fields, Declaration, "--name")
         own_name = self._path.resolve().name.removesuffix(".safetensors")
+        suffix = NO_TASK_SUFFIX if self._is_told != self._declares_told else ""
+        name = name or (declaration.name if declaration else own_name) + suffix
+        facts: dict[str, object] = {"name": name}
+        if self._is_ours:
+            facts["decoding"] = "greedy"
+        if self._is_ours or not self._is_told:
+            facts["task_identity"] = self._is_told
+        declared = msgspec.structs.asdict(declaration) if declaration else {}
+        checked = convert(declared | facts, Declaration, "--name")
         return Entry(
-            name=declaration.name if declaration else name or own_name,
+            name=name,
             source="checkpoints" if self._route else "captions",
             stages=self._stages,
-            decoding="greedy" if self._is_ours else getattr(declaration, "decoding", ""),
-            declaration=declaration,
+            decoding=checked.decoding,
+            declaration=checked if declaration else None,
             history=self._history,
+            is_told_task=self._is_told,
         )
 
     def _read_records(self) -> None:
@@ -125,10 +154,9 @@ class Submission:
         from cicbench.workflows.routes import CheckpointRoute, ModelRoute  # these import torch
 
         if model is not None:
-            is_told = not self._declaration or self._declaration.task_identity is not False
-            return ModelRoute(self._images, model, image_folder, device, is_told)
+            return ModelRoute(self._images, model, image_folder, device, self._is_told)
         self._is_ours = True
-        return CheckpointRoute(self._images, features, device)
+        return CheckpointRoute(self._images, features, device, self._is_told)
 
     def _check_models(self, paths: list[Path]) -> None:
         if self._route is None:
@@ -142,12 +170,14 @@ class Submission:
                     self._route.check(path, stage)
 
     def _by_stage(self, paths: list[Path]) -> dict[int, Path]:
-        self.files, problems = by_stage(paths, self._images.bench)
+        found, problems = by_stage(paths, self._images.bench)
+        self.files |= found
         self._problems += problems
-        return self.files
+        return found
 
     def _add_stage(self, stage: int, predictions: list[Prediction], origin: Path) -> None:
-        self._stages[stage], problems = self._images.check(predictions, range(stage + 1), origin)
+        required = self._images.required_at(stage)
+        self._stages[stage], problems = self._images.check(predictions, required, origin)
         self._problems += problems
 
     @contextmanager
@@ -156,3 +186,9 @@ class Submission:
             yield
         except CicbenchError as error:
             self._problems.append(str(error))
+
+
+def _by_kind(paths: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The caption files, and the rest."""
+    captions = [path for path in paths if path.suffix.lower() in SUFFIXES]
+    return captions, [path for path in paths if path not in captions]

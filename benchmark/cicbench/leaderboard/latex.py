@@ -1,0 +1,81 @@
+"""table.tex: as in the paper, each task's scores after the last one, with an entry a column."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
+
+from cicbench.display import figure_text
+from cicbench.leaderboard.board import Board
+from cicbench.leaderboard.rows import Row
+from cicbench.metrics.pooling import METRICS, defined
+
+_ENTRIES_ACROSS = 4
+# TeX's default font prints these as other signs, or joins them to their neighbours.
+_MISREAD = {
+    r"\|": r"\\textbar",
+    '"': r"\\texttt{\\char34}",
+    r"(-(?=-)|['`](?=['`])|[!?](?=`))": r"\1{}",
+}
+_encoder = UnicodeToLatexEncoder(
+    conversion_rules=[
+        UnicodeToLatexConversionRule(RULE_REGEX, [(re.compile(k), v) for k, v in _MISREAD.items()]),
+        "defaults",
+    ],
+    replacement_latex_protection="braces-all",
+    unknown_char_policy="unihex",
+    unknown_char_warning=False,
+)
+
+
+def as_latex(text: str) -> str:
+    return str(_encoder.unicode_to_latex(" ".join(text.split())))
+
+
+def latex_tables(board: Board) -> str:
+    """They need no package. A track of many entries takes several."""
+    common = board.common
+    lines = [
+        f"% {as_latex(common.benchmark)}, {as_latex(common.split)} images, after the last task: "
+        f"{board.status}.",
+        f"% Fingerprint {as_latex(common.fingerprint)}. Forgetting is in BLEU-4.",
+    ]
+    tracks = [(track, list(rows)) for track, rows in groupby(board.rows, lambda row: row.track)]
+    for track, rows in tracks or [("unranked", [])]:
+        for start in range(0, max(1, len(rows)), _ENTRIES_ACROSS):
+            lines += _table(board, track, rows[start : start + _ENTRIES_ACROSS])
+    return "\n".join(lines) + "\n"
+
+
+def _table(board: Board, track: str, rows: list[Row]) -> Iterator[str]:
+    common = board.common
+    title = as_latex(f"{common.benchmark}, {common.split}. Track: {track}")
+    yield rf"\begin{{tabular}}{{ll{'r' * (len(rows) + 1)}}}"
+    yield rf"\multicolumn{{{len(rows) + 3}}}{{l}}{{{title}}} \\ \hline"
+    yield _line(["", "", *(as_latex(row.first.label) for row in rows), "floor"])
+    yield _line(["", "seeds", *(str(len(row.seeds)) for row in rows), ""]) + r" \hline"
+    metrics = dict.fromkeys(["bleu4", board.rank_by, *["meteor"] * common.has_meteor, "cider"])
+    for index, task in enumerate([*common.tasks, "mean"]):
+        is_mean = index == len(common.tasks)
+        for key in [*metrics, *["forgetting"] * (index != len(common.tasks) - 1)]:
+            figures = [
+                row.final(key) if is_mean else defined(row.by_task(key)[index]) for row in rows
+            ]
+            if key in METRICS:
+                figures.append(
+                    common.floor.mean[key] if is_mean else common.floor.scores[key][index]
+                )
+            cells = [_number(figure, 4 if key in METRICS else 1) for figure in figures]
+            heading = [as_latex(task) if key == "bleu4" else "", METRICS.get(key, r"forgetting \%")]
+            yield _line(heading + cells)
+        yield r"\hline"
+    yield "\\end{tabular}\n\n\\medskip"
+
+
+def _number(figure: float | None, digits: int) -> str:
+    return "--" if figure is None else f"${figure_text(figure, digits)}$"
+
+
+def _line(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"

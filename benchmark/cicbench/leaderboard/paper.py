@@ -1,0 +1,57 @@
+"""The paper's tables, and a board's differences from them."""
+
+from importlib import resources
+from typing import Any
+
+import pandas as pd
+
+from cicbench.display import Table, figure_text, interval_text
+from cicbench.files import read_toml
+from cicbench.leaderboard.board import Board
+from cicbench.leaderboard.frames import bounds
+from cicbench.metrics.bootstrap import interval
+from cicbench.metrics.pooling import METRICS, defined
+from cicbench.tables import lines_of
+
+
+def reported(benchmark: str) -> dict[str, dict[str, dict[str, float]]]:
+    """The paper's figures by learner, task and metric. Empty for a benchmark that it lacks."""
+    tables: dict[str, Any] = read_toml(resources.files(__package__) / "paper.toml")
+    return dict(tables.get(benchmark, {}))
+
+
+def differences(board: Board) -> pd.DataFrame:
+    """paper.csv: ours less the paper's, for each reference learner on the board."""
+    common, paper, records = board.common, reported(board.common.benchmark), []
+    for row in board.rows:
+        declared = row.first.declaration
+        by_task = paper.get(str(declared.settings.get("learner")), {}) if declared else {}
+        if (row.first.track, common.split, common.tasks) != ("reference", "test", [*by_task]):
+            continue
+        for index, (task, figures) in enumerate(by_task.items()):
+            for key, theirs in figures.items():
+                ours = defined(row.by_task(key)[index])
+                if ours is not None:
+                    spread = interval(row.resampled(key)[:, index] - theirs)
+                    records.append(
+                        {"name": row.first.label, "task": task, "metric": key, "ours": ours}
+                        | {"paper": theirs, "difference": ours - theirs}
+                        | bounds("difference", spread)
+                    )
+    return pd.DataFrame(records)
+
+
+def differences_table(frame: pd.DataFrame) -> list[Table]:
+    rows = []
+    for line in lines_of(frame):
+        digits = 4 if line["metric"] in METRICS else 1
+        rows.append(
+            [
+                *(line["name"], line["task"], METRICS.get(line["metric"], "forgetting %")),
+                *(figure_text(line[key], digits) for key in ("ours", "paper", "difference")),
+                interval_text(line["difference_low"], line["difference_high"], digits),
+            ]
+        )
+    header = ["name", "task", "metric", "ours", "the paper's", "difference", "our 95% interval"]
+    title = "Differences from the figures reported by Del Chiaro et al. (2020)"
+    return [Table(title, header, rows)] if rows else []

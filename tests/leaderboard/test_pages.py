@@ -1,0 +1,78 @@
+"""A board's outputs, read by the programs that people read them with."""
+
+import csv
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+import cicbench
+from helpers import ODD_NAMES, write
+
+
+@pytest.fixture
+def board(entered, tmp_path):
+    results = [entered(name, 1 - place / 8) for place, name in enumerate(ODD_NAMES)]
+    cicbench.build_leaderboard(results, tmp_path / "out/board")
+    return tmp_path / "out/board"
+
+
+def column(page, heading):
+    table = page.locator("table").first
+    place = table.locator("th").all_inner_texts().index(heading)
+    return table.locator(f"td:nth-child({place + 1})").all_inner_texts()
+
+
+def test_names_stay_text_in_files_and_pages(board, page):
+    with (board / "leaderboard.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["name"] for row in rows[:-1]] == ["'=SUM(A1)", "'-x--y", *ODD_NAMES[2:]]
+    assert not any(cell.startswith("'") for row in rows for cell in list(row.values())[3:])
+    for plot in ("stages", "matrices"):
+        assert set(ODD_NAMES) <= set(ElementTree.parse(board / f"{plot}.svg").getroot().itertext())
+    page.set_content(MarkdownIt().enable("table").render((board / "README.md").read_text("utf-8")))
+    assert column(page, "name")[:-1] == ODD_NAMES
+    page.goto((board / "index.html").as_uri())
+    assert column(page, "name")[:-1] == ODD_NAMES
+    assert [path.name for path in board.parent.iterdir()] == ["board"]
+
+
+def test_the_latex_compiles_and_shows_the_names(board):
+    if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
+        pytest.skip("needs pdflatex and pdftotext")
+    write(board / "a.tex", r"\documentclass{article}\begin{document}\input{table}\end{document}")
+    for command in ("pdflatex -halt-on-error a.tex", "pdftotext -layout a.pdf"):
+        subprocess.run(command.split(), cwd=board, check=True, stdin=subprocess.DEVNULL)
+    text = (board / "a.txt").read_text("utf-8").translate(str.maketrans("ˆ˜", "^~", " "))
+    # TeX draws an underscore as a rule, which is no text to extract.
+    assert [name for name in ODD_NAMES if re.sub("[_ ]", "", name) not in text] == []
+    assert "roundBLEU-41.0000" in text
+
+
+def test_sorting_and_stepping_through_the_stages(entered, result, page, tmp_path):
+    rivals = [
+        entered(name, share, encoder="fixed-filters") for name, share in [("z", 1), ("a", 0.2)]
+    ]
+    cicbench.build_leaderboard([result, *rivals], tmp_path / "board")
+    page.goto(shutil.move(tmp_path / "board/index.html", tmp_path / "alone.html").as_uri())
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+
+    for descends in (True, False):
+        page.get_by_role("button", name="forgetting %").click()
+        *numbers, floor = column(page, "forgetting %")
+        assert (numbers, floor) == (sorted(numbers, key=float, reverse=descends), "")
+    page.get_by_role("button", name="name").click()
+    assert column(page, "name") == ["a", "ft", "image-blind floor", "z"]
+
+    captions = result.captions.set_index(["stage", "image_id"])["text"]
+    for stage in result.tasks:
+        page.get_by_role("button", name=f"after {stage}").click()
+        card = page.locator(".stage:visible > div").first
+        image_id = card.locator("h3").inner_text().split()[-1]
+        assert card.locator("dt:text-is('ft') + dd").inner_text() == captions[stage, image_id]
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360

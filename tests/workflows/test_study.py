@@ -1,0 +1,130 @@
+"""Every rater here is a script."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import cicbench
+from helpers import cli, first_references, pets, refused, write
+
+POOR = "nothing at all"
+
+
+@pytest.fixture
+def study(entered, world, tmp_path):
+    entered("alpha-good", 1, out=tmp_path / "alpha", pretraining_saw_images=True)
+    entered("omega-poor", 0.25, out=tmp_path / "omega")
+    results = tmp_path / "alpha", tmp_path / "omega"
+    options = ["--images", world / "data", "--bench", world / "bench", "--out", tmp_path / "study"]
+    assert "Keep" in cli("study", "create", *results, *options).stdout
+    return tmp_path / "study"
+
+
+def saved(study, rater, systems):
+    """The file of a rater who picks these systems."""
+    key = json.loads((study / "key.json").read_text())
+    firsts = [item["first"] for item in key["items"] if item["first"] is not None]
+    picks = [None if it is None else it ^ first for it, first in zip(systems, firsts, strict=True)]
+    content = {"format": 1, "study": key["study"], "rater": rater, "picks": picks}
+    return write(study.parent / f"{rater}.json", content)
+
+
+def test_rate_save_and_tally(study, page, tmp_path):
+    def start():
+        page.goto((study / "page.html").as_uri())
+        page.get_by_label("Your name").fill("script 1")
+        page.keyboard.press("Enter")
+
+    start()
+    places = []
+    for number in range(36):
+        if number == 5:
+            start()
+        assert page.locator("#count").inner_text() == f"{number + 1} of 36"
+        places.append(1 - page.locator(".caption").all_inner_texts().index(POOR))
+        if number == 7:
+            page.locator(".caption").nth(1 - places[-1]).click()
+            page.get_by_text("Back", exact=True).click()
+        page.keyboard.press(str(1 + places[-1]))
+    with page.expect_download() as download:
+        page.get_by_text("Save my picks").click()
+    download.value.save_as(tmp_path / "picks.json")
+    assert set(places) == {0, 1}
+
+    tally = cicbench.tally_study(study, [tmp_path / "picks.json"]).set_index(["task", "system"])
+    good = tally.loc["round", "alpha-good (saw the images)"]
+    assert good[["share", "picks", "same_caption"]].tolist() == [1, 12, 4]
+    assert tally.loc[("(all)", "omega-poor"), "share"] == 0
+
+
+def test_the_page_does_not_tell_who_wrote_what(study, bench, world, tmp_path):
+    def content(folder):
+        source = (folder / "page.html").read_text("utf-8")
+        assert not any(word in source for word in ("alpha", "omega", "synthetic_", "saw the"))
+        data = source.partition('type="application/json">')[2].partition("</script>")[0]
+        return source.replace(data, ""), json.loads(data)["items"]
+
+    results = tmp_path / "omega", tmp_path / "alpha"
+    swapped = cicbench.create_study(*results, world / "data", tmp_path / "again", bench=bench)
+    (frame, items), (other_frame, others) = content(study), content(swapped)
+    assert frame == other_frame
+    assert items != others  # the sides are drawn anew
+    for item, other in zip(items, others, strict=True):
+        assert item | {"captions": {*item["captions"]}} == other | {
+            "captions": {*other["captions"]}
+        }
+        assert all(text.islower() and "." not in text for text in item["captions"])
+    assert {item["captions"].index(POOR) for item in items} == {0, 1}
+
+
+def test_intervals_count_raters_as_well_as_images(study):
+    halves = [saved(study, "a", [0, 1] * 18)]
+    line = cicbench.tally_study(study, halves).iloc[-1]
+    margin = 1.96 * (0.25 / 36) ** 0.5
+    assert line[["share", "low", "high"]].tolist() == pytest.approx(
+        0.5 + np.array([0, -margin, margin]), abs=0.03
+    )
+    opposed = [saved(study, "a", [0] * 36), saved(study, "b", [1] * 36)]
+    assert cicbench.tally_study(study, opposed).iloc[0][["share", "low", "high"]].tolist() == [
+        0.5,
+        0,
+        1,
+    ]
+    early = saved(study, "c", [0] * 3 + [None] * 33)
+    assert "undefined" in cli("study", "tally", study, early, "--out", study.parent / "t").stdout
+    assert (study.parent / "t/tally.csv").read_text().count(",1.0,1.0,1.0,3,1,3,") == 2
+
+
+def test_what_a_study_refuses(study, bench, world, tmp_path):
+    picks = saved(study, "a", [0] * 36)
+    with refused("both from 'A '", "counts once"):
+        cicbench.tally_study(study, [picks, saved(study, "A ", [1] * 36)])
+    with refused("another study"):
+        write(picks, json.loads(picks.read_text()) | {"study": "other"})
+        cicbench.tally_study(study, [picks])
+    cicbench.evaluate_floor(pets(tmp_path), tmp_path / "pets")
+    for other, phrase in [
+        ("alpha", "nothing to rate"),
+        ("pets", "cannot be compared"),
+        ("omega", "--bench"),
+    ]:
+        with refused(phrase):
+            cicbench.create_study(
+                tmp_path / "alpha", tmp_path / other, world / "data", tmp_path / "s"
+            )
+
+
+def test_images_are_found_by_their_ids(study, bench, world, tmp_path):
+    for image_id in first_references(bench):
+        image = (world / f"data/val2014/synthetic_{image_id:0>6}.png").read_bytes()
+        write(tmp_path / f"coco/val/COCO_val2014_{image_id:0>12}.jpg", image)
+    results = tmp_path / "alpha", tmp_path / "omega"
+    again = cicbench.create_study(*results, tmp_path / "coco", tmp_path / "again")
+    pictures = [
+        re.findall('data:image/jpeg[^"]*', (folder / "page.html").read_text("utf-8"))
+        for folder in (study, again)
+    ]
+    assert len(pictures[0]) == 36
+    assert pictures[0] == pictures[1]
