@@ -41,7 +41,7 @@ def compare(name: str, ours: Prepare, peer: Prepare, *arguments: Any, rounds: in
     print(f"{name}: {peers.seconds / best.seconds:.1f}x (ours {best}; peer {peers})", flush=True)
 
 
-def whole_command(name: str, *arguments: object) -> None:
+def whole_command(name: str, *arguments: object) -> Cost:
     """From start to exit, with imports."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "cicbench", *map(str, arguments)]
@@ -49,7 +49,9 @@ def whole_command(name: str, *arguments: object) -> None:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{name} failed")
-    print(f"{name}: {Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)}", flush=True)
+    cost = Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+    print(f"{name}: {cost}", flush=True)
+    return cost
 
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,16 +1,23 @@
 """The manual's examples, run as a reader would."""
 
+import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from glob import glob
 from pathlib import Path
 
+import click
 import pytest
 
 import cicbench
+from cicbench.cli.main import main
 from helpers import ROOT, cli, write
+
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[bls]*/**/README.md")]
 
 
 def blocks(page, language):
@@ -23,6 +30,56 @@ def in_a_demo_folder(world, tmp_path, monkeypatch):
     for name in ("bench", "data", "features"):
         shutil.copytree(world / name, tmp_path / name)
     monkeypatch.chdir(tmp_path)
+
+
+def commands(text):
+    """The arguments of each cicbench command in some shell code."""
+    lines = re.findall(r"^ *cicbench (.*)", text, re.MULTILINE)
+    words = [shlex.split(line, comments=True) for line in lines]
+    return [[path for word in each for path in sorted(glob(word)) or [word]] for each in words]  # noqa: PTH207
+
+
+def run_block(page, number):
+    for arguments in commands(blocks(page, "sh")[number]):
+        assert cli(*arguments).exit_code == 0
+
+
+def test_every_command_in_the_manual_is_one_that_cicbench_takes():
+    found = [
+        arguments
+        for page in PAGES
+        for arguments in commands(page.read_text("utf-8"))
+        if arguments[0] in main.commands
+    ]
+    assert len(found) > 20
+    for name, *arguments in found:
+        command = main.commands[name]
+        if isinstance(command, click.Group):
+            command = command.commands[arguments.pop(0)]
+        command.make_context(name, [{"SEED": "0"}.get(word, word) for word in arguments])
+
+
+def test_boards_no_task_identity_and_a_study(bench, run, train, tmp_path):
+    for name, trained in (("ft", shutil.copytree(run, "runs/ft")), ("ratt", train("ratt"))):
+        cicbench.evaluate(bench, trained, f"results/{name}", features="features")
+    run_block("pretrained.md", 1)
+    run_block("boards.md", 0)
+    assert "ft-no-task" in (tmp_path / "board/README.md").read_text("utf-8")
+    run_block("study.md", 0)
+    key = json.loads((tmp_path / "study/key.json").read_text())
+    picks = [item["first"] for item in key["items"] if item["first"] is not None]
+    write(
+        tmp_path / "picks-a.json",
+        {"format": 1, "study": key["study"], "rater": "a", "picks": picks},
+    )
+    run_block("study.md", 1)
+    assert "(all),ratt,1.0" in (tmp_path / "tally/tally.csv").read_text()
+
+
+def test_a_sweep(tmp_path):
+    write(tmp_path / "plan.toml", *blocks("sweeps.md", "toml"))
+    run_block("sweeps.md", 0)
+    assert (tmp_path / "sweep/tuning.csv").read_text().count("order-1,ewc,strength=") == 2
 
 
 def test_submit_your_model(tmp_path, monkeypatch):
@@ -56,6 +113,6 @@ def test_your_own_images(tmp_path):
 def test_every_public_name_and_link_is_in_order():
     api = (ROOT / "docs/python.md").read_text("utf-8")
     assert [name for name in cicbench.__all__ if f"`{name}" not in api] == []
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[bs]*/README.md")]:
+    for page in PAGES:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / link).exists(), f"{page}: {link}"

@@ -31,7 +31,5 @@ def unknown(kind: str, name: str, known: Collection[str], place: object = None) 
 
 
 def missing_extra(purpose: str, extra: str) -> CicbenchError:
-    return CicbenchError(
-        f"{purpose} needs the {extra} extra. In your clone of cicbench, run: "
-        f'pip install ".[{extra}]"'
-    )
+    # pip takes the extra from the cicbench that is installed, wherever that came from.
+    return CicbenchError(f'{purpose} needs the {extra} extra. Run: pip install "cicbench[{extra}]"')

@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import stat
 import tomllib
 import zipfile
 import zlib
@@ -47,21 +48,30 @@ def files_below(folder: Path) -> Iterator[str]:
 def read_bytes(path: Traversable) -> bytes:
     """Read a whole file, on disk or in a zip."""
     try:
-        zipped = isinstance(path, zipp.Path)
-        size = _zipped_size(path) if zipped else os.path.getsize(str(path))  # noqa: PTH202
-        if size > MAX_FILE_BYTES:
-            raise CicbenchError(
-                f"{path} holds {size:,} bytes, and the limit is {MAX_FILE_BYTES:,} (1 GiB)."
-            )
-        return path.read_bytes()
+        size = _size(path)
+        check_size(size or 0, path)
+        with path.open("rb") as file:  # a zip may understate a size, and a pipe states none
+            data = file.read(1 + (MAX_FILE_BYTES if size is None else size))
+        check_size(len(data), path)
+        return data
     except OSError as error:
         raise CicbenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise CicbenchError(f"Cannot unzip {path}: {error}. Download it again.") from error
 
 
-def _zipped_size(path: zipp.Path) -> int:
-    return int(path.root.getinfo(path.at).file_size)
+def _size(path: Traversable) -> int | None:
+    if isinstance(path, zipp.Path):
+        return int(path.root.getinfo(path.at).file_size)
+    status = Path(str(path)).stat()
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def check_size(size: int, origin: object) -> None:
+    if size > MAX_FILE_BYTES:
+        raise CicbenchError(
+            f"{origin} holds {size:,} bytes, and the limit is {MAX_FILE_BYTES:,} (1 GiB)."
+        )
 
 
 def read_text(path: Traversable) -> str:
@@ -167,7 +177,7 @@ def _explained(kind: type, origin: object, size: int = 0) -> Iterator[None]:
         yield
     except msgspec.ValidationError as error:
         raise CicbenchError(f"{origin}: {error}. {_hint(str(error), kind)}".strip()) from error
-    except (msgspec.DecodeError, tomllib.TOMLDecodeError, UnicodeError) as error:
+    except (msgspec.DecodeError, ValueError) as error:  # TOML's and Unicode's are ValueErrors
         is_cut = "truncated" in str(error)
         fix = f" at byte {size:,}. Write or download it again" if is_cut else ". Mend it there"
         raise CicbenchError(f"{origin} cannot be parsed: {error}{fix}.") from error

@@ -1,5 +1,7 @@
 """Output folders that appear whole or not at all, and never replace a user's own files."""
 
+import errno
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +15,7 @@ from cicbench.files import StrPath, is_stray, json_bytes, read_json
 
 _INVENTORY = ".cicbench"
 _JOB = ".job.json"  # what an unfinished folder was started with
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Inventory(msgspec.Struct):
@@ -35,6 +38,7 @@ def output_folder(
     shown, out = Path(out), Path(out).resolve()
     partial = out.parent / f"{out.name}.partial"
     with _locked(out):
+        _settle(out)
         _check_replaceable(shown, kind, force)
         _start(partial, job, force)
         try:
@@ -42,6 +46,7 @@ def output_folder(
             _check_replaceable(shown, kind, force)
         except BaseException:
             if job is None or not _contents(partial):
+                _empty(partial)
                 shutil.rmtree(partial)
             raise
         _publish(partial, out, kind)
@@ -88,7 +93,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 @contextmanager
 def _locked(out: Path) -> Iterator[None]:
-    path = out.parent / f".{out.name}.cicbench-lock"
+    path = _beside(out, "lock")
     lock = filelock.FileLock(path, timeout=0)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -103,6 +108,12 @@ def _locked(out: Path) -> Iterator[None]:
         ) from error
     try:
         yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise CicbenchError(
+            f"Cannot write {out}: {error.strerror}. Make room, and run the command again."
+        ) from error
     finally:
         with suppress(OSError):
             path.unlink()
@@ -132,6 +143,8 @@ def _check_replaceable(out: Path, kind: str, force: bool) -> None:
         raise CicbenchError(
             f"{out} already exists. Choose another folder, or replace it with --force."
         )
+    if not os.access(out, os.W_OK):
+        raise CicbenchError(f"{out} is read-only. Make it writable, or choose another folder.")
 
 
 def _is_litter(name: str) -> bool:
@@ -152,22 +165,42 @@ def _start(partial: Path, job: object, force: bool) -> None:
                 f"{partial} holds unfinished work with other settings (see {record}). "
                 "Repeat those to resume it, or start anew with --force."
             )
-        for path in partial.iterdir():  # the record stays, in case this too is interrupted
-            if path != record:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        _empty(partial)
     partial.mkdir(exist_ok=True)
     write_whole(record, settings)
 
 
 def _publish(partial: Path, out: Path, kind: str) -> None:
     write_whole(partial / _INVENTORY, json_bytes(_Inventory(kind, _contents(partial))))
-    replaced = out.parent / f".{out.name}.cicbench-replaced"
-    shutil.rmtree(replaced, ignore_errors=True)
-    if out.exists():
-        out.rename(replaced)
-    partial.rename(out)
-    (out / _JOB).unlink()
-    shutil.rmtree(replaced, ignore_errors=True)
+    try:
+        if out.exists():
+            out.rename(_beside(out, "replaced"))
+        partial.rename(out)
+        (out / _JOB).unlink()
+    finally:
+        _settle(out)
+
+
+def _settle(out: Path) -> None:
+    """Put back an output that was moved aside, or drop it if its successor is in place."""
+    replaced, dropped = _beside(out, "replaced"), _beside(out, "dropped")
+    shutil.rmtree(dropped, ignore_errors=True)
+    if replaced.exists():
+        replaced.rename(dropped if out.exists() else out)  # so half of one is never put back
+        shutil.rmtree(dropped, ignore_errors=True)
+
+
+def _empty(partial: Path) -> None:
+    """The job's record stays, but matches no job: this too may be interrupted."""
+    with suppress(OSError):  # the disk may be full
+        write_whole(partial / _JOB, json_bytes(None))
+    for path in partial.iterdir():
+        if path.name != _JOB:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _beside(out: Path, purpose: str) -> Path:
+    return out.parent / f".{out.name}.cicbench-{purpose}"
 
 
 def _contents(folder: Path) -> list[str]:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cicbench.errors import CicbenchError
-from cicbench.files import FORMAT, check_format, read_text, split_lines
+from cicbench.files import FORMAT, check_format, check_size, read_text, split_lines
 from cicbench.outputs import write_whole
 from cicbench.progress import notice
 
@@ -147,10 +147,17 @@ def write_parquet(table: pa.Table, path: Path, benchmark: str) -> None:
 def read_parquet(path: Path, columns: Mapping[str, pa.DataType]) -> pa.Table:
     """Read one of cicbench's Parquet files, which must have at least these columns."""
     try:
-        table = pq.ParquetFile(path).read()
+        file = pq.ParquetFile(path)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        # Repeated values take no room in the file, but at least a byte each once read.
+        cells = file.metadata.num_rows * file.metadata.num_columns
+        check_size(max(cells, sum(group.total_byte_size for group in groups)), f"{path}, unpacked,")
+        table = file.read()
         check_format(int((table.schema.metadata or {}).get(b"format", 1)), path)
         for name, kind in columns.items():
             table = table.set_column(table.column_names.index(name), name, table[name].cast(kind))
+            if table[name].null_count and not pa.types.is_floating(kind):
+                raise ValueError(f"its column {name} has empty cells")
     except (OSError, ValueError, pa.ArrowException) as error:
         raise CicbenchError(f"{path} is missing or damaged ({error}). Make it again.") from error
     return table

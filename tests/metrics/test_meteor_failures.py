@@ -32,7 +32,7 @@ def test_no_java(tmp_path, monkeypatch):
 
 def test_no_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with refused('pip install ".[meteor]"'):
+    with refused('pip install "cicbench[meteor]"'):
         score()
 
 

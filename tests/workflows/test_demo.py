@@ -1,14 +1,64 @@
+"""The demo, as it runs from an installed wheel."""
+
+import os
+import subprocess
+import sys
+import tomllib
+
 import pandas as pd
 import pytest
 
 import cicbench
-from helpers import cli
+from helpers import ROOT
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo") / "out"
-    return folder, cli("demo", "--out", folder).stdout
+def installed(tmp_path_factory):
+    """A folder into which a wheel of this checkout is installed."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", folder]
+    subprocess.run(build, cwd=ROOT, check=True)
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--target",
+        "site",
+    ]
+    subprocess.run([*install, *folder.glob("*.whl")], cwd=folder, check=True)
+    return folder / "site"
+
+
+def run_installed(site, *arguments, **variables):
+    environment = os.environ | {"PYTHONPATH": str(site), "OMP_NUM_THREADS": "1"} | variables
+    command = [site / "bin/cicbench", *arguments]
+    return subprocess.check_output(command, cwd=site.parent, env=environment, text=True)
+
+
+@pytest.fixture(scope="module")
+def demo(installed):
+    folder = installed.parent / "out"
+    return folder, run_installed(installed, "demo", "--out", folder)
+
+
+def test_the_wheel_has_the_whole_package_and_nothing_else(installed):
+    def files(folder):
+        paths = (folder / "cicbench").rglob("*.*")
+        return {path.relative_to(folder) for path in paths if path.suffix != ".pyc"}
+
+    assert files(installed) == files(ROOT / "benchmark")
+    assert {path.name.partition("-")[0] for path in installed.iterdir()} == {"bin", "cicbench"}
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert run_installed(installed, "--version") == f"cicbench {version}\n"
+
+
+def test_shell_completion(installed):
+    typed = {"COMP_WORDS": "cicbench evaluate --no-t", "COMP_CWORD": "2"}
+    answer = run_installed(installed, _CICBENCH_COMPLETE="bash_complete", **typed)
+    assert answer == "plain,--no-task-identity\n"
 
 
 def test_it_ranks_the_four_learners(demo):

@@ -112,6 +112,6 @@ def _zip_tree(path: Traversable, depth: int) -> _Tree:
     names = [
         name
         for name in archive.namelist()
-        if not name.endswith("/") and not any(map(is_stray, name.split("/")))
+        if not any(is_stray(part) or not part for part in name.split("/"))  # "" is / or a folder
     ]
     return _Tree(zipp.Path(archive), sorted(names), depth)

@@ -1,44 +1,28 @@
 """A benchmark's images through an encoder, into a FEATURES folder."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from rich.filesize import decimal
 from torch import Tensor
 
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder
+from cicbench.features.filling import RESUME_FOLDER, Filler, Picture
 from cicbench.features.images import ImageFolder, open_image, random_view
-from cicbench.features.store import MANIFEST, Manifest, dtype_of
-from cicbench.files import StrPath, json_bytes
-from cicbench.outputs import output_folder, write_whole
+from cicbench.features.store import Manifest
+from cicbench.files import StrPath
+from cicbench.outputs import output_folder
 from cicbench.progress import notice, progress_bar
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
 
 _GPU_BATCH = 128
-_DONE = "done.bin"  # which pictures are stored; only an unfinished folder has it
 _BATCHES_BETWEEN_SAVES = 20
-
-
-@dataclass(frozen=True)
-class _Picture:
-    """An image, or one view of it, and where its features go."""
-
-    image_id: str
-    file_name: str
-    path: Path | None
-    row: int
-    view: int | None = None
 
 
 def extract_features(
@@ -69,8 +53,8 @@ def extract_features(
     batch_size = batch_size or (CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH)
 
     job = {"images": str(folder.path.resolve()), "features": manifest}
-    with output_folder(out, "features", force=force, job=job) as partial:
-        store = _Store(partial, manifest, len(pictures))
+    with output_folder(out, "features", force=force, job=job, scratch=RESUME_FOLDER) as partial:
+        store = Filler(partial, manifest, len(pictures))
         todo = np.flatnonzero(~store.done).tolist()
         if len(todo) < len(pictures):
             notice(f"Resuming: {len(pictures) - len(todo):,} of {len(pictures):,} are done.")
@@ -119,7 +103,7 @@ def _manifest(
     )
 
 
-def _pictures(bench: Benchmark, folder: ImageFolder, manifest: Manifest) -> list[_Picture]:
+def _pictures(bench: Benchmark, folder: ImageFolder, manifest: Manifest) -> list[Picture]:
     images = bench.images()
     names = images["file_name"].tolist()
     paths = folder.find_each(names)
@@ -130,20 +114,20 @@ def _pictures(bench: Benchmark, folder: ImageFolder, manifest: Manifest) -> list
         )
     name = dict(zip(images["image_id"], names, strict=True))
     path = dict(zip(images["image_id"], paths, strict=True))
-    whole = [_Picture(key, name[key], path[key], row) for row, key in enumerate(manifest.image_ids)]
+    whole = [Picture(key, name[key], path[key], row) for row, key in enumerate(manifest.image_ids)]
     return whole + [
-        _Picture(key, name[key], path[key], row, view)
+        Picture(key, name[key], path[key], row, view)
         for row, key in enumerate(manifest.view_image_ids)
         for view in range(manifest.views)
     ]
 
 
 def _load_batches(
-    pictures: list[_Picture], todo: list[int], model: Encoder, seed: int, batch_size: int
+    pictures: list[Picture], todo: list[int], model: Encoder, seed: int, batch_size: int
 ) -> Iterator[dict[int, Tensor | str]]:
     """Yield prepared images, or what is wrong with them, while threads load the next batch."""
 
-    def load(picture: _Picture) -> Tensor | str:
+    def load(picture: Picture) -> Tensor | str:
         if picture.path is None:
             return f"{picture.file_name} is missing."
         try:
@@ -163,56 +147,3 @@ def _load_batches(
         while upcoming:
             current, upcoming = upcoming, next(started, None)
             yield {key: future.result() for key, future in current.items()}
-
-
-class _Store:
-    """The arrays while they are being filled."""
-
-    def __init__(self, folder: Path, manifest: Manifest, pictures: int):
-        self._folder, self._manifest = folder, manifest
-        resuming = (folder / _DONE).exists()
-        shapes = manifest.shapes()
-        if not resuming:
-            _check_room(folder, sum(prod(s) * dtype_of(n).itemsize for n, s in shapes.items()))
-        self._arrays: dict[str, np.memmap[Any, Any]] = {
-            name: np.lib.format.open_memmap(
-                folder / f"{name}.npy", "r+" if resuming else "w+", dtype_of(name), shape
-            )
-            for name, shape in shapes.items()
-        }
-        self.done = np.zeros(pictures, dtype=bool)
-        if resuming:
-            self.done[:] = np.frombuffer((folder / _DONE).read_bytes(), dtype=bool)
-
-    def put(self, pictures: dict[int, _Picture], arrays: dict[str, Tensor]) -> None:
-        for kind, batch in arrays.items():
-            stored = batch.to(getattr(torch, dtype_of(kind).name))
-            if not stored.isfinite().all():
-                raise CicbenchError(
-                    f"{self._manifest.encoder} gave {kind} features that {dtype_of(kind)} cannot "
-                    f"hold, for one of {some(picture.file_name for picture in pictures.values())}."
-                )
-            for picture, values in zip(pictures.values(), stored, strict=True):
-                if picture.view is None:
-                    target = self._arrays[kind][picture.row]
-                else:
-                    target = self._arrays[f"{kind}_views"][picture.row, picture.view]
-                target[:] = values.reshape(target.shape).numpy()
-        self.done[list(pictures)] = True
-
-    def save(self) -> None:
-        for array in self._arrays.values():
-            array.flush()
-        write_whole(self._folder / _DONE, self.done.tobytes())
-
-    def finish(self) -> None:
-        self._arrays.clear()
-        (self._folder / MANIFEST).write_bytes(json_bytes(self._manifest))
-        (self._folder / _DONE).unlink()
-
-
-def _check_room(folder: Path, size: int) -> None:
-    notice(f"The features will take {decimal(size)} of disk.")
-    free = shutil.disk_usage(folder).free
-    if size > free:
-        raise CicbenchError(f"{folder.parent} has only {decimal(free)} free. Choose another --out.")

@@ -1,6 +1,7 @@
 """A user's own pooled features, from an .npz or HDF5 file."""
 
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -72,7 +73,7 @@ def _read(path: Path) -> list[NDArray[Any]]:
             raise missing_extra("HDF5", "hdf5") from error
         with h5py.File(path) as arrays:
             return _take(arrays, path)
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise CicbenchError(
             f"Cannot read {path}: {error}. It should hold arrays of numbers or strings; cicbench "
             "never unpickles Python objects."
@@ -89,7 +90,9 @@ def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[st
     matcher = IdMatcher(bench._file_names)
     rows: dict[str, int] = {}
     for row, written in enumerate(written_ids.tolist()):
-        image_id = matcher.find(written.decode() if isinstance(written, bytes) else written)
+        image_id = matcher.find(
+            written.decode(errors="replace") if isinstance(written, bytes) else written
+        )
         if image_id is not None and rows.setdefault(image_id, row) != row:
             raise CicbenchError(
                 f"{file}: rows {rows[image_id]} and {row} are both image {image_id}."

@@ -1,0 +1,109 @@
+"""Our parsers as targets for a fuzzer. Only CicbenchError may come out of one.
+
+With `pip install atheris`: python tests/fuzzing.py TARGET -max_total_time=600
+"""
+
+import json
+import struct
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+STORED_CHECKPOINT = Path(__file__).parent / "stored/format-1/run/after-blocky.safetensors"
+
+
+def entities(data, folder):
+    from cicbench.datasets.entities import parse_sentences
+
+    captions, _ = parse_sentences(data.decode(errors="replace"), "fuzz")
+    assert not any("/EN#" in caption or "\n" in caption for caption in captions)
+
+
+def tables(data, folder):
+    from cicbench.datasets.caption_table import read_caption_table
+    from cicbench.datasets.sources import Sources
+
+    (folder / "a.csv").write_bytes(data)
+    assert "" not in read_caption_table(Sources([folder / "a.csv"])).images
+
+
+def ids(data, folder):
+    from cicbench.datasets.id_lists import read_id_lists
+    from cicbench.ids import IdMatcher, exported_id
+
+    (folder / "a.txt").write_bytes(data)
+    listed = list(read_id_lists({"test": folder / "a.txt"}).images)
+    matcher = IdMatcher({key: f"{key}.jpg" for key in listed[::2]})
+    assert all(matcher.find(exported_id(key)) == key for key in listed[::2])
+    assert all(matcher.find(key) in (None, *listed[::2]) for key in listed[1::2])
+
+
+def recipes(data, folder):
+    from cicbench.splits.recipe import load_recipe
+
+    (folder / "a.toml").write_bytes(data)
+    assert load_recipe(folder / "a.toml").task_names
+
+
+def checkpoints(data, folder):
+    """The data is the metadata. What loads must also caption."""
+    import torch
+
+    from cicbench.models.checkpoint_file import load_checkpoint
+
+    header, tensors = _stored_checkpoint()
+    text = json.dumps(
+        header | {"__metadata__": {"cicbench": data.decode(errors="replace")}}
+    ).encode()
+    (folder / "a").write_bytes(struct.pack("<Q", len(text)) + text + tensors)
+    checkpoint = load_checkpoint(folder / "a", torch.device("cpu"))
+    features = torch.ones(1, checkpoint.header.architecture.feature_size)
+    for task in checkpoint.header.task_names:
+        checkpoint.text(*checkpoint.write([features], task))
+
+
+def _stored_checkpoint():
+    data = STORED_CHECKPOINT.read_bytes()
+    end = 8 + struct.unpack("<Q", data[:8])[0]
+    return json.loads(data[8:end]), data[end:]
+
+
+def samples():
+    """A good input for each target."""
+    return {
+        entities: b"[/EN#1/people A girl] hides [/EN#5/bodyparts/people her face] .\nNo markup\n",
+        tables: b"image,comment_number,caption,label,split\n"
+        b'1.jpg,0,"A cat, ""Tom""",cats;pets,train\n'
+        b"2.jpg,1,A dog,dogs,test\n",
+        ids: b"42\nCOCO_val2014_000000000007.jpg\n007\nval/a_b.PNG\n",
+        recipes: (Path(__file__).parents[1] / "splits/example.toml").read_bytes(),
+        checkpoints: _stored_checkpoint()[0]["__metadata__"]["cicbench"].encode(),
+    }
+
+
+def main(name, *options):
+    import atheris
+
+    from cicbench.errors import CicbenchError
+    from cicbench.progress import quiet
+
+    target = globals()[name]
+    with tempfile.TemporaryDirectory() as scratch, quiet():
+        folder, corpus = Path(scratch), Path(scratch, "corpus")
+        corpus.mkdir()
+        (corpus / "sample").write_bytes(samples()[target])
+        with atheris.instrument_imports(include=["cicbench", "tomllib"]):
+            target(samples()[target], folder)
+
+        @atheris.instrument_func
+        def attempt(data):
+            with suppress(CicbenchError):
+                target(data, folder)
+
+        atheris.Setup([sys.argv[0], str(corpus), *options], attempt)
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,105 @@
+"""Input past each limit, in a process that may use only so much memory and time."""
+
+import os
+import resource
+import struct
+import subprocess
+import sys
+import zipfile
+import zlib
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from cicbench.datasets.sources import Sources
+from cicbench.files import read_bytes
+from cicbench.tables import read_parquet
+from helpers import PETS_RECIPE, refused, write
+
+GIB = 2**30
+
+
+def sparse(path, size):
+    with path.open("wb") as file:
+        file.truncate(size)
+    return path
+
+
+def misstated_zip(path, size):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.csv", bytes(2**24))
+        archive.getinfo("a.csv").file_size = size
+    return path
+
+
+def capped(*arguments):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (GIB, GIB))
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    command = [sys.executable, "-m", "cicbench", *arguments]
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # each thread reserves memory
+    done = subprocess.run(command, preexec_fn=cap, env=one_thread, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize(
+    ("make", "phrase"),
+    [
+        (lambda f: sparse(f / "a.csv", 50 * GIB), "limit is 1,073,741,824"),
+        (lambda f: misstated_zip(f / "a.zip", 50 * GIB), "limit is 1,073,741,824"),
+        (lambda f: misstated_zip(f / "a.zip", 10), "Cannot unzip"),
+        (lambda f: write(f / "a.csv", "image,caption\n1.jpg," + "a " * 6000), "limit is 10,000"),
+        (lambda f: write(f / "a.csv", "image,caption\n1.jpg," + '"a, ' * 10**6), "line 2"),
+    ],
+)
+def test_sources(tmp_path, make, phrase):
+    recipe = write(tmp_path / "pets.toml", PETS_RECIPE)
+    assert phrase in capped("split", recipe, "--source", make(tmp_path), "--out", tmp_path / "b")
+
+
+def test_depth(tmp_path):
+    deep = write(tmp_path / "a.json", '{"x":' + "[" * 10**6)
+    assert "nested past" in capped("score", "--references", deep, "--hypothesis", deep)
+    assert "nested past" in capped(
+        "split",
+        write(tmp_path / "a.toml", "x=" + "[" * 10**6),
+        "--source",
+        deep,
+        "--out",
+        tmp_path / "b",
+    )
+
+
+def test_pixels_and_checkpoints(world, tmp_path):
+    picture = world / "data/train2014/synthetic_000001.png"
+    data = bytearray(picture.read_bytes())
+    data[16:24] = struct.pack(">II", 60_000, 60_000)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    huge = sparse(tmp_path / "huge.safetensors", 50 * GIB)
+    assert "exceeds limit" in capped("caption", huge, write(tmp_path / "huge.png", bytes(data)))
+    assert "limit of 4 GiB" in capped("caption", huge, picture)
+
+
+def test_a_stream_and_a_table_that_unpack_past_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("cicbench.files.MAX_FILE_BYTES", 10**4)
+    with refused("/dev/zero", "the limit"):
+        read_bytes(Path("/dev/zero"))
+    pq.write_table(pa.table({"a": [0] * 10**5}), tmp_path / "a.parquet")
+    assert (tmp_path / "a.parquet").stat().st_size < 10**4
+    with refused("a.parquet, unpacked", "the limit"):
+        read_parquet(tmp_path / "a.parquet", {})
+
+
+def test_a_path_in_a_zip_never_leads_out_of_it(tmp_path):
+    write(tmp_path / "a.txt", "outside")
+    (tmp_path / "in").mkdir()
+    with zipfile.ZipFile(tmp_path / "in/a.zip", "w") as archive:
+        for name in ("../a.txt", str(tmp_path / "a.txt"), "b/a.txt"):
+            archive.writestr(zipfile.ZipInfo(name), "inside")
+    found = Sources([tmp_path / "in/a.zip"]).search("a.txt")
+    assert {read_bytes(path) for path in found} == {b"inside"}
