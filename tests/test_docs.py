@@ -45,12 +45,8 @@ def run_block(page, number):
 
 
 def test_every_command_in_the_manual_is_one_that_cicbench_takes():
-    found = [
-        arguments
-        for page in PAGES
-        for arguments in commands(page.read_text("utf-8"))
-        if arguments[0] in main.commands
-    ]
+    code = (re.findall("```(.*?)```", page.read_text("utf-8"), re.DOTALL) for page in PAGES)
+    found = [arguments for each in code for arguments in commands("\n".join(each))]
     assert len(found) > 20
     for name, *arguments in found:
         command = main.commands[name]

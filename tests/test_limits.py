@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from cicbench.datasets.sources import Sources
 from cicbench.files import read_bytes
@@ -82,6 +83,8 @@ def test_pixels_and_checkpoints(world, tmp_path):
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     huge = sparse(tmp_path / "huge.safetensors", 50 * GIB)
     assert "exceeds limit" in capped("caption", huge, write(tmp_path / "huge.png", bytes(data)))
+    Image.new("L", (1, 60_000)).save(tmp_path / "thin.png")
+    assert "limit of 100 to 1" in capped("caption", huge, tmp_path / "thin.png")
     assert "limit of 4 GiB" in capped("caption", huge, picture)
 
 

@@ -1,11 +1,24 @@
-"""The error that a user's mistake raises, and the phrases that its messages share."""
+"""The error that a user's mistake raises, and what its checks and messages share."""
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from typing import TypeVar
+
+Key = TypeVar("Key")
+Owner = TypeVar("Owner")
 
 
 class CicbenchError(Exception):
     """A mistake that the user can mend. The message names the file, the place and the fix."""
+
+
+def first_clash(claims: Iterable[tuple[Key, Owner]]) -> tuple[Key, Owner, Owner] | None:
+    """The first key that two different owners claim, and those two."""
+    owners: dict[Key, Owner] = {}
+    for key, owner in claims:
+        if owners.setdefault(key, owner) != owner:
+            return key, owners[key], owner
+    return None
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

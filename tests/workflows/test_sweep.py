@@ -153,7 +153,11 @@ def test_slurm_gives_the_same_results_and_survives_a_requeue(world, tmp_path, ow
         pytest.skip("needs a Slurm of its own: run it under .ci/with-slurm")
     path = plan(tmp_path, world, [{"learner": "swept_learners:Waiting"}, {"learner": "ratt"}])
     command = [sys.executable, "-m", "cicbench", "sweep", path, "--out", "slurm", "--slurm"]
-    with subprocess.Popen(command) as sweep:
+    inside_a_job = os.environ | {
+        "SLURM_MEM_PER_CPU": "1",
+        "SLURM_MEM_PER_NODE": "1",
+    }  # srun refuses
+    with subprocess.Popen(command, env=inside_a_job) as sweep:
         while not (tmp_path / "waiting").exists():
             assert sweep.poll() is None
             time.sleep(0.2)
@@ -165,6 +169,10 @@ def test_slurm_gives_the_same_results_and_survives_a_requeue(world, tmp_path, ow
     for name in ("summary.csv", "order-1/board/per_task.csv"):
         assert (tmp_path / "slurm" / name).read_text() == (tmp_path / "local" / name).read_text()
 
-    for wrong, phrase in [({"partiton": "x"}, "partiton"), ({"partition": "x"}, "refused a job")]:
+    for wrong, phrase in [
+        ({"partiton": "x"}, "partiton"),
+        ({"partition": "x"}, "refused a job"),
+        ({"time": "04:00:00"}, "in minutes"),
+    ]:
         with refused("plan.toml, slurm", phrase):
             cicbench.run_sweep(plan(tmp_path, world, [{}], slurm=wrong), "wrong", slurm=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from cicbench.errors import CicbenchError, counted, some, unknown
+from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
 from cicbench.ids import IdMatcher
 
 HELD_OUT = "held-out"
@@ -84,10 +84,9 @@ class Corpus:
 
 def check_distinct(spellings: Iterable[tuple[str, str]], origin: object) -> None:
     """Refuse two written ids that would become one. Each pair is an id, and how it was written."""
-    seen: dict[str, str] = {}
-    for image_id, written in spellings:
-        if seen.setdefault(image_id, written) != written:
-            raise CicbenchError(
-                f"{origin}: the image ids '{seen[image_id]}' and '{written}' would become one. "
-                "Write one image's id in one way, and rename another image."
-            )
+    if clash := first_clash(spellings):
+        _, one, other = clash
+        raise CicbenchError(
+            f"{origin}: the image ids '{one}' and '{other}' would become one. "
+            "Write one image's id in one way, and rename another image."
+        )

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from cicbench.errors import CicbenchError, counted, some
+from cicbench.errors import CicbenchError, counted, first_clash, some
 from cicbench.files import StrPath, files_below
 from cicbench.ids import IdMatcher, base_name, stem
 
+_MOST_ELONGATION = 100  # an encoder enlarges the shorter side, and the longer grows with it
 _LEAST_VIEW_AREA = 0.6
 _MOST_VIEW_STRETCH = 4 / 3
 
@@ -44,15 +45,13 @@ class ImageFolder:
         return self.path / found[0] if found else None
 
     def find_each(self, file_names: Iterable[str]) -> list[Path | None]:
-        owners: dict[Path, str] = {}
-        paths = []
-        for name in file_names:
-            paths.append(path := self.find(name))
-            if path and owners.setdefault(path, name) != name:
-                raise CicbenchError(
-                    f"{path} is the only match for both {owners[path]} and {name}. Add the other."
-                )
-        return paths
+        found = [(self.find(name), name) for name in file_names]
+        if clash := first_clash((path, name) for path, name in found if path):
+            path, one, other = clash
+            raise CicbenchError(
+                f"{path} is the only match for both {one} and {other}. Add the other."
+            )
+        return [path for path, _ in found]
 
     def find_by_id(self, image_ids: Sequence[str]) -> list[Path]:
         """For when the file names are not at hand: `42` finds COCO_val2014_000000000042.jpg."""
@@ -79,6 +78,8 @@ def open_image(path: StrPath) -> Image.Image:
     """Decode a whole image, upright and in RGB."""
     try:
         with Image.open(path) as file:
+            if max(file.size) > _MOST_ELONGATION * min(file.size):
+                raise ValueError(f"its sides {file.size} pass the limit of {_MOST_ELONGATION} to 1")
             image = ImageOps.exif_transpose(file)
             if image.mode.startswith("I;16"):  # converting would clip it to white
                 image = image.point(lambda level: level / 257)

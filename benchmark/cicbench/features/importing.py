@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cicbench.errors import CicbenchError, counted, missing_extra, some
+from cicbench.errors import CicbenchError, counted, first_clash, missing_extra, some
 from cicbench.features.store import MANIFEST, Manifest
 from cicbench.files import StrPath, json_bytes
 from cicbench.ids import IdMatcher
@@ -88,15 +88,15 @@ def _take(arrays: Mapping[str, Any], path: Path) -> list[NDArray[Any]]:
 
 def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[str, int]:
     matcher = IdMatcher(bench._file_names)
-    rows: dict[str, int] = {}
-    for row, written in enumerate(written_ids.tolist()):
-        image_id = matcher.find(
-            written.decode(errors="replace") if isinstance(written, bytes) else written
-        )
-        if image_id is not None and rows.setdefault(image_id, row) != row:
-            raise CicbenchError(
-                f"{file}: rows {rows[image_id]} and {row} are both image {image_id}."
-            )
+    image_ids = (
+        matcher.find(written.decode(errors="replace") if isinstance(written, bytes) else written)
+        for written in written_ids.tolist()
+    )
+    found = [(image_id, row) for row, image_id in enumerate(image_ids) if image_id is not None]
+    if clash := first_clash(found):
+        image_id, one, other = clash
+        raise CicbenchError(f"{file}: rows {one} and {other} are both image {image_id}.")
+    rows = dict(found)
     if absent := sorted(bench._file_names.keys() - rows.keys()):
         raise CicbenchError(f"{file} lacks {counted(len(absent), 'image')}: {some(absent)}.")
     return dict(sorted(rows.items()))

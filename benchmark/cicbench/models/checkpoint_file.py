@@ -69,11 +69,11 @@ def _open(path: Path) -> Any:
         raise CicbenchError(f"{path} is not a file. Give one of a run's after-<task>.safetensors.")
     if path.stat().st_size > MAX_CHECKPOINT_BYTES:
         raise CicbenchError(f"{path} is larger than the limit of 4 GiB. {_INSTEAD}")
+    with path.open("rb") as file:  # first, since safetensors may call an unreadable file missing
+        is_pickle = file.read(4).startswith((b"PK\x03\x04", b"\x80"))  # torch.save's two forms
     try:
         return safetensors.safe_open(path, framework="pt")
     except safetensors.SafetensorError as error:
-        with path.open("rb") as file:
-            is_pickle = file.read(4).startswith((b"PK\x03\x04", b"\x80"))  # torch.save's two forms
         what = (
             "is a pickle or a zip. cicbench opens no pickle, since one can run code; unpack a zip"
             if is_pickle

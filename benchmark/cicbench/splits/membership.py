@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from cicbench.datasets.corpus import HELD_OUT, UNDIVIDED, Corpus
-from cicbench.errors import CicbenchError, counted, some, unknown
+from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
 from cicbench.splits.recipe import Recipe, TaskRecipe
 
 SPLITS = ("train", "val", "test")
@@ -47,13 +47,12 @@ def assign_images(recipe: Recipe, corpus: Corpus) -> list[Members]:
 
 def _check_no_shared_file(corpus: Corpus) -> None:
     """One photograph under two ids could be in both train and test."""
-    owners: dict[str, str] = {}
-    for image_id, image in corpus.images.items():
-        if owners.setdefault(image.file_name, image_id) != image_id:
-            raise CicbenchError(
-                f"{corpus.origin}: {image.file_name} has the two ids {owners[image.file_name]} "
-                f"and {image_id}. Give each image one id."
-            )
+    if clash := first_clash((image.file_name, key) for key, image in corpus.images.items()):
+        file_name, one, other = clash
+        raise CicbenchError(
+            f"{corpus.origin}: {file_name} has the two ids {one} and {other}. "
+            "Give each image one id."
+        )
 
 
 def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:
@@ -77,14 +76,13 @@ def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:
 
 
 def _check_no_shared_category(recipe: Recipe, categories: list[set[str]]) -> None:
-    owners: dict[str, str] = {}
-    for task, names in zip(recipe.task_names, categories, strict=True):
-        for name in sorted(names):
-            if owners.setdefault(name, task) != task:
-                raise CicbenchError(
-                    f"Recipe {recipe.name}: the category '{name}' is in both {owners[name]} and "
-                    f"{task}. Keep it in one."
-                )
+    by_task = zip(recipe.task_names, categories, strict=True)
+    if clash := first_clash((name, task) for task, names in by_task for name in sorted(names)):
+        name, one, other = clash
+        raise CicbenchError(
+            f"Recipe {recipe.name}: the category '{name}' is in both {one} and {other}. "
+            "Keep it in one."
+        )
 
 
 def _members(

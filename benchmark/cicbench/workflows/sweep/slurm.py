@@ -1,5 +1,6 @@
 """Jobs on Slurm, through submitit."""
 
+import os
 import shutil
 import subprocess
 import time
@@ -20,6 +21,7 @@ except ImportError as error:
 
 _MOST_TIMEOUTS = 20
 _LONGEST_WAIT = 30.0
+_USERS_OWN_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Slurm:
         self._place = f"{path}, slurm"
         self._executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
         defaults = {"job_name": "cicbench", "time": 240, "cpus_per_task": plan.threads}
+        if not isinstance(plan.slurm.get("time", 0), int):  # text would fail only at a requeue
+            raise CicbenchError(f"{self._place}: give `time` in minutes, such as time = 240.")
         try:
             self._executor.update_parameters(**defaults | plan.slurm)
         except (ValueError, AssertionError) as error:
@@ -62,8 +66,11 @@ class Slurm:
                 subprocess.run(["scancel", *(job.job_id for job in queued.values())], check=False)
 
     def _submit(self, file: Path) -> Any:
+        own = {k: v for k, v in os.environ.items() if k.startswith(_USERS_OWN_VARIABLES)}
         try:
-            return self._executor.submit(_Resumable(file))
+            with submitit.helpers.clean_env():  # the sweep may itself be a job, with other limits
+                os.environ.update(own)
+                return self._executor.submit(_Resumable(file))
         except submitit.core.utils.FailedJobError as error:
             raise CicbenchError(f"Slurm refused a job: {error} Check {self._place}.") from error
 
