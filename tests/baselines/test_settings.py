@@ -39,9 +39,9 @@ def test_text_from_the_command_line_is_converted():
 def test_a_config_lies_between_the_preset_and_set(bench, world, tmp_path, form):
     text = "# Für das Café\nepochs = 3\nbatch_size = 5\n[ewc]\nstrength = 9\n[lwf]\nstrength = 4\n"
     config = write(tmp_path / "c.toml", SAVED_FORMS[form](text))
-    setup, _, learner = prepare(bench, world / "features", "ewc", 0, {"batch_size": 7}, config)
+    setup, choice = prepare(bench, world / "features", "ewc", 0, {"batch_size": 7}, config)
     assert (setup.settings.epochs, setup.settings.batch_size) == (3, 7)
-    assert learner.settings.strength == 9
+    assert choice.learner.settings.strength == 9
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_config_lies_between_the_preset_and_set(bench, world, tmp_path, form):
         ("ft", {"ewc": {"strenght": 1}}, ["Did you mean 'strength'"]),
         ("ft", {"epochs": "0"}, ["--set", "epochs", ">= 1"]),
         ("ft", {"learning_rate": "nan"}, ["learning_rate"]),
-        ("ewc", {"strength": "much"}, ["strength", "float"]),
+        ("ewc", {"strength": "much"}, ["--set, strength", "float"]),
         ("ft", {"decoder": "atention"}, ["Did you mean 'attention'"]),
         ("rat", {}, ["Did you mean 'ratt'"]),
         ("nowhere:Mine", {}, ["Cannot import nowhere"]),

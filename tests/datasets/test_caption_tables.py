@@ -116,3 +116,12 @@ def test_a_zipped_table_beside_other_text_files(tmp_path):
     zipped(tmp_path / "mine", tmp_path / "all/archive.zip")
     found = cicbench.build_benchmark(tmp_path / "mine/pets.toml", tmp_path / "all")
     assert found.fingerprint == clean.fingerprint
+
+
+def test_a_mistyped_label_is_reported(tmp_path, capsys):
+    pets(tmp_path)
+    assert "Left out" not in capsys.readouterr().err
+    pets(tmp_path, [*PETS, ["9.jpg", "A cat", "cast", "train"], ["10.jpg", "A cat", "", "test"]])
+    assert (
+        "Left out 2 images with no task's label. They have: '', 'cast'." in capsys.readouterr().err
+    )

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 
@@ -65,6 +65,7 @@ def resolve_settings(
     if clash := _names(Settings) & _names(own_class):
         raise CicbenchError(f"{learner} must rename its setting '{min(clash)}': the loop has one.")
     classes = {**learners, learner: own_class}
+    kinds = _kinds(Settings) | _kinds(own_class)
     values: dict[str, Any] = {}
     for origin, layer in layers:
         given = {key: value for key, value in layer.items() if key not in classes}
@@ -73,10 +74,11 @@ def resolve_settings(
             table = convert(layer[name], dict[str, Any], f"{origin}, {name}")
             _check_names(table, _names(classes[name]), f"{origin}, {name}")
             given |= table if name == learner else {}
+        for key, value in given.items():  # here, so that a wrong one is blamed on its layer
+            convert(value, kinds[key], f"{origin}, {key}")
         if "epochs" in given:
             given.setdefault("first_task_epochs", given["epochs"])
         values |= given
-        convert(values, Settings, origin)  # here, so that a wrong value is blamed on its layer
     return convert(values, Settings, "Settings"), convert(
         values, own_class, f"Settings of {learner}"
     )
@@ -84,6 +86,10 @@ def resolve_settings(
 
 def _names(settings_class: type[Any]) -> set[str]:
     return {field.name for field in dataclasses.fields(settings_class)}
+
+
+def _kinds(settings_class: type[Any]) -> dict[str, Any]:
+    return get_type_hints(settings_class, include_extras=True)
 
 
 def _check_names(given: Collection[str], known: set[str], origin: object) -> None:

@@ -9,6 +9,7 @@ import msgspec
 
 from cicbench.datasets.corpus import HELD_OUT, UNDIVIDED, Corpus
 from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
+from cicbench.progress import notice
 from cicbench.splits.recipe import Recipe, TaskRecipe
 
 SPLITS = ("train", "val", "test")
@@ -42,7 +43,20 @@ def assign_images(recipe: Recipe, corpus: Corpus) -> list[Members]:
         barred = set().union(*earlier, *categories[index + 1 :])
         members.append(_members(task, categories[index], barred, recipe, corpus))
     _check_no_shared_file(corpus)
+    if "table" in (recipe.dataset, recipe.splits) and not recipe.tasks[0].every_image:
+        _report_taskless(corpus, set().union(*categories))
     return members
+
+
+def _report_taskless(corpus: Corpus, wanted: set[str]) -> None:
+    """In a table that a person wrote, a label of no task may be a slip of the keyboard."""
+    left_out = [img for img in corpus.images.values() if img.split and not img.labels & wanted]
+    if left_out:
+        labels = sorted({label for image in left_out for label in image.labels or [""]})
+        notice(
+            f"Left out {counted(len(left_out), 'image')} with no task's label. "
+            f"They have: {some(map(repr, labels))}."
+        )
 
 
 def _check_no_shared_file(corpus: Corpus) -> None:
