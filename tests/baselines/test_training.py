@@ -303,7 +303,9 @@ def test_a_run_repeats_from_its_own_settings(train, world, tmp_path):
     options = ["--learner", "ewc", "--config", run / "settings.toml", "--out", tmp_path / "again"]
     cli("train", world / "bench", "--features", world / "features", "--device", "cpu", *options)
     assert same_weights(run, tmp_path / "again")
-    other = prepare(world / "bench", world / "features", "lwf", config=run / "settings.toml")[2]
+    other = prepare(world / "bench", world / "features", "lwf", config=run / "settings.toml")[
+        1
+    ].learner
     assert other.settings.strength != 7
 
 
