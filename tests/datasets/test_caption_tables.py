@@ -125,3 +125,11 @@ def test_a_mistyped_label_is_reported(tmp_path, capsys):
     assert (
         "Left out 2 images with no task's label. They have: '', 'cast'." in capsys.readouterr().err
     )
+
+
+def test_a_newcomers_first_tries_are_told_the_way(tmp_path):
+    with refused("has no `categories`", "Did you mean 'big cats'"):
+        rows = [[cell.replace("cats", "Big cats") for cell in row] for row in PETS]
+        pets(tmp_path, rows, PETS_RECIPE.replace('"cats"', '"big-cats"'))
+    with refused("pets.csv is data", "--source"):
+        cicbench.build_benchmark(tmp_path / "pets.csv", tmp_path / "pets.csv")

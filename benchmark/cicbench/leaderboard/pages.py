@@ -8,7 +8,7 @@ from cicbench.evaluation.result import FLOOR_NAME
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.figures import MOST_SHOWN
 from cicbench.leaderboard.views import LIKE_ABOVE
-from cicbench.metrics.continual import FORGETTING_FORMULA
+from cicbench.metrics.continual import FORGETTING_FORMULA, UNDEFINED_FORGETTING
 from cicbench.metrics.pooling import METRICS
 from cicbench.splits.recipe import BEFORE_NAME
 from cicbench.templating import data_address, write_page
@@ -59,6 +59,8 @@ def _notes(board: Board) -> list[str]:
         "just learned. Backward transfer is the mean change in BLEU-4 since then.",
         f"The {FLOOR_NAME} gives all of a task's images one training caption.",
     ]
+    if any(row.final("forgetting") is None for row in board.rows):
+        notes.append(UNDEFINED_FORGETTING)
     if any(row.first.before for row in board.rows):
         notes.append("Gain is the final BLEU-4 less that of the same model before any task.")
     if any(row.first.saw_images for row in board.rows):

@@ -7,6 +7,10 @@ import numpy as np
 
 from cicbench.metrics.ngrams import Floats
 
+UNDEFINED_FORGETTING = (
+    "Forgetting is undefined with one task or a missing stage, and if a task had no 4-gram match "
+    "when just learned."
+)
 FORGETTING_FORMULA = "100 × (1 − final BLEU-4 / BLEU-4 when just learned)"
 
 

@@ -83,7 +83,8 @@ def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:
         if group.lower() not in corpus.supercategories:
             raise unknown("supercategory", group, corpus.supercategories or ["none"], place)
         names |= corpus.supercategories[group.lower()]
-    names = names or {task.name}
+    if not names:
+        names, place = {task.name}, f"{place}, which has no `categories` and so takes its name"
     if wrong := names - corpus.categories:
         raise unknown("category", min(wrong), corpus.categories, place)
     return names

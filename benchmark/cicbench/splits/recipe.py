@@ -152,6 +152,11 @@ def recipe_file(name: StrPath) -> Traversable:
         raise CicbenchError(
             f"'{name}' is neither a built-in recipe nor a file. {nearest(str(name), built_in)}"
         )
+    if Path(name).suffix.lower() in (".csv", ".tsv", ".json", ".zip"):
+        raise CicbenchError(
+            f"{name} is data: give it with --source, beside a recipe that names its tasks. For a "
+            'table, that is a TOML file with dataset = "table" and tasks = [{ name = "LABEL" }].'
+        )
     return Path(name)
 
 
