@@ -1,5 +1,6 @@
 """One style for every plot: safe for colour-blind readers, with users' text shown as typed."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, less its yellow, which is faint on white.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_LETTERS_AN_INCH = 11
 _MARKERS = "osD^vPX*"
 _STYLE: Any = {
     "axes.spines.top": False,
@@ -43,7 +45,8 @@ def figure(
     """Draw on the figure, and it is saved as the block ends. Sizes are in inches."""
     with matplotlib.rc_context(_STYLE):
         drawing = Figure((width, height), layout="constrained")
-        drawing.suptitle(title, wrap=True)
+        # matplotlib's own wrapping reads text between two $ as a formula, whatever it is told.
+        drawing.suptitle(textwrap.fill(title, int(width * _LETTERS_AN_INCH)))
         yield drawing
         drawing.savefig(path, dpi=110, metadata={"Title": title, "Software": None})
         if also_svg:

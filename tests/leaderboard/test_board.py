@@ -174,10 +174,23 @@ def test_differences_from_the_paper(real, tmp_path):
     for task in bench:
         entry.add(task, dict.fromkeys(bench.images("test")["image_id"], floor_like))
     result = cicbench.evaluate(bench, entry.path)
-    cicbench.build_leaderboard([result], tmp_path / "board")
+    with (entry.path / "submission.toml").open("a") as file:
+        file.write("ratt = { gate_inputs = false }\n")
+    ablation = cicbench.evaluate(bench, entry.path, name="ablation")
+    cicbench.build_leaderboard([result, ablation], tmp_path / "board")
     lines = pd.read_csv(tmp_path / "board/paper.csv").set_index(["task", "metric"])
+    assert set(lines["name"]) == {"entry"}
     line = lines.loc["animals", "bleu4"]
     assert line["difference"] == pytest.approx(result.scores["bleu4"][3][1] - 0.1921)
     assert line["difference_low"] < line["difference"] < line["difference_high"]
     assert lines.loc[("scene", "forgetting"), "difference"] == pytest.approx(2.5)
     assert list(paper.reported("coco-paper")["ft"]) == real("coco").task_names
+
+
+def test_a_model_that_never_changes_and_a_copied_run_are_marked(entered, tmp_path):
+    results = [entered("still", 1), entered("still", 1, seed=1), entered("learns")]
+    board = cicbench.build_leaderboard(results, tmp_path / "board")
+    assert board["unchanged"].tolist()[:2] == [True, False]
+    page = (tmp_path / "board/README.md").read_text("utf-8")
+    assert page.count("never changes") == page.count("may be one run") == 1
+    assert "seeds of still" in page

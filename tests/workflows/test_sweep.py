@@ -9,6 +9,7 @@ import pytest
 
 import cicbench
 from cicbench.files import toml_bytes
+from cicbench.workflows.sweep.run import orders_of
 from helpers import ROOT, TINY, cli, refused, same_weights, write
 
 LEARNER = """
@@ -113,6 +114,27 @@ def test_a_failed_job_stops_no_other(world, tmp_path, own_learners):
     with refused("1 job failed", "Failing, seed 0", "out of luck"):
         cicbench.run_sweep(path, "out")
     assert pd.read_csv("out/summary.csv")["name"].tolist() == ["ft"]
+
+
+def test_learners_of_one_name_and_edited_ones_are_told_apart(world, tmp_path, own_learners):
+    for module in ("swept_one", "swept_two"):
+        write(tmp_path / f"{module}.py", f"# {module}\n{LEARNER}")
+    entries = [{"name": key, "learner": f"swept_{key}:Waiting"} for key in ("one", "two")]
+    (order,) = orders_of(plan(tmp_path, world, entries), "out")
+    assert len(order.jobs(order.todo())) == 2
+    path = plan(tmp_path, world, entries[:1])
+    cicbench.run_sweep(path, "out")
+    write(tmp_path / "swept_one.py", f"# edited\n{LEARNER}")
+    with refused("one-seed0 differs", "learner_digest"):
+        cicbench.run_sweep(path, "out")
+
+
+def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
+    entry = {"learner": "ewc", "settings": {"ewc": {"strength": 5}}, "tune": {"strength": [1, 9]}}
+    (order,) = orders_of(plan(tmp_path, world, [entry]), "out")
+    assert [it.candidate.choice.learner.settings.strength for it in order.trials()] == [1, 9]
+    with refused("views = 4", "has 0"):
+        cicbench.run_sweep(plan(tmp_path, world, [{}], views=4), tmp_path / "out")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cicbench.baselines.learner import Learner
-from cicbench.baselines.registry import LEARNERS, find_learner
+from cicbench.baselines.registry import LEARNERS, find_learner, source_digest
 from cicbench.baselines.settings import Layer, Settings, resolve_settings
 from cicbench.errors import CicbenchError
 from cicbench.features.store import Kind
@@ -36,6 +36,8 @@ class Choice:
         """The settings that decide the weights."""
         table = {key: value for key, value in self.table().items() if key not in _ONLY_FOR_WATCHING}
         views = stored_views if table.pop("augment") else 0
+        if digest := source_digest(type(self.learner)):
+            table["learner_digest"] = digest
         return table | {"learner": self.name, "precision": precision, "views": views}
 
 

@@ -39,7 +39,7 @@ def find_learner(learner: str | type[Learner]) -> tuple[str, type[Learner]]:
 
 
 def source_digest(learner: type[Learner]) -> str:
-    """Of an outside learner's module, so that a run never resumes under other code."""
+    """Of an outside learner's module, so that runs of other code are never mixed."""
     if learner in LEARNERS.values():
         return ""
     try:

@@ -14,7 +14,6 @@ from cicbench.baselines.loop import RESUME_FOLDER, TaskLoop
 from cicbench.baselines.overfit import least_loss
 from cicbench.baselines.preparation import prepare
 from cicbench.baselines.records import declare, use_of_units, with_sizes
-from cicbench.baselines.registry import source_digest
 from cicbench.baselines.setup import Setup
 from cicbench.baselines.snapshot import Snapshot
 from cicbench.evaluation.declaration import DECLARATION_FILE
@@ -51,11 +50,7 @@ def train(
         bench, features, learner, seed, settings, config, overfit, device, precision
     )
     declaration, settings_text = declare(setup, choice, name), toml_bytes(choice.table())
-    job = {
-        "declaration": declaration,
-        "features": setup.features.digest(),
-        "code": source_digest(type(choice.learner)),
-    }
+    job = {"declaration": declaration, "features": setup.features.digest()}
     setup = dataclasses.replace(setup, run_id=hashlib.sha256(json_bytes(job)).hexdigest()[:16])
     with (
         output_folder(out, "a run", force=force, job=job, scratch=RESUME_FOLDER) as folder,

@@ -24,6 +24,8 @@ _KEYS = ["system", "stage", "task", "image_id"]
 def verify_result(bench: Benchmark, result: Result, origin: str, meteor: Meteor | None) -> None:
     """Refuse a result that `cicbench evaluate` would not write for its own captions."""
     bench.check_same(result.benchmark, result.fingerprint, origin)
+    if result.declaration and result.declaration.fingerprint:
+        bench.check_same("another benchmark", result.declaration.fingerprint, origin)
     entry = None if result.source == "floor" else _stored_entry(bench, result, origin)
     again = score_entry(bench, result.split, entry, meteor if result.has_meteor else None)
     found = list(_differences(_figures(result), _figures(again), ""))

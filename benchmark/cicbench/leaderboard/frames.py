@@ -18,7 +18,7 @@ DECLARED = (
 )
 _POOLED = ("bleu4", "cider", "meteor", "rouge_l", "bleu1", "bleu2", "bleu3", "forgetting")
 _COLUMNS = (
-    *("track", "rank", "name", "seeds", "like_above", *_POOLED),
+    *("track", "rank", "name", "seeds", "like_above", "unchanged", *_POOLED),
     *("learning_score", "backward_transfer", "zero_shot", "before", "gain"),
     *(f"{key}_{part}" for key in _POOLED for part in ("sd", "low", "high")),
     *("role", "source", "track_reason", *DECLARED, "signature"),
@@ -48,6 +48,7 @@ def _overview(row: Row) -> dict[str, Any]:
         "name": row.first.label,
         "seeds": len(row.seeds),
         "like_above": row.is_like_above,
+        "unchanged": all(seed.is_unchanged for seed in row.seeds),
         "learning_score": row.mean(lambda each: each.summary.learning["bleu4"]),
         "backward_transfer": row.mean(lambda each: each.summary.backward_transfer["bleu4"]),
         "zero_shot": row.mean(lambda each: each.summary.zero_shot["bleu4"]),

@@ -61,6 +61,11 @@ def _notes(board: Board) -> list[str]:
     ]
     if any(row.final("forgetting") is None for row in board.rows):
         notes.append(UNDEFINED_FORGETTING)
+    notes += [
+        f"Some seeds of {row.first.name} have the very same captions, so they may be one run."
+        for row in board.rows
+        if len({seed.digest for seed in row.seeds}) < len(row.seeds)
+    ]
     if any(row.first.before for row in board.rows):
         notes.append("Gain is the final BLEU-4 less that of the same model before any task.")
     if any(row.first.saw_images for row in board.rows):

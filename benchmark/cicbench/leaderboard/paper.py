@@ -13,6 +13,8 @@ from cicbench.metrics.bootstrap import interval
 from cicbench.metrics.pooling import METRICS, defined
 from cicbench.tables import lines_of
 
+_S_MAX = {"coco-paper": 400, "flickr30k-paper": 2000}
+
 
 def reported(benchmark: str) -> dict[str, dict[str, dict[str, float]]]:
     """The paper's figures by learner, task and metric. Empty for a benchmark that it lacks."""
@@ -28,6 +30,8 @@ def differences(board: Board) -> pd.DataFrame:
         by_task = paper.get(str(declared.settings.get("learner")), {}) if declared else {}
         if (row.first.track, common.split, common.tasks) != ("reference", "test", [*by_task]):
             continue
+        if not declared or _is_ablation(declared.settings, common.benchmark):
+            continue
         for index, (task, figures) in enumerate(by_task.items()):
             for key, theirs in figures.items():
                 ours = defined(row.by_task(key)[index])
@@ -37,8 +41,17 @@ def differences(board: Board) -> pd.DataFrame:
                         {"name": row.first.label, "task": task, "metric": key, "ours": ours}
                         | {"paper": theirs, "difference": ours - theirs}
                         | bounds("difference", spread)
+                        | {"track": row.track, "status": board.status}
                     )
     return pd.DataFrame(records)
+
+
+def _is_ablation(settings: dict[str, Any], benchmark: str) -> bool:
+    """The paper's tables are of its LSTM, and of RATT with all its parts."""
+    whole = {"gate_inputs": True, "protect_classifier": True, "s_max": _S_MAX[benchmark]}
+    ratt = settings["ratt"] if isinstance(settings.get("ratt"), dict) else {}
+    is_whole = all(ratt.get(key, value) == value for key, value in whole.items())
+    return settings.get("decoder", "lstm") != "lstm" or not is_whole
 
 
 def differences_table(frame: pd.DataFrame) -> list[Table]:

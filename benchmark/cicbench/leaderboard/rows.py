@@ -90,8 +90,10 @@ class Row:
 
     def interval(self, key: str, less: "Row | None" = None) -> Interval:
         """Of `final`, or of its paired difference from another row's."""
-        scores = self.resampled(key) - (less.resampled(key) if less else 0)
-        return bootstrap.interval(over_tasks(scores))
+        scores = over_tasks(self.resampled(key))
+        if less:  # its undefined resamples count as lowest too, which makes the difference highest
+            scores = scores - np.nan_to_num(over_tasks(less.resampled(key)), nan=-np.inf)
+        return bootstrap.interval(scores)
 
 
 def ranked_rows(seeds: Sequence[Seed], rank_by: str) -> list[Row]:

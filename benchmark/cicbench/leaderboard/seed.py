@@ -27,6 +27,8 @@ class Seed:
     """A few captions, by stage, task and image id. Every result gives the same images."""
     digest: bytes
     """Of all its captions."""
+    is_unchanged: bool
+    """Whether it has several stages, and every image has one caption in all of them."""
 
     @property
     def number(self) -> int | None:
@@ -41,7 +43,9 @@ def seed_of(result: Result, origin: str) -> Seed:
     samples = {(stage, task, key): text for stage, task, key, text in rows.to_numpy()}
     digest = _digest("\n".join(captions["text"].tolist()))
     resampled = resampled_scores(result, "entry", origin)
-    return Seed(origin, record_of(result), result.history, resampled, samples, digest)
+    repeats = captions.groupby(["image_id", "text"]).size()
+    is_unchanged = bool(repeats.min() == captions["stage"].nunique() > 1)
+    return Seed(origin, record_of(result), result.history, resampled, samples, digest, is_unchanged)
 
 
 def resampled_scores(result: Result, system: str, origin: str) -> Statistics:

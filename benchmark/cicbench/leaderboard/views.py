@@ -53,7 +53,9 @@ def _columns(lines: list[Line], rank_by: str, brief: bool) -> Columns:
         )
     metrics = ["bleu4", "cider", *(["meteor"] if has("meteor") else [])]
     columns |= {METRICS[metric]: _figure(metric) for metric in metrics}
-    columns["forgetting %"] = _figure("forgetting", 1)
+    columns["forgetting %"] = lambda line: (
+        _figure("forgetting", 1)(line) + (" (never changes)" if line["unchanged"] else "")
+    )
     columns["learning score"] = _figure("learning_score")
     if not brief:
         columns["backward transfer"] = _figure("backward_transfer")

@@ -61,12 +61,12 @@ def entries_of(plan: Plan, preset_name: str, path: Path) -> list[Entry]:
 
 
 def _entry(plan: Plan, planned: PlannedEntry, preset_name: str, path: Path, place: str) -> Entry:
-    layers = [preset(preset_name), (f"{path}, settings", plan.settings)]
+    layers = [preset(preset_name), (f"{path}, settings", plan.settings), (place, planned.settings)]
     candidates = []
     for values in product(*planned.tune.values()):
         tuned = dict(zip(planned.tune, values, strict=True))
         try:
-            choice = choose(planned.learner, [*layers, (place, planned.settings | tuned)])
+            choice = choose(planned.learner, [*layers, (f"{place}, tune", tuned)])
         except CicbenchError as error:
             raise error if str(path) in str(error) else CicbenchError(f"{place}: {error}") from None
         candidates.append(Candidate(tuned, choice))

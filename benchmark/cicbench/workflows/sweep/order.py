@@ -112,8 +112,14 @@ class Order:
 
     def check_features(self) -> None:
         """Here once, and not in every job."""
-        if self.plan.features:
-            load_features(self.plan.features, self.bench)
+        plan = self.plan
+        if plan.features:
+            stored = load_features(plan.features, self.bench).manifest.views
+            if plan.views not in (0, stored):
+                raise CicbenchError(
+                    f"The plan has views = {plan.views}, and {plan.features} has {stored}. Take "
+                    "`views` out, or give the images in place of the features."
+                )
 
     def jobs(self, trials: Iterable[Trial]) -> list[Job]:
         """One for each RUN, with every evaluation of it."""
