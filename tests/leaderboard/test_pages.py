@@ -54,7 +54,7 @@ def test_the_latex_compiles_and_shows_the_names(board):
 
 def test_sorting_and_stepping_through_the_stages(entered, result, page, tmp_path):
     rivals = [
-        entered(name, share, encoder="fixed-filters") for name, share in [("z", 1), ("a", 0.2)]
+        entered(name, share, encoder="fixed-filters") for name, share in [("z", 0.8), ("a", 0.2)]
     ]
     cicbench.build_leaderboard([result, *rivals], tmp_path / "board")
     page.goto(shutil.move(tmp_path / "board/index.html", tmp_path / "alone.html").as_uri())

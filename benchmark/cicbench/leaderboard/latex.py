@@ -11,7 +11,7 @@ from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.rows import Row
 from cicbench.metrics.pooling import METRICS, defined
 
-_ENTRIES_ACROSS = 4
+_ENTRIES_ACROSS = 5
 # TeX's default font prints these as other signs, or joins them to their neighbours.
 _MISREAD = {
     r"\|": r"\\textbar",
@@ -51,7 +51,7 @@ def latex_tables(board: Board) -> str:
 def _table(board: Board, track: str, rows: list[Row]) -> Iterator[str]:
     common = board.common
     title = as_latex(f"{common.benchmark}, {common.split}. Track: {track}")
-    yield rf"\begin{{tabular}}{{ll{'r' * (len(rows) + 1)}}}"
+    yield rf"\noindent\begin{{tabular}}{{ll{'r' * (len(rows) + 1)}}}"
     yield rf"\multicolumn{{{len(rows) + 3}}}{{l}}{{{title}}} \\ \hline"
     yield _line(["", "", *(as_latex(row.first.label) for row in rows), "floor"])
     yield _line(["", "seeds", *(str(len(row.seeds)) for row in rows), ""]) + r" \hline"
