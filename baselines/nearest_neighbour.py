@@ -56,7 +56,9 @@ def main(bench_folder: Path, image_folder: Path, out: Path) -> None:
     )
 
     def paths(images: pd.DataFrame) -> list[Path]:
-        return cicbench.find_images(images["file_name"], image_folder)
+        return cicbench.find_images(
+            images["file_name"], image_folder, among=bench.images()["file_name"]
+        )
 
     def predict(model: NearestNeighbour, images: pd.DataFrame) -> dict[str, str]:
         return dict(zip(images["image_id"], model.caption(paths(images), None), strict=True))

@@ -73,7 +73,7 @@ def test_replacing_an_output_stopped_at_every_step(tmp_path, fault, job):
     out = tmp_path / "out"
 
     def make(text, force=True):
-        with output_folder(out, "a run", force=force, job=job) as folder:
+        with output_folder(out, "a run", force=force, job=job, writes=["a", "part"]) as folder:
             for name in ("a", "part/b"):
                 write(folder / name, text)
 

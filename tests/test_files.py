@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from cicbench.files import read_text, toml_bytes
+from cicbench.files import read_json, read_text, toml_bytes
+from cicbench.tables import write_csv
 from helpers import refused, write
 
 
@@ -23,3 +25,14 @@ def test_users_settings_as_toml():
     assert toml_bytes(settings) == b'format = 1\nrate = 0.5\ndata = "x"\n'
     with refused("cannot be written as TOML"):
         toml_bytes({"sizes": [1, None]})
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_annotations_in_another_encoding_are_told_the_fix(tmp_path, encoding):
+    with refused("a.json", "save it as UTF-8"):
+        read_json(write(tmp_path / "a.json", '["a café"]'.encode(encoding)), list[str])
+
+
+def test_text_in_a_csv_never_runs_as_a_formula(tmp_path):
+    write_csv(pd.DataFrame({"text": ["=1", "+1", "-1", "@1"], "number": -1}), tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text().split()[1:] == [f"'{sign}1,-1" for sign in "=+-@"]

@@ -94,7 +94,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def parse_json(data: bytes | str, kind: type[T], origin: object) -> T:
-    with _explained(kind, origin, len(data)):
+    with _explained(kind, origin, data):
         return msgspec.json.decode(data, type=kind)
 
 
@@ -150,8 +150,9 @@ def json_bytes(value: object) -> bytes:
 
 def toml_bytes(value: object) -> bytes:
     table = _without_none(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True))
+    filled = {key: value for key, value in table.items() if value != {}}
     try:
-        return msgspec.toml.encode({"format": FORMAT, **table})
+        return msgspec.toml.encode({"format": FORMAT, **filled})
     except TypeError as error:
         raise CicbenchError(
             f"A setting cannot be written as TOML: {error}. Give it as text."
@@ -172,14 +173,15 @@ def _without_none(table: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _explained(kind: type, origin: object, size: int = 0) -> Iterator[None]:
+def _explained(kind: type, origin: object, data: bytes | str = "") -> Iterator[None]:
     try:
         yield
     except msgspec.ValidationError as error:
         raise CicbenchError(f"{origin}: {error}. {_hint(str(error), kind)}".strip()) from error
     except (msgspec.DecodeError, ValueError) as error:  # TOML's and Unicode's are ValueErrors
-        is_cut = "truncated" in str(error)
-        fix = f" at byte {size:,}. Write or download it again" if is_cut else ". Mend it there"
+        fix = ". Mend it there" + (", and save it as UTF-8" if isinstance(data, bytes) else "")
+        if "truncated" in str(error):
+            fix = f" at byte {len(data):,}. Write or download it again"
         raise CicbenchError(f"{origin} cannot be parsed: {error}{fix}.") from error
     except RecursionError as error:
         raise CicbenchError(f"{origin} is nested past the parser's limit: {error}.") from error

@@ -3,8 +3,9 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 import filelock
@@ -27,20 +28,27 @@ class _Inventory(msgspec.Struct):
 
 @contextmanager
 def output_folder(
-    out: StrPath, kind: str, *, force: bool = False, job: object = None, scratch: str | None = None
+    out: StrPath,
+    kind: str,
+    *,
+    force: bool = False,
+    job: object = None,
+    writes: Sequence[str] = (),
+    scratch: str | None = None,
 ) -> Iterator[Path]:
     """Yield OUT.partial under a lock, and rename it to OUT once the block has finished.
 
     `force` replaces only an output of the same `kind`, so never one of the command's inputs.
     With a `job` (the settings, as anything that JSON can hold), unfinished work outlives a
-    failure, and the same job finds it again. `scratch` is a subfolder that only resuming needs.
+    failure, and the same job finds it again. It `writes` only names that match these patterns,
+    and `scratch`, a subfolder that only resuming needs.
     """
     shown, out = Path(out), Path(out).resolve()
     partial = out.parent / f"{out.name}.partial"
     with _locked(out):
         _settle(out)
         _check_replaceable(shown, kind, force)
-        _start(partial, job, force)
+        _start(partial, job, [*writes, scratch or ""], force)
         try:
             yield partial
             _check_replaceable(shown, kind, force)
@@ -129,7 +137,7 @@ def _check_replaceable(out: Path, kind: str, force: bool) -> None:
     present = {
         path.relative_to(out).as_posix()
         for path in out.rglob("*")
-        if not path.is_dir() and not _is_litter(path.name)
+        if (path.is_symlink() or not path.is_dir()) and not _is_litter(path.name)
     }
     inventory = _inventory(out)
     if foreign := sorted(present.difference(inventory.files)):
@@ -152,15 +160,23 @@ def _is_litter(name: str) -> bool:
     return ours or name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
-def _start(partial: Path, job: object, force: bool) -> None:
+def _start(partial: Path, job: object, patterns: Sequence[str], force: bool) -> None:
     record, settings = partial / _JOB, json_bytes(job)
     if partial.exists() and _contents(partial):
         if not record.exists():
             raise CicbenchError(f"{partial} is in the way. Move it, or choose another folder.")
         earlier = record.read_bytes()
-        if job is not None and earlier == settings:
+        is_resumable = earlier != json_bytes(None)
+        tops = {name.partition("/")[0] for name in _contents(partial)}
+        foreign = [top for top in sorted(tops) if not any(fnmatch(top, p) for p in patterns)]
+        if is_resumable and foreign:
+            raise CicbenchError(
+                f"{partial} holds files that this command does not write ({some(foreign)}). "
+                "Move them, or choose another folder."
+            )
+        if is_resumable and earlier == settings:
             return
-        if earlier != json_bytes(None) and not force:
+        if is_resumable and not force:
             raise CicbenchError(
                 f"{partial} holds unfinished work with other settings (see {record}). "
                 "Repeat those to resume it, or start anew with --force."

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, some
 from cicbench.files import FORMAT, check_format, check_size, read_text, split_lines
 from cicbench.outputs import write_whole
 from cicbench.progress import notice
@@ -57,20 +57,31 @@ def read_table(path: Traversable, required: Sequence[str]) -> list[Row]:
     """Read the rows below the first one that names every required kind of column."""
     rows = _cells(read_text(path), path)
     header = _header(rows, required, path)
-    columns = _columns(header)
-    if repeated := [header[at] for at in columns.values() if header.count(header[at]) > 1]:
+    columns, names = _columns(header), list(map(_bare, header))
+    if repeated := [header[at] for at in columns.values() if names.count(names[at]) > 1]:
         raise CicbenchError(f"{path} has more than one column called {repeated[0]}. Keep one.")
+    if unread := [name for at, name in enumerate(header) if name and at not in columns.values()]:
+        read = some((header[at] for at in sorted(set(columns.values()))), len(HEADINGS))
+        notice(f"{path}: reading the columns {read}, and passing over {some(unread)}.")
+    width = max(at for at, name in enumerate(header, start=1) if name)
     table = []
     for line, cells in rows:
-        if any(cells[len(header) :]):
+        if any(cells[width:]):
             raise CicbenchError(
-                f"{path}, line {line}: {len(cells)} cells under {len(header)} headings. "
+                f"{path}, line {line}: {len(cells)} cells under {width} headings. "
                 "Put double quotes around a cell that holds the separator."
             )
         if any(cells) and cells != header:
             cells += [""] * (len(header) - len(cells))
             table.append((line, {kind: cells[column] for kind, column in columns.items()}))
+    if not table:
+        raise CicbenchError(f"{path} has no rows below its header. Add some, one a line.")
     return table
+
+
+def is_header(line: str, required: Sequence[str]) -> bool:
+    """Whether a line names every required kind of column."""
+    return _columns(re.split(r"[,;\t|]", line.replace('"', ""))).keys() >= set(required)
 
 
 def _header(
@@ -110,18 +121,22 @@ def _cells(text: str, path: Traversable) -> Iterator[tuple[int, list[str]]]:
             yield reader.line_num, [cell.strip() for cell in cells]
     except csv.Error as error:
         raise CicbenchError(
-            f"{path}, line {reader.line_num}: {error}. Check its double quotes."
+            f"{path}, line {reader.line_num}: {error}. Check its double quotes, and its length."
         ) from error
 
 
 def _columns(header: list[str]) -> dict[str, int]:
-    names = [re.sub(r"[\s_-]", "", cell.lower()) for cell in header]
+    names = list(map(_bare, header))
     return {
         kind: names.index(bare)
         for kind, headings in HEADINGS.items()
         for heading in reversed(headings)  # so the best one is assigned last
-        if (bare := heading.replace("_", "")) in names
+        if (bare := _bare(heading)) in names
     }
+
+
+def _bare(heading: str) -> str:
+    return re.sub(r"[\s_-]", "", heading.lower())
 
 
 def lines_of(frame: pd.DataFrame) -> list[Line]:

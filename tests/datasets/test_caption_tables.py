@@ -68,6 +68,9 @@ def test_cells_that_look_like_something_else_stay_text(tmp_path):
         ("image,caption\n7,A dog\n007,A cat\n", ["'7'", "'007'", "become one"]),
         ("image,caption,split\n1,A dog,tset\n", ["line 2", "Did you mean 'test'"]),
         ("image,caption,split\n1,A dog,test\n1,A cat,train\n", ["line 3", "both test and train"]),
+        ("image,caption,\n1,A cat, asleep\n", ["line 2", "double quotes"]),
+        ("image,caption,Caption\n1,A cat,A dog\n", ["more than one column"]),
+        ("image,caption\n", ["no rows"]),
         (bytes(range(256)) * 4, ["Save it as UTF-8"]),
     ],
 )
@@ -133,3 +136,34 @@ def test_a_newcomers_first_tries_are_told_the_way(tmp_path):
         pets(tmp_path, rows, PETS_RECIPE.replace('"cats"', '"big-cats"'))
     with refused("pets.csv is data", "--source"):
         cicbench.build_benchmark(tmp_path / "pets.csv", tmp_path / "pets.csv")
+
+
+def test_a_split_column_under_another_heading_is_reported(tmp_path, capsys):
+    pets(tmp_path)
+    assert capsys.readouterr().err == ""
+    pets(tmp_path, [[*PETS[0][:3], "set"], *PETS[1:]])
+    notices = capsys.readouterr().err
+    assert "passing over set" in notices
+    assert "no column called split" in notices
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_split_table_saved_another_way(tmp_path, form):
+    rows = "".join(f"{image},{task},{split}\n" for image, _, task, split in PETS[2:])
+    sources = [
+        write(tmp_path / "lists.csv", SAVED_FORMS[form]("image_id,task,split\n" + rows)),
+        write_rows(tmp_path / "captions.csv", [row[:2] for row in PETS]),
+    ]
+    recipe = write(tmp_path / "listed.toml", 'splits = "table"\n' + PETS_RECIPE)
+    assert cicbench.build_benchmark(recipe, sources).fingerprint == pets(tmp_path).fingerprint
+
+
+def test_karpathys_filepath_is_part_of_the_file_name(tmp_path):
+    images = [
+        {"filename": image, "filepath": "2014", "split": split, "sentences": [{"raw": caption}]}
+        for image, caption, _, split in PETS[2:]
+    ]
+    recipe = 'dataset = "karpathy"\nmin_count = 1\ntasks = [{ name = "all", every_image = true }]'
+    source = write(tmp_path / "dataset_pets.json", {"images": images})
+    bench = cicbench.build_benchmark(write(tmp_path / "all.toml", recipe), source)
+    assert sorted(bench.images()["file_name"]) == [f"2014/{n}.jpg" for n in range(1, 9)]

@@ -134,3 +134,11 @@ def test_karpathys_json_as_a_dataset(tmp_path):
     train = cicbench.build_benchmark(recipe, source).captions("train")
     assert train["image_id"].tolist() == ["90", "91"]
     assert train["tokens"][0] == ["a", "dog", "'s", "ball"]
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_entities_lists_saved_another_way(build, entities, form):
+    clean = build("flickr30k", entities)
+    for path in entities.glob("*.txt"):
+        write(path, SAVED_FORMS[form](path.read_text()))
+    assert build("flickr30k", entities).fingerprint == clean.fingerprint

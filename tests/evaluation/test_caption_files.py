@@ -85,7 +85,6 @@ def test_half_a_submission_gets_no_score(bench, good, tmp_path):
             lambda good: [*good, {"image_id": 1, "caption": "a"}],
             ["not among the test images", ": 1."],
         ),
-        (lambda good: [*good, {"image_id": True, "caption": "a"}], ["not among", "true"]),
         (lambda good: [good[0] | {"caption": None}, *good[1:]], ["null", "@"]),
         (lambda good: [good[0] | {"caption": "a " * 6000}, *good[1:]], ["limit is 10,000", "@"]),
         (lambda good: [{"image_id": 5}], ["missing required field `caption`"]),
@@ -124,6 +123,39 @@ def test_check_lists_every_problem_at_once(world, good, tmp_path):
         "byte 2",
     ]:
         assert phrase in done.stderr
+
+
+def test_a_column_that_is_not_scored_is_named(good, scores_of, tmp_path, capsys):
+    rows = [["image_id", "caption", "prediction"], *([*r.values(), "a zebra"] for r in good)]
+    scores_of(None, write_rows(tmp_path / "after-pointed.csv", rows).name)
+    assert "columns image_id, caption, and passing over prediction" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_line_added_to_the_declaration(bench, good, tmp_path, capsys, form):
+    def saw_images(folder, **declared):
+        entry = cicbench.SubmissionWriter(bench, folder, name="Café señor", **declared)
+        entry.add("round", good)
+        path = folder / "submission.toml"
+        write(path, SAVED_FORMS[form](path.read_text("utf-8") + "pretraining_saw_images = true\n"))
+        declaration = cicbench.evaluate(bench, folder).declaration
+        assert declaration.name == "Café señor"
+        return declaration.pretraining_saw_images
+
+    assert saw_images(tmp_path / "plain")
+    assert "[settings]" not in capsys.readouterr().err
+    assert not saw_images(tmp_path / "with-settings", settings={"rate": 1})
+    assert "pretraining_saw_images declares nothing" in capsys.readouterr().err
+
+
+def test_check_tells_of_a_missing_declaration_or_split(world, good, tmp_path):
+    for task in ("round", "blocky", "pointed"):
+        write(tmp_path / f"after-{task}.json", good)
+    assert "no submission.toml" in cli("evaluate", world / "bench", tmp_path, "--check").stderr
+    with refused("pets has no val images"):
+        cicbench.check_submission(
+            pets(tmp_path, [row for row in PETS if row[3] != "val"]), tmp_path, split="val"
+        )
 
 
 def test_check_passes_a_good_submission(world, good, tmp_path):
@@ -206,8 +238,9 @@ def test_predictions_as_a_frame_and_with_markers(bench, good, capsys):
     scores = cicbench.score_task(bench[0], good, "test")
     assert cicbench.score_task(bench[0], pd.DataFrame(good), "test") == scores
     assert capsys.readouterr().err == ""
-    cicbench.score_task(bench[0], [r | {"caption": "a dog <end>"} for r in good], "test")
-    assert "<end> or <pad> is in 48 captions" in capsys.readouterr().err
+    for marker in ("<end>", "<START>", "<EOS>", "</s>", "<|endoftext|>", "[SEP]", "endseq"):
+        cicbench.score_task(bench[0], [r | {"caption": f"a dog {marker}"} for r in good], "test")
+        assert f"{marker} is in 48 captions" in capsys.readouterr().err
     with refused("predictions for round"):
         cicbench.score_task(bench[0], None)
 

@@ -205,3 +205,39 @@ def test_coco_files_and_subsets(tmp_path):
     )
     with refused("different kinds"):
         cicbench.score(references, HYPOTHESES)
+
+
+def test_true_is_not_image_1():
+    with refused("not among", "true"):
+        cicbench.score({1: ["a dog"]}, [{"image_id": True, "caption": "a dog"}])
+
+
+def test_references_spell_an_id_in_several_ways(tmp_path):
+    files = [
+        write(tmp_path / "a.json", as_records({1: "a cat", "0002": "a bird"})),
+        write(tmp_path / "b.csv", "image,caption\nCOCO_val2014_000000000001.jpg,a dog\n2,a fish\n"),
+    ]
+    hypotheses = {1: "a dog", 2: "a bird"}
+    expected = cicbench.score({1: ["a cat", "a dog"], 2: ["a bird", "a fish"]}, hypotheses)
+    assert cicbench.score(files, hypotheses) == expected
+    namesakes = {"val/1.jpg": "a cat", "test/1.jpg": "a dog"}
+    found = cicbench.score(write(tmp_path / "c.json", as_records(namesakes)), namesakes)
+    assert "images:2" in found["signature"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["image,caption\n1,a dog\n", '{"image_id": 1,\n"caption": "a"}\n', '[\n {"image_id": 1}]'],
+)
+def test_a_table_or_json_is_never_scored_as_lines(tmp_path, content):
+    odd, plain = write(tmp_path / "odd.txt", content), write(tmp_path / "a.txt", "a dog\na cat\n")
+    for pair in ((odd, plain), (plain, odd)):
+        with refused("odd.txt holds JSON or a table", ".csv"):
+            cicbench.score(*pair)
+
+
+def test_an_empty_reference_gets_a_notice(capsys):
+    cicbench.score([["a dog", "a pup"], ["a cat", "a kitten"]], ["a", "a"])
+    assert capsys.readouterr().err == ""
+    cicbench.score([["a dog", "a pup"], ["a cat", ""]], ["a", "a"])
+    assert "A reference is empty for 1 image (2)" in capsys.readouterr().err

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 import cicbench
 from cicbench.features.encoders import PAPER_ENCODER, Encoder
 from cicbench.features.images import open_image
 from cicbench.features.store import Features
-from helpers import cli, refused, write
+from helpers import PETS, cli, pets, refused, write
 
 CPU = torch.device("cpu")
 
@@ -94,7 +94,7 @@ def test_bfloat16_is_close_to_float32(random_weights):
     [
         ("L", 128, "JPEG"),
         ("CMYK", (127, 127, 127, 0), "JPEG"),
-        ("RGBA", (128, 128, 128, 255), "PNG"),
+        ("RGBA", (128, 128, 128, 100), "PNG"),
         ("I;16", 128 * 257, "PNG"),
     ],
 )
@@ -119,6 +119,34 @@ def test_images_are_found_at_any_depth_in_any_case(bench, world, images, tmp_pat
     shutil.copytree(images / "a", images / "copy")
     with refused("more than one image named synthetic_000001.png", "a/b/", "copy/b/"):
         extract(bench, images, tmp_path / "g")
+
+
+def test_a_training_image_is_never_taken_for_its_namesake_in_test(tmp_path, capsys):
+    rows = [[f"{s}/{t}.jpg", "A pet", t, s] for s in ("train", "test") for t in ("cats", "dogs")]
+    bench = pets(tmp_path, [PETS[0], *rows])
+    for name, *_ in rows:
+        write(tmp_path / "images" / name, b"")
+    stage = write(tmp_path / "after-dogs.txt", "")
+    cicbench.check_submission(bench, stage, model=print, images=tmp_path / "images/test")
+    with refused("lacks 2 images", "test/cats.jpg"):
+        cicbench.check_submission(bench, stage, model=print, images=tmp_path / "images/train")
+    with refused("lacks 1 image"):
+        cicbench.CaptionDataset(bench["cats"], "test", images=tmp_path / "images/train")
+    assert "other folders" not in capsys.readouterr().err
+    cicbench.find_images(["test/cats.jpg"], tmp_path / "images/train")
+    assert "train/cats.jpg for test/cats.jpg" in capsys.readouterr().err
+
+
+def test_a_jpeg_is_turned_upright_and_must_be_whole(tmp_path):
+    exif, path = Image.Exif(), tmp_path / "a.jpg"
+    exif[ExifTags.Base.Orientation] = 6
+    Image.linear_gradient("L").resize((64, 32)).save(path, exif=exif)
+    upright = open_image(path)
+    assert upright.size == (32, 64)
+    assert upright.getpixel((0, 9)) > upright.getpixel((31, 9))
+    write(path, path.read_bytes()[:-40])
+    with refused("a.jpg", "truncated"):
+        open_image(path)
 
 
 def test_a_file_name_never_leads_out_of_the_folder(images, tmp_path):

@@ -76,3 +76,13 @@ def test_sorting_and_stepping_through_the_stages(entered, result, page, tmp_path
 
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_captions_stay_text_in_the_page(bench, page, tmp_path):
+    text = "<b>a</b> <script>dog</script> &amp;"
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", name="mine")
+    for task in bench:
+        entry.add(task, dict.fromkeys(bench.images("test")["image_id"], text))
+    cicbench.build_leaderboard([cicbench.evaluate(bench, entry.path)], tmp_path / "board")
+    page.goto((tmp_path / "board/index.html").as_uri())
+    assert set(page.locator(".stage:visible dt:text-is('mine') + dd").all_inner_texts()) == {text}

@@ -10,7 +10,7 @@ import pytest
 import cicbench
 from cicbench.files import toml_bytes
 from cicbench.workflows.sweep.run import orders_of
-from helpers import ROOT, TINY, cli, refused, same_weights, write
+from helpers import ROOT, SAVED_FORMS, TINY, cli, refused, same_weights, write
 
 LEARNER = """
 import os, pathlib, time, cicbench
@@ -198,3 +198,10 @@ def test_slurm_gives_the_same_results_and_survives_a_requeue(world, tmp_path, ow
     ]:
         with refused("plan.toml, slurm", phrase):
             cicbench.run_sweep(plan(tmp_path, world, [{}], slurm=wrong), "wrong", slurm=True)
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_plan_saved_another_way(world, tmp_path, form):
+    path = plan(tmp_path, world, [{"name": "Café señor"}])
+    write(path, SAVED_FORMS[form](path.read_text("utf-8")))
+    assert "Café señor" in cli("sweep", path, "--out", tmp_path / "out", "--dry-run").stdout

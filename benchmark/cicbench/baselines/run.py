@@ -25,6 +25,9 @@ from cicbench.outputs import output_folder
 from cicbench.progress import notice
 from cicbench.splits.benchmark import Benchmark
 
+_SETTINGS_FILE = "settings.toml"
+_FILES = ("after-*.safetensors", DECLARATION_FILE, HISTORY_FILE, _SETTINGS_FILE, "tensorboard")
+
 
 def train(
     bench: Benchmark | StrPath,
@@ -53,7 +56,9 @@ def train(
     job = {"declaration": declaration, "features": setup.features.digest()}
     setup = dataclasses.replace(setup, run_id=hashlib.sha256(json_bytes(job)).hexdigest()[:16])
     with (
-        output_folder(out, "a run", force=force, job=job, scratch=RESUME_FOLDER) as folder,
+        output_folder(
+            out, "a run", force=force, job=job, writes=_FILES, scratch=RESUME_FOLDER
+        ) as folder,
         _own_torch_state(setup.device),
     ):
         history = History(benchmark=setup.bench.name)
@@ -65,7 +70,7 @@ def train(
         (folder / DECLARATION_FILE).write_bytes(toml_bytes(with_sizes(declaration, last)))
         (folder / HISTORY_FILE).write_bytes(json_bytes(history))
         heading = f"# {choice.name} on {setup.bench.name}. Give this file to --config.\n"
-        (folder / "settings.toml").write_bytes(heading.encode() + settings_text)
+        (folder / _SETTINGS_FILE).write_bytes(heading.encode() + settings_text)
     return Path(out)
 
 

@@ -69,7 +69,7 @@ def resolve_settings(
     values: dict[str, Any] = {}
     for origin, layer in layers:
         given = {key: value for key, value in layer.items() if key not in classes}
-        _check_names(given, _names(Settings) | _names(own_class), origin)
+        _check_names(given, _names(Settings) | _names(own_class) | classes.keys(), origin)
         for name in classes.keys() & layer.keys():
             table = convert(layer[name], dict[str, Any], f"{origin}, {name}")
             _check_names(table, _names(classes[name]), f"{origin}, {name}")

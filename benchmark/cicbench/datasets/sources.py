@@ -82,7 +82,8 @@ class Sources:
         return [path for path in self.paths if path not in self._used]
 
     def lack(self, dataset: str, looked_for: str) -> CicbenchError:
-        where = f"in {some(self.paths)}, at any depth and in zips" if self.paths else "nowhere"
+        zips = f"at any depth, and in zips up to {_MAX_ZIP_DEPTH} deep"
+        where = f"in {some(self.paths)}, {zips}" if self.paths else "nowhere"
         return CicbenchError(
             f"Cannot find {dataset}: looked for {looked_for} {where}. "
             "Add the folder, zip or file with --source."

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import msgspec
-
-from cicbench.errors import CicbenchError, unknown
+from cicbench.errors import CicbenchError, counted, some, unknown
+from cicbench.evaluation.any_references import GivenReferences, as_references
 from cicbench.evaluation.predictions import (
     SUFFIXES,
     Prediction,
@@ -15,33 +14,23 @@ from cicbench.evaluation.predictions import (
     as_predictions,
     match_predictions,
     missing_captions,
+    read_caption_lines,
     read_predictions,
     refuse,
 )
 from cicbench.evaluation.signature import signature
-from cicbench.files import StrPath, convert, parse_json, read_text, split_lines
-from cicbench.ids import IdMatcher, plain_id
+from cicbench.files import StrPath
+from cicbench.ids import IdMatcher
 from cicbench.metrics.meteor import meteor_if
 from cicbench.metrics.pooling import pool
 from cicbench.metrics.references import References
+from cicbench.progress import notice
 from cicbench.text.cleaning import clean_caption
 from cicbench.text.protocols import TextProtocol
 
-GivenReferences = (
-    StrPath | Sequence[StrPath] | Sequence[Sequence[str]] | Mapping[Any, Sequence[str]]
-)
 GivenHypotheses = StrPath | Sequence[str] | Predictions
 
 _TOKENIZERS = ("standard", "none")
-
-
-class _Annotation(msgspec.Struct):
-    image_id: int | str
-    caption: str
-
-
-class _CocoCaptions(msgspec.Struct):
-    annotations: list[_Annotation]
 
 
 class Scorer:
@@ -51,7 +40,7 @@ class Scorer:
         if tokenizer not in _TOKENIZERS:
             raise unknown("tokenizer", tokenizer, _TOKENIZERS)
         self._tokenizer, self._protocol = tokenizer, TextProtocol()
-        by_image, self._have_ids = _references(references)
+        by_image, self._have_ids = as_references(references)
         if bare := [image_id for image_id, texts in by_image.items() if not texts]:
             raise CicbenchError(f"Image {bare[0]} has no reference. Give every image one or more.")
         if not by_image:
@@ -61,6 +50,11 @@ class Scorer:
             image_id: [split(clean_caption(text, "The references")) for text in texts]
             for image_id, texts in by_image.items()
         }
+        if blank := [image_id for image_id, found in self._tokens.items() if not all(found)]:
+            notice(
+                f"A reference is empty for {counted(len(blank), 'image')} ({some(blank, 2)}). It "
+                "counts, and changes BLEU and CIDEr. To give some images fewer, use image ids."
+            )
         self._matcher = IdMatcher(dict.fromkeys(by_image, ""))
         self._prepared: References | None = None
 
@@ -127,52 +121,6 @@ def score(
     return Scorer(references, tokenizer).score(hypotheses, meteor=meteor, subset=subset)
 
 
-def _references(given: GivenReferences) -> tuple[dict[str, list[str]], bool]:
-    """Give each image's references, and whether the keys are image ids rather than places."""
-    if isinstance(given, Mapping):
-        keyed = {str(image_id): texts for image_id, texts in given.items()}
-        return convert(keyed, dict[str, list[str]], "The references"), True
-    items = [given] if isinstance(given, str | os.PathLike) else list(given)
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        return _by_place(convert(items, list[list[str]], "The references")), False
-
-    paths = [Path(cast(StrPath, item)) for item in items]
-    if not any(path.suffix.lower() in SUFFIXES for path in paths):
-        return _by_place(_aligned(paths)), False
-    by_image: dict[str, list[str]] = {}
-    for path in paths:
-        for record in _annotations(path):
-            written = str(record.image_id)
-            by_image.setdefault(plain_id(written) if written.isdigit() else written, []).append(
-                record.caption
-            )
-    return by_image, True
-
-
-def _annotations(path: Path) -> list[_Annotation]:
-    if path.suffix.lower() == ".json":
-        parsed: Any = parse_json(
-            read_text(path), cast(Any, _CocoCaptions | list[_Annotation]), path
-        )
-        return parsed if isinstance(parsed, list) else list(parsed.annotations)
-    return convert(msgspec.to_builtins(read_predictions(path)), list[_Annotation], path)
-
-
-def _aligned(paths: list[Path]) -> list[list[str]]:
-    files = [split_lines(read_text(path)) for path in paths]
-    for path, lines in zip(paths, files, strict=True):
-        if len(lines) != len(files[0]):
-            raise CicbenchError(
-                f"{paths[0]} has {len(files[0]):,} lines, and {path} has {len(lines):,}. "
-                "They must be aligned; a blank line counts."
-            )
-    return [list(texts) for texts in zip(*files, strict=True)]
-
-
-def _by_place(references: list[list[str]]) -> dict[str, list[str]]:
-    return {str(place): texts for place, texts in enumerate(references, start=1)}
-
-
 def _hypotheses(given: GivenHypotheses) -> tuple[list[Prediction], bool, object]:
     """Give the predictions, whether they have image ids rather than places, and their origin."""
     origin: object = "The hypotheses"
@@ -180,7 +128,7 @@ def _hypotheses(given: GivenHypotheses) -> tuple[list[Prediction], bool, object]
         origin = path = Path(given)
         if path.suffix.lower() in SUFFIXES:
             return read_predictions(path), True, origin
-        given = split_lines(read_text(path))
+        given = read_caption_lines(path)
     items: Any = given if hasattr(given, "items") else list(given)
     if isinstance(items, list) and not any(isinstance(item, Mapping) for item in items):
         return [Prediction(place, text) for place, text in enumerate(items, start=1)], False, origin

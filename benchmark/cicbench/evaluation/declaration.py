@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from cicbench.errors import some
 from cicbench.files import convert, read_toml
+from cicbench.progress import notice
 
 DECLARATION_FILE = "submission.toml"
 NO_TASK_SUFFIX = "-no-task"
@@ -65,4 +67,12 @@ def marked(name: str, saw_images: bool | None) -> str:
 
 def read_declaration(folder: Path) -> Declaration | None:
     path = folder / DECLARATION_FILE
-    return convert(read_toml(path), Declaration, path) if path.is_file() else None
+    if not path.is_file():
+        return None
+    table = read_toml(path)
+    declaration = convert(table, Declaration, path)
+    # A line that is added at the end of a TOML file belongs to its last table.
+    unset = set(Declaration.__struct_fields__).difference(table)
+    if astray := sorted(unset.intersection(declaration.settings)):
+        notice(f"{path}: under [settings], {some(astray)} declares nothing. Put it above that.")
+    return declaration

@@ -13,11 +13,15 @@ from cicbench.errors import CicbenchError, counted, some
 from cicbench.files import convert, parse_json, read_text, split_lines
 from cicbench.ids import IdMatcher
 from cicbench.progress import notice
-from cicbench.tables import read_table
+from cicbench.tables import is_header, read_table
 from cicbench.text.cleaning import clean_caption
 
 SUFFIXES = (".json", ".jsonl", ".csv", ".tsv")
-_MARKER = re.compile(r"<start>|<pad>|(?<!\. )<end>")  # `paper` itself may write "st. <end>"
+_MARKER = re.compile(
+    r"(?<!\. )<end>"  # `paper` itself may write "st. <end>"
+    r"|<(?:start|pad|[bes]os|/?s|\|\w+\|)>|\[(?:cls|sep|pad)]|startseq|endseq",
+    re.IGNORECASE,
+)
 
 Predictions = Mapping[Any, str] | Iterable[Mapping[str, Any]] | pd.DataFrame
 """{image id: caption}, or records or a frame with `image_id` and `caption`."""
@@ -51,6 +55,18 @@ def read_predictions(path: Path) -> list[Prediction]:
         raise CicbenchError(f"{error} {form}") from error
 
 
+def read_caption_lines(path: Path) -> list[str]:
+    """Read a line-aligned file."""
+    text = read_text(path)
+    lines = split_lines(text)
+    if re.match(r'[\s[]*\{\s*"', text) or (lines and is_header(lines[0], ["image", "caption"])):
+        raise CicbenchError(
+            f"{path} holds JSON or a table, but its ending means one caption a line. Rename it "
+            f"to end in one of {', '.join(SUFFIXES)}."
+        )
+    return lines
+
+
 def as_predictions(given: Predictions, origin: object) -> list[Prediction]:
     records: Any = given.to_dict("records") if isinstance(given, pd.DataFrame) else given
     if hasattr(records, "items"):  # a pandas Series will do too
@@ -81,9 +97,10 @@ def match_predictions(
             captions[image_id] = clean_caption(prediction.caption, f"{origin}, image {image_id}")
         except CicbenchError as error:
             problems.append(str(error))
-    if marked := [image_id for image_id, text in captions.items() if _MARKER.search(text)]:
+    if marked := {key: seen[0] for key, text in captions.items() if (seen := _MARKER.search(text))}:
+        many = counted(len(marked), "caption")
         notice(
-            f"{origin}: <start>, <end> or <pad> is in {counted(len(marked), 'caption')} "
+            f"{origin}: a marker such as {min(marked.values())} is in {many} "
             f"({some(marked, 2)}), where it counts as a wrong word. Strip those before scoring."
         )
     twice = [image_id for image_id, count in uses.items() if count > 1]

@@ -38,6 +38,8 @@ class SplitImages:
         if split not in ("val", "test"):
             raise CicbenchError(f"Only the splits val and test are scored, not '{split}'.")
         images = bench.images(split)
+        if images.empty:
+            raise CicbenchError(f"{bench.name} has no {split} images, so nothing to score.")
         self.bench, self.split = bench, split
         self.file_names = dict(zip(images["image_id"], images["file_name"], strict=True))
         self.by_task = [images["image_id"][images["task"] == task.name].tolist() for task in bench]

@@ -12,7 +12,7 @@ from torch import Tensor
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder
-from cicbench.features.filling import RESUME_FOLDER, Filler, Picture
+from cicbench.features.filling import FILES, RESUME_FOLDER, Filler, Picture
 from cicbench.features.images import ImageFolder, open_image, random_view
 from cicbench.features.store import Manifest
 from cicbench.files import StrPath
@@ -53,7 +53,9 @@ def extract_features(
     batch_size = batch_size or (CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH)
 
     job = {"images": str(folder.path.resolve()), "features": manifest}
-    with output_folder(out, "features", force=force, job=job, scratch=RESUME_FOLDER) as partial:
+    with output_folder(
+        out, "features", force=force, job=job, writes=FILES, scratch=RESUME_FOLDER
+    ) as partial:
         store = Filler(partial, manifest, len(pictures))
         todo = np.flatnonzero(~store.done).tolist()
         if len(todo) < len(pictures):

@@ -18,6 +18,7 @@ from cicbench.outputs import write_whole
 from cicbench.progress import notice
 
 RESUME_FOLDER = "resume"
+FILES = (MANIFEST, "pooled*.npy", "grid*.npy")
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import hashlib
 import math
+import posixpath
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from PIL import Image, ImageOps
 
 from cicbench.errors import CicbenchError, counted, first_clash, some
 from cicbench.files import StrPath, files_below
-from cicbench.ids import IdMatcher, base_name, stem
+from cicbench.ids import IdMatcher, base_name, stem, without_ending
+from cicbench.progress import notice
 
 _MOST_ELONGATION = 100  # an encoder enlarges the shorter side, and the longer grows with it
 _LEAST_VIEW_AREA = 0.6
@@ -32,26 +34,29 @@ class ImageFolder:
             if stem(name) != name:  # a table may give names without their ending
                 self._by_name[stem(name)].append(relative)
 
-    def find(self, file_name: str) -> Path | None:
-        found = self._by_name.get(base_name(file_name).lower(), [])
-        # A name that comes with folders is told from its namesakes by them.
-        tail = "/" + file_name.replace("\\", "/").lower()
-        found = [relative for relative in found if f"/{relative.lower()}".endswith(tail)] or found
-        if len(found) > 1:
-            raise CicbenchError(
-                f"{self.path} has more than one image named {base_name(file_name)}: "
-                f"{some(sorted(found))}. Remove the extra ones, or give a narrower folder."
-            )
-        return self.path / found[0] if found else None
-
-    def find_each(self, file_names: Iterable[str]) -> list[Path | None]:
-        found = [(self.find(name), name) for name in file_names]
+    def find_each(self, file_names: Iterable[str], among: Iterable[str] = ()) -> list[Path | None]:
+        """A file in other folders than its name gives will do, unless it could be another image."""
+        names = list(file_names)
+        uses = Counter(stem(name).lower() for name in {*names, *among})
+        found = [(self._find(name, uses[stem(name).lower()] > 1), name) for name in names]
         if clash := first_clash((path, name) for path, name in found if path):
             path, one, other = clash
             raise CicbenchError(
                 f"{path} is the only match for both {one} and {other}. Add the other."
             )
+        if moved := [f"{path} for {name}" for path, name in found if path and not _is(path, name)]:
+            notice(f"Taking images of the same name from other folders: {some(moved, 2)}.")
         return [path for path, _ in found]
+
+    def _find(self, file_name: str, has_namesakes: bool) -> Path | None:
+        named = [self.path / found for found in self._by_name.get(base_name(file_name).lower(), [])]
+        found = [path for path in named if _is(path, file_name)] or ([] if has_namesakes else named)
+        if len(found) > 1:
+            raise CicbenchError(
+                f"{self.path} has more than one image named {base_name(file_name)}: "
+                f"{some(sorted(found))}. Remove the extra ones, or give a narrower folder."
+            )
+        return found[0] if found else None
 
     def find_by_id(self, image_ids: Sequence[str]) -> list[Path]:
         """For when the file names are not at hand: `42` finds COCO_val2014_000000000042.jpg."""
@@ -65,10 +70,24 @@ class ImageFolder:
         return [self.path / str(found[image_id]) for image_id in image_ids]
 
 
-def find_images(file_names: Iterable[str], folder: StrPath) -> list[Path]:
-    """The path of each of a benchmark's `file_name`s, anywhere below a folder."""
+def _is(path: Path, file_name: str) -> bool:
+    """Whether a path ends in this name, with the folders that the name gives."""
+    whole, tail = (
+        posixpath.normpath(without_ending(text).replace("\\", "/").lower())
+        for text in (str(path.absolute()), file_name)
+    )
+    return whole.endswith("/" + tail.lstrip("/"))
+
+
+def find_images(
+    file_names: Iterable[str], folder: StrPath, *, among: Iterable[str] = ()
+) -> list[Path]:
+    """The path of each of a benchmark's `file_name`s, anywhere below a folder.
+
+    `among` is all of its file names, so that `train/1.jpg` is never taken for `test/1.jpg`.
+    """
     names = list(file_names)
-    paths = ImageFolder(folder).find_each(names)
+    paths = ImageFolder(folder).find_each(names, among)
     if absent := sorted({name for name, path in zip(names, paths, strict=True) if path is None}):
         raise CicbenchError(f"{folder} lacks {counted(len(absent), 'image')}: {some(absent)}.")
     return [path for path in paths if path]

@@ -47,7 +47,8 @@ class CaptionDataset(Dataset[dict[str, Any]]):
             self._features.check_dataset(task.benchmark)
             self._rows = self._features.rows(frame["image_id"].tolist())
         if images is not None:
-            self._paths = find_images(frame["file_name"], images)
+            every_name = task.benchmark.images()["file_name"]
+            self._paths = find_images(frame["file_name"], images, among=every_name)
 
     def __len__(self) -> int:
         return len(self._records)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cicbench.datasets.caption_table import read_caption_table
 from cicbench.datasets.coco import read_coco
-from cicbench.datasets.corpus import Corpus
+from cicbench.datasets.corpus import UNDIVIDED, Corpus
 from cicbench.datasets.entities import read_entities
 from cicbench.datasets.flickr8k import label_from_entities, read_flickr8k
 from cicbench.datasets.karpathy import read_karpathy
@@ -31,6 +31,8 @@ def read_corpus(recipe: Recipe, paths: Sequence[StrPath]) -> Corpus:
 
     if unsplit := sorted(key for key, image in corpus.images.items() if image.split is None):
         notice(f"Left out {counted(len(unsplit), 'captioned image')} in no split: {some(unsplit)}.")
+    if any(image.split == UNDIVIDED for image in corpus.images.values()):
+        notice(f"{corpus.origin} has no column called split, so the recipe's seed divides it.")
     for path in sources.unused():
         notice(f"The source {path} was not needed.")
     return corpus

@@ -88,7 +88,9 @@ class ModelRoute:
         self._factory: Factory = load_plugin(model) if isinstance(model, str) else model
         if not callable(self._factory):
             raise CicbenchError(f"{model} is not a function. It should be factory(path, device).")
-        paths = find_images(images.file_names.values(), folder)
+        paths = find_images(
+            images.file_names.values(), folder, among=images.bench.images()["file_name"]
+        )
         self._paths = dict(zip(images.file_names, paths, strict=True))
 
     def check(self, path: Path, stage: int | None) -> int:

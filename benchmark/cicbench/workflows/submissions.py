@@ -97,6 +97,8 @@ class Submission:
         refuse(list(dict.fromkeys(self._problems)))
         if absent := [task.name for task in images.bench if task.index not in self.files]:
             notice(f"{path} has no stage after {some(absent)}, so it cannot be ranked.")
+        elif self._declaration is None:
+            notice(f"{path} has no {DECLARATION_FILE}, so it cannot be ranked.")
 
     def entry(self, name: str | None) -> Entry:
         """Run the models, if there are any."""

@@ -110,7 +110,8 @@ def _paths(
         return ImageFolder(images).find_by_id(image_ids)
     bench = as_benchmark(bench)
     bench.check_same(result.benchmark, result.fingerprint, origin)
-    return find_images(bench.images().set_index("image_id")["file_name"][image_ids], images)
+    names = bench.images().set_index("image_id")["file_name"]
+    return find_images(names[image_ids], images, among=names)
 
 
 def _picture(path: Path) -> str:
