@@ -150,6 +150,7 @@ def json_bytes(value: object) -> bytes:
 
 def toml_bytes(value: object) -> bytes:
     table = _without_none(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True))
+    # An empty table at the end would take in any line that a user adds there.
     filled = {key: value for key, value in table.items() if value != {}}
     try:
         return msgspec.toml.encode({"format": FORMAT, **filled})

@@ -162,12 +162,12 @@ def _is_litter(name: str) -> bool:
 
 def _start(partial: Path, job: object, patterns: Sequence[str], force: bool) -> None:
     record, settings = partial / _JOB, json_bytes(job)
-    if partial.exists() and _contents(partial):
+    if partial.exists() and (present := _contents(partial)):
         if not record.exists():
             raise CicbenchError(f"{partial} is in the way. Move it, or choose another folder.")
         earlier = record.read_bytes()
         is_resumable = earlier != json_bytes(None)
-        tops = {name.partition("/")[0] for name in _contents(partial)}
+        tops = {name.partition("/")[0] for name in present}
         foreign = [top for top in sorted(tops) if not any(fnmatch(top, p) for p in patterns)]
         if is_resumable and foreign:
             raise CicbenchError(

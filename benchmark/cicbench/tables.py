@@ -42,6 +42,7 @@ HEADINGS = {
 }
 """The headings that each kind of column goes by, best first."""
 _SAMPLE_LINES = 100
+_SEPARATORS = ",;\t|"
 
 Line = dict[Any, Any]
 """A frame's row, with None in its empty cells."""
@@ -81,7 +82,7 @@ def read_table(path: Traversable, required: Sequence[str]) -> list[Row]:
 
 def is_header(line: str, required: Sequence[str]) -> bool:
     """Whether a line names every required kind of column."""
-    return _columns(re.split(r"[,;\t|]", line.replace('"', ""))).keys() >= set(required)
+    return _columns(re.split(f"[{_SEPARATORS}]", line.replace('"', ""))).keys() >= set(required)
 
 
 def _header(
@@ -100,7 +101,7 @@ def _cells(text: str, path: Traversable) -> Iterator[tuple[int, list[str]]]:
     # Detection is slow on a whole file. Lines with quotes join the sample, wherever they are.
     quoted = (line for line in lines[_SAMPLE_LINES:] if '"' in line)
     sample = "\n".join([*lines[:_SAMPLE_LINES], *itertools.islice(quoted, _SAMPLE_LINES)])
-    dialect = clevercsv.Detector().detect(sample.replace("\r", " "), delimiters=list(",;\t|"))
+    dialect = clevercsv.Detector().detect(sample.replace("\r", " "), delimiters=list(_SEPARATORS))
     separator = (dialect and dialect.delimiter) or ","
     # Captions hold commas, so those tables are always quoted. With tabs or bars, many are not.
     is_quoted = separator in ",;" or getattr(dialect, "quotechar", "") == '"'

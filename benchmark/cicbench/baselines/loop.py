@@ -24,6 +24,7 @@ from cicbench.progress import Bar, notice, progress_bar
 from cicbench.splits.benchmark import Task
 
 RESUME_FOLDER = "resume"
+CURVES_FOLDER = "tensorboard"
 
 
 def new_optimizer(model: Decoder, learner: Learner, learning_rate: float) -> torch.optim.Adam:
@@ -70,7 +71,7 @@ class TaskLoop:
         validator = Validator(setup, self._lesson.validation_tasks)
         best = self._resume(history)
         done = len(self._own_epochs(history))
-        tensorboard = self._folder / "tensorboard" if setup.settings.tensorboard else None
+        tensorboard = self._folder / CURVES_FOLDER if setup.settings.tensorboard else None
         with (
             Logbook(self._task.name, self._epochs, tensorboard) as log,
             progress_bar(log.heading(done + 1), (self._epochs - done) * self._steps) as bar,

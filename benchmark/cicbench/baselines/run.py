@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from cicbench.baselines.learner import Learner
-from cicbench.baselines.loop import RESUME_FOLDER, TaskLoop
+from cicbench.baselines.loop import CURVES_FOLDER, RESUME_FOLDER, TaskLoop
 from cicbench.baselines.overfit import least_loss
 from cicbench.baselines.preparation import prepare
 from cicbench.baselines.records import declare, use_of_units, with_sizes
@@ -26,7 +26,8 @@ from cicbench.progress import notice
 from cicbench.splits.benchmark import Benchmark
 
 _SETTINGS_FILE = "settings.toml"
-_FILES = ("after-*.safetensors", DECLARATION_FILE, HISTORY_FILE, _SETTINGS_FILE, "tensorboard")
+_CHECKPOINT = "after-{}.safetensors"
+_FILES = (_CHECKPOINT.format("*"), DECLARATION_FILE, HISTORY_FILE, _SETTINGS_FILE, CURVES_FOLDER)
 
 
 def train(
@@ -77,8 +78,8 @@ def train(
 def _learn_tasks(setup: Setup, learner: Learner, history: History, folder: Path) -> Checkpoint:
     checkpoint = None
     for task in setup.tasks:
-        path = folder / f"after-{task.name}.safetensors"
-        finished = folder / RESUME_FOLDER / f"after-{task.name}.safetensors"
+        path = folder / _CHECKPOINT.format(task.name)
+        finished = folder / RESUME_FOLDER / path.name
         if finished.exists():
             notice(f"Task {task.name} is already learned.")
         else:
