@@ -83,7 +83,7 @@ def memory_in_training(folder: Path) -> float:
 
     import cicbench
     from cicbench.features.store import MANIFEST, Manifest, dtype_of
-    from cicbench.files import json_bytes
+    from cicbench.io.formats import json_bytes
 
     bench = cicbench.build_benchmark(folder / "recipe.toml", folder / "a.csv")
     manifest = Manifest(

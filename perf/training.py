@@ -9,11 +9,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 import cicbench
 from cicbench import Lesson, Task
-from cicbench.baselines.loop import new_optimizer, train_step
-from cicbench.baselines.preparation import prepare
-from cicbench.baselines.registry import LEARNERS
-from cicbench.baselines.setup import Setup
 from cicbench.devices import has_bfloat16
+from cicbench.training.loop import new_optimizer, train_step
+from cicbench.training.preparation import prepare
+from cicbench.training.registry import LEARNERS
+from cicbench.training.setup import Setup
 from measure import isolated, seconds
 from plain_captioner import PlainCaptioner, PlainRatt
 

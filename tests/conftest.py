@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import cicbench
-from cicbench.baselines.preparation import prepare
-from cicbench.workflows import shapes
+from cicbench.demo import shapes
+from cicbench.training.preparation import prepare
 from helpers import REFERENCE_TRACK, TINY, first_references
 
 

@@ -30,7 +30,7 @@ def tables(data, folder):
 
 def ids(data, folder):
     from cicbench.datasets.id_lists import read_id_lists
-    from cicbench.ids import IdMatcher, exported_id
+    from cicbench.io.ids import IdMatcher, exported_id
 
     (folder / "a.txt").write_bytes(data)
     listed = list(read_id_lists({"test": folder / "a.txt"}).images)
@@ -86,7 +86,7 @@ def main(name, *options):
     import atheris
 
     from cicbench.errors import CicbenchError
-    from cicbench.progress import quiet
+    from cicbench.notices import quiet
 
     target = globals()[name]
     with tempfile.TemporaryDirectory() as scratch, quiet():

@@ -11,8 +11,8 @@ import sys
 
 import pytest
 
-from cicbench.files import toml_bytes
-from cicbench.outputs import output_folder
+from cicbench.io.formats import toml_bytes
+from cicbench.io.outputs import output_folder
 from helpers import TINY, cli, refused, write
 
 COMMANDS = {

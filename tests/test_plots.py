@@ -1,4 +1,4 @@
-from cicbench import plots
+from cicbench.ui import plots
 
 
 def test_a_title_is_never_read_as_a_formula(tmp_path):

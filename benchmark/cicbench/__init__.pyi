@@ -1,6 +1,3 @@
-from .baselines.learner import Learner as Learner
-from .baselines.learner import Lesson as Lesson
-from .baselines.run import train as train
 from .errors import CicbenchError as CicbenchError
 from .evaluation.any_captions import Scorer as Scorer
 from .evaluation.any_captions import score as score
@@ -16,6 +13,8 @@ from .features.importing import import_features as import_features
 from .features.store import Features as Features
 from .features.store import load_features as load_features
 from .leaderboard.build import build_leaderboard as build_leaderboard
+from .learners.learner import Learner as Learner
+from .learners.learner import Lesson as Lesson
 from .models.batches import Batch as Batch
 from .models.dataset import CaptionDataset as CaptionDataset
 from .models.decoder import Decoder as Decoder
@@ -23,10 +22,11 @@ from .splits.benchmark import Benchmark as Benchmark
 from .splits.benchmark import Task as Task
 from .splits.build import build_benchmark as build_benchmark
 from .splits.storage import load_benchmark as load_benchmark
+from .study.create import create_study as create_study
+from .study.tally import tally_study as tally_study
+from .sweep.run import run_sweep as run_sweep
+from .training.run import train as train
 from .workflows.caption import load_captioner as load_captioner
 from .workflows.evaluate import check_submission as check_submission
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.evaluate import evaluate_floor as evaluate_floor
-from .workflows.study.create import create_study as create_study
-from .workflows.study.tally import tally_study as tally_study
-from .workflows.sweep.run import run_sweep as run_sweep

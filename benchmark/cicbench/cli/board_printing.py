@@ -3,9 +3,9 @@
 import click
 import pandas as pd
 
-from cicbench.cli.printing import print_tables
 from cicbench.leaderboard.views import LIKE_ABOVE, track_tables
 from cicbench.metrics.continual import UNDEFINED_FORGETTING
+from cicbench.ui.terminal import print_tables
 
 
 def print_board(overview: pd.DataFrame, rank_by: str = "bleu4") -> None:

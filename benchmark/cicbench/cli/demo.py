@@ -26,7 +26,7 @@ On real data, with Flickr8k and Flickr30k Entities under data/ (see docs/data.md
 def command(out: Path, force: bool) -> None:
     """Run every step on synthetic data, with no download."""
     from cicbench.cli.board_printing import print_board
-    from cicbench.workflows.demo import run_demo
+    from cicbench.demo.run import run_demo
 
     print_board(run_demo(out, force))
     click.echo(_AFTERWARDS.format(out=out))

@@ -43,8 +43,8 @@ def command(
     SUBMISSION is a RUN, one checkpoint, a folder of after-<task>.json caption files, or with
     --model a folder of your own after-<task> checkpoints.
     """
-    from cicbench.cli.printing import print_tables
     from cicbench.evaluation.report import result_tables
+    from cicbench.ui.terminal import print_tables
     from cicbench.workflows.evaluate import check_submission, evaluate, evaluate_floor
 
     if floor == (submission is not None):

@@ -37,9 +37,9 @@ from cicbench.cli.lean import without_torch
 @without_torch()
 def command(references: tuple[Path, ...], hypothesis: Path, as_json: bool, **choices: Any) -> None:
     """Score any captions against any references."""
-    from cicbench.cli.printing import print_tables
     from cicbench.evaluation.any_captions import score
     from cicbench.evaluation.report import scores_table
+    from cicbench.ui.terminal import print_tables
 
     scores = score(references, hypothesis, **choices)
     if as_json:

@@ -36,11 +36,11 @@ def command(
 
     RECIPE is a built-in name (see --list) or a TOML file.
     """
-    from cicbench.cli.printing import print_tables
-    from cicbench.display import Table
     from cicbench.splits.build import build_benchmark
     from cicbench.splits.describe import sizes
     from cicbench.splits.recipe import built_in_recipes, load_recipe, recipe_template
+    from cicbench.ui.tables import Table
+    from cicbench.ui.terminal import print_tables
 
     if list_recipes:
         rows = [(name, load_recipe(name).description) for name in built_in_recipes()]

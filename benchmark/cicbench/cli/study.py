@@ -25,8 +25,8 @@ def command() -> None:
 @options.force
 def create(results: tuple[Path, Path], images: Path, out: Path, **choices: Any) -> None:
     """Make a blind page for raters, from two results."""
-    from cicbench.workflows.study.create import create_study
-    from cicbench.workflows.study.files import KEY_FILE, PAGE_FILE
+    from cicbench.study.create import create_study
+    from cicbench.study.files import KEY_FILE, PAGE_FILE
 
     create_study(*results, images, out, **choices)
     click.echo(
@@ -42,7 +42,7 @@ def create(results: tuple[Path, Path], images: Path, out: Path, **choices: Any) 
 @options.force
 def tally(study: Path, picks: tuple[Path, ...], out: Path | None, force: bool) -> None:
     """Count the picks that raters saved, task by task."""
-    from cicbench.cli.printing import print_tables
-    from cicbench.workflows.study.tally import tally_study, tally_table
+    from cicbench.study.tally import tally_study, tally_table
+    from cicbench.ui.terminal import print_tables
 
     print_tables(tally_table(tally_study(study, picks, out, force=force)))

@@ -19,10 +19,10 @@ from cicbench.cli import options
 @click.option("--dry-run", is_flag=True, help="Check the plan and list its jobs; needs no data.")
 def command(plan: Path, out: Path, workers: int, slurm: bool, dry_run: bool, **data: Any) -> None:
     """Run a plan of learners, settings, seeds and task orders."""
-    from cicbench.cli.printing import print_tables
-    from cicbench.display import Table
-    from cicbench.workflows.sweep.run import listed_jobs, orders_of, run_sweep
-    from cicbench.workflows.sweep.summary import summary_table
+    from cicbench.sweep.run import listed_jobs, orders_of, run_sweep
+    from cicbench.sweep.summary import summary_table
+    from cicbench.ui.tables import Table
+    from cicbench.ui.terminal import print_tables
 
     if dry_run:
         rows = listed_jobs(orders_of(plan, out, **data))

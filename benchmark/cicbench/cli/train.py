@@ -46,10 +46,10 @@ def _parse_settings(
 @options.force
 def command(bench: Path, features: Path, out: Path, **choices: Any) -> None:
     """Train a learner on each task in turn. A stopped run resumes."""
-    from cicbench.baselines.run import train
-    from cicbench.cli.printing import print_tables
     from cicbench.evaluation.history import read_history
     from cicbench.evaluation.report import training_table
+    from cicbench.training.run import train
+    from cicbench.ui.terminal import print_tables
 
     history = read_history(train(bench, features, out, **choices))
     assert history

@@ -7,10 +7,10 @@ from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image, check_distinct
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import find_table
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.ids import without_ending
-from cicbench.progress import notice
-from cicbench.tables import Row
-from cicbench.text.cleaning import clean_caption
+from cicbench.io.cleaning import clean_caption
+from cicbench.io.ids import without_ending
+from cicbench.io.tables import Row
+from cicbench.notices import notice
 
 
 def read_caption_table(sources: Sources) -> Corpus:

@@ -8,10 +8,10 @@ import msgspec
 from cicbench.datasets.corpus import HELD_OUT, Corpus, Image
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError
-from cicbench.files import read_json
-from cicbench.ids import plain_id
-from cicbench.progress import notice
-from cicbench.text.cleaning import clean_caption
+from cicbench.io.cleaning import clean_caption
+from cicbench.io.ids import plain_id
+from cicbench.io.parsing import read_json
+from cicbench.notices import notice
 
 
 # Only these fields are decoded. Polygons, which are most of each file, are skipped.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
-from cicbench.ids import IdMatcher
+from cicbench.io.ids import IdMatcher
 
 HELD_OUT = "held-out"
 """The split of images that each task halves into val and test."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import pooch
 
 from cicbench.errors import CicbenchError
-from cicbench.progress import Bar, progress_bar
+from cicbench.ui.progress import Bar, progress_bar
 
 _ENTITIES = "https://github.com/BryanPlummer/flickr30k_entities/raw/master"
 _KARPATHY = "https://github.com/kelvinxu/arctic-captions/raw/master/splits"

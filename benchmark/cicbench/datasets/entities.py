@@ -8,9 +8,9 @@ from cicbench.datasets.corpus import Corpus, Image, check_distinct
 from cicbench.datasets.id_lists import read_id_lists
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError
-from cicbench.files import read_bytes, split_lines
-from cicbench.ids import plain_id
-from cicbench.text.cleaning import clean_caption
+from cicbench.io.cleaning import clean_caption
+from cicbench.io.files import read_bytes, split_lines
+from cicbench.io.ids import plain_id
 
 _NAME = "Flickr30k Entities"
 _PHRASE = re.compile(r"\[/EN#\d+/([\w/]+) ([^\[\]\n]*)\]")

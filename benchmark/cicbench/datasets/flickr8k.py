@@ -9,9 +9,9 @@ from cicbench.datasets.entities import read_entities_of
 from cicbench.datasets.id_lists import read_id_lists
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.files import read_text, split_lines
-from cicbench.ids import base_name, plain_id, stem
-from cicbench.text.cleaning import clean_caption
+from cicbench.io.cleaning import clean_caption
+from cicbench.io.files import read_text, split_lines
+from cicbench.io.ids import base_name, plain_id, stem
 
 _TOKEN_FILE = "Flickr8k.token.txt"
 _LINE = re.compile(r"(.+?)#([0-9]{1,9})(?:\s(.*))?", re.DOTALL)

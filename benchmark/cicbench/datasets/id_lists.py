@@ -5,7 +5,7 @@ from importlib.resources.abc import Traversable
 
 from cicbench.datasets.corpus import Corpus
 from cicbench.errors import some
-from cicbench.files import read_text
+from cicbench.io.files import read_text
 
 
 def read_id_lists(lists: Mapping[str, Traversable]) -> Corpus:

@@ -8,9 +8,9 @@ from cicbench.datasets.corpus import Corpus
 from cicbench.datasets.id_lists import read_id_lists
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
-from cicbench.files import read_json
-from cicbench.ids import plain_id
-from cicbench.text.cleaning import clean_caption
+from cicbench.io.cleaning import clean_caption
+from cicbench.io.ids import plain_id
+from cicbench.io.parsing import read_json
 
 _NAME = "Karpathy's splits"
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import zipp
 
 from cicbench.errors import CicbenchError, some
-from cicbench.files import StrPath, files_below, is_stray, read_bytes
+from cicbench.io.files import StrPath, files_below, is_stray, read_bytes
 
 _MAX_ZIP_DEPTH = 2  # GitHub's zip of Flickr30k Entities holds annotations.zip
 

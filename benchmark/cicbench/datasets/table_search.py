@@ -5,7 +5,7 @@ from importlib.resources.abc import Traversable
 
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
-from cicbench.tables import MissingColumnsError, Row, read_table
+from cicbench.io.tables import MissingColumnsError, Row, read_table
 
 _TABLE_NAMES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # less Entities' 31,783 numbered files
 

@@ -19,13 +19,13 @@ from cicbench.evaluation.predictions import (
     refuse,
 )
 from cicbench.evaluation.signature import signature
-from cicbench.files import StrPath
-from cicbench.ids import IdMatcher
+from cicbench.io.cleaning import clean_caption
+from cicbench.io.files import StrPath
+from cicbench.io.ids import IdMatcher
 from cicbench.metrics.meteor import meteor_if
 from cicbench.metrics.pooling import pool
 from cicbench.metrics.references import References
-from cicbench.progress import notice
-from cicbench.text.cleaning import clean_caption
+from cicbench.notices import notice
 from cicbench.text.protocols import TextProtocol
 
 GivenHypotheses = StrPath | Sequence[str] | Predictions

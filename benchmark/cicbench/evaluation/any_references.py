@@ -10,8 +10,9 @@ import msgspec
 
 from cicbench.errors import CicbenchError
 from cicbench.evaluation.predictions import SUFFIXES, read_caption_lines, read_predictions
-from cicbench.files import StrPath, convert, parse_json, read_text
-from cicbench.ids import plain_id, stem
+from cicbench.io.files import StrPath, read_text
+from cicbench.io.ids import plain_id, stem
+from cicbench.io.parsing import convert, parse_json
 
 GivenReferences = (
     StrPath | Sequence[StrPath] | Sequence[Sequence[str]] | Mapping[Any, Sequence[str]]

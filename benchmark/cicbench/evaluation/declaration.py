@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from cicbench.errors import some
-from cicbench.files import convert, read_toml
-from cicbench.progress import notice
+from cicbench.io.formats import read_toml
+from cicbench.io.parsing import convert
+from cicbench.notices import notice
 
 DECLARATION_FILE = "submission.toml"
 NO_TASK_SUFFIX = "-no-task"

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from cicbench.files import FORMAT, parse_stored, read_bytes
+from cicbench.io.files import read_bytes
+from cicbench.io.formats import FORMAT, parse_stored
 
 HISTORY_FILE = "history.json"
 

@@ -9,11 +9,13 @@ from cicbench.evaluation.predictions import Predictions, as_predictions, refuse
 from cicbench.evaluation.scorer import scorer_of
 from cicbench.evaluation.signature import benchmark_signature
 from cicbench.evaluation.stages import SplitImages, stage_of, stage_stem
-from cicbench.files import StrPath, convert, json_bytes, toml_bytes
-from cicbench.ids import exported_id
+from cicbench.io.files import StrPath
+from cicbench.io.formats import json_bytes, toml_bytes
+from cicbench.io.ids import exported_id
+from cicbench.io.outputs import add_file, output_folder
+from cicbench.io.parsing import convert
 from cicbench.metrics.meteor import meteor_if
 from cicbench.metrics.pooling import pool
-from cicbench.outputs import add_file, output_folder
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.storage import as_benchmark
 

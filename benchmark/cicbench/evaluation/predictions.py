@@ -10,11 +10,12 @@ import msgspec
 import pandas as pd
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.files import convert, parse_json, read_text, split_lines
-from cicbench.ids import IdMatcher
-from cicbench.progress import notice
-from cicbench.tables import is_header, read_table
-from cicbench.text.cleaning import clean_caption
+from cicbench.io.cleaning import clean_caption
+from cicbench.io.files import read_text, split_lines
+from cicbench.io.ids import IdMatcher
+from cicbench.io.parsing import convert, parse_json
+from cicbench.io.tables import is_header, read_table
+from cicbench.notices import notice
 
 SUFFIXES = (".json", ".jsonl", ".csv", ".tsv")
 _MARKER = re.compile(

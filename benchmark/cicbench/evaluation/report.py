@@ -1,10 +1,10 @@
 """Results and histories as tables to print."""
 
-from cicbench.display import Table, figure_text
 from cicbench.evaluation.history import History
 from cicbench.evaluation.result import FLOOR_NAME, Result
 from cicbench.metrics.bootstrap import Interval
 from cicbench.metrics.pooling import METRICS, Scores
+from cicbench.ui.tables import Table, figure_text
 
 _WORDS_SHOWN = 10
 

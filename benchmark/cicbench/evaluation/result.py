@@ -13,11 +13,12 @@ from cicbench.evaluation.declaration import Declaration, marked
 from cicbench.evaluation.forgotten import Forgotten
 from cicbench.evaluation.history import HISTORY_FILE, History, read_history
 from cicbench.evaluation.summary import Summary
-from cicbench.files import FORMAT, StrPath, json_bytes, read_manifest
+from cicbench.io.files import StrPath
+from cicbench.io.formats import FORMAT, json_bytes, read_manifest
+from cicbench.io.tables import read_parquet, write_parquet
 from cicbench.metrics.bootstrap import Cells
 from cicbench.metrics.pooling import COLUMNS, METRICS, Scores
 from cicbench.splits.digests import short
-from cicbench.tables import read_parquet, write_parquet
 
 FLOOR_NAME = "image-blind floor"
 Source = Literal["checkpoints", "captions", "floor"]

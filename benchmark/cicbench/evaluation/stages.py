@@ -5,8 +5,8 @@ from pathlib import Path
 
 from cicbench.errors import CicbenchError, nearest, some
 from cicbench.evaluation.predictions import Prediction, match_predictions, missing_captions
-from cicbench.ids import IdMatcher
-from cicbench.progress import notice
+from cicbench.io.ids import IdMatcher
+from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.recipe import BEFORE_NAME
 

@@ -14,7 +14,8 @@ from cicbench.devices import autocast, choose_device, choose_precision
 from cicbench.errors import CicbenchError, nearest
 from cicbench.features.images import open_image
 from cicbench.features.store import Kind, Provenance, Transform, dtype_of
-from cicbench.files import StrPath, parse_json
+from cicbench.io.files import StrPath
+from cicbench.io.parsing import parse_json
 
 PAPER_ENCODER = "resnet152.tv_in1k"
 WEIGHTLESS_ENCODER = "fixed-filters"

@@ -15,11 +15,12 @@ from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder
 from cicbench.features.filling import FILES, RESUME_FOLDER, Filler, Picture
 from cicbench.features.images import ImageFolder, open_image, random_view
 from cicbench.features.store import Manifest
-from cicbench.files import StrPath
-from cicbench.outputs import output_folder
-from cicbench.progress import notice, progress_bar
+from cicbench.io.files import StrPath
+from cicbench.io.outputs import output_folder
+from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
+from cicbench.ui.progress import progress_bar
 
 _GPU_BATCH = 128
 _BATCHES_BETWEEN_SAVES = 20

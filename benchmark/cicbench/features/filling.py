@@ -13,9 +13,9 @@ from torch import Tensor
 
 from cicbench.errors import CicbenchError, some
 from cicbench.features.store import MANIFEST, Manifest, dtype_of
-from cicbench.files import json_bytes
-from cicbench.outputs import write_whole
-from cicbench.progress import notice
+from cicbench.io.formats import json_bytes
+from cicbench.io.outputs import write_whole
+from cicbench.notices import notice
 
 RESUME_FOLDER = "resume"
 FILES = (MANIFEST, "pooled*.npy", "grid*.npy")

@@ -11,9 +11,9 @@ from pathlib import Path
 from PIL import Image, ImageOps
 
 from cicbench.errors import CicbenchError, counted, first_clash, some
-from cicbench.files import StrPath, files_below
-from cicbench.ids import IdMatcher, base_name, stem, without_ending
-from cicbench.progress import notice
+from cicbench.io.files import StrPath, files_below
+from cicbench.io.ids import IdMatcher, base_name, stem, without_ending
+from cicbench.notices import notice
 
 _MOST_ELONGATION = 100  # an encoder enlarges the shorter side, and the longer grows with it
 _LEAST_VIEW_AREA = 0.6

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError, counted, first_clash, missing_extra, some
 from cicbench.features.store import MANIFEST, Manifest
-from cicbench.files import StrPath, json_bytes
-from cicbench.ids import IdMatcher
-from cicbench.outputs import output_folder
+from cicbench.io.files import StrPath
+from cicbench.io.formats import json_bytes
+from cicbench.io.ids import IdMatcher
+from cicbench.io.outputs import output_folder
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
 

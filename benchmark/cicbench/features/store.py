@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.files import FORMAT, StrPath, read_manifest
+from cicbench.io.files import StrPath
+from cicbench.io.formats import FORMAT, read_manifest
 from cicbench.splits.benchmark import Benchmark
 
 MANIFEST = "features.json"

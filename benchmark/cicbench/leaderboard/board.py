@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cicbench.errors import CicbenchError, unknown
 from cicbench.evaluation.result import Record, Result, check_comparable, load_result
 from cicbench.evaluation.verification import verify_result
-from cicbench.files import StrPath
+from cicbench.io.files import StrPath
 from cicbench.leaderboard.rows import Row, ranked_rows
 from cicbench.leaderboard.seed import Seed, resampled_scores, seed_of
 from cicbench.metrics.meteor import Meteor

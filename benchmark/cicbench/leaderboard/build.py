@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from cicbench.files import StrPath
+from cicbench.io.files import StrPath
+from cicbench.io.outputs import output_folder
+from cicbench.io.tables import write_csv
 from cicbench.leaderboard import frames, paper, views
 from cicbench.leaderboard.board import Board, Results, make_board
 from cicbench.leaderboard.figures import Figures
 from cicbench.leaderboard.latex import latex_tables
 from cicbench.leaderboard.pages import write_pages
-from cicbench.outputs import output_folder
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
-from cicbench.tables import write_csv
 
 KIND = "a leaderboard"
 

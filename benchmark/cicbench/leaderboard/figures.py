@@ -10,12 +10,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cicbench import plots
 from cicbench.evaluation.declaration import marked
 from cicbench.evaluation.result import FLOOR_NAME
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.rows import Row
 from cicbench.metrics.pooling import METRICS
+from cicbench.ui import plots
 
 MOST_SHOWN = 12
 _COLUMNS = 3

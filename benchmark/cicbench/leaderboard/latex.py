@@ -6,10 +6,10 @@ from itertools import groupby
 
 from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from cicbench.display import figure_text
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.rows import Row
 from cicbench.metrics.pooling import METRICS, defined
+from cicbench.ui.tables import figure_text
 
 _ENTRIES_ACROSS = 5
 # TeX's default font prints these as other signs, or joins them to their neighbours.

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from cicbench.display import Table
 from cicbench.evaluation.result import FLOOR_NAME
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.figures import MOST_SHOWN
@@ -11,7 +10,8 @@ from cicbench.leaderboard.views import LIKE_ABOVE
 from cicbench.metrics.continual import FORGETTING_FORMULA, UNDEFINED_FORGETTING
 from cicbench.metrics.pooling import METRICS
 from cicbench.splits.recipe import BEFORE_NAME
-from cicbench.templating import data_address, write_page
+from cicbench.ui.tables import Table
+from cicbench.ui.templating import data_address, write_page
 
 
 class Sample(NamedTuple):

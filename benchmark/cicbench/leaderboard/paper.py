@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from cicbench.display import Table, figure_text, interval_text
-from cicbench.files import read_toml
+from cicbench.io.formats import read_toml
+from cicbench.io.tables import lines_of
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.frames import bounds
 from cicbench.metrics.bootstrap import interval
 from cicbench.metrics.pooling import METRICS, defined
-from cicbench.tables import lines_of
+from cicbench.ui.tables import Table, figure_text, interval_text
 
 _S_MAX = {"coco-paper": 400, "flickr30k-paper": 2000}
 

@@ -15,7 +15,7 @@ from cicbench.metrics.bootstrap import Interval
 from cicbench.metrics.continual import over_tasks
 from cicbench.metrics.ngrams import Floats, Statistics
 from cicbench.metrics.pooling import METRICS, defined
-from cicbench.progress import notice
+from cicbench.notices import notice
 
 _TRACK_ORDER = ("reference", "open", "unranked")
 

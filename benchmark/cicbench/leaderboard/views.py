@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from cicbench.display import Table, figure_text, interval_text
 from cicbench.evaluation.result import FLOOR_NAME
+from cicbench.io.tables import Line, lines_of
 from cicbench.leaderboard.frames import DECLARED
 from cicbench.metrics.pooling import METRICS
-from cicbench.tables import Line, lines_of
+from cicbench.ui.tables import Table, figure_text, interval_text
 
 LIKE_ABOVE = "≈"
 Columns = dict[str, Callable[[Line], object]]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cicbench.errors import CicbenchError, unknown
 from cicbench.features.store import Features, Provenance
-from cicbench.files import FORMAT
+from cicbench.io.formats import FORMAT
 from cicbench.models.decoder import Architecture, Decoder
 from cicbench.models.decoders.lstm import Gates, LstmDecoder
 from cicbench.models.decoding import Writer

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from cicbench.errors import CicbenchError, some
-from cicbench.files import StrPath, parse_stored
+from cicbench.io.files import StrPath
+from cicbench.io.formats import parse_stored
+from cicbench.io.outputs import write_whole
 from cicbench.models.checkpoint import Checkpoint, Header
 from cicbench.models.decoder import Decoder
 from cicbench.models.decoders import decoder_class
 from cicbench.models.decoders.lstm import Gates, LstmDecoder
-from cicbench.outputs import write_whole
 
 MAX_CHECKPOINT_BYTES = 4 * 2**30
 METADATA_KEY = "cicbench"

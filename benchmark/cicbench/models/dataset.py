@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from cicbench.errors import CicbenchError
 from cicbench.features.images import find_images, open_image
 from cicbench.features.store import Features, Kind
-from cicbench.files import StrPath
+from cicbench.io.files import StrPath
 from cicbench.splits.benchmark import Task
 from cicbench.text.vocabulary import PAD, encode
 

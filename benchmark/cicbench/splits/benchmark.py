@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.files import FORMAT
-from cicbench.ids import exported_id
+from cicbench.io.formats import FORMAT
+from cicbench.io.ids import exported_id
 from cicbench.splits.digests import short
 from cicbench.splits.membership import SPLITS, Funnel
 from cicbench.splits.recipe import Recipe

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cicbench.datasets.corpus import Corpus
-from cicbench.files import StrPath
-from cicbench.outputs import output_folder
+from cicbench.io.files import StrPath
+from cicbench.io.outputs import output_folder
 from cicbench.splits.benchmark import COLUMNS, Benchmark, Manifest
 from cicbench.splits.digests import fingerprint_digest, membership_digest
 from cicbench.splits.membership import Members, assign_images

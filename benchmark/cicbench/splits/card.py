@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cicbench import plots
-from cicbench.display import Table
-from cicbench.files import StrPath
-from cicbench.outputs import output_folder
+from cicbench.io.files import StrPath
+from cicbench.io.outputs import output_folder
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.describe import TextDescription, funnel, sizes
 from cicbench.splits.membership import SPLITS
-from cicbench.templating import write_page
+from cicbench.ui import plots
+from cicbench.ui.tables import Table
+from cicbench.ui.templating import write_page
 
 
 def describe(bench: Benchmark, text: TextDescription | None) -> list[Table]:

@@ -7,10 +7,10 @@ from itertools import chain
 
 import numpy as np
 
-from cicbench.display import Table
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.membership import SPLITS
 from cicbench.text.vocabulary import SPECIAL_WORDS
+from cicbench.ui.tables import Table
 
 _WORDS_SHOWN = 8
 

@@ -5,9 +5,9 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from cicbench.errors import some
-from cicbench.files import StrPath
-from cicbench.outputs import output_folder
-from cicbench.progress import notice
+from cicbench.io.files import StrPath
+from cicbench.io.outputs import output_folder
+from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.membership import SPLITS
 

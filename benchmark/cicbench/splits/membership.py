@@ -9,7 +9,7 @@ import msgspec
 
 from cicbench.datasets.corpus import HELD_OUT, UNDIVIDED, Corpus
 from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
-from cicbench.progress import notice
+from cicbench.notices import notice
 from cicbench.splits.recipe import Recipe, TaskRecipe
 
 SPLITS = ("train", "val", "test")

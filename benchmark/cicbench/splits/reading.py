@@ -12,9 +12,9 @@ from cicbench.datasets.karpathy import read_karpathy
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.split_table import read_split_table
 from cicbench.errors import counted, some
-from cicbench.files import StrPath
-from cicbench.ids import plain_id
-from cicbench.progress import notice
+from cicbench.io.files import StrPath
+from cicbench.io.ids import plain_id
+from cicbench.notices import notice
 from cicbench.splits.recipe import Recipe
 
 

@@ -10,7 +10,9 @@ from typing import Annotated, Literal
 import msgspec
 
 from cicbench.errors import CicbenchError, nearest, some, unknown
-from cicbench.files import StrPath, convert, read_text, read_toml
+from cicbench.io.files import StrPath, read_text
+from cicbench.io.formats import read_toml
+from cicbench.io.parsing import convert
 from cicbench.text.protocols import ProtocolName
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]

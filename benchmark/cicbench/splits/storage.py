@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from cicbench.errors import CicbenchError
-from cicbench.files import StrPath, json_bytes, read_manifest
+from cicbench.io.files import StrPath
+from cicbench.io.formats import json_bytes, read_manifest
+from cicbench.io.tables import read_parquet, write_parquet
 from cicbench.splits.benchmark import COLUMNS, Benchmark, Manifest
 from cicbench.splits.digests import fingerprint_digest, membership_digest
-from cicbench.tables import read_parquet, write_parquet
 
 _MANIFEST = "benchmark.json"
 

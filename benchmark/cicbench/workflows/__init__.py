@@ -1,1 +1,1 @@
-"""What strings the steps together."""
+"""From a submission to a result, and from images to captions."""

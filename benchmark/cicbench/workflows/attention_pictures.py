@@ -8,14 +8,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cicbench import plots
 from cicbench.errors import CicbenchError
 from cicbench.features.images import open_image
 from cicbench.features.store import Transform
-from cicbench.files import StrPath
+from cicbench.io.files import StrPath
+from cicbench.io.outputs import output_folder
 from cicbench.models.decoders.attention import AttentionDecoder
-from cicbench.outputs import output_folder
 from cicbench.text.vocabulary import END, START
+from cicbench.ui import plots
 from cicbench.workflows.caption import CheckpointCaptioner
 
 _COLUMNS = 6

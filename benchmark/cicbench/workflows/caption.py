@@ -8,7 +8,7 @@ from torch import Tensor
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError
 from cicbench.features.encoders import encoder_like
-from cicbench.files import StrPath
+from cicbench.io.files import StrPath
 from cicbench.models.checkpoint_file import load_checkpoint
 
 LATEST = ""

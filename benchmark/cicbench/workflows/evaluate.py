@@ -7,9 +7,9 @@ from cicbench.evaluation.captioner import Factory
 from cicbench.evaluation.result import Result, write_result
 from cicbench.evaluation.scoring import Entry, score_entry
 from cicbench.evaluation.stages import SplitImages, stage_name
-from cicbench.files import StrPath
+from cicbench.io.files import StrPath
+from cicbench.io.outputs import output_folder
 from cicbench.metrics.meteor import meteor_if
-from cicbench.outputs import output_folder
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
 from cicbench.workflows.submissions import Submission

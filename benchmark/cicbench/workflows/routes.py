@@ -13,7 +13,7 @@ from cicbench.evaluation.predictions import Prediction
 from cicbench.evaluation.stages import BEFORE, SplitImages
 from cicbench.features.images import find_images
 from cicbench.features.store import Features
-from cicbench.files import StrPath
+from cicbench.io.files import StrPath
 from cicbench.models.checkpoint_file import load_checkpoint
 from cicbench.plugins import load_plugin
 

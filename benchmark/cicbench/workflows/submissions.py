@@ -26,8 +26,10 @@ from cicbench.evaluation.stages import (
     by_stage,
     stage_files,
 )
-from cicbench.files import StrPath, convert
-from cicbench.progress import notice, progress_bar
+from cicbench.io.files import StrPath
+from cicbench.io.parsing import convert
+from cicbench.notices import notice
+from cicbench.ui.progress import progress_bar
 
 
 class Route(Protocol):

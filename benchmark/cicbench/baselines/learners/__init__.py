@@ -1,1 +1,0 @@
-"""The reference learners and the two bounds, one file each."""

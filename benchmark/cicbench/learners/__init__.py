@@ -1,0 +1,1 @@
+"""The `Learner` interface, and one file for each learner."""

@@ -1,0 +1,69 @@
+"""Elastic weight consolidation (Kirkpatrick et al., 2017)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cicbench.learners.learner import Learner, Lesson
+from cicbench.models.batches import Batch
+from cicbench.models.decoder import Decoder
+from cicbench.models.settings import NonNegative, derived_seed
+
+
+@dataclass(frozen=True)
+class EwcSettings:
+    strength: NonNegative = 300.0
+    """λ, on the scale of the mean Fisher information for each token."""
+
+
+class Ewc(Learner):
+    """Adds (λ/2) Σ F (θ − θ_old)². `state` is F, summed over earlier tasks."""
+
+    Settings = EwcSettings
+    settings: EwcSettings
+
+    def start_task(self, model: Decoder, lesson: Lesson) -> None:
+        self._old = {name: weights.detach().clone() for name, weights in model.named_parameters()}
+        for name, fisher in self.state.items():
+            self.state[name] = torch.zeros_like(self._old[name])  # 0 for new words' rows
+            self.state[name][: len(fisher)] = fisher
+
+    def loss(self, model: Decoder, batch: Batch) -> Tensor:
+        loss = super().loss(model, batch)
+        for name, fisher in self.state.items():
+            drift = model.get_parameter(name) - self._old[name]
+            loss = loss + self.settings.strength / 2 * (fisher * drift * drift).sum()
+        return loss
+
+    def end_task(self, model: Decoder, lesson: Lesson) -> None:
+        for name, fisher in fisher_information(model, lesson).items():
+            self.state[name] = self.state.get(name, 0) + fisher
+
+
+def fisher_information(model: Decoder, lesson: Lesson) -> dict[str, Tensor]:
+    """The diagonal, as a mean over tokens.
+
+    Labels are drawn from the model, so tokens' gradients have mean 0 and are independent. The
+    square of a batch's summed gradient is then an unbiased estimate of the sum of their squares.
+    """
+    draw = torch.Generator(model.device).manual_seed(derived_seed(lesson.seed, lesson.index, "F"))
+    parameters = dict(model.named_parameters())
+    squares = {name: torch.zeros_like(weights) for name, weights in parameters.items()}
+    tokens = 0
+    for batch in lesson.batches():
+        (logits,) = model(batch).logits
+        loss = functional.cross_entropy(logits, draw_labels(logits, draw), reduction="sum")
+        gradients = torch.autograd.grad(loss, list(parameters.values()))
+        for square, gradient in zip(squares.values(), gradients, strict=True):
+            square.addcmul_(gradient, gradient)
+        tokens += len(logits)
+    return {name: square / tokens for name, square in squares.items()}
+
+
+def draw_labels(logits: Tensor, draw: torch.Generator) -> Tensor:
+    """One label for each row, from its softmax. torch.multinomial draws a number for every word."""
+    cumulative = logits.detach().softmax(1).cumsum(1)
+    points = torch.rand(len(logits), 1, generator=draw, device=logits.device) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, points).squeeze(1)

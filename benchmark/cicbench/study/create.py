@@ -1,0 +1,122 @@
+"""Two results and their images, to a page for raters."""
+
+import hashlib
+import io
+import secrets
+from pathlib import Path
+
+from cicbench.errors import CicbenchError, counted
+from cicbench.evaluation.result import Result, check_comparable, load_result
+from cicbench.features.images import ImageFolder, find_images, open_image
+from cicbench.io.files import StrPath
+from cicbench.io.formats import FORMAT, json_bytes
+from cicbench.io.outputs import output_folder
+from cicbench.notices import notice
+from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.storage import as_benchmark
+from cicbench.study.files import KEY_FILE, PAGE_FILE, Item, Key
+from cicbench.text.protocols import text_protocol
+from cicbench.ui.templating import data_address, write_page
+
+_LONGEST_SIDE = 640
+
+
+def create_study(
+    one: StrPath,
+    other: StrPath,
+    images: StrPath,
+    out: StrPath,
+    *,
+    bench: Benchmark | StrPath | None = None,
+    per_task: int = 40,
+    seed: int = 0,
+    force: bool = False,
+) -> Path:
+    """Write page.html, to send to raters, and key.json, to keep from them.
+
+    It compares two RESULT folders' captions after the last task, on `per_task` images that `seed`
+    picks. `bench` is needed only where the images' files are not named by their ids.
+    """
+    results = load_result(one), load_result(other)
+    check_comparable(results[0], str(one), results[1], str(other))
+    captions = _final_captions(results[0], one), _final_captions(results[1], other)
+    items = [
+        # The sides follow from no seed, or a rater with the page could work them out.
+        Item(task, key, None if captions[0][key] == captions[1][key] else secrets.choice((0, 1)))
+        for task in results[0].tasks
+        for key in _chosen(results[0], task, seed)[: max(0, per_task)]
+    ]
+    key = Key(
+        study=secrets.token_hex(8),
+        benchmark=results[0].benchmark,
+        fingerprint=results[0].fingerprint,
+        systems=_names(*results),
+        tasks=results[0].tasks,
+        items=items,
+    )
+    if not key.shown:
+        raise CicbenchError(
+            f"{one} and {other} have the same captions, so there is nothing to rate."
+        )
+    if same := len(items) - len(key.shown):
+        notice(
+            f"Both wrote the same caption for {counted(same, 'image')}, which raters are spared."
+        )
+    paths = _paths([item.image_id for item in key.shown], images, bench, results[0], one)
+    with output_folder(out, "a study", force=force) as folder:
+        shown = [
+            {
+                "image": _picture(path),
+                "captions": [each[item.image_id] for each in captions][:: -1 if item.first else 1],
+            }
+            for item, path in zip(key.shown, paths, strict=True)
+        ]
+        study = {"format": FORMAT, "id": key.study, "items": shown}
+        write_page(folder / PAGE_FILE, "study.html", title="Which caption is better?", study=study)
+        (folder / KEY_FILE).write_bytes(json_bytes(key))
+    return Path(out)
+
+
+def _final_captions(result: Result, origin: StrPath) -> dict[str, str]:
+    """As plain words: capitals and full stops would give a system away."""
+    rows = result.captions[result.captions["stage"] == result.tasks[-1]]
+    if set(rows["task"]) != set(result.tasks):
+        raise CicbenchError(f"{origin} has no captions after {result.tasks[-1]}, the last task.")
+    protocol = text_protocol("standard")
+    return {
+        image_id: " ".join(protocol.tokenize(text))
+        for image_id, text in zip(rows["image_id"], rows["text"], strict=True)
+    }
+
+
+def _chosen(result: Result, task: str, seed: int) -> list[str]:
+    image_ids = set(result.captions["image_id"][result.captions["task"] == task])
+    return sorted(image_ids, key=lambda key: hashlib.sha256(f"{seed}:{key}".encode()).digest())
+
+
+def _names(one: Result, other: Result) -> tuple[str, str]:
+    if one.label != other.label:
+        return one.label, other.label
+    return f"{one.label} (first)", f"{other.label} (second)"
+
+
+def _paths(
+    image_ids: list[str],
+    images: StrPath,
+    bench: Benchmark | StrPath | None,
+    result: Result,
+    origin: StrPath,
+) -> list[Path]:
+    if bench is None:
+        return ImageFolder(images).find_by_id(image_ids)
+    bench = as_benchmark(bench)
+    bench.check_same(result.benchmark, result.fingerprint, origin)
+    names = bench.images().set_index("image_id")["file_name"]
+    return find_images(names[image_ids], images, among=names)
+
+
+def _picture(path: Path) -> str:
+    image, file = open_image(path), io.BytesIO()
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.save(file, "JPEG", quality=85)
+    return data_address("image/jpeg", file.getvalue())

@@ -1,0 +1,102 @@
+"""A sweep's tables: across its task orders, and of its tuning."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from cicbench.io.tables import lines_of
+from cicbench.leaderboard.board import Board
+from cicbench.leaderboard.frames import bounds
+from cicbench.leaderboard.rows import Row
+from cicbench.sweep.order import Order
+from cicbench.ui.tables import Table, figure_text, interval_text
+
+_COMPARED = ("bleu4", "cider", "forgetting")
+_FIGURES = (
+    *("bleu4", "cider", "meteor", "forgetting", "learning_score", "floor_bleu4"),
+    *(f"{key}_difference{end}" for key in _COMPARED for end in ("", "_low", "_high")),
+)
+MEAN = "mean"
+
+
+def summary(boards: Mapping[str, Board], orders: int, baseline: str) -> pd.DataFrame:
+    """summary.csv: each entry in each order and, where it is in all of several, its mean.
+
+    Orders share images and seeds, so they are no independent evidence: the bounds of a mean are
+    the means of their bounds.
+    """
+    records = []
+    for order, board in boards.items():
+        base = next((row for row in board.rows if row.first.name == baseline), None)
+        shared: dict[str, Any] = {
+            "order": order,
+            "tasks": " ".join(board.common.tasks),
+            "baseline": baseline,
+        }
+        shared["floor_bleu4"] = board.common.floor.mean["bleu4"]
+        records += [shared | _figures(row, base) for row in board.rows]
+    columns = ["order", "tasks", "name", "track", "seeds", "baseline", *_FIGURES]
+    frame = pd.DataFrame(records, columns=columns).astype(dict.fromkeys(_FIGURES, float))
+    for name, rows in frame.groupby("name", sort=False):
+        if len(rows) == orders > 1:
+            labels = {"order": MEAN, "name": name, "track": rows["track"].iloc[0]}
+            labels |= {"seeds": rows["seeds"].min(), "baseline": baseline}
+            frame.loc[len(frame)] = labels | rows[[*_FIGURES]].mean(skipna=False).to_dict()
+    return frame
+
+
+def _figures(row: Row, base: Row | None) -> dict[str, Any]:
+    record: dict[str, Any] = {"name": row.first.label, "track": row.track, "seeds": len(row.seeds)}
+    record |= {key: row.final(key) for key in (*_COMPARED, "meteor")}
+    record["learning_score"] = row.mean(lambda each: each.summary.learning["bleu4"])
+    for key in _COMPARED if base and base is not row else ():
+        ours, theirs = row.final(key), base.final(key) if base else None
+        if ours is not None and theirs is not None:
+            record[f"{key}_difference"] = ours - theirs
+            record |= bounds(f"{key}_difference", row.interval(key, less=base))
+    return record
+
+
+def tuning(orders: Sequence[Order]) -> pd.DataFrame:
+    """tuning.csv: every setting that was tried, with its score on validation."""
+    return pd.DataFrame(
+        {
+            "order": order.folder.name,
+            "name": entry.name,
+            "setting": str(candidate),
+            "val_bleu4": order.validation_score(entry, candidate),
+            "picked": candidate is order.pick(entry),
+        }
+        for order in orders
+        for entry in order.entries
+        if entry.is_tuned
+        for candidate in entry.candidates
+    )
+
+
+def summary_table(frame: pd.DataFrame) -> Table:
+    lines = lines_of(frame)
+    header = [
+        "order",
+        "name",
+        "seeds",
+        "BLEU-4",
+        "floor",
+        "CIDEr",
+        "forgetting %",
+        "learning score",
+    ]
+    header += [f"BLEU-4 less {lines[0]['baseline']}'s", "95% interval"] * bool(lines[0]["baseline"])
+    rows = [
+        [
+            *(line[key] for key in ("order", "name", "seeds")),
+            *(figure_text(line[key]) for key in ("bleu4", "floor_bleu4", "cider")),
+            figure_text(line["forgetting"], 1),
+            figure_text(line["learning_score"]),
+            figure_text(line["bleu4_difference"], absent=""),
+            interval_text(line["bleu4_difference_low"], line["bleu4_difference_high"]),
+        ][: len(header)]
+        for line in lines
+    ]
+    return Table("Final scores on test", header, rows)

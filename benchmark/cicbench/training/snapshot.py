@@ -1,0 +1,94 @@
+"""All that training must remember to go on, or to go back to an epoch."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import safetensors
+import torch
+from torch import Tensor
+
+from cicbench.errors import CicbenchError
+from cicbench.evaluation.history import History
+from cicbench.learners.learner import Learner
+from cicbench.models.checkpoint_file import METADATA_KEY, save_tensors
+from cicbench.models.decoder import Decoder
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass
+class Snapshot:
+    """The history so far, and named groups of tensors."""
+
+    history: History
+    groups: dict[str, Tensors] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(exist_ok=True)
+        tensors = {
+            f"{group}/{name}": tensor
+            for group, members in self.groups.items()
+            for name, tensor in members.items()
+        }
+        # safetensors sorts its keys, and a sum over a learner's state depends on their order.
+        is_trained = {key: tensor.requires_grad for key, tensor in tensors.items()}
+        save_tensors(path, tensors, (self.history, is_trained))
+
+    @classmethod
+    def load(cls, path: Path, device: torch.device) -> "Snapshot":
+        try:
+            with safetensors.safe_open(path, framework="pt") as file:
+                metadata = file.metadata()[METADATA_KEY]
+                history, keys = msgspec.json.decode(metadata, type=tuple[History, dict[str, bool]])
+                snapshot = cls(history)
+                for key, is_trained in keys.items():
+                    group, _, name = key.partition("/")
+                    tensor = file.get_tensor(key).to(device, copy=True).requires_grad_(is_trained)
+                    snapshot.groups.setdefault(group, {})[name] = tensor
+        except safetensors.SafetensorError as error:
+            raise CicbenchError(
+                f"{path} is damaged ({error}). Delete {path.parents[1]} to start anew."
+            ) from error
+        return snapshot
+
+
+def capture(model: Decoder, learner: Learner) -> Tensors:
+    """A copy of the weights and the learner's state."""
+    parts = {"model": model.state_dict(), "learner": learner.state}
+    return {
+        f"{part}/{name}": tensor.detach().clone()
+        for part, tensors in parts.items()
+        for name, tensor in tensors.items()
+    }
+
+
+@torch.no_grad()
+def restore(captured: Tensors, model: Decoder, learner: Learner) -> None:
+    model.load_state_dict(_part(captured, "model"))
+    state = _part(captured, "learner")
+    for name, tensor in learner.state.items():
+        if tensor.requires_grad:  # in place, because Adam holds it
+            state[name] = tensor.copy_(state[name])
+    learner.state.clear()
+    learner.state.update(state)
+
+
+def capture_optimizer(optimizer: torch.optim.Optimizer) -> Tensors:
+    state = optimizer.state_dict()["state"]
+    return {f"{index}/{name}": value for index in state for name, value in state[index].items()}
+
+
+def restore_optimizer(captured: Tensors, optimizer: torch.optim.Optimizer) -> None:
+    indexes = {key.partition("/")[0] for key in captured}
+    state = {int(index): _part(captured, index) for index in indexes}
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+
+
+def _part(captured: Tensors, part: str) -> Tensors:
+    prefix = f"{part}/"
+    return {
+        key.removeprefix(prefix): tensor.clone()
+        for key, tensor in captured.items()
+        if key.startswith(prefix)
+    }

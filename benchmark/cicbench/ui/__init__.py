@@ -1,0 +1,1 @@
+"""Progress bars, terminal tables, the style of plots, and page templates."""

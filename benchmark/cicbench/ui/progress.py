@@ -1,0 +1,40 @@
+"""Progress bars, on standard error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rich import progress
+
+from cicbench.notices import console
+
+
+@dataclass
+class Bar:
+    _display: progress.Progress
+    _task: progress.TaskID
+
+    def advance(self, steps: int = 1) -> None:
+        self._display.advance(self._task, steps)
+
+    def describe(self, description: str) -> None:
+        self._display.update(self._task, description=description)
+
+    def resize(self, total: int) -> None:
+        self._display.update(self._task, total=total)
+
+
+@contextmanager
+def progress_bar(description: str, total: int | None) -> Iterator[Bar]:
+    """Show a bar with the time left, on a terminal only."""
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    ) as display:
+        yield Bar(display, display.add_task(description, total=total))

@@ -1,0 +1,27 @@
+"""Pages from the package's templates. In HTML, every value is escaped."""
+
+import base64
+from pathlib import Path
+
+import jinja2
+
+from cicbench.ui.tables import as_markdown
+
+_pages = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=jinja2.select_autoescape(["html"]),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_pages.filters["markdown"] = as_markdown
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    path.write_bytes(_pages.get_template(template).render(values).encode())
+
+
+def data_address(media_type: str, data: bytes) -> str:
+    """A picture that lies inside its page."""
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"

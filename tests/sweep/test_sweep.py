@@ -1,0 +1,207 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+
+import cicbench
+from cicbench.io.formats import toml_bytes
+from cicbench.sweep.run import orders_of
+from helpers import ROOT, SAVED_FORMS, TINY, cli, refused, same_weights, write
+
+LEARNER = """
+import os, pathlib, time, cicbench
+
+class Failing(cicbench.Learner):
+    def start_task(self, model, lesson):
+        raise ValueError("out of luck")
+
+class Waiting(cicbench.Learner):
+    def start_task(self, model, lesson):
+        if lesson.index == 1 and "SLURM_JOB_ID" in os.environ and not os.path.exists("waiting"):
+            pathlib.Path("draft").write_text(os.environ["SLURM_JOB_ID"])
+            os.rename("draft", "waiting")
+            time.sleep(300)
+"""
+
+
+def plan(folder, world, entries, **keys):
+    data = {"bench": str(world / "bench"), "features": str(world / "features")}
+    table = {"settings": TINY, "entries": entries} | ({} if "recipe" in keys else data) | keys
+    return write(folder / "plan.toml", toml_bytes(table))
+
+
+@pytest.fixture
+def own_learners(tmp_path, monkeypatch):
+    write(tmp_path / "swept_learners.py", LEARNER)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def swept(world, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    entries = [
+        {},
+        {"task_identity": False},
+        {"name": "../x", "tune": {"learning_rate": [1e-7, 0.02]}},
+    ]
+    orders = [["round", "blocky", "pointed"], ["pointed", "round", "blocky"]]
+    data = os.path.relpath(world / "data", folder)
+    keys = {"sources": [data], "images": data, "encoder": "fixed-filters", "baseline": "ft"}
+    path = plan(folder, world, entries, recipe=str(world / "recipe.toml"), orders=orders, **keys)
+    assert "../x" in cli("sweep", path, "--out", folder / "out", "--workers", 2).stdout
+    return path, folder / "out"
+
+
+def test_a_sweep_trains_as_train_does_and_shares_what_it_can(swept, bench, tmp_path):
+    _, out = swept
+    (features,) = out.glob("features-*")
+    run = cicbench.train(bench, features, tmp_path / "run", settings=TINY)
+    assert sorted(same_weights(run, each) for each in out.glob("order-1/runs/*")) == [False, True]
+    board = pd.read_csv(out / "order-2/board/leaderboard.csv").set_index("name")
+    assert board.loc["ft-no-task", "track"] == "open"
+    assert cicbench.load_result(out / "order-2/results/ft-seed0").tasks[0] == "pointed"
+    assert sorted(path.name for path in out.parent.iterdir()) == ["out", "plan.toml"]
+
+
+def test_only_the_best_setting_on_validation_is_scored_on_test(swept):
+    _, out = swept
+    tried = [cicbench.load_result(path) for path in out.glob("order-1/validation/*")]
+    assert [each.split for each in tried] == ["val", "val"]
+    best = max(tried, key=lambda each: each.summary.final["bleu4"])
+    (tested,) = map(cicbench.load_result, out.glob("order-1/results/x-*"))
+    assert tested.declaration == best.declaration
+    assert set(pd.read_csv(out / "tuning.csv").query("picked")["setting"]) == {"learning_rate=0.02"}
+
+
+def test_the_summary_across_orders(swept):
+    _, out = swept
+    summary = pd.read_csv(out / "summary.csv").set_index(["order", "name"])
+    ours, base = (
+        pd.Series(
+            cicbench.load_result(out / f"order-{n}/results/{name}-seed0").summary.final["cider"]
+            for n in (1, 2)
+        )
+        for name in ("ft-no-task", "ft")
+    )
+    line = summary.loc["mean", "ft-no-task"]
+    assert (line["cider"], line["cider_difference"]) == pytest.approx(
+        (ours.mean(), (ours - base).mean())
+    )
+    # The same run under another name: only a paired interval is exactly 0.
+    assert summary.loc[
+        ("order-1", "../x"), ["bleu4_difference_low", "bleu4_difference_high"]
+    ].tolist() == [0, 0]
+
+
+def test_results_are_kept_without_their_runs_unless_the_plan_has_changed(swept, tmp_path):
+    path, out = swept
+    copy = shutil.copytree(out, tmp_path / "out", ignore=shutil.ignore_patterns("runs", "feat*"))
+    assert "to do" not in cli("sweep", path, "--out", copy, "--dry-run").stdout
+    cicbench.run_sweep(path, copy)
+    assert (copy / "summary.csv").read_text() == (out / "summary.csv").read_text()
+    assert not [*copy.glob("*/runs"), *copy.glob("feat*")]
+    changed = write(tmp_path / "plan.toml", path.read_text().replace("epochs = 2", "epochs = 3"))
+    with refused("ft-seed0 differs", "epochs"):
+        cicbench.run_sweep(changed, copy)
+
+
+def test_a_failed_job_stops_no_other(world, tmp_path, own_learners):
+    path = plan(tmp_path, world, [{"learner": "swept_learners:Failing"}, {}])
+    with refused("1 job failed", "Failing, seed 0", "out of luck"):
+        cicbench.run_sweep(path, "out")
+    assert pd.read_csv("out/summary.csv")["name"].tolist() == ["ft"]
+
+
+def test_learners_of_one_name_and_edited_ones_are_told_apart(world, tmp_path, own_learners):
+    for module in ("swept_one", "swept_two"):
+        write(tmp_path / f"{module}.py", f"# {module}\n{LEARNER}")
+    entries = [{"name": key, "learner": f"swept_{key}:Waiting"} for key in ("one", "two")]
+    (order,) = orders_of(plan(tmp_path, world, entries), "out")
+    assert len(order.jobs(order.todo())) == 2
+    path = plan(tmp_path, world, entries[:1])
+    cicbench.run_sweep(path, "out")
+    write(tmp_path / "swept_one.py", f"# edited\n{LEARNER}")
+    with refused("one-seed0 differs", "learner_digest"):
+        cicbench.run_sweep(path, "out")
+
+
+def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
+    entry = {"learner": "ewc", "settings": {"ewc": {"strength": 5}}, "tune": {"strength": [1, 9]}}
+    (order,) = orders_of(plan(tmp_path, world, [entry]), "out")
+    assert [it.candidate.choice.learner.settings.strength for it in order.trials()] == [1, 9]
+    with refused("views = 4", "has 0"):
+        cicbench.run_sweep(plan(tmp_path, world, [{}], views=4), tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("entries", "keys", "phrases"),
+    [
+        ([{"learner": "rat"}], {}, ["entry 1", "Did you mean 'ratt'"]),
+        ([{}, {"tune": {"epoch": [1]}}], {}, ["entry 2", "Did you mean 'epochs'"]),
+        ([{"tune": {"epochs": [1, 0]}}], {}, ["entry 1", ">= 1"]),
+        ([{"seed": 1}], {}, ["Did you mean 'seeds'"]),
+        ([{}, {}], {}, ["two entries are called 'ft'"]),
+        ([{}], {"seeds": [1, 1]}, ["1 is twice"]),
+        ([{}], {"baseline": "ftt"}, ["Did you mean 'ft'"]),
+        ([{"learner": "ratt", "task_identity": False}], {}, ["gates"]),
+        ([{}], {"recipe": "coco", "orders": [["food"]]}, ["each task once"]),
+    ],
+)
+def test_a_wrong_plan_is_refused_before_any_work(world, tmp_path, entries, keys, phrases):
+    with refused("plan.toml", *phrases):
+        cicbench.run_sweep(plan(tmp_path, world, entries, **keys), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_of_the_users_is_left_alone(world, tmp_path):
+    write(tmp_path / "out/summary.csv", "mine")
+    with refused("not the folder of a sweep", "summary.csv"):
+        cicbench.run_sweep(plan(tmp_path, world, [{}]), tmp_path / "out")
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("baselines/*.toml")), ids=lambda path: path.stem)
+def test_the_published_plans_list_their_jobs_with_no_data(path, tmp_path):
+    done = cli("sweep", path, "--out", tmp_path / "out", "--dry-run")
+    assert done.stdout.count("seed 0, on test") == path.read_text("utf-8").count("[[entries]]")
+    assert not (tmp_path / "out").exists()
+
+
+def test_slurm_gives_the_same_results_and_survives_a_requeue(world, tmp_path, own_learners):
+    if not os.environ.get("CICBENCH_TEST_SLURM"):
+        pytest.skip("needs a Slurm of its own: run it under .ci/with-slurm")
+    path = plan(tmp_path, world, [{"learner": "swept_learners:Waiting"}, {"learner": "ratt"}])
+    command = [sys.executable, "-m", "cicbench", "sweep", path, "--out", "slurm", "--slurm"]
+    inside_a_job = os.environ | {
+        "SLURM_MEM_PER_CPU": "1",
+        "SLURM_MEM_PER_NODE": "1",
+    }  # srun refuses
+    with subprocess.Popen(command, env=inside_a_job) as sweep:
+        while not (tmp_path / "waiting").exists():
+            assert sweep.poll() is None
+            time.sleep(0.2)
+        job = (tmp_path / "waiting").read_text()
+        subprocess.run(["scontrol", "requeue", job], check=True)
+        cicbench.run_sweep(path, "local")
+        assert sweep.wait(240) == 0
+    assert "Task round is already learned" in (tmp_path / f"slurm/jobs/{job}_0_log.err").read_text()
+    for name in ("summary.csv", "order-1/board/per_task.csv"):
+        assert (tmp_path / "slurm" / name).read_text() == (tmp_path / "local" / name).read_text()
+
+    for wrong, phrase in [
+        ({"partiton": "x"}, "partiton"),
+        ({"partition": "x"}, "refused a job"),
+        ({"time": "04:00:00"}, "in minutes"),
+    ]:
+        with refused("plan.toml, slurm", phrase):
+            cicbench.run_sweep(plan(tmp_path, world, [{}], slurm=wrong), "wrong", slurm=True)
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_plan_saved_another_way(world, tmp_path, form):
+    path = plan(tmp_path, world, [{"name": "Café señor"}])
+    write(path, SAVED_FORMS[form](path.read_text("utf-8")))
+    assert "Café señor" in cli("sweep", path, "--out", tmp_path / "out", "--dry-run").stdout
