@@ -28,8 +28,6 @@ def captions(folder: Path, name: str) -> dict[int, list[str]]:
 
 
 def ours(folder: Path, further: bool) -> Callable[[], object]:
-    import spacy.tokenizer  # noqa: F401
-
     from cicbench import Scorer
 
     references = captions(folder, "captions_val2017")

@@ -20,8 +20,6 @@ def run(data: Path, scratch: Path) -> None:
 
 
 def ours(recipe: str, source: Path, out: Path) -> Callable[[], object]:
-    import spacy.tokenizer  # noqa: F401
-
     from cicbench import build_benchmark
 
     shutil.rmtree(out, ignore_errors=True)

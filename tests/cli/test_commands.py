@@ -33,8 +33,14 @@ def test_split_works_without_torch(world, tmp_path):
     imported = modules_after(
         f"from cicbench.cli.main import main; main({list(map(str, arguments))})"
     )
-    assert "spacy" in imported
-    assert "torch" not in imported
+    assert "cicbench.splits.build" in imported
+    assert not imported & {"torch", "spacy"}
+
+
+def test_scoring_english_imports_nothing_heavy():
+    imported = modules_after("import cicbench; cicbench.score([['A dog.']], ['A dog, wet.'])")
+    assert "cicbench.text.standard" in imported
+    assert not imported & {"torch", "spacy", "pandas", "pyarrow"}
 
 
 def test_every_public_name_is_there_and_documented():

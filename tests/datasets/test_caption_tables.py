@@ -1,11 +1,16 @@
 import csv
+import gzip
+import json
 
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cicbench
 from cicbench.datasets.caption_table import read_caption_table
 from cicbench.datasets.sources import Sources
-from helpers import PETS, PETS_RECIPE, SAVED_FORMS, pets, refused, write, write_rows, zipped
+from helpers import PETS, PETS_RECIPE, SAVED_FORMS, cli, pets, refused, write, write_rows, zipped
 
 
 def captions_of(tmp_path, content):
@@ -167,3 +172,80 @@ def test_karpathys_filepath_is_part_of_the_file_name(tmp_path):
     source = write(tmp_path / "dataset_pets.json", {"images": images})
     bench = cicbench.build_benchmark(write(tmp_path / "all.toml", recipe), source)
     assert sorted(bench.images()["file_name"]) == [f"2014/{n}.jpg" for n in range(1, 9)]
+
+
+FRAME = pd.DataFrame(PETS[1:], columns=PETS[0])
+LISTED = FRAME.groupby(["image", "label", "split"], as_index=False).agg(list)
+SAVERS = {
+    "csv": lambda frame: frame.to_csv(index=False),
+    "json": lambda frame: frame.to_json(orient="records"),
+    "jsonl": lambda frame: frame.to_json(orient="records", lines=True),
+    "parquet": lambda frame: frame.to_parquet(index=False),
+}
+
+
+@pytest.fixture
+def is_pets(tmp_path):
+    """Whether these sources give the benchmark that the plain table does."""
+    clean = pets(tmp_path / "clean")
+    return lambda sources: (
+        cicbench.build_benchmark(tmp_path / "clean/pets.toml", sources).fingerprint
+        == clean.fingerprint
+    )
+
+
+@pytest.mark.parametrize("frame", [FRAME, LISTED], ids=["rows", "lists"])
+@pytest.mark.parametrize("ending", SAVERS)
+def test_one_file_or_one_for_each_split(tmp_path, is_pets, frame, ending):
+    write(tmp_path / f"one/metadata.{ending}", SAVERS[ending](frame))
+    for split, rows in frame.groupby("split"):
+        write(tmp_path / f"three/pets_{split}.{ending}", SAVERS[ending](rows.drop(columns="split")))
+    assert is_pets(tmp_path / "one")
+    assert is_pets(tmp_path / "three")
+
+
+def test_a_splits_file_that_cannot_be_read_is_not_passed_over(tmp_path, is_pets):
+    for split, rows in FRAME.groupby("split"):
+        named = rows.rename(columns={"caption": "words"}) if split == "val" else rows
+        write(tmp_path / f"three/{split}.json", SAVERS["json"](named))
+    with refused("val.json", "words"):
+        is_pets(tmp_path / "three")
+
+
+def test_hugging_faces_image_folders(tmp_path):
+    for split, rows in FRAME.rename(columns={"image": "file_name"}).groupby("split"):
+        records = SAVERS["jsonl"](rows.drop(columns="split"))
+        write(tmp_path / "data" / split / "metadata.jsonl", records)
+    images = cicbench.build_benchmark(write(tmp_path / "a.toml", PETS_RECIPE), tmp_path / "data")
+    assert set(images.images()["file_name"]) == set(FRAME["split"] + "/" + FRAME["image"])
+
+
+def test_hugging_faces_numbered_labels(tmp_path, is_pets):
+    described = {"info": {"features": {"label": {"names": ["dogs", "cats"]}}}}
+    table = pa.Table.from_pandas(FRAME.assign(label=(FRAME["label"] == "cats").astype(int)))
+    path = tmp_path / "pets.parquet"
+    pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps(described)}), path)
+    assert is_pets(path)
+
+
+def test_columns_are_named_with_flags(tmp_path):
+    clean = pets(tmp_path)
+    path = write_rows(tmp_path / "odd.csv", [["photo", "words", *PETS[0][2:]], *PETS[1:]])
+    command = ["split", tmp_path / "pets.toml", "--source", path, "--out", tmp_path / "bench"]
+    assert "photo, words, label, split" in cli(*command).stderr
+    assert clean.fingerprint in cli(*command, "--id-key", "photo", "--caption-key", "words").stdout
+
+
+def test_markers_are_named(tmp_path, capsys):
+    pets(tmp_path, [*PETS, ["9.jpg", "startseq a cat endseq", "cats", "train"]])
+    assert "markers endseq, startseq are in 1 caption (9.jpg)" in capsys.readouterr().err
+
+
+def test_files_that_are_no_tables(tmp_path, is_pets):
+    write(tmp_path / "data/binary.txt", bytes(range(256)) * 4)
+    write(tmp_path / "data/large.csv", "version https://git-lfs.github.com/spec/v1\nsize 9\n")
+    write(tmp_path / "data/packed.csv.gz", gzip.compress(b"image,caption\n"))
+    with refused("large.csv is a Git LFS pointer", "gzip", "packed.csv.gz"):
+        is_pets(tmp_path / "data")
+    write_rows(tmp_path / "data/pets.csv", PETS)
+    assert is_pets(tmp_path / "data")

@@ -87,8 +87,8 @@ def test_half_a_submission_gets_no_score(bench, good, tmp_path):
         ),
         (lambda good: [good[0] | {"caption": None}, *good[1:]], ["null", "@"]),
         (lambda good: [good[0] | {"caption": "a " * 6000}, *good[1:]], ["limit is 10,000", "@"]),
-        (lambda good: [{"image_id": 5}], ["missing required field `caption`"]),
-        (lambda good: {"5": "a dog"}, ["should hold"]),
+        (lambda good: [{"image_id": 5}], ["It has: image_id", "--caption-key"]),
+        (lambda good: ["a dog"], ["has no image ids", "should hold"]),
         (lambda good: [], ["holds no captions"]),
         (lambda good: json.dumps(good)[:99], ["truncated", "byte 99"]),
         (lambda good: '[{"x":' + "[" * 200_000, ["limit"]),
@@ -253,3 +253,13 @@ def test_check_tells_of_stages_that_are_missing_or_misnamed(world, good, tmp_pat
     assert "no stage after round, blocky" in notices
     write(tmp_path / "after_blocky.json", good)
     assert "name it after-<task>" in cli("evaluate", world / "bench", tmp_path, "--check").stderr
+
+
+def test_other_layouts_and_a_copy_of_the_references(bench, good, scores_of, capsys):
+    by_id = {record["image_id"]: "a small shape" for record in good}
+    clean = scores_of(as_records(by_id))
+    assert scores_of(by_id) == scores_of({"annotations": as_records(by_id)}) == clean
+    assert scores_of(pd.DataFrame(as_records(by_id)).to_parquet(), "after-pointed.parquet") == clean
+    assert "nearly equal" not in capsys.readouterr().err
+    scores_of(first_references(bench))
+    assert "after-pointed.json: the captions nearly equal the references" in capsys.readouterr().err

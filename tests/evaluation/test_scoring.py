@@ -232,7 +232,7 @@ def test_references_spell_an_id_in_several_ways(tmp_path):
 def test_a_table_or_json_is_never_scored_as_lines(tmp_path, content):
     odd, plain = write(tmp_path / "odd.txt", content), write(tmp_path / "a.txt", "a dog\na cat\n")
     for pair in ((odd, plain), (plain, odd)):
-        with refused("odd.txt holds JSON or a table", ".csv"):
+        with refused("odd.txt" if "caption" not in content else "different kinds"):
             cicbench.score(*pair)
 
 

@@ -1,14 +1,17 @@
 import json
 import random
 import re
+import unicodedata
 
 import pytest
 from nltk.tokenize import TreebankWordTokenizer
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
+import cicbench
 from cicbench.datasets.entities import parse_sentences
 from cicbench.text import paper, standard
 from cicbench.text.protocols import text_protocol
+from helpers import coco_oracle
 
 STANDARD = [
     ("A man's dog isn't here.", "a man 's dog is n't here"),
@@ -20,6 +23,13 @@ STANDARD = [
     ("A cat (black) [small] {old}", "a cat -lrb- black -rrb- -lsb- small -rsb- -lcb- old -rcb-"),
     ("22 3/4 inches... wide -- or so; yes: no?", "22 3/4 inches wide or so yes no"),
     ("a <unk> and/or a piñata", "a <unk> and/or a piñata"),
+    ("बूढ़ी महिला कुर्सी पर बैठी है", "बूढ़ी महिला कुर्सी पर बैठी है"),
+    ("একটি কুকুর நாய் ஓடுகிறது كَلْب", "একটি কুকুর நாய் ஓடுகிறது كَلْب"),
+    ("A dog 🐶 on the beach 🏖\ufe0f", "a dog on the beach"),
+    ("A family 👨\u200d👩\u200d👧 waves👋🏽at us", "a family waves at us"),
+    ("A black\u2011and\u2011white cat", "a black\u2011and\u2011white cat"),
+    ("\u200eA ze\u00adbra\u200bruns\u2060", "a zebra runs"),
+    ("½ a pie for £5 at 20°", "1/2 a pie for # 5 at 20 °"),
 ]
 
 
@@ -54,9 +64,39 @@ def test_standard_agrees_with_stanford(java, real_captions, dataset, least):
     assert sum(ours == theirs for ours, theirs in pairs) / len(texts) >= least
 
 
+def test_every_character_is_treated_as_stanford_treats_it(java):
+    """Stanford's tables are those of an older Unicode, so it drops the letters added since."""
+    known = unicodedata.ucd_3_2_0.category
+    characters = [
+        character
+        for character in map(chr, range(0xA1, 0x10000))
+        if known(character) not in ("Cn", "Cs", "Co", "Zl", "Zp") and character.lower() == character
+    ]
+    texts = [f"ab{character}cd" for character in characters]
+    pairs = zip(texts, stanford(texts), strict=True)
+    assert [text for text, theirs in pairs if standard.tokenize(text) != theirs] == []
+
+
+@pytest.mark.parametrize(
+    ("truth", "written"),
+    [
+        (["छोटी लड़की झूले पर बैठी है", "दो आदमी नाव चला रहे हैं"], ["महिला पर बैठी है", "दो लड़के"]),
+        (
+            ["a black\u2011and\u2011white cat", "a dog runs"],
+            ["A white cat 🐈", "A 🐕\u200d🦺 runs"],
+        ),
+    ],
+)
+def test_scores_in_other_scripts_are_pycocoevalcaps(java, truth, written):
+    expected = coco_oracle([[tokens] for tokens in stanford(truth)], stanford(written))
+    scores = cicbench.score(truth, written)
+    assert {key: scores[key] for key in expected} == pytest.approx(expected)
+
+
 def test_tokenizing_many_equals_tokenizing_each():
     texts = [text for text, _ in STANDARD] + ["...", "x"]
-    assert standard.tokenize_all(texts).to_pylist() == list(map(standard.tokenize, texts))
+    tokens = text_protocol("standard").dataset_tokens(texts).kept
+    assert tokens.to_pylist() == list(map(standard.tokenize, texts))
 
 
 @pytest.mark.parametrize(

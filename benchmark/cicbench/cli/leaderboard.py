@@ -3,7 +3,6 @@ from pathlib import Path
 import click
 
 from cicbench.cli import options
-from cicbench.cli.lean import without_torch
 
 
 @click.command("leaderboard")
@@ -17,7 +16,6 @@ from cicbench.cli.lean import without_torch
     help="Score every stored caption again, and fail on any difference.",
 )
 @options.force
-@without_torch()
 def command(
     results: tuple[Path, ...], out: Path, rank_by: str, verify: Path | None, force: bool
 ) -> None:

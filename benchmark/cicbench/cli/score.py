@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from cicbench.cli import options
-from cicbench.cli.lean import without_torch
 
 
 @click.command("score")
@@ -15,14 +14,14 @@ from cicbench.cli.lean import without_torch
     metavar="FILE",
     multiple=True,
     required=True,
-    help="COCO captions JSON, or one reference a line. May be repeated.",
+    help="JSON, a table or Parquet with image ids, or one reference a line. May be repeated.",
 )
 @click.option(
     "--hypothesis",
     type=options.PATH,
     metavar="FILE",
     required=True,
-    help="COCO results JSON, JSON Lines or CSV; or one caption a line.",
+    help="The captions to score, in any of the same layouts.",
 )
 @click.option(
     "--tokenizer",
@@ -31,19 +30,26 @@ from cicbench.cli.lean import without_torch
     show_default=True,
     help="none splits at spaces only, as nlg-eval does.",
 )
-@click.option("--subset", is_flag=True, help="Score only the images that have a hypothesis.")
+@click.option("--language", metavar="CODE", help="Tokenize by spaCy's rules for de, hi, zh...")
+@click.option("--id-key", metavar="KEY", help="The column or key that holds the image ids.")
+@click.option("--caption-key", metavar="KEY", help="The column or key that holds the captions.")
+@click.option("--subset", is_flag=True, help="Score only the images that both sides have.")
 @options.meteor
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@without_torch()
 def command(references: tuple[Path, ...], hypothesis: Path, as_json: bool, **choices: Any) -> None:
     """Score any captions against any references."""
     from cicbench.evaluation.any_captions import score
-    from cicbench.evaluation.report import scores_table
+    from cicbench.metrics.pooling import METRICS
+    from cicbench.ui.tables import Table, figure_text
     from cicbench.ui.terminal import print_tables
 
     scores = score(references, hypothesis, **choices)
     if as_json:
         click.echo(json.dumps(scores))
     else:
-        print_tables(scores_table(scores))
+        row = [
+            figure_text(scores[key], absent="" if key == "meteor" else "undefined")
+            for key in METRICS
+        ]
+        print_tables(Table("Scores", list(METRICS.values()), [row]))
         click.echo(f"Signature: {scores['signature']}")

@@ -3,7 +3,6 @@ from pathlib import Path
 import click
 
 from cicbench.cli import options
-from cicbench.cli.lean import without_torch
 
 
 @click.command("split")
@@ -20,8 +19,9 @@ from cicbench.cli.lean import without_torch
 @click.option("--order", metavar="A,B,C", help="Learn the tasks in this order.")
 @click.option("--list", "list_recipes", is_flag=True, help="List the built-in recipes.")
 @click.option("--show", is_flag=True, help="Print RECIPE, as a start for your own.")
+@click.option("--id-key", metavar="KEY", help="The column or key that holds the image ids.")
+@click.option("--caption-key", metavar="KEY", help="The column or key that holds the captions.")
 @options.force
-@without_torch()
 def command(
     recipe: str | None,
     sources: tuple[Path, ...],
@@ -31,6 +31,7 @@ def command(
     list_recipes: bool,
     show: bool,
     force: bool,
+    **keys: str | None,
 ) -> None:
     """Build a benchmark's task splits.
 
@@ -54,7 +55,7 @@ def command(
     else:
         names = [name.strip() for name in order.split(",")] if order else None
         bench = build_benchmark(
-            recipe, sources, out=out, order=names, download=download, force=force
+            recipe, sources, out=out, order=names, download=download, force=force, **keys
         )
         print_tables(sizes(bench))
         click.echo(f"Membership:  {bench.membership}\nFingerprint: {bench.fingerprint}")

@@ -1,62 +1,64 @@
-"""A table with one caption a row and, if it likes, labels and splits."""
+"""A table of captions and, if it likes, labels and splits."""
 
 import re
 from collections import defaultdict
+from functools import lru_cache
+from itertools import chain, repeat
 
 from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image, check_distinct
 from cicbench.datasets.sources import Sources
-from cicbench.datasets.table_search import find_table
+from cicbench.datasets.table_search import TableSearch
 from cicbench.errors import CicbenchError, counted, some
+from cicbench.io.captions import Captions, Row
 from cicbench.io.cleaning import clean_caption
+from cicbench.io.headings import Keys
 from cicbench.io.ids import without_ending
-from cicbench.io.tables import Row
 from cicbench.notices import notice
 
 
-def read_caption_table(sources: Sources) -> Corpus:
-    corpus = find_caption_table(sources)
-    if corpus is None:
-        raise sources.lack("a caption table", "a .csv, .tsv or .txt with image and caption columns")
-    return corpus
+def read_caption_table(sources: Sources, keys: Keys | None = None) -> Corpus:
+    search = TableSearch(sources, keys)
+    if tables := search.find(["image", "caption"]):
+        return corpus_of(tables, keys)
+    raise search.lack("a caption table", "a table or JSON file with image and caption columns")
 
 
-def find_caption_table(sources: Sources) -> Corpus | None:
-    found = find_table(sources, ["image", "caption"])
-    return _corpus(found[1], str(found[0])) if found else None
-
-
-def _corpus(rows: list[Row], origin: str) -> Corpus:
-    corpus = Corpus(origin)
-    captions = defaultdict(list)
-    blank_lines = []
-    for line, cells in rows:
-        place = f"{origin}, line {line}"
-        image = _image(corpus, cells, place)
-        labels = re.split(r"[,;|]", cells.get("label", "").lower())
-        corpus.label(image, filter(None, map(str.strip, labels)))
-        number, text = _numbered_caption(cells, place)
-        if text:
-            captions[cells["image"]].append((number, text))
-        else:
-            blank_lines.append(line)
-    if blank_lines:
-        notice(f"{origin}: no caption in {counted(len(blank_lines), 'line')}: {some(blank_lines)}.")
+def corpus_of(tables: list[Captions], keys: Keys | None = None) -> Corpus:
+    (keys or Keys()).check_found([heading for table in tables for heading in table.header])
+    corpus = Corpus(some(table.origin for table in tables))
+    numbers = defaultdict[str, list[int]](list)
+    for table in tables:
+        blank = []
+        for row in table.rows:
+            image_id, place = table.image_id(row), table.place(row)
+            image = _image(corpus, image_id, row, "split" in table.columns, place)
+            corpus.label(image, _labels(row.label))
+            texts = (clean_caption("" if text is None else text, place) for text in row.captions)
+            if not (filled := list(filter(None, texts))):
+                blank.append(row.place)
+            image.captions += filled
+            if "number" in table.columns:
+                numbers[image_id] += [_number(row, place)] * len(filled)
+        if blank:
+            many = counted(len(blank), table.unit)
+            notice(f"{table.origin}: no caption in {many}: {some(blank)}.")
     # Without numbers, captions go by their text, so that sorting the table changes nothing.
-    for image_id, numbered in captions.items():
-        corpus.images[image_id].captions = [text for _, text in sorted(numbered)]
+    for image_id, image in corpus.images.items():
+        order = chain(numbers.get(image_id, ()), repeat(0))
+        image.captions = [text for _, text in sorted(zip(order, image.captions, strict=False))]
     check_distinct(
-        ((without_ending(key).lower().lstrip("0"), key) for key in corpus.images), origin
+        ((without_ending(key).lower().lstrip("0"), key) for key in corpus.images), corpus.origin
     )
+    if flagged := sum(len(row.captions) for each in tables for row in each.rows if row.is_flagged):
+        many = counted(flagged, "caption")
+        notice(f"{corpus.origin} has {many} flagged as canned or rejected. They are kept.")
     return corpus
 
 
-def _image(corpus: Corpus, cells: dict[str, str], place: str) -> Image:
-    image_id = cells["image"]
-    if not image_id:
-        raise CicbenchError(f"{place}: the image is missing. Give it on every row.")
-    file_name = cells.get("file") or image_id
-    if "split" in cells:
-        image = corpus.add_listed(image_id, file_name, cells["split"], place)
+def _image(corpus: Corpus, image_id: str, row: Row, has_splits: bool, place: str) -> Image:
+    file_name = row.file or image_id
+    if row.split or has_splits:
+        image = corpus.add_listed(image_id, file_name, row.split, place)
         image.position = None  # a table's rows are in no order that a cap should follow
     else:
         image = corpus.images.setdefault(image_id, Image(file_name, UNDIVIDED))
@@ -67,11 +69,12 @@ def _image(corpus: Corpus, cells: dict[str, str], place: str) -> Image:
     return image
 
 
-def _numbered_caption(cells: dict[str, str], place: str) -> tuple[int, str]:
-    number, text = cells.get("number") or "0", cells["caption"]
-    if not text and (joined := re.fullmatch(r"([0-9]+)\s+(.+)", number)):
-        notice(f"{place}: no separator after the number. Read as caption {joined[1]}.")
-        number, text = joined.groups()  # one row of Kaggle's Flickr30k is like this
-    if not re.fullmatch(r"[0-9]{1,9}", number):
-        raise CicbenchError(f"{place}: the caption's number is '{number}', not a whole number.")
-    return int(number), clean_caption(text, place)
+@lru_cache(maxsize=2**12)
+def _labels(cell: str) -> frozenset[str]:
+    return frozenset(filter(None, map(str.strip, re.split(r"[,;|]", cell.lower()))))
+
+
+def _number(row: Row, place: str) -> int:
+    if not re.fullmatch(r"[0-9]{0,9}", row.number):
+        raise CicbenchError(f"{place}: the caption's number is '{row.number}', not a whole number.")
+    return int(row.number or 0)

@@ -11,10 +11,10 @@ HELD_OUT = "held-out"
 UNDIVIDED = "undivided"
 """The split of images that each task divides into train, val and test."""
 
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     **dict.fromkeys(["train", "training", "restval"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    "test": "test",
+    **dict.fromkeys(["test", "testing"], "test"),
 }
 
 
@@ -39,9 +39,9 @@ class Corpus:
 
     def add_listed(self, image_id: str, file_name: str, split: str, place: str) -> Image:
         """Put an image in a split, after those listed so far."""
-        if split.lower() not in _SPLIT_NAMES:
-            raise unknown("split", split, _SPLIT_NAMES, place)
-        split = _SPLIT_NAMES[split.lower()]
+        if split.lower() not in SPLIT_NAMES:
+            raise unknown("split", split, SPLIT_NAMES, place)
+        split = SPLIT_NAMES[split.lower()]
         image = self.images.setdefault(image_id, Image(file_name, split, len(self.images)))
         if image.split != split:
             raise CicbenchError(

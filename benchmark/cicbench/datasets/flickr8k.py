@@ -1,20 +1,17 @@
 """Flickr8k: its token file or a caption table, and its three lists."""
 
-import re
-from importlib.resources.abc import Traversable
-
-from cicbench.datasets.caption_table import find_caption_table
+from cicbench.datasets.caption_table import corpus_of
 from cicbench.datasets.corpus import Corpus, Image, check_distinct
 from cicbench.datasets.entities import read_entities_of
 from cicbench.datasets.id_lists import read_id_lists
 from cicbench.datasets.sources import Sources
+from cicbench.datasets.table_search import TableSearch
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.cleaning import clean_caption
-from cicbench.io.files import read_text, split_lines
+from cicbench.io.captions import read_captions
+from cicbench.io.headings import Keys
 from cicbench.io.ids import base_name, plain_id, stem
 
 _TOKEN_FILE = "Flickr8k.token.txt"
-_LINE = re.compile(r"(.+?)#([0-9]{1,9})(?:\s(.*))?", re.DOTALL)
 _LISTS = {
     "train": "Flickr_8k.trainImages.txt",
     "val": "Flickr_8k.devImages.txt",
@@ -22,11 +19,12 @@ _LISTS = {
 }
 
 
-def read_flickr8k(sources: Sources, splits_from_lists: bool) -> Corpus:
-    token_file = sources.find(_TOKEN_FILE)
-    corpus = _read_token_file(token_file) if token_file else find_caption_table(sources)
-    if corpus is None:
-        raise sources.lack("Flickr8k's captions", f"{_TOKEN_FILE} or a caption table")
+def read_flickr8k(sources: Sources, splits_from_lists: bool, keys: Keys) -> Corpus:
+    token_file, search = sources.find(_TOKEN_FILE), TableSearch(sources, keys)
+    tables = [read_captions(token_file)] if token_file else search.find(["image", "caption"])
+    if not tables:
+        raise search.lack("Flickr8k's captions", f"{_TOKEN_FILE} or a caption table")
+    corpus = corpus_of(tables, keys)
     check_distinct(((stem(written), written) for written in corpus.images), corpus.origin)
     corpus.images = {
         stem(written): Image(base_name(image.file_name), captions=image.captions)
@@ -50,20 +48,3 @@ def label_from_entities(corpus: Corpus, sources: Sources) -> None:
             f"Flickr8k: {some(absent)}. Give the whole of Entities as a --source."
         )
     corpus.take_labels({key: entities.images[twin].labels for key, twin in twins.items()})
-
-
-def _read_token_file(path: Traversable) -> Corpus:
-    records = []
-    for number, line in enumerate(split_lines(read_text(path)), start=1):
-        if record := _LINE.fullmatch(line.strip()):
-            records.append((record[1], int(record[2]), clean_caption(record[3] or "", path)))
-        elif line.strip():
-            raise CicbenchError(
-                f"{path}, line {number}: expected <file name>#<number>, a tab and a caption."
-            )
-    corpus = Corpus(str(path))
-    for file_name, _, caption in sorted(records):
-        image = corpus.images.setdefault(file_name, Image(file_name))
-        if caption:
-            image.captions.append(caption)
-    return corpus

@@ -2,33 +2,15 @@
 
 from importlib.resources.abc import Traversable
 
-import msgspec
-
 from cicbench.datasets.corpus import Corpus
 from cicbench.datasets.id_lists import read_id_lists
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
+from cicbench.io.captions import read_captions
 from cicbench.io.cleaning import clean_caption
 from cicbench.io.ids import plain_id
-from cicbench.io.parsing import read_json
 
 _NAME = "Karpathy's splits"
-
-
-class _Sentence(msgspec.Struct, gc=False):
-    raw: str
-
-
-class _Image(msgspec.Struct):  # `imgid` is left out: it is a row number, not an image id
-    filename: str
-    split: str
-    sentences: list[_Sentence] = []
-    cocoid: int | None = None
-    filepath: str = ""
-
-
-class _File(msgspec.Struct):
-    images: list[_Image]
 
 
 def read_karpathy(sources: Sources, dataset: str | None) -> Corpus:
@@ -52,10 +34,9 @@ def _only_name(sources: Sources) -> str:
 
 def _read_json(path: Traversable) -> Corpus:
     corpus = Corpus(str(path))
-    for row, record in enumerate(read_json(path, _File).images):
-        image_id = plain_id(record.filename) if record.cocoid is None else str(record.cocoid)
-        file_name = f"{record.filepath}/{record.filename}".lstrip("/")
-        image = corpus.add_listed(image_id, file_name, record.split, f"{path}, images[{row}]")
-        texts = (clean_caption(sentence.raw, path) for sentence in record.sentences)
-        image.captions = list(filter(None, texts))
+    table = read_captions(path, required=["image", "file", "split"])
+    for row in table.rows:
+        place = table.place(row)
+        image = corpus.add_listed(plain_id(table.image_id(row)), row.file, row.split, place)
+        image.captions = list(filter(None, (clean_caption(text, place) for text in row.captions)))
     return corpus

@@ -78,15 +78,21 @@ class Sources:
         self._used |= {top for top in self.paths if _place(path).is_relative_to(top.absolute())}
         return path
 
+    def is_output(self, path: Traversable) -> bool:
+        """Whether cicbench wrote a file that was only found, not given: an earlier BENCH, say."""
+        return path not in self.paths and (_place(path).parent / ".cicbench").exists()
+
     def unused(self) -> list[Path]:
         return [path for path in self.paths if path not in self._used]
 
     def lack(self, dataset: str, looked_for: str) -> CicbenchError:
         zips = f"at any depth, and in zips up to {_MAX_ZIP_DEPTH} deep"
         where = f"in {some(self.paths)}, {zips}" if self.paths else "nowhere"
+        packed = next(self.search_by_depth(r"[^/]+\.t?gz"), [])
         return CicbenchError(
             f"Cannot find {dataset}: looked for {looked_for} {where}. "
             "Add the folder, zip or file with --source."
+            + (f" Files compressed with gzip must be unpacked: {some(packed)}." if packed else "")
         )
 
 

@@ -2,28 +2,28 @@
 
 from cicbench.datasets.corpus import Corpus
 from cicbench.datasets.sources import Sources
-from cicbench.datasets.table_search import find_table
-from cicbench.errors import CicbenchError
+from cicbench.datasets.table_search import TableSearch
+from cicbench.errors import CicbenchError, some
+from cicbench.io.headings import Keys
 
 
-def read_split_table(sources: Sources) -> Corpus:
+def read_split_table(sources: Sources, keys: Keys) -> Corpus:
     """Each image's one label is its task."""
-    found = find_table(sources, ["image", "task", "split"])
-    if found is None:
-        raise sources.lack(
-            "a split table", "a .csv, .tsv or .txt with image, task and split columns"
-        )
-    path, rows = found
-    corpus = Corpus(str(path))
-    for line, cells in rows:
-        place = f"{path}, line {line}"
-        if not (cells["image"] and cells["task"]):
-            raise CicbenchError(f"{place}: the image or the task is missing. Give both.")
-        image = corpus.add_listed(cells["image"], cells["image"], cells["split"], place)
-        corpus.label(image, [cells["task"].lower()])
-        if len(image.labels) > 1:
-            raise CicbenchError(
-                f"{place}: image {cells['image']} is in the tasks "
-                f"{' and '.join(sorted(image.labels))}. Keep it in one."
-            )
+    search = TableSearch(sources, keys)
+    tables = search.find(["image", "task", "split"]) or search.find(["image", "label", "split"])
+    if not tables:
+        raise search.lack("a split table", "a table with image, task and split columns")
+    corpus = Corpus(some(table.origin for table in tables))
+    for table in tables:
+        for row in table.rows:
+            image_id, place = table.image_id(row), table.place(row)
+            if not (task := row.task if "task" in table.columns else row.label):
+                raise CicbenchError(f"{place}: the task is missing. Give it on every row.")
+            image = corpus.add_listed(image_id, image_id, row.split, place)
+            corpus.label(image, [task.lower()])
+            if len(image.labels) > 1:
+                raise CicbenchError(
+                    f"{place}: image {image_id} is in the tasks "
+                    f"{' and '.join(sorted(image.labels))}. Keep it in one."
+                )
     return corpus

@@ -1,31 +1,124 @@
-"""Finding the table that has the wanted columns, whatever its file is called."""
+"""Finding the tables that have the wanted columns, whatever their files are called."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from importlib.resources.abc import Traversable
+from pathlib import PurePath
 
+from cicbench.datasets.corpus import SPLIT_NAMES
 from cicbench.datasets.sources import Sources
-from cicbench.errors import CicbenchError, some
-from cicbench.io.tables import MissingColumnsError, Row, read_table
+from cicbench.errors import CicbenchError, first_clash, some
+from cicbench.io.captions import Captions, read_captions
+from cicbench.io.files import WrongFileError
+from cicbench.io.headings import Keys
 
-_TABLE_NAMES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # less Entities' 31,783 numbered files
+_TEXT_TABLES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # less Entities' 31,783 numbered files
+_OTHER_TABLES = r"(?!instances_)[^/]+\.(?:jsonl?|ndjson|parquet|token)"  # less COCO's polygons
 
 
-def find_table(sources: Sources, columns: Sequence[str]) -> tuple[Traversable, list[Row]] | None:
-    misses = []
-    for candidates in sources.search_by_depth(_TABLE_NAMES):
-        tables = []
-        for path in candidates:
+class TableSearch:
+    """Looks for one table, or for one file for each split. `misses` says why files would not do."""
+
+    def __init__(self, sources: Sources, keys: Keys | None = None):
+        self._sources, self._keys = sources, keys
+        self.misses: dict[Traversable, WrongFileError] = {}
+
+    def find(self, columns: Sequence[str]) -> list[Captions]:
+        """The tables that have these columns. A `split` may come from a file's name instead."""
+        self.misses = {}
+        by_depth = (self._sources.search_by_depth(name) for name in (_TEXT_TABLES, _OTHER_TABLES))
+        for text_files, other_files in zip(*by_depth, strict=True):
+            tables = self._read(text_files, columns)
+            if not _with_header(tables) or _are_splits(tables):
+                tables |= self._read(other_files, columns)
+            # Notes and settings can pass for a file with no header, so one must be asked for.
+            tables = _with_header(tables) or {
+                path: table
+                for path, table in tables.items()
+                if path in self._sources.paths or ".token" in path.name
+            }
+            if "split" in columns and not _are_splits(tables):
+                tables = {path: each for path, each in tables.items() if "split" in each.columns}
+            if tables:
+                return self._chosen(tables, columns)
+        return []
+
+    def lack(self, dataset: str, looked_for: str) -> CicbenchError:
+        reasons = "".join(f"\n- {error}" for error in list(self.misses.values())[:5])
+        lack = self._sources.lack(dataset, looked_for)
+        return CicbenchError(f"{lack} These files will not do:{reasons}") if reasons else lack
+
+    def _read(
+        self, paths: Iterable[Traversable], columns: Sequence[str]
+    ) -> dict[Traversable, Captions]:
+        tables, required = {}, [kind for kind in columns if kind != "split"]
+        for path in paths:
+            if self._sources.is_output(path):
+                continue
             try:
-                tables.append((path, read_table(path, columns)))
-            except MissingColumnsError as error:
-                misses.append(error)
-        if any(rows != tables[0][1] for _, rows in tables):
+                table = read_captions(path, self._keys, required=required)
+                if table.ids_from == "order":
+                    raise WrongFileError(f"{path} has no header row or key for the image.")
+                tables[path] = table
+            except WrongFileError as error:
+                self.misses[path] = error
+        return tables
+
+    def _chosen(
+        self, tables: dict[Traversable, Captions], columns: Sequence[str]
+    ) -> list[Captions]:
+        distinct: dict[Traversable, Captions] = {}
+        are_splits = _are_splits(tables)
+        for path, table in tables.items():
+            if are_splits:
+                _take_split_from_name(path, table)
+            if all(table.rows != other.rows for other in distinct.values()):
+                distinct[self._sources.use(path)] = table
+        if len(distinct) > 1 and not _are_parts(distinct, are_splits):
             raise CicbenchError(
-                f"Several tables have the columns {', '.join(columns)}: "
-                f"{some(path for path, _ in tables)}. Give only the one you mean as a --source."
+                f"Several tables have the columns {', '.join(columns)}: {some(tables)}. Give "
+                "only the one you mean as a --source, or one each named train, val and test."
             )
-        if tables:
-            return sources.use(tables[0][0]), tables[0][1]
-    if len(misses) == 1:  # then why it will not do is the best message
-        raise misses[0]
-    return None
+        suffixes = {PurePath(path.name).suffix for path in tables}
+        for path, error in self.misses.items():
+            if are_splits and _split_of(path) and PurePath(path.name).suffix in suffixes - {".txt"}:
+                raise error  # passing over it would lose part of a split
+        for table in distinct.values():
+            if not table.rows:
+                raise CicbenchError(f"{table.origin} has no rows. Add some, one a line.")
+        return list(distinct.values())
+
+
+def _with_header(tables: dict[Traversable, Captions]) -> dict[Traversable, Captions]:
+    return {path: table for path, table in tables.items() if table.ids_from == "column"}
+
+
+def _split_of(path: Traversable) -> str | None:
+    """The split that a file's name states or, failing that, its folder's name."""
+    place = PurePath(str(path))
+    named = {SPLIT_NAMES.get(word) for word in re.split("[^a-z]", place.stem.lower())} - {None}
+    return named.pop() if len(named) == 1 else SPLIT_NAMES.get(place.parent.name.lower())
+
+
+def _are_splits(paths: Iterable[Traversable]) -> bool:
+    splits = set(map(_split_of, paths))
+    return len(splits) > 1 and None not in splits
+
+
+def _take_split_from_name(path: Traversable, table: Captions) -> None:
+    split, folder = _split_of(path) or "", PurePath(str(path)).parent.name
+    is_image_folder = path.name.startswith("metadata.")  # Hugging Face's paths start from there
+    for row in table.rows:
+        row.split = row.split or split
+        if is_image_folder and row.file and not row.file.startswith(f"{folder}/"):
+            row.image = f"{folder}/{row.file}" if row.image == row.file else row.image
+            row.file = f"{folder}/{row.file}"
+
+
+def _are_parts(tables: dict[Traversable, Captions], are_splits: bool) -> bool:
+    """Whether files are the parts of one dataset, rather than versions of it."""
+    wholes = {path: re.sub("[0-9]+-of-[0-9]+.*", "", str(path)) for path in tables}
+    claims = (
+        ((row.split, str(row.image)), wholes[path]) for path in tables for row in tables[path].rows
+    )
+    return len(set(wholes.values())) == 1 or (are_splits and not first_clash(claims))

@@ -1,34 +1,31 @@
 """Scoring any captions against any references, with no benchmark."""
 
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from cicbench.errors import CicbenchError, counted, some, unknown
-from cicbench.evaluation.any_references import GivenReferences, as_references
+from cicbench.evaluation.any_references import GivenReferences, read_references
 from cicbench.evaluation.predictions import (
-    SUFFIXES,
-    Prediction,
     Predictions,
-    as_predictions,
     match_predictions,
     missing_captions,
-    read_caption_lines,
-    read_predictions,
+    predictions_of,
     refuse,
+    report_copies,
 )
 from cicbench.evaluation.signature import signature
-from cicbench.io.cleaning import clean_caption
+from cicbench.io.captions import Captions, read_captions
 from cicbench.io.files import StrPath
-from cicbench.io.ids import IdMatcher
+from cicbench.io.headings import Keys
+from cicbench.io.ids import IdMatcher, id_text
 from cicbench.metrics.meteor import meteor_if
 from cicbench.metrics.pooling import pool
 from cicbench.metrics.references import References
 from cicbench.notices import notice
-from cicbench.text.protocols import TextProtocol
+from cicbench.text.languages import report_script
+from cicbench.text.protocols import text_protocol
 
-GivenHypotheses = StrPath | Sequence[str] | Predictions
+GivenHypotheses = StrPath | Predictions
 
 _TOKENIZERS = ("standard", "none")
 
@@ -36,32 +33,51 @@ _TOKENIZERS = ("standard", "none")
 class Scorer:
     """References, prepared once for any number of systems. `score` explains the arguments."""
 
-    def __init__(self, references: GivenReferences, tokenizer: str = "standard"):
+    def __init__(
+        self,
+        references: GivenReferences,
+        tokenizer: str = "standard",
+        *,
+        language: str | None = None,
+        id_key: str | None = None,
+        caption_key: str | None = None,
+    ):
         if tokenizer not in _TOKENIZERS:
             raise unknown("tokenizer", tokenizer, _TOKENIZERS)
-        self._tokenizer, self._protocol = tokenizer, TextProtocol()
-        by_image, self._have_ids = as_references(references)
-        if bare := [image_id for image_id, texts in by_image.items() if not texts]:
-            raise CicbenchError(f"Image {bare[0]} has no reference. Give every image one or more.")
-        if not by_image:
-            raise CicbenchError("The references hold no captions.")
+        if language and tokenizer == "none":
+            raise CicbenchError("--language and --tokenizer none are two tokenizers. Give one.")
+        self._tokenizer, self._language = tokenizer, (language or "").lower()
+        self._protocol = text_protocol("standard", language=self._language)
+        self._keys = Keys(id_key, caption_key)
+        self._given = read_references(references, self._keys)
+        by_image = self._given.by_image
+        if not language:
+            report_script([text for texts in by_image.values() for text in texts], "The references")
         split = self._protocol.tokenize if tokenizer == "standard" else str.split
-        self._tokens = {
-            image_id: [split(clean_caption(text, "The references")) for text in texts]
-            for image_id, texts in by_image.items()
-        }
+        self._tokens = {image_id: list(map(split, texts)) for image_id, texts in by_image.items()}
         if blank := [image_id for image_id, found in self._tokens.items() if not all(found)]:
             notice(
                 f"A reference is empty for {counted(len(blank), 'image')} ({some(blank, 2)}). It "
                 "counts, and changes BLEU and CIDEr. To give some images fewer, use image ids."
             )
-        self._matcher = IdMatcher(dict.fromkeys(by_image, ""))
+        self._matcher = IdMatcher(self._given.file_names)
         self._prepared: References | None = None
 
     def score(
-        self, hypotheses: GivenHypotheses, *, meteor: bool = False, subset: bool = False
+        self,
+        hypotheses: GivenHypotheses,
+        *,
+        meteor: bool = False,
+        subset: bool = False,
+        id_key: str | None = None,
+        caption_key: str | None = None,
     ) -> dict[str, Any]:
-        captions = self._captions(hypotheses, subset)
+        """Keys that are named here apply to these hypotheses only."""
+        keys = Keys(id_key or self._keys.image, caption_key or self._keys.caption)
+        given = read_captions(hypotheses, keys, name="The hypotheses")
+        Keys(id_key, caption_key).check_found(given.header)
+        self._keys.check_found(self._given.header + given.header)
+        captions = self._captions(given, subset)
         image_ids = [image_id for image_id in self._tokens if image_id in captions]
         if len(image_ids) < len(self._tokens):
             references = References([self._tokens[image_id] for image_id in image_ids])
@@ -72,33 +88,47 @@ class Scorer:
             for text in map(captions.__getitem__, image_ids)
         ]
         with meteor_if(meteor) as java:
-            scores = pool(references.statistics(tokens, java))
+            statistics = references.statistics(tokens, java)
+        report_copies(statistics["rouge_l"].mean(), given.origin)
         counts = sorted({len(found) for found in references.by_image})
-        span = f"{counts[0]}-{counts[-1]}" if counts[1:] else counts[0]
-        described = signature(text=self._tokenizer, images=len(image_ids), references=span)
-        return {**scores, "signature": described}
+        described = signature(
+            text=self._tokenizer,
+            language=self._language or None,
+            images=len(image_ids),
+            references=f"{counts[0]}-{counts[-1]}" if counts[1:] else counts[0],
+        )
+        return {**pool(statistics), "signature": described}
 
-    def _captions(self, hypotheses: GivenHypotheses, subset: bool) -> dict[str, str]:
-        predictions, have_ids, origin = _hypotheses(hypotheses)
-        if have_ids != self._have_ids and predictions:
+    def _captions(self, given: Captions, subset: bool) -> dict[str, str]:
+        predictions, origin, have_ids = predictions_of(given), given.origin, self._given.have_ids
+        if predictions and have_ids == (given.ids_from == "order"):
             raise CicbenchError(
-                f"{origin} and the references are of different kinds. Give both with image ids "
-                "(.json, .jsonl, .csv), or both in the same order (.txt)."
+                f"{origin} and the references are of different kinds: only one has image ids. "
+                "Give both with image ids, or both in the same order."
             )
-        if not self._have_ids and len(predictions) != len(self._tokens):
+        if not have_ids and len(given.rows) != len(self._tokens):
             raise CicbenchError(
-                f"{origin} has {len(predictions):,} captions, and the references are for "
+                f"{origin} has {len(given.rows):,} captions, and the references are for "
                 f"{len(self._tokens):,} images. They must be aligned; a blank line counts."
             )
+        extra = {
+            written: None
+            for each in predictions
+            if (written := id_text(each.image_id)) and self._matcher.find(written) is None
+        }
+        if subset and 0 < len(extra) < len(predictions):
+            left_out = counted(len(extra), "image")
+            notice(f"{origin}: left out {left_out} that the references lack: {some(extra)}.")
+            predictions = [each for each in predictions if id_text(each.image_id) not in extra]
         images_are = "images of the references"
         captions, problems = match_predictions(
             predictions, self._matcher, f"the {images_are}", origin
         )
         if predictions and not subset:
             missing = missing_captions(captions, list(self._tokens), images_are, origin)
-            problems += [
-                f"{problem} To score only the others, use --subset." for problem in missing
-            ]
+            problems += missing
+            if captions and (missing or extra):
+                problems[-1] += " To score only the images that both have, use --subset."
         refuse(problems)
         return captions
 
@@ -110,26 +140,25 @@ def score(
     tokenizer: str = "standard",
     meteor: bool = False,
     subset: bool = False,
+    language: str | None = None,
+    id_key: str | None = None,
+    caption_key: str | None = None,
 ) -> dict[str, Any]:
     """Give each metric, and `signature`.
 
-    `references` is one or more files (COCO JSON, or line-aligned text), or a list of references
-    for each image: in a list, or by image id. `hypotheses` is a file, or a caption for each image
-    in the same manner. `tokenizer="none"` splits at spaces only, as nlg-eval does. `subset` allows
-    hypotheses for only some of the references' images.
+    Each side is a file, a pandas frame, a list of records, `{image id: captions}`, or a list with
+    one entry for each image. `references` may also be a list of files. `id_key` and `caption_key`
+    name columns that have unusual headings. `language` is a code such as "zh", and chooses
+    spaCy's tokenizer for it. `tokenizer="none"` splits at spaces only, as nlg-eval does. `subset`
+    scores only the images that both sides have.
     """
-    return Scorer(references, tokenizer).score(hypotheses, meteor=meteor, subset=subset)
+    # In one file that holds both sides, the named key is the model's text and not the truth.
+    is_one_source = _identity(references) == _identity(hypotheses)
+    shared_key, own_key = (None, caption_key) if is_one_source else (caption_key, None)
+    scorer = Scorer(references, tokenizer, language=language, id_key=id_key, caption_key=shared_key)
+    return scorer.score(hypotheses, meteor=meteor, subset=subset, caption_key=own_key)
 
 
-def _hypotheses(given: GivenHypotheses) -> tuple[list[Prediction], bool, object]:
-    """Give the predictions, whether they have image ids rather than places, and their origin."""
-    origin: object = "The hypotheses"
-    if isinstance(given, str | os.PathLike):
-        origin = path = Path(given)
-        if path.suffix.lower() in SUFFIXES:
-            return read_predictions(path), True, origin
-        given = read_caption_lines(path)
-    items: Any = given if hasattr(given, "items") else list(given)
-    if isinstance(items, list) and not any(isinstance(item, Mapping) for item in items):
-        return [Prediction(place, text) for place, text in enumerate(items, start=1)], False, origin
-    return as_predictions(items, origin), True, origin
+def _identity(given: Any) -> object:
+    only = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+    return os.path.realpath(only) if isinstance(only, os.PathLike | str) else id(given)

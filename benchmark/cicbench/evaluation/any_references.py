@@ -1,84 +1,89 @@
 """References that come with no benchmark: from files, by image id or in order."""
 
 import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, cast
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
-import msgspec
+from cicbench.errors import CicbenchError, counted, first_clash
+from cicbench.io.captions import Captions, read_captions
+from cicbench.io.cleaning import clean_caption, report_markers
+from cicbench.io.files import StrPath
+from cicbench.io.headings import Keys
+from cicbench.io.ids import merge_spellings
+from cicbench.notices import notice
 
-from cicbench.errors import CicbenchError
-from cicbench.evaluation.predictions import SUFFIXES, read_caption_lines, read_predictions
-from cicbench.io.files import StrPath, read_text
-from cicbench.io.ids import plain_id, stem
-from cicbench.io.parsing import convert, parse_json
+GivenReferences = StrPath | Mapping[Any, Any] | Iterable[Any]
 
-GivenReferences = (
-    StrPath | Sequence[StrPath] | Sequence[Sequence[str]] | Mapping[Any, Sequence[str]]
-)
-
-
-class _Annotation(msgspec.Struct):
-    image_id: int | str
-    caption: str
+_NAME = "The references"
 
 
-class _CocoCaptions(msgspec.Struct):
-    annotations: list[_Annotation]
+@dataclass(frozen=True)
+class AnyReferences:
+    by_image: dict[str, list[str]]
+    file_names: dict[str, str]
+    """By image id, and empty where the references name no file."""
+    have_ids: bool
+    header: list[str]
 
 
-def as_references(given: GivenReferences) -> tuple[dict[str, list[str]], bool]:
-    """Give each image's references, and whether the keys are image ids rather than places."""
-    if isinstance(given, Mapping):
-        keyed = {str(image_id): texts for image_id, texts in given.items()}
-        return convert(keyed, dict[str, list[str]], "The references"), True
-    items = [given] if isinstance(given, str | os.PathLike) else list(given)
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        return _by_place(convert(items, list[list[str]], "The references")), False
+def read_references(given: GivenReferences, keys: Keys) -> AnyReferences:
+    sources = [read_captions(each, keys, name=_NAME) for each in _sources(given)]
+    have_ids = _check_same_kind(sources)
+    rows = [(source, row, source.image_id(row)) for source in sources for row in source.rows]
+    files = [(key, row.file) for _, row, key in rows if row.file and row.file != key]
+    if clash := first_clash(files):
+        raise CicbenchError(f"{_NAME}: {clash[1]} and {clash[2]} both have the id {clash[0]}.")
+    file_names = {key: "" for _, _, key in rows} | dict(files)
+    is_one_mapping = [source.ids_from for source in sources] == ["key"]
+    merged = {} if is_one_mapping else merge_spellings(file_names)
+    by_image: dict[str, list[str]] = {}
+    for source, row, key in rows:
+        texts = (clean_caption(text, source.place(row)) for text in row.captions)
+        by_image.setdefault(merged.get(key, key), []).extend(texts)
 
-    paths = [Path(cast(StrPath, item)) for item in items]
-    if not any(path.suffix.lower() in SUFFIXES for path in paths):
-        return _by_place(_aligned(paths)), False
-    return _by_image([record for path in paths for record in _annotations(path)]), True
-
-
-def _by_image(records: list[_Annotation]) -> dict[str, list[str]]:
-    """`42` and `000042.jpg` are one image, but `train/42.jpg` and `test/42.jpg` are two."""
-    spellings = {str(record.image_id) for record in records}
-    file_names = defaultdict(list)
-    for written in spellings:
-        if written != stem(written):
-            file_names[plain_id(written)].append(written)
-    meanings = {}
-    for written in spellings:
-        files = file_names[plain_id(written)]
-        meanings[written] = written if files[1:] else files[0] if files else plain_id(written)
-    by_image = defaultdict(list)
-    for record in records:
-        by_image[meanings[str(record.image_id)]].append(record.caption)
-    return by_image
-
-
-def _annotations(path: Path) -> list[_Annotation]:
-    if path.suffix.lower() == ".json":
-        parsed: Any = parse_json(
-            read_text(path), cast(Any, _CocoCaptions | list[_Annotation]), path
+    if bare := [image_id for image_id, texts in by_image.items() if not texts]:
+        raise CicbenchError(f"Image {bare[0]} has no reference. Give every image one or more.")
+    if not by_image:
+        raise CicbenchError(f"{_NAME} hold no captions.")
+    report_markers(((key, text) for key, texts in by_image.items() for text in texts), _NAME)
+    if flagged := sum(len(row.captions) for _, row, _ in rows if row.is_flagged):
+        notice(
+            f"{_NAME} have {counted(flagged, 'caption')} flagged as canned or rejected. They "
+            "count, as they do in pycocoevalcap. To leave them out, remove them from the file."
         )
-        return parsed if isinstance(parsed, list) else list(parsed.annotations)
-    return convert(msgspec.to_builtins(read_predictions(path)), list[_Annotation], path)
+    header = [heading for source in sources for heading in source.header]
+    return AnyReferences(by_image, {key: file_names[key] for key in by_image}, have_ids, header)
 
 
-def _aligned(paths: list[Path]) -> list[list[str]]:
-    files = [read_caption_lines(path) for path in paths]
-    for path, lines in zip(paths, files, strict=True):
-        if len(lines) != len(files[0]):
+def _sources(given: Any) -> list[Any]:
+    """A list of strings is either files, or one reference for each image."""
+    if isinstance(given, str) or hasattr(given, "items") or not isinstance(given, Iterable):
+        return [given]
+    items = list(given)
+    are_files = items and all(isinstance(item, str | os.PathLike) for item in items)
+    return items if are_files and any(map(_is_path, items)) else [items]
+
+
+def _is_path(item: StrPath) -> bool:
+    if not isinstance(item, str):
+        return True
+    looks_like_one = re.fullmatch(r"[!-~]*[./\\]\w+|.*\.(?:txt|[ct]sv|jsonl?)", item, re.ASCII)
+    return bool(looks_like_one) or os.path.isfile(item)  # noqa: PTH113 (Path's fails on long text)
+
+
+def _check_same_kind(sources: list[Captions]) -> bool:
+    """Say whether the files have image ids. If not, they must be aligned."""
+    first, is_aligned = sources[0], sources[0].ids_from == "order"
+    for other in sources[1:]:
+        if is_aligned != (other.ids_from == "order"):
             raise CicbenchError(
-                f"{paths[0]} has {len(files[0]):,} lines, and {path} has {len(lines):,}. "
-                "They must be aligned; a blank line counts."
+                f"Only one of {first.origin} and {other.origin} has image ids. Give them in both."
             )
-    return [list(texts) for texts in zip(*files, strict=True)]
-
-
-def _by_place(references: list[list[str]]) -> dict[str, list[str]]:
-    return {str(place): texts for place, texts in enumerate(references, start=1)}
+        if is_aligned and len(other.rows) != len(first.rows):
+            raise CicbenchError(
+                f"{first.origin} has {len(first.rows):,} lines, and {other.origin} has "
+                f"{len(other.rows):,}. They must be aligned; a blank line counts."
+            )
+    return not is_aligned

@@ -1,30 +1,25 @@
 """Generated captions: reading them, and matching them to images."""
 
-import re
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import pandas as pd
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.cleaning import clean_caption
-from cicbench.io.files import read_text, split_lines
+from cicbench.io import captions as caption_files
+from cicbench.io.captions import Captions, read_captions
+from cicbench.io.cleaning import clean_caption, report_markers
+from cicbench.io.headings import Keys
 from cicbench.io.ids import IdMatcher
-from cicbench.io.parsing import convert, parse_json
-from cicbench.io.tables import is_header, read_table
 from cicbench.notices import notice
 
-SUFFIXES = (".json", ".jsonl", ".csv", ".tsv")
-_MARKER = re.compile(
-    r"(?<!\. )<end>"  # `paper` itself may write "st. <end>"
-    r"|<(?:start|pad|[bes]os|/?s|\|\w+\|)>|\[(?:cls|sep|pad)]|startseq|endseq",
-    re.IGNORECASE,
-)
+SUFFIXES = caption_files.SUFFIXES
+_COPIED_ROUGE_L = 0.9  # captions that people wrote reach about 0.5
 
-Predictions = Mapping[Any, str] | Iterable[Mapping[str, Any]] | pd.DataFrame
+Predictions = Mapping[Any, Any] | Iterable[Any]
 """{image id: caption}, or records or a frame with `image_id` and `caption`."""
 
 
@@ -33,47 +28,31 @@ class Prediction(msgspec.Struct):
 
     image_id: Any
     caption: Any
+    file_name: str = ""
 
 
-def read_predictions(path: Path) -> list[Prediction]:
-    """Read COCO's results format, JSON Lines or a table."""
-    if path.suffix.lower() in (".csv", ".tsv"):
-        rows = read_table(path, ["image", "caption"])
-        return [Prediction(cells["image"], cells["caption"]) for _, cells in rows]
-    text = read_text(path)
-    if not text.lstrip().startswith("{"):
-        return parse_json(text, list[Prediction], path)
-    form = (
-        'The file should hold [{"image_id": ..., "caption": ...}, ...], or one such object a line.'
-    )
-    try:
-        return [
-            parse_json(line, Prediction, f"{path}, line {number}")
-            for number, line in enumerate(split_lines(text), start=1)
-            if line.strip()
-        ]
-    except CicbenchError as error:
-        raise CicbenchError(f"{error} {form}") from error
+def read_predictions(
+    path: Path, *, id_key: str | None = None, caption_key: str | None = None
+) -> list[Prediction]:
+    return as_predictions(path, path, Keys(id_key, caption_key))
 
 
-def read_caption_lines(path: Path) -> list[str]:
-    """Read a line-aligned file."""
-    text = read_text(path)
-    lines = split_lines(text)
-    if re.match(r'[\s[]*\{\s*"', text) or (lines and is_header(lines[0], ["image", "caption"])):
+def as_predictions(
+    given: Predictions | Path, origin: object, keys: Keys | None = None
+) -> list[Prediction]:
+    """Read captions that must have image ids."""
+    captions = read_captions(given, keys, name=origin)
+    (keys or Keys()).check_found(captions.header)
+    if captions.rows and captions.ids_from == "order":
         raise CicbenchError(
-            f"{path} holds JSON or a table, but its ending means one caption a line. Rename it "
-            f"to end in one of {', '.join(SUFFIXES)}."
+            f"{origin} has no image ids. It should hold {{image id: caption}}, or records such "
+            'as [{"image_id": 42, "caption": "a dog"}].'
         )
-    return lines
+    return predictions_of(captions)
 
 
-def as_predictions(given: Predictions, origin: object) -> list[Prediction]:
-    records: Any = given.to_dict("records") if isinstance(given, pd.DataFrame) else given
-    if hasattr(records, "items"):  # a pandas Series will do too
-        return [Prediction(image_id, caption) for image_id, caption in records.items()]
-    records = list(records) if isinstance(records, Iterable) else records
-    return convert(records, list[Prediction], origin)
+def predictions_of(given: Captions) -> list[Prediction]:
+    return [Prediction(row.image, text, row.file) for row in given.rows for text in row.captions]
 
 
 def match_predictions(
@@ -83,12 +62,16 @@ def match_predictions(
     if not predictions:
         return {}, [f"{origin} holds no captions."]
     captions, problems = {}, []
-    strangers, not_text, uses = [], [], Counter[str]()
+    strangers, misnamed, not_text, uses = [], [], [], Counter[str]()
     for prediction in predictions:
         image_id = matcher.find(prediction.image_id)
         if image_id is None:
             strangers.append(_as_written(prediction.image_id))
             continue
+        if prediction.file_name and image_id not in (
+            matcher.find_file(prediction.file_name) or [image_id]
+        ):
+            misnamed.append(image_id)
         uses[image_id] += 1
         captions[image_id] = ""
         if not isinstance(prediction.caption, str):
@@ -98,21 +81,26 @@ def match_predictions(
             captions[image_id] = clean_caption(prediction.caption, f"{origin}, image {image_id}")
         except CicbenchError as error:
             problems.append(str(error))
-    if marked := {key: seen[0] for key, text in captions.items() if (seen := _MARKER.search(text))}:
-        many = counted(len(marked), "caption")
-        notice(
-            f"{origin}: a marker such as {min(marked.values())} is in {many} "
-            f"({some(marked, 2)}), where it counts as a wrong word. Strip those before scoring."
-        )
+    report_markers(captions.items(), origin)
     twice = [image_id for image_id, count in uses.items() if count > 1]
     for ids, what, fix in (
         (strangers, f"not among {images_are}", "Check the benchmark and the split"),
+        (misnamed, "given the file name of another image", "Name the right key with --id-key"),
         (twice, "given more than one caption", "Give each image one"),
         (not_text, "given a caption that is null or not text", 'Write "" for an empty caption'),
     ):
         if ids:
             problems.append(f"{origin}: {counted(len(ids), 'id')} {what}: {some(ids)}. {fix}.")
     return captions, problems
+
+
+def report_copies(rouge_l: float, origin: object) -> None:
+    """Tell the user if captions with this mean ROUGE-L are likely to be the references."""
+    if rouge_l >= _COPIED_ROUGE_L:
+        notice(
+            f"{origin}: the captions nearly equal the references (ROUGE-L {rouge_l:.2f}). Check "
+            "that they are the model's, and name their column with --caption-key if need be."
+        )
 
 
 def missing_captions(
@@ -137,4 +125,4 @@ def refuse(problems: list[str]) -> None:
 
 
 def _as_written(image_id: object) -> str:
-    return msgspec.json.encode(image_id, enc_hook=str).decode()[:80]
+    return json.dumps(image_id, default=str, ensure_ascii=False, skipkeys=True)[:80]

@@ -35,10 +35,6 @@ def result_tables(result: Result) -> list[Table]:
     return tables + ([Table("Captions whose CIDEr fell most", header, falls)] if falls else [])
 
 
-def scores_table(scores: Scores) -> Table:
-    return Table("Scores", list(METRICS.values()), [_by_metric(scores, scores["meteor"])])
-
-
 def _matrix(result: Result, metric: str) -> Table:
     before = result.before
     rows = [["before any task", *map(figure_text, before.scores[metric])]] if before else []

@@ -2,9 +2,17 @@
 
 from collections.abc import Container
 from pathlib import Path
+from statistics import fmean
 
 from cicbench.errors import CicbenchError, nearest, some
-from cicbench.evaluation.predictions import Prediction, match_predictions, missing_captions
+from cicbench.evaluation.predictions import (
+    SUFFIXES,
+    Prediction,
+    match_predictions,
+    missing_captions,
+    report_copies,
+)
+from cicbench.evaluation.scorer import scorer_of
 from cicbench.io.ids import IdMatcher
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
@@ -69,7 +77,21 @@ class SplitImages:
                 problems += missing if predictions else []
             elif not captions.keys().isdisjoint(image_ids):
                 notice(f"{origin} has only some of the {images_are}, so those are not scored.")
+        if complete and isinstance(origin, Path) and origin.suffix.lower() in SUFFIXES:
+            report_copies(self._rouge_l(complete), origin)
         return complete, problems
+
+    def _rouge_l(self, captions: dict[str, str]) -> float:
+        scorers = [
+            scorer_of(task, self.split)
+            for task, image_ids in zip(self.bench, self.by_task, strict=True)
+            if image_ids and image_ids[0] in captions
+        ]
+        return fmean(
+            score
+            for scorer in scorers
+            for score in scorer.statistics([captions[key] for key in scorer.image_ids])["rouge_l"]
+        )
 
 
 def stage_files(folder: Path) -> list[Path]:

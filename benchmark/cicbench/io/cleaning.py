@@ -1,14 +1,26 @@
 """What every caption goes through as it is read."""
 
+import re
 import unicodedata
+from collections.abc import Iterable
 
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, counted, some
+from cicbench.notices import notice
 
 MAX_CAPTION_CHARACTERS = 10_000
+_MARKER = re.compile(
+    r"(?<!\. )<end>"  # `paper` itself may write "st. <end>"
+    r"|<(?:start|pad|[bes]os|/?s|\|\w+\|)>|\[(?:cls|sep|pad|start|end|[bes]os)]"
+    r"|(?:start|end)(?:of|_)?seq|^(?:start|[bs]os)(?= .* (?:end|eos)$)",
+    re.IGNORECASE,
+)
+_MARKER_HINT = re.compile(r"[<\[]|seq|SEQ| end$| eos$")  # many times as quick to look for
 
 
-def clean_caption(text: str, place: object) -> str:
+def clean_caption(text: object, place: object) -> str:
     """Make every run of white space one space, and compose accents as most keyboards type them."""
+    if not isinstance(text, str):
+        raise CicbenchError(f"{place}: a caption should be text, and one is {str(text)[:40]}.")
     if len(text) > MAX_CAPTION_CHARACTERS:
         raise CicbenchError(
             f"{place}: a caption has {len(text):,} characters, and the limit is "
@@ -16,4 +28,26 @@ def clean_caption(text: str, place: object) -> str:
         )
     if text.isascii() and text.isprintable() and "  " not in text:  # nearly all, and quick
         return text.strip()
+    if has_surrogate(text):
+        raise CicbenchError(
+            f"{place}: a caption has half of a Unicode character (a lone surrogate). Remove it. "
+            f"The caption starts: {text[:40]!r}"
+        )
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def has_surrogate(text: str) -> bool:
+    return not text.isascii() and bool(re.search("[\ud800-\udfff]", text))
+
+
+def report_markers(captions: Iterable[tuple[str, str]], origin: object) -> None:
+    """Name any start and end markers among these pairs of an image id and a caption."""
+    hinted = ((key, text) for key, text in captions if _MARKER_HINT.search(text))
+    if marked := [(key, found) for key, text in hinted if (found := _MARKER.findall(text))]:
+        markers = sorted({marker for _, found in marked for marker in found})
+        named = f"markers {some(markers)} are" if markers[1:] else f"marker {markers[0]} is"
+        images = some(dict.fromkeys(key for key, _ in marked), 2)
+        notice(
+            f"{origin}: the {named} in {counted(len(marked), 'caption')} ({images}). A marker "
+            "counts as a word and changes the scores, so strip them first."
+        )

@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 import zipp
 
 from cicbench.errors import CicbenchError
@@ -17,6 +17,16 @@ from cicbench.errors import CicbenchError
 StrPath = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 2**30
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "gb18030", "cp1251", "cp932"]
+_STAND_INS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the file itself. Run: git lfs pull",
+    b"\x1f\x8b\x08": "compressed with gzip. Unpack it first, with gunzip.",
+}
+"""What a file is, by its first bytes, when it only stands in for the one that is wanted."""
+
+
+class WrongFileError(CicbenchError):
+    """The file is not of the kind that was looked for, so a search may pass over it."""
 
 
 def is_stray(name: str) -> bool:
@@ -45,6 +55,9 @@ def read_bytes(path: Traversable) -> bytes:
         with path.open("rb") as file:  # a zip may understate a size, and a pipe states none
             data = file.read(1 + (MAX_FILE_BYTES if size is None else size))
         check_size(len(data), path)
+        for start, what in _STAND_INS.items():
+            if data.startswith(start):
+                raise WrongFileError(f"{path} is {what}")
         return data
     except OSError as error:
         raise CicbenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
@@ -68,15 +81,19 @@ def check_size(size: int, origin: object) -> None:
 
 def read_text(path: Traversable) -> str:
     """Read a file that a person saved."""
-    data = read_bytes(path)
-    # The library would take valid UTF-8 with some zero-width spaces for Windows-1252.
-    with suppress(UnicodeDecodeError):
-        if b"\0" not in data:
-            return data.decode("utf-8-sig")
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None or "\0" in str(match):
-        raise CicbenchError(f"{path} is not text that cicbench can read. Save it as UTF-8.")
-    return str(match)
+    return decode(read_bytes(path), path)
+
+
+def decode(data: bytes, origin: object) -> str:
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) or 1)
+    with suppress(UnicodeError):
+        # No caption has a NUL, but a file that was half written or half converted does.
+        if found["encoding"] and "\0" not in (text := data.decode(found["encoding"])):
+            return text
+    raise WrongFileError(
+        f"{origin} is not text that cicbench can read. Save it as UTF-8, with no control "
+        "characters."
+    )
 
 
 def split_lines(text: str) -> list[str]:

@@ -2,11 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from functools import cached_property
 
-_ENDING = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?)$", re.IGNORECASE)
-_NUMBER = re.compile(r"(?:coco_(?:train|val|test)\d{4}_)?0*([0-9]+)", re.IGNORECASE)
+from cicbench.io.cleaning import has_surrogate
+
+IMAGE_ENDING = r"\.(?:jpe?g|png|webp|bmp|gif|tiff?)"
+_ENDING = re.compile(f"{IMAGE_ENDING}$", re.IGNORECASE)
+_NUMBER = re.compile(r"(?:coco_(?:train|val|test)\d{4}_)?0*([0-9]+)(?:\.0)?", re.IGNORECASE)
 
 
 def base_name(file_name: str) -> str:
@@ -29,6 +32,15 @@ def plain_id(written: str) -> str:
     return number[1] if number else name
 
 
+def id_text(written: object) -> str:
+    """An id as text, or empty text for what cannot be one, such as `true` or 1.5."""
+    if isinstance(written, str):
+        return "" if has_surrogate(written) else written
+    if isinstance(written, float):
+        return str(int(written)) if written.is_integer() else ""
+    return "" if written is None or isinstance(written, bool | list | dict) else str(written)
+
+
 def exported_id(image_id: str) -> int | str:
     """A number where that loses nothing, because COCO's tools expect numbers."""
     return int(image_id) if re.fullmatch(r"0|[1-9][0-9]{0,17}", image_id) else image_id
@@ -45,29 +57,51 @@ class IdMatcher:
         self._file_names, self._only = file_names, file_names if only is None else only
 
     def find(self, written: object) -> str | None:
-        if isinstance(written, float) and written.is_integer():
-            written = int(written)
-        if written is None or isinstance(written, bool | float):
-            return None
-        text = str(written)
-        found = text if text in self._file_names else self._respelt(text)
-        return found if found and found in self._only else None
+        text = id_text(written)
+        found = {text} if text in self._file_names else self._meanings(text)
+        key = next(iter(found)) if len(found) == 1 else None
+        return key if key and key in self._only else None
 
-    def _respelt(self, text: str) -> str | None:
-        return self._by_file.get(text) or self._by_plain.get(plain_id(text).casefold())
+    def find_file(self, file_name: str) -> set[str]:
+        """The images that are known to be in a file of this name."""
+        found = self._spellings.get(("base", base_name(file_name).casefold()), set())
+        return {key for key in found if self._file_names[key]}
+
+    def _meanings(self, text: str) -> set[str]:
+        known, plain = self._spellings, plain_id(text).casefold()
+        by_file, by_id = known.get(("file", plain), set()), known.get(("id", plain), set())
+        if named := known.get(("path", text)):
+            return named
+        if not _ENDING.search(text.strip()):
+            return by_file | by_id
+        # 7.jpg is not image 7 if that image's file is 9.jpg.
+        by_id = {key for key in by_id if not plain_id(self._file_names[key]).isdecimal()}
+        return known.get(("base", base_name(text).casefold())) or by_file or by_id
 
     @cached_property
-    def _by_file(self) -> dict[str, str]:
-        return _unambiguous((name, key) for key, name in self._file_names.items() if name)
+    def _spellings(self) -> dict[tuple[str, str], set[str]]:
+        spellings = defaultdict(set)
+        for key, file_name in self._file_names.items():
+            name = file_name or key
+            spellings["path", name].add(key)
+            spellings["base", base_name(name).casefold()].add(key)
+            spellings["file", plain_id(name).casefold()].add(key)
+            spellings["id", plain_id(key).casefold()].add(key)
+        return spellings
 
-    @cached_property
-    def _by_plain(self) -> dict[str, str]:
-        spellings = [*((key, key) for key in self._file_names), *self._by_file.items()]
-        return _unambiguous((plain_id(name).casefold(), key) for name, key in spellings)
 
+def merge_spellings(file_names: Mapping[str, str]) -> dict[str, str]:
+    """Give the image that each written id means. `file_names` are as for `IdMatcher`.
 
-def _unambiguous(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    meanings = defaultdict(set)
-    for spelling, image_id in pairs:
-        meanings[spelling].add(image_id)
-    return {spelling: found.pop() for spelling, found in meanings.items() if len(found) == 1}
+    `42` and `000042.jpg` are one image, but `train/42.jpg` and `test/42.jpg` are two.
+    """
+    named = IdMatcher({key: name for key, name in file_names.items() if name})
+    merged = {key: found for key in file_names if (found := named.find(key))}
+    alike = defaultdict(list)
+    for key in file_names:
+        if key not in merged:
+            alike[plain_id(key)].append(key)
+    for keys in alike.values():
+        files = [key for key in keys if key != stem(key)]
+        merged |= {key: key if files[1:] else (files or keys)[0] for key in keys}
+    return merged

@@ -85,7 +85,7 @@ class Benchmark:
 
     @property
     def protocol(self) -> TextProtocol:
-        return text_protocol(self.recipe.text, self.recipe.dataset)
+        return text_protocol(self.recipe.text, self.recipe.dataset, self.recipe.language)
 
     @property
     def status(self) -> str:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from cicbench.datasets.corpus import Corpus
 from cicbench.io.files import StrPath
+from cicbench.io.headings import Keys
 from cicbench.io.outputs import output_folder
 from cicbench.splits.benchmark import COLUMNS, Benchmark, Manifest
 from cicbench.splits.digests import fingerprint_digest, membership_digest
@@ -32,32 +33,36 @@ def build_benchmark(
     order: Sequence[str] | None = None,
     download: bool = False,
     force: bool = False,
+    id_key: str | None = None,
+    caption_key: str | None = None,
 ) -> Benchmark:
     """Build the benchmark of a built-in recipe or a TOML file, and write it to `out` if given.
 
     `sources` are the folders, zips or files that hold the annotations, in any order. `download`
-    fetches those that can be fetched. `order` lists the tasks in another order.
+    fetches those that can be fetched. `order` lists the tasks in another order. `id_key` and
+    `caption_key` name a caption table's columns, if they have unusual headings.
     """
     loaded = load_recipe(recipe)
     loaded = loaded if order is None else loaded.variant(order, "--order")
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    keys = Keys(id_key, caption_key)
     if out is None:
-        return _build(loaded, paths, download)
+        return _build(loaded, paths, download, keys)
     with output_folder(out, "a benchmark", force=force) as folder:
-        bench = _build(loaded, paths, download)
+        bench = _build(loaded, paths, download, keys)
         write_benchmark(bench, folder)
     return bench
 
 
-def _build(recipe: Recipe, paths: list[StrPath], download: bool) -> Benchmark:
+def _build(recipe: Recipe, paths: list[StrPath], download: bool, keys: Keys) -> Benchmark:
     paths = paths + list(download_sources(recipe)) if download else paths
     with _no_garbage_collection():
-        return split_corpus(recipe, read_corpus(recipe, paths))
+        return split_corpus(recipe, read_corpus(recipe, paths, keys))
 
 
 def split_corpus(recipe: Recipe, corpus: Corpus) -> Benchmark:
     members = assign_images(recipe, corpus)
-    protocol = text_protocol(recipe.text, recipe.dataset)
+    protocol = text_protocol(recipe.text, recipe.dataset, recipe.language)
     images = [_images(task, corpus) for task in members]
     captions, counts = zip(*(_captions(table, corpus, protocol) for table in images), strict=True)
     tables = {
@@ -71,7 +76,7 @@ def split_corpus(recipe: Recipe, corpus: Corpus) -> Benchmark:
         tasks=recipe.task_names,
         membership=membership,
         fingerprint=fingerprint_digest(
-            membership, recipe.task_names, recipe.text, tables["captions"], tables["vocabulary"]
+            membership, recipe.task_names, recipe, tables["captions"], tables["vocabulary"]
         ),
         recipe=recipe,
         funnel={task.task: task.funnel for task in members},

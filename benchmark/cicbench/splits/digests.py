@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cicbench.text.protocols import ProtocolName, text_protocol
+from cicbench.splits.recipe import Recipe
+from cicbench.text.protocols import text_protocol
 
 _RULE = 1
 
@@ -18,13 +19,14 @@ def membership_digest(images: pa.Table) -> str:
 def fingerprint_digest(
     membership: str,
     tasks: Sequence[str],
-    text: ProtocolName,
+    recipe: Recipe,
     captions: pa.Table,
     vocabulary: pa.Table,
 ) -> str:
     # A caption's place among its image's matters only in whether it is a reference.
-    most = text_protocol(text).most_references or len(captions)
+    most = text_protocol(recipe.text).most_references or len(captions)
     is_reference = pc.less(captions["caption_index"], most)
+    text = f"{recipe.text}\t{recipe.language}" if recipe.language else recipe.text
     tokens = pc.binary_join(captions["tokens"], " ")
     return _digest(
         [

@@ -11,20 +11,27 @@ from cicbench.datasets.flickr8k import label_from_entities, read_flickr8k
 from cicbench.datasets.karpathy import read_karpathy
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.split_table import read_split_table
-from cicbench.errors import counted, some
+from cicbench.errors import CicbenchError, counted, some
+from cicbench.io.cleaning import report_markers
 from cicbench.io.files import StrPath
+from cicbench.io.headings import Keys
 from cicbench.io.ids import plain_id
 from cicbench.notices import notice
 from cicbench.splits.recipe import Recipe
+from cicbench.text.languages import report_script
 
 
-def read_corpus(recipe: Recipe, paths: Sequence[StrPath]) -> Corpus:
+def read_corpus(recipe: Recipe, paths: Sequence[StrPath], keys: Keys) -> Corpus:
+    if any(keys) and recipe.dataset not in ("table", "flickr8k") and recipe.splits != "table":
+        raise CicbenchError(
+            f"--id-key and --caption-key name a table's columns, and {recipe.name} reads no table."
+        )
     sources = Sources(paths)
-    corpus = _read_dataset(recipe, sources)
+    corpus = _read_dataset(recipe, sources, keys)
     if recipe.splits == "karpathy":
         _take_karpathy_splits(corpus, recipe, sources)
     elif recipe.splits == "table":
-        listed = corpus.take_splits(read_split_table(sources))
+        listed = corpus.take_splits(read_split_table(sources, keys))
         corpus.take_labels({image_id: image.labels for image_id, image in listed.items()})
     if _borrows_labels(recipe):
         label_from_entities(corpus, sources)
@@ -33,9 +40,18 @@ def read_corpus(recipe: Recipe, paths: Sequence[StrPath]) -> Corpus:
         notice(f"Left out {counted(len(unsplit), 'captioned image')} in no split: {some(unsplit)}.")
     if any(image.split == UNDIVIDED for image in corpus.images.values()):
         notice(f"{corpus.origin} has no column called split, so the recipe's seed divides it.")
+    if recipe.dataset not in ("coco", "flickr30k"):  # nobody edits the captions of those
+        _report_text(corpus, recipe)
     for path in sources.unused():
         notice(f"The source {path} was not needed.")
     return corpus
+
+
+def _report_text(corpus: Corpus, recipe: Recipe) -> None:
+    images = corpus.images
+    report_markers(((key, text) for key in images for text in images[key].captions), corpus.origin)
+    if not recipe.language:
+        report_script([text for image in images.values() for text in image.captions], corpus.origin)
 
 
 def download_sources(recipe: Recipe) -> list[Path]:
@@ -52,7 +68,7 @@ def download_sources(recipe: Recipe) -> list[Path]:
     return [download(name) for name, is_needed in needed.items() if is_needed]
 
 
-def _read_dataset(recipe: Recipe, sources: Sources) -> Corpus:
+def _read_dataset(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
     own_splits = recipe.splits == "dataset"
     match recipe.dataset:
         case "coco":
@@ -60,9 +76,9 @@ def _read_dataset(recipe: Recipe, sources: Sources) -> Corpus:
         case "flickr30k":
             return read_entities(sources, own_splits)
         case "flickr8k":
-            return read_flickr8k(sources, own_splits)
+            return read_flickr8k(sources, own_splits, keys)
         case "table":
-            return read_caption_table(sources)
+            return read_caption_table(sources, keys)
         case "karpathy":
             return read_karpathy(sources, dataset=None)
 

@@ -90,11 +90,14 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     seed: int = 0
     min_count: Positive = 5
     text: ProtocolName = "standard"
+    language: str = ""
     preset: Literal["coco", "flickr30k", "flickr8k", "flickr8k-single"] = "flickr8k"
     published: Published = Published()
 
     def __post_init__(self) -> None:
         _check_slug("recipe", self.name)
+        if self.language and self.text == "paper":
+            raise ValueError("the `paper` text protocol is for English, and takes no `language`")
         names = self.task_names
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise ValueError(f"more than one task is called {some(repeated)}")

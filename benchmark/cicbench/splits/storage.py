@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
-from cicbench.errors import CicbenchError
+import pyarrow.compute as pc
+
+from cicbench.errors import CicbenchError, counted
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, read_manifest
 from cicbench.io.tables import read_parquet, write_parquet
+from cicbench.notices import notice
 from cicbench.splits.benchmark import COLUMNS, Benchmark, Manifest
 from cicbench.splits.digests import fingerprint_digest, membership_digest
+from cicbench.text import standard
 
 _MANIFEST = "benchmark.json"
 
@@ -28,7 +32,7 @@ def load_benchmark(path: StrPath) -> Benchmark:
     fingerprint = fingerprint_digest(
         membership_digest(tables["images"]),
         manifest.tasks,
-        manifest.recipe.text,
+        manifest.recipe,
         tables["captions"],
         tables["vocabulary"],
     )
@@ -37,7 +41,27 @@ def load_benchmark(path: StrPath) -> Benchmark:
             f"{folder} was changed after it was built: its content does not have the fingerprint "
             f"in {_MANIFEST}. Run `cicbench split` again."
         )
-    return Benchmark(manifest, tables)
+    bench = Benchmark(manifest, tables)
+    if outdated := _outdated_captions(bench):
+        notice(
+            f"{folder} should be rebuilt with `cicbench split`: the tokenizer that built it split "
+            f"{counted(outdated, 'caption')} wrongly. Until then, scores against it are not "
+            "right, because the captions that you submit are split by the corrected rules."
+        )
+    return bench
+
+
+def _outdated_captions(bench: Benchmark) -> int:
+    """Count the captions that `standard` now splits in another way. Plain ASCII is as it was."""
+    if bench.recipe.text != "standard" or bench.recipe.language:
+        return 0
+    captions = bench._tables["captions"].select(["text", "tokens"])
+    unusual = captions.filter(pc.invert(pc.ascii_is_printable(captions["text"])))
+    return sum(
+        standard.tokenize(row["text"]) != row["tokens"]
+        for batch in unusual.to_batches(2**16)
+        for row in batch.to_pylist()
+    )
 
 
 def as_benchmark(bench: Benchmark | StrPath) -> Benchmark:

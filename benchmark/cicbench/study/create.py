@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cicbench.errors import CicbenchError, counted
 from cicbench.evaluation.result import Result, check_comparable, load_result
+from cicbench.evaluation.signature import signature_fields
 from cicbench.features.images import ImageFolder, find_images, open_image
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, json_bytes
@@ -82,7 +83,9 @@ def _final_captions(result: Result, origin: StrPath) -> dict[str, str]:
     rows = result.captions[result.captions["stage"] == result.tasks[-1]]
     if set(rows["task"]) != set(result.tasks):
         raise CicbenchError(f"{origin} has no captions after {result.tasks[-1]}, the last task.")
-    protocol = text_protocol("standard")
+    protocol = text_protocol(
+        "standard", language=signature_fields(result.signature).get("language", "")
+    )
     return {
         image_id: " ".join(protocol.tokenize(text))
         for image_id, text in zip(rows["image_id"], rows["text"], strict=True)

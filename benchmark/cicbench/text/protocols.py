@@ -1,12 +1,15 @@
 """The text protocols: how captions become targets, references and hypotheses."""
 
-from collections.abc import Container, Iterable, Sequence
-from typing import Literal, NamedTuple
+from __future__ import annotations
 
-import pyarrow as pa
+from collections.abc import Container, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from cicbench.text import paper, standard
+from cicbench.text import languages, paper, standard
 from cicbench.text.vocabulary import UNKNOWN_WORD
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 ProtocolName = Literal["standard", "paper"]
 Tokens = Sequence[str]
@@ -34,7 +37,9 @@ class TextProtocol:
 
     def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
         """Tokenize a dataset's cleaned captions."""
-        tokens = standard.tokenize_all(texts)
+        from cicbench.text.arrays import tokenize_all  # `score` has no use for pyarrow
+
+        tokens = tokenize_all(texts, self.tokenize)
         return DatasetTokens(tokens, tokens)
 
     def reference(self, tokens: Tokens, vocabulary: Container[str]) -> Tokens:
@@ -58,8 +63,7 @@ class PaperProtocol(TextProtocol):
         return paper.join(tokens)
 
     def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
-        tokens = _as_array(map(self.tokenize, texts))
-        return DatasetTokens(tokens, tokens)
+        return _each_tokenized(self, texts)
 
     def reference(self, tokens: Tokens, vocabulary: Container[str]) -> Tokens:
         return [word if word in vocabulary else UNKNOWN_WORD for word in tokens]
@@ -72,18 +76,42 @@ class Flickr30kPaperProtocol(PaperProtocol):
     """`paper` on Flickr30k, where the authors' code treats full stops in its own way."""
 
     def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
+        from cicbench.text.arrays import as_array
+
         captions = list(map(self.tokenize, texts))
         return DatasetTokens(
-            kept=_as_array([word for word in words if word != "."] for words in captions),
-            counted=_as_array(words[: -2 if words[-1:] == ["."] else -1] for words in captions),
+            kept=as_array([word for word in words if word != "."] for words in captions),
+            counted=as_array(words[: -2 if words[-1:] == ["."] else -1] for words in captions),
         )
 
 
-def _as_array(captions: Iterable[list[str]]) -> pa.ListArray:
-    return pa.array(captions, pa.list_(pa.string()))
+class LanguageProtocol(TextProtocol):
+    """`standard`, with spaCy's rules for a language in place of the English ones."""
+
+    def __init__(self, language: str):
+        self._language = language
+
+    def tokenize(self, text: str) -> list[str]:
+        return languages.tokenize(text, self._language)
+
+    def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
+        return _each_tokenized(self, texts)
+
+    def hypothesis(self, text: str, vocabulary: Container[str]) -> Tokens:
+        # A generated caption is tokens already, and spaCy might split some of them again.
+        words = text.split()
+        are_tokens = all(word in vocabulary and word != UNKNOWN_WORD for word in words)
+        return words if are_tokens else self.tokenize(text)
 
 
-def text_protocol(name: ProtocolName, dataset: str = "") -> TextProtocol:
+def _each_tokenized(protocol: TextProtocol, texts: Sequence[str]) -> DatasetTokens:
+    from cicbench.text.arrays import as_array
+
+    tokens = as_array(map(protocol.tokenize, texts))
+    return DatasetTokens(tokens, tokens)
+
+
+def text_protocol(name: ProtocolName, dataset: str = "", language: str = "") -> TextProtocol:
     if name == "standard":
-        return TextProtocol()
+        return TextProtocol() if language in ("", "en") else LanguageProtocol(language)
     return Flickr30kPaperProtocol() if dataset == "flickr30k" else PaperProtocol()

@@ -1,0 +1,173 @@
+"""The one reader of captions: any file or Python value to rows of an image and its captions."""
+
+import ast
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.resources.abc import Traversable
+from pathlib import Path, PurePath
+from typing import Any
+
+import msgspec
+
+from cicbench.errors import CicbenchError, some
+from cicbench.io.files import decode, read_bytes
+from cicbench.io.headings import Columns, Keys, bare
+from cicbench.io.ids import id_text
+from cicbench.io.layouts import Record, Sheet, sheet_of
+from cicbench.io.lines import sheet_of_text
+from cicbench.io.parsing import json_values
+from cicbench.notices import notice
+
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".token", ".parquet")
+SUFFIXES = (*_JSON_SUFFIXES, *_TABLE_SUFFIXES)
+"""The endings that say that a file holds captions with image ids. A `.txt` may be anything."""
+
+_JSON_START = re.compile(r'\s*(?:[\[\s]*\{\s*"|\[[\[\s]*"(?:[^"\\]|\\.)*"\s*[,\]])')
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_LIST_START = re.compile(r"""\[\s*(?:['"]|\{['"]|]$)|\('.*',""")
+_LIST = re.compile(rf"[\[(]\s*(?:(?:{_QUOTED.pattern})\s*(?:,\s*)?)*[\])]\s*")
+
+
+class Row(msgspec.Struct, gc=False):
+    """`image` and `captions` are as they were written, so that callers can report wrong ones."""
+
+    place: int
+    image: Any
+    captions: tuple[Any, ...]
+    file: str = ""
+    number: str = ""
+    label: str = ""
+    task: str = ""
+    split: str = ""
+    is_flagged: bool = False
+    """Whether the dataset marks it as canned or rejected."""
+
+
+@dataclass(frozen=True)
+class Captions:
+    origin: str
+    rows: list[Row]
+    header: list[str]
+    columns: Columns
+    unit: str
+    ids_from: str
+    """As in `Sheet`."""
+
+    def place(self, row: Row) -> str:
+        return f"{self.origin}, {self.unit} {row.place}"
+
+    def image_id(self, row: Row) -> str:
+        if image_id := id_text(row.image):
+            return image_id
+        raise CicbenchError(
+            f"{self.place(row)}: the image is missing, or is neither text nor a whole number. "
+            "Give its id on every row."
+        )
+
+
+def read_captions(
+    given: Any,
+    keys: Keys | None = None,
+    *,
+    name: object = "The captions",
+    required: Sequence[str] = ("image", "caption"),
+) -> Captions:
+    """Read a file, whose content decides its layout, or a Python value, which is called `name`."""
+    keys = keys or Keys()
+    given = Path(given) if isinstance(given, str | os.PathLike) else given
+    is_file = hasattr(given, "read_bytes")
+    origin = str(given if is_file else name)
+    sheet = _file_sheet(given, keys, required) if is_file else sheet_of(given, keys, origin)
+    columns = keys.require(required, sheet.header, origin)
+    unread = [key for key in sheet.header if key and not any(key in c for c in columns.values())]
+    rows, rivals = [], set[Any]()
+    for place, record in sheet.records:
+        rows.append(_row(place, record, columns, f"{origin}, {sheet.unit} {place}"))
+        if len(rows) <= 100:
+            rivals.update(key for key in unread if _could_be_meant(key, record, columns, keys))
+    if rivals:
+        read = dict.fromkeys(key for found in columns.values() for key in found)
+        notice(
+            f"{origin}: reading the columns {some(read, 12)}, and passing over "
+            f"{some((key for key in unread if key in rivals), 12)}. To take the ids or the "
+            "captions from another column, name it with --id-key or --caption-key."
+        )
+    header = list(map(str, sheet.header))
+    return Captions(origin, rows, header, columns, sheet.unit, sheet.ids_from)
+
+
+def _file_sheet(path: Traversable, keys: Keys, required: Sequence[str]) -> Sheet:
+    data, suffix = read_bytes(path), PurePath(path.name).suffix.lower()
+    if suffix == ".parquet" or data[:4] == data[-4:] == b"PAR1":
+        from cicbench.io.tables import parquet_records  # pyarrow is slow to import
+
+        return sheet_of(parquet_records(data, path), keys, path)
+    text = decode(data, path)
+    if suffix in _JSON_SUFFIXES or _JSON_START.match(text):
+        values = json_values(text, path)
+        return sheet_of(values[0] if len(values) == 1 else values, keys, path)
+    return sheet_of_text(text, suffix in _TABLE_SUFFIXES, keys, required, path)
+
+
+def _could_be_meant(key: Any, record: Record, columns: Columns, keys: Keys) -> bool:
+    """Whether a column that is not read holds text, or ids that rival the file names."""
+    if bare(key) == "id":
+        return not keys.image and columns["image"] == columns.get("file")
+    cell = record.get(key)
+    first = cell[0] if isinstance(cell, list) and cell else cell
+    return isinstance(first, str) and not keys.caption and not first.startswith("http")
+
+
+def _row(number: int, record: Record, columns: Columns, place: str) -> Row:
+    cells = {kind: record.get(found[0]) for kind, found in columns.items()}
+    row = Row(number, _path_of(cells.pop("image")), tuple(_items(cells.pop("caption", ()), place)))
+    if len(columns.get("caption", ())) > 1:
+        row.captions = tuple(filter(None, map(record.get, columns["caption"])))
+    for kind, cell in cells.items():
+        if kind in ("canned", "rejected"):
+            row.is_flagged |= str(cell).lower() in ("true", "1")
+        elif isinstance(cell, str) and not cell.startswith("["):
+            setattr(row, kind, sys.intern(cell))  # a large table repeats these millions of times
+        elif cell is not None:
+            items = _items(_path_of(cell), place)
+            setattr(row, kind, ";".join(id_text(item) or str(item) for item in items if item != ""))
+    # One row of Kaggle's Flickr30k lacks a separator.
+    if row.captions == ("",) and (joined := re.fullmatch(r"([0-9]+)\s+(.+)", row.number)):
+        notice(f"{place}: no separator after the number. Read as caption {joined[1]}.")
+        row.number, row.captions = joined[1], (joined[2],)
+    return row
+
+
+def _path_of(cell: Any) -> Any:
+    """Hugging Face stores an image as its bytes and its path."""
+    cell = cell.get("path") if isinstance(cell, dict) else cell
+    return sys.intern(cell) if type(cell) is str else cell
+
+
+def _items(cell: Any, place: str) -> Iterable[Any]:
+    """A cell's one value, or all of them if it holds a list."""
+    if isinstance(cell, str):
+        return _listed(cell, place) if _LIST_START.match(cell) else [cell]
+    return cell if isinstance(cell, Iterable) and not isinstance(cell, Mapping | bytes) else [cell]
+
+
+def _listed(cell: str, place: str) -> list[str]:
+    """Read a list as Python or JSON writes it, or as NumPy does, with no commas."""
+    if _LIST.fullmatch(cell):
+        # Python warns of a backslash that escapes nothing.
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            return list(map(_unquoted, _QUOTED.findall(cell)))
+    # A model may write anything, so this is no reason to refuse its captions.
+    notice(f"{place}: {cell[:40]!r} starts like a list but is not one, so it is read as one text.")
+    return [cell]
+
+
+def _unquoted(quoted: str) -> str:
+    text: str = ast.literal_eval(quoted.replace("\n", " ").replace("\\/", "/"))
+    return text.encode("utf-16", "surrogatepass").decode("utf-16")  # JSON writes emoji as halves

@@ -1,0 +1,68 @@
+"""Which column, or which key of a record, holds what."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from cicbench.errors import CicbenchError, some, unknown
+from cicbench.io.files import WrongFileError
+
+_HEADINGS = {
+    "image": "image_id image image_name img file_name filename file image_path path id cocoid",
+    "file": "file_name filename file path image_path image_name image img",
+    "caption": "caption comment text sentence captions sentences",
+    "number": "comment_number caption_number caption_index",
+    "label": "label labels category categories class task",
+    "task": "task",
+    "split": "split",
+    "canned": "is_precanned",
+    "rejected": "is_rejected",
+}
+"""The headings that each kind of column goes by, best first."""
+_FLAGS = {"image": "--id-key", "caption": "--caption-key"}
+
+Columns = dict[str, list[Any]]
+"""The headings that were found, by kind of column. Only captions can have more than one."""
+
+
+class Keys(NamedTuple):
+    """The headings that the user named. They come first, in every file that has them."""
+
+    image: str | None = None
+    caption: str | None = None
+
+    def columns(self, header: Iterable[Any]) -> Columns:
+        by_name = {bare(heading): heading for heading in header}
+        numbered = [by_name[name] for name in by_name if re.fullmatch(r"caption[0-9]+", name)]
+        columns = {"caption": numbered} if numbered else {}
+        for kind, headings in _HEADINGS.items():
+            names = map(bare, filter(None, [getattr(self, kind, None), *headings.split()]))
+            if found := [by_name[name] for name in names if name in by_name]:
+                columns[kind] = found[:1]
+        return columns
+
+    def require(self, kinds: Sequence[str], header: Collection[Any], origin: object) -> Columns:
+        columns = self.columns(header)
+        if absent := [kind for kind in kinds if kind not in columns]:
+            wanted = (f"the {kind} ({', '.join(_HEADINGS[kind].split()[:3])})" for kind in absent)
+            raise WrongFileError(
+                f"{origin} has no header row or key for {' or '.join(wanted)}. It has: "
+                f"{some((str(name)[:40] for name in header), 20)}. Rename them, or name the ones "
+                "that hold the image id and the caption with --id-key and --caption-key."
+            )
+        names = list(map(bare, header))
+        if repeated := [key for key, *_ in columns.values() if names.count(bare(key)) > 1]:
+            raise CicbenchError(
+                f"{origin} has more than one column called {repeated[0]}. Keep one."
+            )
+        return columns
+
+    def check_found(self, header: Collection[str]) -> None:
+        """Refuse a key that no file has: a slip of the keyboard would score another column."""
+        for kind, key in self._asdict().items():
+            if key and bare(key) not in map(bare, header):
+                raise unknown("column or key", key, {*header} or ["none"], _FLAGS[kind])
+
+
+def bare(heading: object) -> str:
+    return re.sub(r"[\s_-]", "", str(heading).lower())

@@ -1,0 +1,269 @@
+"""Every layout of the same captions has the score that pycocoevalcap gives them."""
+
+import csv
+import gzip
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cicbench
+from helpers import SAVED_FORMS, as_records, cli, coco_oracle, refused, write
+
+TRUTH = {
+    1: ["a dog runs on the grass", "a brown dog is running outside"],
+    2: ["a cat sits on a red mat", "a cat is resting"],
+    3: ["two men ride bikes down a road", "cyclists on a road"],
+}
+WRITTEN = {1: "a dog runs on the sand", 2: "a cat sits on a mat", 3: "two men ride on a road"}
+PAIRS = [(key, text) for key, texts in TRUTH.items() for text in texts]
+ANNOTATIONS = [{"image_id": key, "caption": text} for key, text in PAIRS]
+RECORDS = as_records(WRITTEN)
+LISTS = pd.DataFrame({"image": [f"{key}.jpg" for key in TRUTH], "captions": list(TRUTH.values())})
+
+
+def right(truth=TRUTH):
+    references = [[text.split() for text in texts] for texts in truth.values()]
+    return pytest.approx(coco_oracle(references, [WRITTEN[key].split() for key in truth]))
+
+
+def numbers(scores):
+    return {key: value for key, value in scores.items() if key not in ("meteor", "signature")}
+
+
+def scored(*arguments, **options):
+    return numbers(cicbench.score(*arguments, **options))
+
+
+def lines(form, pairs):
+    return "".join(form.format(*pair) + "\n" for pair in pairs)
+
+
+def json_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def table(header, rows):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *rows])
+    return text.getvalue()
+
+
+def karpathy(**keys):
+    return {
+        "dataset": "toy",
+        "images": [
+            {"filename": f"{key}.jpg", "imgid": key % 3, "split": "test"}
+            | {"sentences": [{"raw": text, "tokens": ["x"]} for text in texts]}
+            | {name: make(key) for name, make in keys.items()}
+            for key, texts in TRUTH.items()
+        ],
+    }
+
+
+KAGGLE = "image_name| comment_number| comment\n" + lines("{}.jpg| 0| {}", PAIRS[:-1])
+REFERENCE_FILES = {
+    "coco.json": {"info": {}, "licenses": [{"id": 1}], "annotations": ANNOTATIONS},
+    "records.json": ANNOTATIONS,
+    "records.jsonl": json_lines(ANNOTATIONS),
+    "by-id.json": TRUTH,
+    "pycocoevalcap.json": {key: [{"caption": text} for text in TRUTH[key]] for key in TRUTH},
+    "lists.json": LISTS.to_json(orient="records"),
+    "columns.json": LISTS.to_json(),
+    "dataset_toy.json": karpathy(),
+    "dataset_coco.json": karpathy(cocoid=int, filename="photo{}.jpg".format, filepath="v{}".format),
+    "captions.txt": table(["image", "caption"], PAIRS),
+    "kaggle.csv": KAGGLE + "3.jpg| 1   cyclists on a road\n",
+    "pandas-lists.csv": LISTS.to_csv(),
+    "json-lists.csv": table(["id", "text"], [(k, json.dumps(v)) for k, v in TRUTH.items()]),
+    "numpy-lists.csv": table(["id", "text"], [(k, np.array(v)) for k, v in TRUTH.items()]),
+    "tuples.csv": table(["id", "text"], [(k, tuple(v)) for k, v in TRUTH.items()]),
+    "wide.csv": table(["image", "caption_1", "caption_2"], [(k, *v) for k, v in TRUTH.items()]),
+    "flickr.token": lines("{}.jpg#0\t{}", PAIRS),
+    "flickr.token.txt": lines("{}.jpg#0\t{}", PAIRS),
+    "no-header.tsv": lines("{}\t{}", PAIRS),
+    "spaces.txt": lines("{}.jpg {}", PAIRS),
+    "rows.parquet": pd.DataFrame(ANNOTATIONS).to_parquet(),
+    "lists.parquet": LISTS.to_parquet(),
+    "hugging-face.parquet": LISTS.assign(
+        image=[{"bytes": b"\xff", "path": name} for name in LISTS["image"]]
+    ).to_parquet(),
+}
+HYPOTHESIS_FILES = {
+    "by-id.json": WRITTEN,
+    "indented.json": json.dumps(WRITTEN, indent=2),
+    "lists.json": {key: [text] for key, text in WRITTEN.items()},
+    "wrapped.json": json.dumps({"annotations": RECORDS}, indent=2),
+    "results.json": {"model": "mine", "results": RECORDS},
+    "infinity.json": [record | {"logprob": -np.inf, "loss": np.nan} for record in RECORDS],
+    "metadata.jsonl": json_lines({"file_name": f"{k}.jpg", "text": t} for k, t in WRITTEN.items()),
+    "json.txt": RECORDS,
+    "flickr.token": lines("{}.jpg#0\t{}", reversed(WRITTEN.items())),
+    "tabs.txt": lines("{}\t{}", reversed(WRITTEN.items())),
+    "floats.csv": table(["id", "caption"], [(float(k), text) for k, text in WRITTEN.items()]),
+    "frame.parquet": pd.DataFrame(RECORDS).set_index("image_id").to_parquet(index=True),
+}
+
+
+@pytest.mark.parametrize("name", REFERENCE_FILES)
+def test_layouts_of_references(tmp_path, name):
+    assert scored(write(tmp_path / name, REFERENCE_FILES[name]), RECORDS) == right()
+
+
+@pytest.mark.parametrize("name", HYPOTHESIS_FILES)
+def test_layouts_of_hypotheses(tmp_path, name):
+    assert scored(TRUTH, write(tmp_path / name, HYPOTHESIS_FILES[name])) == right()
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+@pytest.mark.parametrize("name", ["records.jsonl", "flickr.token", "pandas-lists.csv"])
+def test_layouts_saved_another_way(tmp_path, name, form):
+    path = write(tmp_path / name, SAVED_FORMS[form](REFERENCE_FILES[name]))
+    assert scored(path, RECORDS) == right()
+
+
+@pytest.mark.parametrize(
+    ("references", "hypotheses"),
+    [
+        (TRUTH, {key: [text] for key, text in WRITTEN.items()}),
+        (pd.DataFrame(ANNOTATIONS), pd.DataFrame(RECORDS)),
+        (LISTS, pd.Series(WRITTEN)),
+        (LISTS.astype(str).set_index("image"), iter(RECORDS)),
+        (karpathy(), {np.int64(key): text for key, text in WRITTEN.items()}),
+        (np.array(list(TRUTH.values())), np.array(list(WRITTEN.values()))),
+    ],
+)
+def test_python_values(references, hypotheses):
+    assert scored(references, hypotheses) == right()
+
+
+def test_one_reference_each(tmp_path):
+    first = {key: texts[0] for key, texts in TRUTH.items()}
+    expected = right({key: [text] for key, text in first.items()})
+    records = ({"file_name": f"{key}.jpg", "text": text} for key, text in first.items())
+    assert scored(write(tmp_path / "metadata.jsonl", json_lines(records)), WRITTEN) == expected
+    assert scored(list(first.values()), list(WRITTEN.values())) == expected
+    pair = (
+        write(tmp_path / name, lines("{}00_ab.jpg#0\t{}", captions))
+        for name, captions in [("a.token", first.items()), ("b.token", reversed(WRITTEN.items()))]
+    )
+    assert scored(*pair) == expected
+
+
+RENUMBERED = {
+    "images": [{"id": key, "file_name": f"{key % 3 + 1}.jpg"} for key in TRUTH],
+    "annotations": ANNOTATIONS,
+}
+
+
+@pytest.mark.parametrize("name", ["{}.jpg", "{}.JPG", "val/{}.jpg", "C:\\val\\{}.jpg", "{}.png"])
+def test_the_references_own_file_names_decide(name):
+    by_file = {name.format(key % 3 + 1): text for key, text in WRITTEN.items()}
+    assert scored(RENUMBERED, by_file) == scored(RENUMBERED, WRITTEN) == right()
+
+
+def test_an_id_that_its_file_name_contradicts():
+    with refused("3 ids given the file name of another image", "--id-key"):
+        cicbench.score(RENUMBERED, [r | {"file_name": f"{r['image_id']}.jpg"} for r in RECORDS])
+
+
+def test_the_id_of_a_coco_caption_is_never_an_image_id():
+    annotations = [record | {"id": 6 - place} for place, record in enumerate(ANNOTATIONS)]
+    records = [{"id": key, "caption": text} for key, text in WRITTEN.items()]
+    assert scored({"annotations": annotations}, records, id_key="id", subset=True) == right()
+
+
+def test_the_truth_beside_the_models_text(tmp_path):
+    records = [
+        {"image_id": key, "caption": TRUTH[key][0], "generated_caption": text}
+        for key, text in WRITTEN.items()
+    ]
+    path = write(tmp_path / "both.json", records)
+    command = ["score", "--references", write(tmp_path / "r.json", TRUTH), "--hypothesis", path]
+    notices = cli(*command).stderr
+    assert "passing over generated_caption" in notices
+    assert "nearly equal the references" in notices
+    done = cli(*command, "--caption-key", "generated_caption", "--json")
+    assert (numbers(json.loads(done.stdout)), done.stderr) == (right(), "")
+    first = {key: texts[:1] for key, texts in TRUTH.items()}
+    assert scored(path, path, caption_key="generated_caption") == right(first)
+
+
+def test_other_headings_are_listed_and_can_be_named():
+    records = [{"photo": key, "output": text} for key, text in WRITTEN.items()]
+    with refused("photo, output", "--id-key", "--caption-key"):
+        cicbench.score(TRUTH, records)
+    assert scored(TRUTH, records, id_key="photo", caption_key="output") == right()
+    with refused("--caption-key", "Did you mean 'output'"):
+        cicbench.score(TRUTH, [r | {"output": "a"} for r in RECORDS], caption_key="ouptut")
+
+
+@pytest.mark.parametrize("markers", [("startseq", "endseq"), ("<start>", "<end>"), ("<s>", "</s>")])
+def test_markers_in_references_are_named(capsys, markers):
+    cicbench.score({key: f" {texts[0]} ".join(markers) for key, texts in TRUTH.items()}, WRITTEN)
+    assert f"markers {', '.join(sorted(markers))} are in 3 captions" in capsys.readouterr().err
+
+
+def test_flagged_references_count_and_are_counted(capsys):
+    canned = "quality issues are too severe to recognize visual content"
+    annotations = [record | {"is_precanned": False, "is_rejected": False} for record in ANNOTATIONS]
+    annotations += [
+        {"image_id": 1, "caption": canned, "is_precanned": True},
+        {"image_id": 2, "caption": "spam", "is_rejected": True},
+    ]
+    truth = TRUTH | {1: [*TRUTH[1], canned], 2: [*TRUTH[2], "spam"]}
+    assert scored({"annotations": annotations}, WRITTEN) == right(truth)
+    assert "2 captions flagged" in capsys.readouterr().err
+
+
+def test_hypotheses_for_more_images(capsys):
+    with refused("not among", "9", "--subset"):
+        cicbench.score(TRUTH, WRITTEN | {9: "a bus"})
+    assert scored(TRUTH, WRITTEN | {9: "a bus"}, subset=True) == right()
+    assert "left out 1 image that the references lack: 9" in capsys.readouterr().err
+    with refused("not among"):
+        cicbench.score(TRUTH, {9: "a bus"}, subset=True)
+
+
+def test_what_only_looks_like_an_id_or_a_list_is_text_with_a_notice(tmp_path, capsys):
+    path = write(tmp_path / "a.txt", "2 dogs run\n3 cats sit\n")
+    assert cicbench.score(path, ["2 birds fly", "3 fish swim"])["bleu1"] == pytest.approx(1 / 3)
+    assert "most lines start with a number" in capsys.readouterr().err
+    assert cicbench.score(["a dog ran"], ["['a dog"])["bleu1"] == pytest.approx(2 / 3)
+    assert "starts like a list but is not one" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("hypotheses", "phrases"),
+    [
+        (WRITTEN | {1: "a \ud83d dog"}, ["image 1", "lone surrogate"]),
+        (WRITTEN | {1: ["a dog", "a pup"]}, ["more than one caption: 1"]),
+        (WRITTEN | {1: None}, ["null"]),
+        (7, ["{image id: caption}"]),
+        ([*RECORDS, "a dog"], ["mixes records"]),
+        ({"val": RECORDS, "test": RECORDS}, ["several lists: val, test"]),
+    ],
+)
+def test_wrong_values(hypotheses, phrases):
+    with refused("The hypotheses", *phrases):
+        cicbench.score(TRUTH, hypotheses)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "phrase"),
+    [
+        ("a.json", "version https://git-lfs.github.com/spec/v1\nsize 9\n", "Git LFS pointer"),
+        ("a.json.gz", gzip.compress(json.dumps(RECORDS).encode()), "gzip"),
+        ("a.json", '{"1": "a dog", "1": "a cat"}', "key '1' more than once"),
+        ("a.json", json.dumps(RECORDS)[:50], "truncated at byte 50"),
+        ("a.parquet", LISTS.to_parquet()[:-20], "not a whole Parquet file"),
+        ("a.token", "1.jpg#0\ta dog\n2.jpg#0\ta cat\ntwo men\n", "line 3"),
+        ("a.txt", "1.jpg,a dog\n2.jpg,a cat\n", "no header row"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_wrong_files_are_named_for_what_they_are(tmp_path, name, content, phrase):
+    with refused(name, phrase):
+        cicbench.score(TRUTH, write(tmp_path / name, content))

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+import spacy
+
+import cicbench
+from cicbench.text import standard
+from helpers import PETS, PETS_RECIPE, cli, coco_oracle, first_references, pets, refused, write
+
+TRUTH = ["一只黑狗在草地上奔跑。", "两个孩子在海边玩耍。"]
+WRITTEN = ["一只白狗在草地上睡觉。", "三个孩子在海边玩球。"]
+
+
+def test_chinese_needs_its_language_and_is_then_scored_by_characters(tmp_path):
+    truth, written = (
+        write(tmp_path / name, "\n".join(texts)) for name, texts in [("r", TRUTH), ("h", WRITTEN)]
+    )
+    command = ["score", "--references", truth, "--hypothesis", written, "--json"]
+    assert "--language" in cli(*command).stderr
+    done = cli(*command, "--language", "zh")
+    scores = json.loads(done.stdout)
+    expected = coco_oracle([[text[:-1]] for text in TRUTH], [text[:-1] for text in WRITTEN])
+    assert {key: scores[key] for key in expected} == pytest.approx(expected)
+    assert ("|language:zh|" in scores["signature"], done.stderr) == (True, "")
+
+
+def test_a_recipes_language_is_kept_and_signed(tmp_path):
+    text = "L'oiseau vole jusqu'à l'arbre."
+    rows = [PETS[0], *([image, text, *rest] for image, _, *rest in PETS[1:])]
+    pets(tmp_path, rows, f"language = 'fr'\n{PETS_RECIPE}", out=tmp_path / "bench")
+    bench = cicbench.load_benchmark(tmp_path / "bench")
+    tokens = [token.lower_ for token in spacy.blank("fr")(text)][:-1]
+    assert list(bench.captions()["tokens"][0]) == tokens != standard.tokenize(text)
+    for captions in (first_references(bench), dict.fromkeys(["3.jpg", "4.jpg"], " ".join(tokens))):
+        scores = cicbench.score_task(bench["cats"], captions, "test")
+        assert scores["bleu4"] == pytest.approx(1)
+    assert "|language:fr|" in scores["signature"]
+
+
+def test_split_names_the_language_key(tmp_path, capsys):
+    pets(tmp_path, [PETS[0], *([image, TRUTH[0], *rest] for image, _, *rest in PETS[1:])])
+    assert "`language` in a recipe" in capsys.readouterr().err
+
+
+def test_mistakes(tmp_path):
+    with refused("'qq'", "Check the code"):
+        cicbench.score(TRUTH, WRITTEN, language="qq")
+    with refused("'Chinese' is not a language code"):
+        pets(tmp_path, recipe=f"language = 'Chinese'\n{PETS_RECIPE}")
+    with refused("`paper`", "takes no `language`"):
+        pets(tmp_path, recipe=f"language = 'de'\ntext = 'paper'\n{PETS_RECIPE}")
+
+
+def test_a_benchmark_with_outdated_tokens_opens_and_says_so(tmp_path, capsys, monkeypatch):
+    rows = [*PETS, ["9.jpg", "a dog 🐶", "dogs", "test"]]
+    pets(tmp_path, rows, out=tmp_path / "new")
+    with monkeypatch.context() as patch:
+        patch.setattr(standard, "tokenize", str.split)
+        old = pets(tmp_path, [[*r[:1], r[1].lower(), *r[2:]] for r in rows], out=tmp_path / "old")
+    cicbench.load_benchmark(tmp_path / "new")
+    assert capsys.readouterr().err == ""
+    assert cicbench.load_benchmark(tmp_path / "old").fingerprint == old.fingerprint
+    assert "old should be rebuilt" in capsys.readouterr().err
