@@ -1,5 +1,6 @@
 import json
 import shutil
+import struct
 from itertools import count
 
 import h5py
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 import cicbench
 from cicbench.features.encoders import PAPER_ENCODER, Encoder
@@ -116,9 +117,56 @@ def test_images_are_found_at_any_depth_in_any_case(bench, world, images, tmp_pat
     write(images / "a/._synthetic_000001.png", b"\0")
     found = extract(bench, images, tmp_path / "f").array("pooled")
     np.testing.assert_array_equal(found, Features(world / "features").array("pooled"))
-    shutil.copytree(images / "a", images / "copy")
-    with refused("more than one image named synthetic_000001.png", "a/b/", "copy/b/"):
-        extract(bench, images, tmp_path / "g")
+    shutil.copytree(images / "a", images / "copy")  # as Kaggle's Flickr30k nests a second one
+    np.testing.assert_array_equal(extract(bench, images, tmp_path / "g").array("pooled"), found)
+    shutil.copy(images / "train2014/synthetic_000002.png", images / "copy/b/synthetic_000001.PNG")
+    with refused("different images named synthetic_000001", "a/b/", "copy/b/"):
+        extract(bench, images, tmp_path / "h")
+
+
+def test_every_folder_of_images_is_searched(world, tmp_path):
+    folders = ["--images", world / "data/train2014", "--images", world / "data/val2014"]
+    options = ["--encoder", "fixed-filters", "--precision", "float32", "--out", tmp_path / "f"]
+    assert cli("features", world / "bench", *folders, *options).exit_code == 0
+    found, expected = (Features(f).array("pooled") for f in (tmp_path / "f", world / "features"))
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_cocos_images_are_found_under_either_years_name(tmp_path):
+    old, new = "val2014/COCO_val2014_000000000042.jpg", "train2017/000000000042.jpg"
+    for wanted, present in ((old, new), (new, old)):
+        path = write(tmp_path / present[:3] / present, b"")
+        assert cicbench.find_images([wanted], tmp_path / present[:3]) == [path]
+    assert cicbench.find_images([old], tmp_path) == [tmp_path / "val" / old]
+    with refused("lacks 1 image"):
+        cicbench.find_images(["42.jpg"], tmp_path)
+
+
+@pytest.mark.parametrize("mode", ["F", "I"])
+def test_levels_of_32_bits_are_refused(tmp_path, mode):
+    Image.new(mode, (8, 8), 1).save(tmp_path / "a.tif")
+    with refused("a.tif", f"its mode is {mode}"):
+        open_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
+def test_each_orientation_is_turned_as_pillow_turns_it(tmp_path, orientation, name):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.effect_mandelbrot((24, 16), (-2, 0, 1, 1), 50).save(tmp_path / name, exif=exif)
+    with Image.open(tmp_path / name) as file:
+        expected = ImageOps.exif_transpose(file).convert("RGB")
+    np.testing.assert_array_equal(open_image(tmp_path / name), expected)
+
+
+def test_a_mistyped_exif_tag_does_not_keep_a_photo_from_being_turned(tmp_path):
+    orientation, software_as_a_fraction = (274, 3, 1, 6), (305, 5, 1, 38)
+    tags = struct.pack(
+        "<IH" + "HHII" * 2 + "III", 8, 2, *orientation, *software_as_a_fraction, 0, 1, 2
+    )
+    Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0" + tags)
+    assert open_image(tmp_path / "a.jpg").size == (48, 64)
 
 
 def test_a_training_image_is_never_taken_for_its_namesake_in_test(tmp_path, capsys):
@@ -166,7 +214,6 @@ def test_bad_images_are_all_listed_and_the_rest_is_kept(bench, world, images, tm
         extract(bench, images, tmp_path / "f", grid=True)
 
     shutil.copytree(world / "data", images, dirs_exist_ok=True)
-    write(images / "train2014/synthetic_000003.png", b"")  # it is done, so it is not read again
     found = extract(bench, images, tmp_path / "f").array("pooled")
     assert "190 of 192 are done" in capsys.readouterr().err
     np.testing.assert_allclose(found, Features(world / "features").array("pooled"), atol=1e-6)
@@ -227,7 +274,7 @@ def test_wrong_imports(bench, tmp_path, change, phrase):
         cicbench.import_features(bench, tmp_path / "own.npz", tmp_path / "f", encoder="mine")
 
 
-def test_a_stopped_extraction_resumes_from_the_same_images_only(
+def test_a_stopped_extraction_resumes_even_after_the_images_have_moved(
     bench, world, images, tmp_path, monkeypatch, capsys
 ):
     encode, calls = Encoder.__call__, count()
@@ -240,9 +287,7 @@ def test_a_stopped_extraction_resumes_from_the_same_images_only(
     monkeypatch.setattr(Encoder, "__call__", stop_once)
     with pytest.raises(KeyboardInterrupt):
         extract(bench, images, tmp_path / "f")
-    with refused("other settings"):
-        extract(bench, world / "data", tmp_path / "f")
-    found = extract(bench, images, tmp_path / "f").array("pooled")
+    found = extract(bench, world / "data", tmp_path / "f").array("pooled")
     assert "160 of 192 are done" in capsys.readouterr().err
     assert np.array_equal(found, Features(world / "features").array("pooled"))
 

@@ -8,7 +8,7 @@ from cicbench.cli import options
 
 @click.command("features")
 @options.bench
-@click.option("--images", type=options.PATH, metavar="DIR", help="Holds the images, at any depth.")
+@options.images("A folder that holds images, at any depth.")
 @options.out("FEATURES")
 @click.option("--encoder", metavar="TIMM_NAME", help="By default the paper's, resnet152.tv_in1k.")
 @click.option("--grid", is_flag=True, help="Also store the grid of cells, for attention.")
@@ -38,7 +38,7 @@ from cicbench.cli import options
 @options.force
 def command(
     bench: Path,
-    images: Path | None,
+    images: tuple[Path, ...],
     out: Path,
     encoder: str | None,
     imported: Path | None,

@@ -18,6 +18,19 @@ meteor = click.option(
 device = click.option(
     "--device", default="auto", help="cpu, cuda, cuda:1... By default CUDA when present."
 )
+trust_code = click.option(
+    "--trust-code",
+    is_flag=True,
+    help="Import the outside decoder or learner that a checkpoint names.",
+)
+beam = click.option(
+    "--beam", type=click.IntRange(1, 100), default=1, help="The beam's width; 1 is greedy."
+)
+
+
+def images(purpose: str, **settings: Any) -> Decorator:
+    text = f"{purpose} May be repeated."
+    return click.option("--images", type=PATH, metavar="DIR", multiple=True, help=text, **settings)
 
 
 def precision(default: str) -> Decorator:

@@ -13,7 +13,7 @@ def command() -> None:
 
 @command.command()
 @click.argument("results", type=options.PATH, nargs=2, metavar="RESULT RESULT")
-@click.option("--images", type=options.PATH, metavar="DIR", required=True, help="The image files.")
+@options.images("A folder that holds the images.", required=True)
 @options.out("STUDY")
 @click.option(
     "--bench", type=options.PATH, metavar="BENCH", help="If the files are not named by image id."
@@ -23,7 +23,7 @@ def command() -> None:
 )
 @click.option("--seed", default=0, show_default=True, help="Picks the images.")
 @options.force
-def create(results: tuple[Path, Path], images: Path, out: Path, **choices: Any) -> None:
+def create(results: tuple[Path, Path], images: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Make a blind page for raters, from two results."""
     from cicbench.study.create import create_study
     from cicbench.study.files import KEY_FILE, PAGE_FILE

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +13,12 @@ from torch import Tensor
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder
-from cicbench.features.filling import FILES, RESUME_FOLDER, Filler, Picture
-from cicbench.features.images import ImageFolder, open_image, random_view
-from cicbench.features.store import Manifest
+from cicbench.features.images import Folders, ImageFolder, file_digest, open_image, random_view
+from cicbench.features.origins import write_origins
+from cicbench.features.store import MANIFEST, Features, Manifest
+from cicbench.features.writer import FILES, RESUME_FOLDER, FeatureWriter, Picture
 from cicbench.io.files import StrPath
+from cicbench.io.formats import json_bytes
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
@@ -28,7 +31,7 @@ _BATCHES_BETWEEN_SAVES = 20
 
 def extract_features(
     bench: Benchmark | StrPath,
-    images: StrPath,
+    images: Folders,
     out: StrPath,
     *,
     encoder: str = PAPER_ENCODER,
@@ -43,9 +46,9 @@ def extract_features(
 ) -> Path:
     """Store the features of every image of a benchmark, going on from an unfinished folder.
 
-    `grid` also stores the encoder's cells. `views` also stores that many crops and flips of each
-    training image, drawn from `seed`. `images_are` declares what was done to the files, such as
-    "resized to 224x224".
+    `images` is one folder or several, which are searched at any depth. `grid` also stores the
+    encoder's cells. `views` also stores that many crops and flips of each training image, drawn
+    from `seed`. `images_are` declares what was done to the files, such as "resized to 224x224".
     """
     bench, folder = as_benchmark(bench), ImageFolder(images)
     model = Encoder(encoder, choose_device(device), precision)
@@ -53,35 +56,61 @@ def extract_features(
     pictures = _pictures(bench, folder, manifest)
     batch_size = batch_size or (CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH)
 
-    job = {"images": str(folder.path.resolve()), "features": manifest}
     with output_folder(
-        out, "features", force=force, job=job, writes=FILES, scratch=RESUME_FOLDER
+        out, "features", force=force, job=manifest, writes=FILES, scratch=RESUME_FOLDER
     ) as partial:
-        store = Filler(partial, manifest, len(pictures))
-        todo = np.flatnonzero(~store.done).tolist()
-        if len(todo) < len(pictures):
-            notice(f"Resuming: {len(pictures) - len(todo):,} of {len(pictures):,} are done.")
+        writer = FeatureWriter(partial, manifest, len(pictures))
+        todo = _still_to_encode(pictures, writer)
         problems: set[str] = set()
         with progress_bar(f"Encoding with {encoder}", len(todo)) as bar:
             batches = _load_batches(pictures, todo, model, seed, batch_size)
             for count, loaded in enumerate(batches, start=1):
                 problems |= {item for item in loaded.values() if isinstance(item, str)}
-                good = {key: item for key, item in loaded.items() if isinstance(item, Tensor)}
+                good = {key: item for key, item in loaded.items() if isinstance(item, _Loaded)}
                 if good:
-                    arrays = model(torch.stack(list(good.values())), grid)
-                    store.put({key: pictures[key] for key in good}, arrays)
+                    pixels, contents = zip(*good.values(), strict=True)
+                    arrays = model(torch.stack(pixels), grid)
+                    writer.put({key: pictures[key] for key in good}, list(contents), arrays)
                 if count % _BATCHES_BETWEEN_SAVES == 0:
-                    store.save()
+                    writer.save()
                 bar.advance(len(loaded))
-        store.save()
+        writer.save()
         if problems:
             raise CicbenchError(
                 "\n".join(sorted(problems))
-                + f"\n{counted(len(problems), 'image')} could not be read. Mend them and run the "
+                + f"\n{counted(len(problems), 'image')} could not be read. Fix them and run the "
                 "same command again: the rest are kept."
             )
-        store.finish()
+        digests = zip(manifest.image_ids, writer.contents.astype(str).tolist(), strict=False)
+        write_origins(partial, bench, dict(digests))
+        (partial / MANIFEST).write_bytes(json_bytes(manifest))
+    Features(out).check_numbers(bench)
     return Path(out)
+
+
+class _Loaded(NamedTuple):
+    pixels: Tensor
+    content: str
+    """The digest of the file."""
+
+
+def _still_to_encode(pictures: list[Picture], writer: FeatureWriter) -> list[int]:
+    """Give the pictures that are not stored yet, and those whose file has changed since."""
+    stored = np.flatnonzero(writer.contents)
+    digests = {path: file_digest(path) for path in {pictures[at].path for at in stored} if path}
+    changed = [
+        at
+        for at in stored
+        if (path := pictures[at].path) is None or digests[path] != writer.contents[at].decode()
+    ]
+    if changed:
+        names = sorted({pictures[at].file_name for at in changed})
+        notice(f"Encoding {counted(len(names), 'changed image')} again: {some(names, 3)}.")
+        writer.contents[changed] = ""
+        writer.save()  # before their rows are overwritten
+    if done := len(stored) - len(changed):
+        notice(f"Resuming: {done:,} of {len(pictures):,} are done.")
+    return list(np.flatnonzero(writer.contents == b""))
 
 
 def _manifest(
@@ -112,7 +141,7 @@ def _pictures(bench: Benchmark, folder: ImageFolder, manifest: Manifest) -> list
     paths = folder.find_each(names)
     if not any(paths):
         raise CicbenchError(
-            f"{folder.path} has none of the images of {bench.name}, such as {some(names, 2)}. "
+            f"{folder} has none of the images of {bench.name}, such as {some(names, 2)}. "
             "Give --images the folder that holds them, unpacked."
         )
     name = dict(zip(images["image_id"], names, strict=True))
@@ -127,19 +156,19 @@ def _pictures(bench: Benchmark, folder: ImageFolder, manifest: Manifest) -> list
 
 def _load_batches(
     pictures: list[Picture], todo: list[int], model: Encoder, seed: int, batch_size: int
-) -> Iterator[dict[int, Tensor | str]]:
+) -> Iterator[dict[int, _Loaded | str]]:
     """Yield prepared images, or what is wrong with them, while threads load the next batch."""
 
-    def load(picture: Picture) -> Tensor | str:
+    def load(picture: Picture) -> _Loaded | str:
         if picture.path is None:
             return f"{picture.file_name} is missing."
         try:
-            image = open_image(picture.path)
+            content, image = file_digest(picture.path), open_image(picture.path)
         except CicbenchError as error:
             return str(error)
         if picture.view is not None:
             image = random_view(image, seed, picture.image_id, picture.view)
-        return model.prepare(image)
+        return _Loaded(model.prepare(image), content)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         started = (

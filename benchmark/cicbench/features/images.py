@@ -2,43 +2,64 @@
 
 import hashlib
 import math
+import os
 import posixpath
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from cicbench.errors import CicbenchError, counted, first_clash, some
-from cicbench.io.files import StrPath, files_below
+from cicbench.features.origins import digest_of
+from cicbench.io.files import StrPath, files_below, read_bytes
 from cicbench.io.ids import IdMatcher, base_name, stem, without_ending
 from cicbench.notices import notice
 
 _MOST_ELONGATION = 100  # an encoder enlarges the shorter side, and the longer grows with it
 _LEAST_VIEW_AREA = 0.6
 _MOST_VIEW_STRETCH = 4 / 3
+_COCO_2014_PREFIX = re.compile(r"^coco_(train|val|test)2014_")
+# Pillow's own function for this also writes the EXIF data back, which fails on a mistyped tag.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+Folders = StrPath | Sequence[StrPath]
+"""One folder of images, or several."""
 
 
 class ImageFolder:
-    """Finds files by name, anywhere below a folder. A name never leads out of it."""
+    """Finds files by name, anywhere below one folder or several. A name never leads outside."""
 
-    def __init__(self, path: StrPath):
-        self.path = Path(path)
-        if not self.path.is_dir():
-            raise CicbenchError(f"{path} is not a folder. Give --images the unpacked images.")
-        self._by_name = defaultdict(list)
-        for relative in files_below(self.path):
-            name = base_name(relative).lower()
-            self._by_name[name].append(relative)
-            if stem(name) != name:  # a table may give names without their ending
-                self._by_name[stem(name)].append(relative)
+    def __init__(self, folders: Folders):
+        given = [folders] if isinstance(folders, str | os.PathLike) else folders
+        self._folders = list(dict.fromkeys(map(Path, given)))
+        self._by_name: dict[str, list[Path]] = defaultdict(list)
+        for folder in self._folders:
+            if not folder.is_dir():
+                raise CicbenchError(f"{folder} is not a folder. Give --images the unpacked images.")
+            for relative in files_below(folder):
+                name = _plain_name(relative)
+                for key in {name, stem(name)}:  # a table may give names without their ending
+                    self._by_name[key].append(folder / relative)
+
+    def __str__(self) -> str:
+        return " with ".join(map(str, self._folders))
 
     def find_each(self, file_names: Iterable[str], among: Iterable[str] = ()) -> list[Path | None]:
         """A file in other folders than its name gives will do, unless it could be another image."""
         names = list(file_names)
-        uses = Counter(stem(name).lower() for name in {*names, *among})
-        found = [(self._find(name, uses[stem(name).lower()] > 1), name) for name in names]
+        uses = Counter(stem(_plain_name(name)) for name in {*names, *among})
+        found = [(self._find(name, uses[stem(_plain_name(name))] > 1), name) for name in names]
         if clash := first_clash((path, name) for path, name in found if path):
             path, one, other = clash
             raise CicbenchError(
@@ -49,25 +70,39 @@ class ImageFolder:
         return [path for path, _ in found]
 
     def _find(self, file_name: str, has_namesakes: bool) -> Path | None:
-        named = [self.path / found for found in self._by_name.get(base_name(file_name).lower(), [])]
+        named = self._by_name.get(_plain_name(file_name), [])
         found = [path for path in named if _is(path, file_name)] or ([] if has_namesakes else named)
-        if len(found) > 1:
+        return self._only_one(found) if found else None
+
+    def _only_one(self, paths: list[Path]) -> Path:
+        """Identical copies are one image."""
+        if len(paths) > 1 and len(set(map(file_digest, paths))) > 1:
             raise CicbenchError(
-                f"{self.path} has more than one image named {base_name(file_name)}: "
-                f"{some(sorted(found))}. Remove the extra ones, or give a narrower folder."
+                f"{self} has different images named {paths[0].name}: {some(sorted(paths))}. "
+                "Remove the extra ones, or give a narrower folder."
             )
-        return found[0] if found else None
+        return min(paths)
 
     def find_by_id(self, image_ids: Sequence[str]) -> list[Path]:
         """For when the file names are not at hand: `42` finds COCO_val2014_000000000042.jpg."""
-        matcher = IdMatcher({name: name for names in self._by_name.values() for name in names})
+        files = {path for paths in self._by_name.values() for path in paths}
+        matcher = IdMatcher({_plain_name(path.name): path.name for path in files})
         found = {image_id: matcher.find(image_id) for image_id in image_ids}
         if absent := [image_id for image_id, name in found.items() if name is None]:
             raise CicbenchError(
-                f"{self.path} has no single file named after {some(absent)}. Check the folder, or "
+                f"{self} has no single file named after {some(absent)}. Check the folder, or "
                 "give --bench, which has the images' file names."
             )
-        return [self.path / str(found[image_id]) for image_id in image_ids]
+        return [self._only_one(self._by_name[str(found[image_id])]) for image_id in image_ids]
+
+
+def _plain_name(file_name: str) -> str:
+    """A file's own name in lower case. COCO's images lose the prefix that 2017's names lack."""
+    return _COCO_2014_PREFIX.sub("", base_name(file_name).lower())
+
+
+def file_digest(path: Path) -> str:
+    return digest_of(read_bytes(path))
 
 
 def _is(path: Path, file_name: str) -> bool:
@@ -80,16 +115,17 @@ def _is(path: Path, file_name: str) -> bool:
 
 
 def find_images(
-    file_names: Iterable[str], folder: StrPath, *, among: Iterable[str] = ()
+    file_names: Iterable[str], folder: Folders, *, among: Iterable[str] = ()
 ) -> list[Path]:
-    """The path of each of a benchmark's `file_name`s, anywhere below a folder.
+    """Give the path of each of a benchmark's `file_name`s, anywhere below one folder or several.
 
-    `among` is all of its file names, so that `train/1.jpg` is never taken for `test/1.jpg`.
+    Pass all of the benchmark's file names as `among`, so that two images with the same name in
+    different folders, such as `train/1.jpg` and `test/1.jpg`, are not confused.
     """
-    names = list(file_names)
-    paths = ImageFolder(folder).find_each(names, among)
+    names, images = list(file_names), ImageFolder(folder)
+    paths = images.find_each(names, among)
     if absent := sorted({name for name, path in zip(names, paths, strict=True) if path is None}):
-        raise CicbenchError(f"{folder} lacks {counted(len(absent), 'image')}: {some(absent)}.")
+        raise CicbenchError(f"{images} lacks {counted(len(absent), 'image')}: {some(absent)}.")
     return [path for path in paths if path]
 
 
@@ -99,7 +135,14 @@ def open_image(path: StrPath) -> Image.Image:
         with Image.open(path) as file:
             if max(file.size) > _MOST_ELONGATION * min(file.size):
                 raise ValueError(f"its sides {file.size} pass the limit of {_MOST_ELONGATION} to 1")
-            image = ImageOps.exif_transpose(file)
+            if file.mode in ("F", "I"):
+                raise ValueError(
+                    f"its mode is {file.mode}, whose 32-bit levels have no fixed range from black "
+                    "to white. Save it with 8 or 16 bits for each channel"
+                )
+            file.load()  # which turns a TIFF upright, and then drops its tag
+            turn = _UPRIGHT.get(file.getexif().get(ExifTags.Base.Orientation, 1))
+            image = file if turn is None else file.transpose(turn)
             if image.mode.startswith("I;16"):  # converting would clip it to white
                 image = image.point(lambda level: level / 257)
             return image.convert("RGB")

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError, counted, first_clash, missing_extra, some
-from cicbench.features.store import MANIFEST, Manifest
+from cicbench.features.origins import write_origins
+from cicbench.features.store import MANIFEST, Features, Manifest
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
 from cicbench.io.ids import IdMatcher
@@ -58,6 +59,8 @@ def import_features(
     with output_folder(out, "features", force=force) as folder:
         np.save(folder / "pooled.npy", pooled)
         (folder / MANIFEST).write_bytes(json_bytes(manifest))
+        write_origins(folder, bench, contents={})
+    Features(out).check_numbers(bench)
     return Path(out)
 
 

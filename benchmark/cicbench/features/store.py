@@ -1,6 +1,7 @@
 """A FEATURES folder: what an encoder made of each image, memory-mapped."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError, counted, some
+from cicbench.features.origins import Origin, check_origins, digest_of, read_origins
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, read_manifest
+from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.membership import SPLITS
 
 MANIFEST = "features.json"
 Kind = Literal["pooled", "grid"]
 DTYPES = {"pooled": "float32", "grid": "float16"}
+_ROWS_AT_ONCE = 4096
 
 
 class Transform(msgspec.Struct, frozen=True):
@@ -79,6 +84,8 @@ class Features:
         self.manifest = manifest = read_manifest(self.path / MANIFEST, Manifest, "features")
         self.encoder, self.images, self.size = manifest.encoder, manifest.images, manifest.size
         self._arrays: dict[str, NDArray[Any]] = {}
+        self._rows = {key: row for row, key in enumerate(manifest.image_ids)}
+        self._view_rows = {key: row for row, key in enumerate(manifest.view_image_ids)}
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Features, (self.path,)  # a DataLoader's worker maps the files again
@@ -92,9 +99,25 @@ class Features:
         """Keep this text with a model, and `load_encoder` makes such features of image files."""
         return msgspec.json.encode(self.provenance).decode()
 
+    @cached_property
+    def origins(self) -> dict[str, Origin]:
+        """What each image's features were made from, by image id, if that was recorded."""
+        return read_origins(self.path)
+
     def pooled(self, image_ids: Iterable[str]) -> NDArray[np.float32]:
         """One vector for each image."""
-        return np.asarray(self.array("pooled")[self.rows(list(image_ids))])
+        return self.read("pooled", list(image_ids))
+
+    def read(self, kind: Kind, image_ids: Sequence[str]) -> NDArray[Any]:
+        """The pooled vectors or the grids of these images. NaN and infinity are refused."""
+        values = np.asarray(self.array(kind)[self.rows(image_ids)])
+        is_finite = np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
+        if not is_finite.all():
+            raise CicbenchError(
+                f"{self.path / kind}.npy holds NaN or infinity for the images "
+                f"{some(np.array(image_ids)[~is_finite])}. Run `cicbench features` again."
+            )
+        return values
 
     def array(self, kind: Kind, views: bool = False) -> NDArray[Any]:
         name = f"{kind}_views" if views else kind
@@ -104,9 +127,8 @@ class Features:
 
     def rows(self, image_ids: Sequence[str], views: bool = False) -> NDArray[np.int64]:
         """Where these images are in the arrays."""
-        stored = self.manifest.view_image_ids if views else self.manifest.image_ids
-        row_of = {image_id: row for row, image_id in enumerate(stored)}
-        if absent := sorted(set(image_ids) - row_of.keys()):
+        row_of = self._view_rows if views else self._rows
+        if absent := sorted({image_id for image_id in image_ids if image_id not in row_of}):
             raise CicbenchError(
                 f"{self.path} lacks {'views of ' if views else ''}{counted(len(absent), 'image')}: "
                 f"{some(absent)}. Run `cicbench features` on this benchmark"
@@ -120,19 +142,59 @@ class Features:
         sha.update(self.array("pooled")[:: len(self.manifest.image_ids) // 1000 + 1].tobytes())
         return sha.hexdigest()
 
+    def split_digests(self, bench: Benchmark) -> dict[str, str]:
+        """Give a digest of what each split's features were made from, where that is known.
+
+        It covers the image files, so it stays the same when another machine encodes them again.
+        For imported features, whose encoder's name proves nothing, it covers the numbers.
+        """
+        if self.manifest.transform is None:
+            sources = self._number_digests
+        else:
+            sources = {key: origin.content for key, origin in self.origins.items()}
+        method = msgspec.json.encode(self.manifest.transform)
+        splits = {split: sorted(bench.images(split)["image_id"]) for split in SPLITS}
+        return {
+            split: digest_of(method + "".join(sources[key] for key in image_ids).encode())
+            for split, image_ids in splits.items()
+            if sources and all(key in sources for key in image_ids)
+        }
+
     def imported_sample(self, bench: Benchmark) -> str | None:
-        """A digest of some rows, for imported features, whose encoder's name proves nothing."""
+        """A digest of some imported rows, which is all that a format-1 checkpoint recorded."""
         if self.manifest.transform:
             return None
         rows = self.rows(bench[0].images("train")["image_id"].tolist()[:16])
         return hashlib.sha256(self.array("pooled")[rows].tobytes()).hexdigest()
 
     def check_dataset(self, bench: Benchmark) -> None:
+        """Refuse features of other images than the benchmark's ids stand for."""
         if self.manifest.dataset != bench.recipe.image_collection:
             raise CicbenchError(
                 f"{self.path} holds features of {self.manifest.dataset}, and the images of "
                 f"{bench.name} are of {bench.recipe.image_collection}. Run `cicbench features` on "
                 "this benchmark or, if they are the same images, set `collection` in its recipe."
+            )
+        if self.origins:
+            check_origins(self.origins, bench, self.path)
+
+    def check_numbers(self, bench: Benchmark) -> None:
+        """Refuse NaN, and give a notice if a held-out photograph is also a training image."""
+        training, repeats = defaultdict(list), []
+        images = bench.images().sort_values("split", key=lambda splits: splits != "train")
+        for key, split in zip(images["image_id"], images["split"], strict=True):
+            content = self.origins[key].content if key in self.origins else None
+            marks = list(filter(None, [self._number_digests.get(key), content]))
+            if split == "train":
+                for mark in marks:
+                    training[mark].append(key)
+            elif twins := [twin for mark in marks for twin in training[mark]]:
+                repeats.append(f"{key} in {split} is {min(twins)} in train")
+        if repeats:
+            notice(
+                f"{bench.name} has {counted(len(repeats), 'held-out image')} with the same file "
+                f"content or features as a training image: {some(sorted(repeats), 3)}. Scores on "
+                "those are too high, so keep each photograph in one split."
             )
 
     def check_made_like(self, expected: Provenance, size: int, origin: object) -> None:
@@ -144,6 +206,16 @@ class Features:
                     f"{origin} was trained on features with {key} = {trained_on[key]}, and "
                     f"{self.path} has {getattr(self.manifest, key)}. Give features made alike."
                 )
+
+    @cached_property
+    def _number_digests(self) -> dict[str, str]:
+        """A digest of each image's pooled vector."""
+        image_ids, digests = self.manifest.image_ids, {}
+        for start in range(0, len(image_ids), _ROWS_AT_ONCE):
+            some_ids = image_ids[start : start + _ROWS_AT_ONCE]
+            rows = zip(some_ids, self.pooled(some_ids), strict=True)
+            digests.update({key: digest_of(row.tobytes()) for key, row in rows})
+        return digests
 
     def _open(self, name: str) -> NDArray[Any]:
         path, shape = self.path / f"{name}.npy", self.manifest.shapes().get(name)
@@ -169,4 +241,5 @@ def load_features(path: StrPath, bench: Benchmark) -> Features:
     features = Features(path)
     features.check_dataset(bench)
     features.rows(bench.images()["image_id"].tolist())
+    features.check_numbers(bench)
     return features

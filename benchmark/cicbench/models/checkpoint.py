@@ -98,9 +98,9 @@ class Checkpoint:
     def caption_stored(
         self, features: Features, image_ids: Sequence[str], task: str | None, beam: int = 1
     ) -> list[str]:
-        array, rows = features.array(self.model.reads), features.rows(image_ids)
         size = max(1, _IMAGES_AT_ONCE // beam)
         batches = (
-            torch.from_numpy(array[rows[at : at + size]]) for at in range(0, len(rows), size)
+            torch.from_numpy(features.read(self.model.reads, image_ids[at : at + size]))
+            for at in range(0, len(image_ids), size)
         )
         return [self.text(caption) for caption in self.write(batches, task, beam)]

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from cicbench.errors import CicbenchError
-from cicbench.features.images import find_images, open_image
+from cicbench.features.images import Folders, find_images, open_image
 from cicbench.features.store import Features, Kind
 from cicbench.io.files import StrPath
 from cicbench.splits.benchmark import Task
@@ -30,7 +30,7 @@ class CaptionDataset(Dataset[dict[str, Any]]):
         task: Task,
         split: str,
         *,
-        images: StrPath | None = None,
+        images: Folders | None = None,
         features: StrPath | None = None,
         transform: Callable[[Image.Image], Any] | None = None,
         grid: bool = False,
@@ -45,7 +45,7 @@ class CaptionDataset(Dataset[dict[str, Any]]):
         self._features = None if features is None else Features(features)
         if self._features:
             self._features.check_dataset(task.benchmark)
-            self._rows = self._features.rows(frame["image_id"].tolist())
+            self._features.rows(frame["image_id"].tolist())
         if images is not None:
             every_name = task.benchmark.images()["file_name"]
             self._paths = find_images(frame["file_name"], images, among=every_name)
@@ -57,7 +57,7 @@ class CaptionDataset(Dataset[dict[str, Any]]):
         record = self._records[index]
         item = {"image_id": record["image_id"]}
         if self._features:
-            stored = self._features.array(self._kind)[self._rows[index]]
+            stored = self._features.read(self._kind, [record["image_id"]])[0]
             item["features"] = torch.tensor(stored, dtype=torch.float32)
         else:
             image = open_image(self._paths[index])

@@ -8,7 +8,7 @@ from pathlib import Path
 from cicbench.errors import CicbenchError, counted
 from cicbench.evaluation.result import Result, check_comparable, load_result
 from cicbench.evaluation.signature import signature_fields
-from cicbench.features.images import ImageFolder, find_images, open_image
+from cicbench.features.images import Folders, ImageFolder, find_images, open_image
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, json_bytes
 from cicbench.io.outputs import output_folder
@@ -25,7 +25,7 @@ _LONGEST_SIDE = 640
 def create_study(
     one: StrPath,
     other: StrPath,
-    images: StrPath,
+    images: Folders,
     out: StrPath,
     *,
     bench: Benchmark | StrPath | None = None,
@@ -105,7 +105,7 @@ def _names(one: Result, other: Result) -> tuple[str, str]:
 
 def _paths(
     image_ids: list[str],
-    images: StrPath,
+    images: Folders,
     bench: Benchmark | StrPath | None,
     result: Result,
     origin: StrPath,

@@ -42,6 +42,7 @@ def prepare(
 
     stored = Features(features)
     stored.check_dataset(bench)
+    stored.check_numbers(bench)
     stored.array(choice.reads)
     if choice.settings.augment and stored.manifest.views:
         stored.rows(bench.images("train")["image_id"].tolist(), views=True)

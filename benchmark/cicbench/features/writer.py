@@ -12,13 +12,13 @@ from rich.filesize import decimal
 from torch import Tensor
 
 from cicbench.errors import CicbenchError, some
+from cicbench.features.origins import DIGEST_LENGTH, ORIGINS_FILE
 from cicbench.features.store import MANIFEST, Manifest, dtype_of
-from cicbench.io.formats import json_bytes
 from cicbench.io.outputs import write_whole
 from cicbench.notices import notice
 
 RESUME_FOLDER = "resume"
-FILES = (MANIFEST, "pooled*.npy", "grid*.npy")
+FILES = (MANIFEST, ORIGINS_FILE, "pooled*.npy", "grid*.npy")
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,21 @@ class Picture:
     view: int | None = None
 
 
-class Filler:
-    """It writes through files, not maps: on a full disk, writing to a map kills the process."""
+class FeatureWriter:
+    """Fills the arrays, and remembers which file each row was made from.
+
+    It writes through files and not through maps, since writing to a map on a full disk kills the
+    process.
+    """
 
     def __init__(self, folder: Path, manifest: Manifest, pictures: int):
         self._folder, self._manifest = folder, manifest
-        self._record = folder / RESUME_FOLDER / "done.bin"
-        self.done = np.zeros(pictures, dtype=bool)
+        self._record = folder / RESUME_FOLDER / "contents.bin"
+        self.contents = np.zeros(pictures, dtype=f"S{DIGEST_LENGTH}")
+        """The digest of the file behind each stored picture. It is empty until that is stored."""
         shapes = manifest.shapes()
         if is_resuming := self._record.exists():
-            self.done[:] = np.frombuffer(self._record.read_bytes(), dtype=bool)
+            self.contents[:] = np.frombuffer(self._record.read_bytes(), self.contents.dtype)
         else:
             _check_room(folder, sum(prod(s) * dtype_of(n).itemsize for n, s in shapes.items()))
         self._offsets = {
@@ -51,7 +56,9 @@ class Filler:
             for name, shape in shapes.items()
         }
 
-    def put(self, pictures: dict[int, Picture], arrays: dict[str, Tensor]) -> None:
+    def put(
+        self, pictures: dict[int, Picture], contents: list[str], arrays: dict[str, Tensor]
+    ) -> None:
         for kind, batch in arrays.items():
             stored = batch.to(getattr(torch, dtype_of(kind).name))
             if not stored.isfinite().all():
@@ -66,17 +73,14 @@ class Filler:
                 with (self._folder / f"{name}.npy").open("r+b") as file:
                     file.seek(self._offsets[name] + place * values.nbytes)
                     file.write(values.numpy().tobytes())
-        self.done[list(pictures)] = True
+        self.contents[list(pictures)] = contents
 
     def save(self) -> None:
         for name in self._offsets:
             with (self._folder / f"{name}.npy").open("r+b") as file:
                 os.fsync(file)
         self._record.parent.mkdir(exist_ok=True)
-        write_whole(self._record, self.done.tobytes())
-
-    def finish(self) -> None:
-        (self._folder / MANIFEST).write_bytes(json_bytes(self._manifest))
+        write_whole(self._record, self.contents.tobytes())
 
 
 def _check_room(folder: Path, size: int) -> None:

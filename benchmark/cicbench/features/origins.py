@@ -1,0 +1,82 @@
+"""What each row of a FEATURES folder was made from, so that no image gets another's features."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from cicbench.errors import CicbenchError, counted, some
+from cicbench.io.ids import plain_id
+from cicbench.io.tables import read_parquet, write_parquet
+from cicbench.splits.benchmark import Benchmark
+
+ORIGINS_FILE = "origins.parquet"
+DIGEST_LENGTH = 32
+
+
+class Origin(NamedTuple):
+    file_name: str
+    """The file name that the benchmark gave the image."""
+    captions: str
+    """A digest of its captions, which tell images apart even after their files are renamed."""
+    content: str
+    """A digest of the image file. It is empty for imported features."""
+
+
+_COLUMNS = dict.fromkeys(["image_id", *Origin._fields], pa.string())
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]
+
+
+def origins_in(bench: Benchmark, contents: Mapping[str, str]) -> dict[str, Origin]:
+    """Describe a benchmark's images by id. `contents` has the digests of the files that we read."""
+    table, texts = bench._rows("captions"), defaultdict(list)
+    for key, text in zip(table["image_id"].to_pylist(), table["text"].to_pylist(), strict=True):
+        texts[key].append(text)
+    return {
+        key: Origin(name, digest_of("\n".join(sorted(texts[key])).encode()), contents.get(key, ""))
+        for key, name in sorted(bench._file_names.items())
+    }
+
+
+def write_origins(folder: Path, bench: Benchmark, contents: Mapping[str, str]) -> None:
+    rows = [(key, *origin) for key, origin in origins_in(bench, contents).items()]
+    table = pa.table(list(zip(*rows, strict=True)), schema=pa.schema(_COLUMNS))
+    write_parquet(table, folder / ORIGINS_FILE, bench.name)
+
+
+def read_origins(folder: Path) -> dict[str, Origin]:
+    """Give each row's origin by image id. Features of the first release have none."""
+    if not (folder / ORIGINS_FILE).exists():
+        return {}
+    table = read_parquet(folder / ORIGINS_FILE, _COLUMNS)
+    rows = zip(*(table[column].to_pylist() for column in _COLUMNS), strict=True)
+    return {key: Origin(*cells) for key, *cells in rows}
+
+
+def check_origins(stored: Mapping[str, Origin], bench: Benchmark, folder: Path) -> None:
+    """Refuse features in which an id meant another image than it means in this benchmark.
+
+    A file may have moved to another folder, and captions may have been edited. But if an id has
+    taken over the file or the captions of another id, the images were renumbered.
+    """
+    current = origins_in(bench, {})
+    taken = {mark for origin in stored.values() for mark in (origin.file_name, origin.captions)}
+    changes = []
+    for key in sorted(current.keys() & stored.keys()):
+        then, now = stored[key], current[key]
+        is_renamed = plain_id(now.file_name).casefold() != plain_id(then.file_name).casefold()
+        if is_renamed or (now.file_name != then.file_name and now.file_name in taken):
+            changes.append(f"{key} was {then.file_name} and is now {now.file_name}")
+        elif now.captions != then.captions and now.captions in taken:
+            changes.append(f"{key} now has the captions of another image")
+    if changes:
+        raise CicbenchError(
+            f"{folder} was made when {counted(len(changes), 'image id')} of {bench.name} meant "
+            f"other images: {some(changes, 2)}. Run `cicbench features` on this benchmark again."
+        )
