@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cicbench import Decoder, Learner, Lesson
+from cicbench import Learner, Lesson, Model
 
 
 @dataclass(frozen=True)
@@ -30,32 +30,34 @@ class SynapticIntelligence(Learner):
     Settings = SiSettings
     settings: SiSettings
 
-    def start_task(self, model: Decoder, lesson: Lesson) -> None:
-        self._old = {name: weights.detach().clone() for name, weights in model.named_parameters()}
+    def start_task(self, model: Model, lesson: Lesson) -> None:
+        self._old = {n: w.detach().clone() for n, w in model.named_parameters() if w.requires_grad}
         for name, old in self._old.items():
-            earlier = self.state.get(f"importance/{name}", old[:0])
-            new_rows = torch.zeros_like(old[len(earlier) :])  # for new words
-            self.state[f"importance/{name}"] = torch.cat([earlier, new_rows])
+            importance = torch.zeros_like(old)  # new words' rows stay at 0
+            if (earlier := self.state.get(f"importance/{name}")) is not None:
+                importance[tuple(map(slice, earlier.shape))] = earlier
+            self.state[f"importance/{name}"] = importance
             self.state[f"path/{name}"] = torch.zeros_like(old)
 
     @torch.no_grad()
-    def adjust_gradients(self, model: Decoder) -> None:
+    def adjust_gradients(self, model: Model) -> None:
         """The penalty's gradient is added here, so that ω sees only the captions' loss."""
         self._before_step: dict[str, tuple[Tensor, Tensor]] = {}
         for name, weights in model.named_parameters():
-            assert weights.grad is not None
+            if weights.grad is None:
+                continue
             self._before_step[name] = weights.clone(), weights.grad.clone()
             pull = self.state[f"importance/{name}"] * (weights - self._old[name])
             weights.grad += 2 * self.settings.strength * pull
 
     @torch.no_grad()
-    def after_step(self, model: Decoder) -> None:
+    def after_step(self, model: Model) -> None:
         for name, (before, gradient) in self._before_step.items():
             self.state[f"path/{name}"] -= gradient * (model.get_parameter(name) - before)
 
     @torch.no_grad()
-    def end_task(self, model: Decoder, lesson: Lesson) -> None:
-        for name, weights in model.named_parameters():
+    def end_task(self, model: Model, lesson: Lesson) -> None:
+        for name, old in self._old.items():
             path = self.state[f"path/{name}"].clamp(min=0)  # below 0, the penalty would repel
-            drift = weights - self._old[name]
+            drift = model.get_parameter(name) - old
             self.state[f"importance/{name}"] += path / (drift**2 + self.settings.damping)

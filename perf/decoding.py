@@ -8,7 +8,7 @@ import torch
 
 import cicbench
 from cicbench.features.store import Features
-from cicbench.models.checkpoint_file import load_checkpoint
+from cicbench.training.inference import open_checkpoint
 from measure import isolated, seconds
 from plain_captioner import PlainCaptioner
 
@@ -29,15 +29,17 @@ def measure(data: Path, scratch: Path) -> None:
     bench = cicbench.build_benchmark("flickr8k", [data / "flickr8k", data / "flickr30k"])
     features = Features(os.environ["CICBENCH_FEATURES"])
     path = Path(os.environ["CICBENCH_RUN"], "after-vehicles.safetensors")
-    checkpoint = load_checkpoint(path, torch.device("cpu"))
-    header, own, peers = checkpoint.header, 0.0, 0.0
+    trained = open_checkpoint(path, torch.device("cpu"))
+    model = trained.bare
+    assert isinstance(model, cicbench.Decoder)
+    header, own, peers = trained.header, 0.0, 0.0
     lengths: list[int] = []
     for task in bench:
         rows = features.rows(task.images("test")["image_id"].tolist())
         batch = torch.from_numpy(features.array("pooled")[rows])
         plain = PlainCaptioner(len(header.words), torch.tensor(list(task.vocabulary.values())))
-        plain.load_state_dict(checkpoint.model.state_dict())
-        ours = partial(checkpoint.write, [batch], task.name)
+        plain.load_state_dict(model.state_dict())
+        ours = partial(model.write, batch, task.index)
         peer = partial(plain.decode, batch, header.max_words + 2)
         rounds = [(seconds(ours), seconds(peer)) for _ in range(5)]
         own += min(each for each, _ in rounds)

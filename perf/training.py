@@ -1,19 +1,20 @@
 """Training steps on each task of flickr8k, on one thread, against the plain captioner."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 import cicbench
 from cicbench import Lesson, Task
 from cicbench.devices import has_bfloat16
+from cicbench.training.context import Context, prepare
 from cicbench.training.loop import new_optimizer, train_step
-from cicbench.training.preparation import prepare
 from cicbench.training.registry import LEARNERS
-from cicbench.training.setup import Setup
 from measure import isolated, seconds
 from plain_captioner import PlainCaptioner, PlainRatt
 
@@ -26,17 +27,19 @@ def run(data: Path, scratch: Path) -> None:
 
 
 def measure(data: Path, scratch: Path) -> None:
-    setup = setup_with_random_features(data, scratch)
-    assert (setup.settings.embedding_size, setup.settings.hidden_size) == (256, 512)  # the peer's
-    square = torch.rand(1024, 1024)
-    peak = 2 * 1024**3 / min(seconds(lambda: square @ square) for _ in range(30))
+    context = context_with_random_features(data, scratch)
+    sizes = context.config.decoder_settings
+    assert (sizes.embedding_size, sizes.hidden_size) == (256, 512)  # the peer's
+    peak = matrix_rate()
     print(f"matrix multiply, float32, one thread: {peak / 1e9:.0f} GFLOP/s")
     for precision in ("float32", "bfloat16"):
-        if precision == "bfloat16" and not has_bfloat16(setup.device):
+        if precision == "bfloat16" and not has_bfloat16(context.device):
             print("bfloat16: not measured, because this processor lacks it")
             continue
         for learner in ("ft", "ratt"):
-            totals = sum(time_task(setup, task, learner, precision) for task in setup.bench)
+            totals = sum(
+                time_task(context, task, learner, precision) for task in context.data.bench
+            )
             captions, operations, own, peers = np.asarray(totals)
             print(
                 f"train {learner}, {precision}: {peers / own:.2f}x (ours {captions / own:.0f} "
@@ -45,7 +48,15 @@ def measure(data: Path, scratch: Path) -> None:
             )
 
 
-def setup_with_random_features(data: Path, scratch: Path) -> Setup:
+def matrix_rate() -> float:
+    """Operations a second with the faster of MKL and oneDNN. On AMD processors MKL is slow."""
+    square = torch.rand(1024, 1024)
+    operands = [square, square.to_mkldnn()] if torch.backends.mkldnn.is_available() else [square]
+    times = [seconds(partial(functional.linear, x, x)) for x in operands for _ in range(30)]
+    return 2 * 1024**3 / min(times)
+
+
+def context_with_random_features(data: Path, scratch: Path) -> Context:
     """Real captions and the preset's sizes. What the features hold has no effect on speed."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # as `train` does; here for the peer as well
@@ -54,14 +65,14 @@ def setup_with_random_features(data: Path, scratch: Path) -> Setup:
     features = np.random.default_rng(0).random((len(image_ids), 2048), np.float32) * 0.12
     np.savez(scratch / "random.npz", image_ids=image_ids, features=features)
     cicbench.import_features(bench, scratch / "random.npz", scratch / "features", encoder="random")
-    return prepare(bench, scratch / "features", device="cpu")[0]
+    return prepare(bench, scratch / "features", device="cpu")
 
 
-def time_task(setup: Setup, task: Task, learner: str, precision: str) -> np.ndarray:
+def time_task(context: Context, task: Task, learner: str, precision: str) -> np.ndarray:
     """Captions, useful operations and each side's seconds. The sides take turns at each step."""
-    examples, size = setup.training_examples(task), setup.settings.batch_size
+    examples, size = context.data.training_examples(task.index), context.config.settings.batch_size
     steps = round(SHARE_OF_AN_EPOCH * len(examples) / size)
-    sides = our_steps(setup, task, learner, precision), plain_steps(setup, task, learner)
+    sides = our_steps(context, task, learner, precision), plain_steps(context, task, learner)
     times = np.array([[seconds(side.__next__) for side in sides] for _ in range(2 + steps)])[2:]
     # A multiply and an add, once forward and twice backward, for real tokens and the task's words.
     tokens = np.mean([len(example.tokens) for example in examples])
@@ -69,26 +80,31 @@ def time_task(setup: Setup, task: Task, learner: str, precision: str) -> np.ndar
     return np.array([steps * size, steps * size * 6 * weights, *times.sum(axis=0)])
 
 
-def our_steps(setup: Setup, task: Task, name: str, precision: str) -> Steps:
-    model = setup.new_model(len(setup.words_after(task)))
+def our_steps(context: Context, task: Task, name: str, precision: str) -> Steps:
+    model = context.new_model(task.index)
     learner = LEARNERS[name](LEARNERS[name].Settings())
-    examples, draw = setup.training_examples(task), np.random.default_rng(0)
-    batches = setup.batcher.batches(examples, setup.settings.batch_size, draw)
-    words = setup.batcher.words[task.index]
+    examples, draw = context.data.training_examples(task.index), np.random.default_rng(0)
+    batches = context.data.batches(model, examples, draw)
+    words = torch.tensor([*task.vocabulary.values()])
     learner.start_task(model, Lesson(task.name, 0, 0, words, 0, [], lambda: batches, examples, []))
-    optimizer = new_optimizer(model, learner, setup.settings.learning_rate)
+    optimizer = new_optimizer(model, learner, context.config.settings.learning_rate)
     return (train_step(model, learner, optimizer, batch, precision) for batch in batches)
 
 
-def plain_steps(setup: Setup, task: Task, name: str) -> Steps:
+def plain_steps(context: Context, task: Task, name: str) -> Steps:
     kind = PlainRatt if name == "ratt" else PlainCaptioner
-    model = kind(len(setup.words_after(setup.bench[-1])), setup.batcher.words[task.index])
-    optimizer = torch.optim.Adam(model.parameters(), setup.settings.learning_rate)
-    examples, size = setup.training_examples(task), setup.settings.batch_size
+    model = kind(
+        len({word for each in context.data.bench for word in each.vocabulary}),
+        torch.tensor([*task.vocabulary.values()]),
+    )
+    optimizer = torch.optim.Adam(model.parameters(), context.config.settings.learning_rate)
+    examples, size = context.data.training_examples(task.index), context.config.settings.batch_size
     order = np.random.default_rng(0).permutation(len(examples))
     for start in range(0, len(order), size):
         batch = [examples[i] for i in order[start : start + size]]
-        features = torch.from_numpy(setup.features.array("pooled")[[each.row for each in batch]])
+        features = torch.from_numpy(
+            context.data.features.array("pooled")[[each.row for each in batch]]
+        )
         tokens = pad_sequence([torch.from_numpy(each.tokens) for each in batch], batch_first=True)
         optimizer.zero_grad()
         loss = model.loss(features, tokens, start / len(order))

@@ -9,7 +9,7 @@ import torch
 
 import cicbench
 from cicbench.demo import shapes
-from cicbench.training.preparation import prepare
+from cicbench.training.context import prepare
 from helpers import REFERENCE_TRACK, TINY, first_references
 
 
@@ -155,12 +155,16 @@ def entered(bench, tmp_path):
 
 
 @pytest.fixture
-def setup(bench, world):
-    """Gives what a run starts from: its Setup and its learner."""
+def context(bench, world):
+    """Gives what a run starts from."""
 
     def make(learner="ft", **settings):
         torch.manual_seed(0)
-        found = prepare(bench, world / "features", learner, settings=TINY | settings, device="cpu")
-        return found[0], found[1].learner
+        return prepare(bench, world / "features", learner, settings=TINY | settings, device="cpu")
 
     return make
+
+
+@pytest.fixture
+def evaluate(bench, world):
+    return lambda run, **rest: cicbench.evaluate(bench, run, features=world / "features", **rest)

@@ -50,17 +50,17 @@ def checkpoints(data, folder):
     """The data is the metadata. What loads must also caption."""
     import torch
 
-    from cicbench.models.checkpoint_file import load_checkpoint
+    from cicbench.training.inference import open_checkpoint
 
     header, tensors = _stored_checkpoint()
     text = json.dumps(
         header | {"__metadata__": {"cicbench": data.decode(errors="replace")}}
     ).encode()
     (folder / "a").write_bytes(struct.pack("<Q", len(text)) + text + tensors)
-    checkpoint = load_checkpoint(folder / "a", torch.device("cpu"))
-    features = torch.ones(1, checkpoint.header.architecture.feature_size)
-    for task in checkpoint.header.task_names:
-        checkpoint.text(*checkpoint.write([features], task))
+    trained = open_checkpoint(folder / "a", torch.device("cpu"))
+    features = torch.ones(1, trained.header.feature_size)
+    for task in range(len(trained.header.tasks)):
+        trained.caption(features, features, task)
 
 
 def _stored_checkpoint():

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 import cicbench
 from cicbench.cli.main import main
+from cicbench.io.formats import toml_bytes
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -34,6 +35,7 @@ REFERENCE_TRACK = {
     "task_identity": True,
     "old_data": False,
 }
+TRANSFORMER = "baselines.transformer:Transformer"
 ODD_NAMES = ["=SUM(A1)", "-x--y", "<script>", "a|b", "$x^$", "../x", "[b]", r'_5% & \n{#~"']
 SAVED_FORMS = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
@@ -104,6 +106,12 @@ def pets(folder, rows=PETS, recipe=PETS_RECIPE, **options):
     return cicbench.build_benchmark(write(folder / "pets.toml", recipe), table, **options)
 
 
+def plan(folder, world, entries, **keys):
+    data = {"bench": str(world / "bench"), "features": str(world / "features")}
+    table = {"settings": TINY, "entries": entries} | ({} if "recipe" in keys else data) | keys
+    return write(folder / "plan.toml", toml_bytes(table))
+
+
 def first_references(bench, split="test"):
     captions = bench.captions(split).drop_duplicates("image_id")
     return dict(zip(captions["image_id"], captions["text"], strict=True))
@@ -111,6 +119,10 @@ def first_references(bench, split="test"):
 
 def as_records(captions):
     return [{"image_id": image_id, "caption": text} for image_id, text in captions.items()]
+
+
+def captions_of(result, stage, task):
+    return result.captions.query(f"stage == '{stage}' and task == '{task}'")["text"].tolist()
 
 
 def weights(run, task="pointed"):

@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -64,7 +65,11 @@ def with_fault(work, folder, fault=None, step=0):
 def content(folder):
     paths = (path for path in folder.rglob("[!.]*") if path.is_file())
     found = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-    return {name: data for name, data in found.items() if not name.startswith("resume/")}
+    return {
+        name: re.sub(rb"(seconds|peak_memory) = .*", b"", data)  # a run's costs vary
+        for name, data in found.items()
+        if not name.startswith("resume/")
+    }
 
 
 @pytest.mark.parametrize("fault", FAULTS)

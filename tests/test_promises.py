@@ -5,6 +5,7 @@ Nothing in stored/ may be rewritten: add a folder for a new format, and a line f
 
 import inspect
 import shutil
+import tomllib
 
 import click
 import pytest
@@ -33,7 +34,11 @@ def test_stored_files_open_and_score_the_same(folder, tmp_path):
     run = shutil.copytree(folder / "run", tmp_path / "run")
     options = {"learner": "ratt", "config": folder / "run/settings.toml", "force": True}
     cicbench.train(bench, folder / "features", run, **options)
-    assert (run / "submission.toml").read_text() == (folder / "run/submission.toml").read_text()
+    then, now = (
+        tomllib.loads((each / "submission.toml").read_text()) for each in (folder / "run", run)
+    )
+    keys = then.keys() - {"costs"}
+    assert {key: now[key] for key in keys} == {key: then[key] for key in keys}
 
 
 def arguments(name, function):

@@ -1,7 +1,7 @@
 """Where torch computes, and in which precision."""
 
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -40,5 +40,12 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any]:
-    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
+@contextmanager
+def autocast(device: torch.device, precision: str) -> Iterator[None]:
+    is_half = precision == "bfloat16"
+    with ExitStack() as stack:
+        stack.enter_context(torch.autocast(device.type, torch.bfloat16, enabled=is_half))
+        if is_half and device.type == "cpu" and not has_bfloat16(device):
+            # oneDNN's LSTM fails on such a processor, where torch's own kernels emulate bfloat16.
+            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+        yield

@@ -1,6 +1,7 @@
 """The error that a user's mistake raises, and what its checks and messages share."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import TypeVar
 
@@ -10,6 +11,20 @@ Owner = TypeVar("Owner")
 
 class CicbenchError(Exception):
     """A mistake that the user can mend. The message names the file, the place and the fix."""
+
+
+class Problems:
+    """Collects errors, so that a user hears of all of them at once."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except CicbenchError as error:
+            self.found.append(str(error))
 
 
 def first_clash(claims: Iterable[tuple[Key, Owner]]) -> tuple[Key, Owner, Owner] | None:

@@ -1,11 +1,17 @@
 """A user's own code, named as `module:name`."""
 
+import dataclasses
+import hashlib
 import importlib
+import inspect
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cicbench.errors import CicbenchError, unknown
+
+T = TypeVar("T")
 
 
 def load_plugin(reference: str) -> Any:
@@ -29,3 +35,36 @@ def load_plugin(reference: str) -> Any:
         public = [known for known in dir(module) if not known.startswith("_")]
         raise unknown("name", name, public, place=module_name)
     return getattr(module, name)
+
+
+def find_class(
+    given: str | type[T], base: type[T], built_in: Mapping[str, type[T]], kind: str
+) -> type[T]:
+    """Give the subclass of `base` that a built-in name, `module:Class` or a class stands for."""
+    if isinstance(given, str) and ":" not in given:
+        if given not in built_in:
+            raise unknown(kind, given, built_in)
+        return built_in[given]
+    found = load_plugin(given) if isinstance(given, str) else given
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise CicbenchError(f"{given} is not a subclass of cicbench.{base.__name__}.")
+    if (settings := getattr(found, "Settings", None)) and not dataclasses.is_dataclass(settings):
+        raise CicbenchError(f"{found.__name__}.Settings must be a dataclass.")
+    return found
+
+
+def reference_to(kind: type[T], built_in: Mapping[str, type[T]]) -> str:
+    """Give the text by which `find_class` finds a class again."""
+    names = [name for name, known in built_in.items() if known is kind]
+    return names[0] if names else f"{kind.__module__}:{kind.__qualname__}"
+
+
+def source_digest(kind: type) -> str:
+    """Give a digest of an outside class's module, so that runs of other code are never mixed."""
+    if kind.__module__.partition(".")[0] == __package__:
+        return ""
+    try:
+        source = inspect.getsource(sys.modules[kind.__module__])
+    except (OSError, TypeError, KeyError):  # typed at a prompt or in a notebook
+        source = kind.__qualname__
+    return hashlib.sha256(source.encode()).hexdigest()

@@ -4,17 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from cicbench.models.decoding import Writer
+from cicbench.models.generation import Generator
 from cicbench.text.vocabulary import END, PAD, START, UNK
 
 both_decoders = pytest.mark.parametrize("decoder", ["lstm", "attention"])
+both_ways = pytest.mark.parametrize("by_whole_passes", [False, True])
 DRAW = np.random.default_rng(0)
 
 
-def model_and_examples(setup, decoder):
-    made, _ = setup(decoder=decoder)
-    model = made.new_model(len(made.words_after(made.bench[1])))
-    return made, model, made.training_examples(made.bench[0]), made.training_examples(made.bench[1])
+def model_and_examples(context, decoder, **settings):
+    made = context(decoder=decoder, **settings)
+    data = made.data
+    return data, made.new_model(1), data.training_examples(0), data.training_examples(1)
 
 
 def logits_after(model, features, read):
@@ -28,9 +29,9 @@ def features_of(made, model, count):
 
 
 @both_decoders
-def test_the_loss_written_out(setup, decoder):
+def test_the_loss_written_out(context, decoder):
     """Each target follows its inputs, padding does not count, and each task has its own words."""
-    made, model, first, second = model_and_examples(setup, decoder)
+    made, model, first, second = model_and_examples(context, decoder)
     examples = [*second[:4], *first[:5]]
     assert len({len(example.tokens) for example in examples}) > 1
     losses = []
@@ -43,15 +44,17 @@ def test_the_loss_written_out(setup, decoder):
             logits.insert(0, model.classifier(model.lstm(model.image(features)[None])[0][0]))
         for row, target in zip(logits, tokens[-len(logits) :], strict=True):
             losses.append(row[words].logsumexp(0) - row[target])
-    loss = model(made.batcher.batch(examples, DRAW)).loss
+    loss = model(made.batch(model, examples, DRAW)).loss
     torch.testing.assert_close(loss, torch.stack(losses).mean())
 
 
 @both_decoders
+@both_ways
 @pytest.mark.parametrize("unknown", [False, True])
-def test_greedy_decoding_written_out(setup, decoder, unknown):
+def test_greedy_decoding_written_out(context, decoder, unknown, by_whole_passes):
     """It reads only its own words, stops at <end>, and does not depend on its batch."""
-    made, model, *_ = model_and_examples(setup, decoder)
+    made, model, *_ = model_and_examples(context, decoder)
+    model.has_extra_parts = by_whole_passes
     with torch.no_grad():
         model.classifier.weight *= 8
         model.classifier.bias[[PAD, START]] += 50
@@ -69,14 +72,16 @@ def test_greedy_decoding_written_out(setup, decoder, unknown):
             read.append(word)
         expected.append(read[1:])
     assert len(set(map(len, expected))) > 1
-    writer = Writer(model, word_ids, 9, unknown)
-    assert writer(features) == expected
-    assert [writer(image[None])[0] for image in features] == expected
+    generator = Generator(model, word_ids, 9, unknown)
+    assert generator(features) == expected
+    assert [generator(image[None])[0] for image in features] == expected
 
 
 @both_decoders
-def test_a_wide_beam_finds_the_likeliest_caption(setup, decoder):
-    made, model, *_ = model_and_examples(setup, decoder)
+@both_ways
+def test_a_wide_beam_finds_the_likeliest_caption(context, decoder, by_whole_passes):
+    made, model, *_ = model_and_examples(context, decoder)
+    model.has_extra_parts = by_whole_passes
     with torch.no_grad():
         model.classifier.weight *= 10
         model.classifier.bias[END] -= 2
@@ -91,11 +96,11 @@ def test_a_wide_beam_finds_the_likeliest_caption(setup, decoder):
     captions = [list(words) for size in range(4) for words in product(allowed[1:], repeat=size)]
     best = [max(captions, key=lambda caption: likelihood(image, caption)) for image in features]
     assert any(best)
-    assert Writer(model, allowed, 3, False)(features, beam=40) == best
+    assert Generator(model, allowed, 3, False)(features, beam=40) == best
 
 
-def test_attention_is_the_additive_formula(setup):
-    made, model, *_ = model_and_examples(setup, "attention")
+def test_attention_is_the_additive_formula(context):
+    made, model, *_ = model_and_examples(context, "attention")
     (image,), read = features_of(made, model, 1), [START, 5, 7]
     found = model.attention(image[None], model.embedding(torch.tensor([read])))[0]
     torch.testing.assert_close(found.sum(1), torch.ones(3))
@@ -114,17 +119,19 @@ def test_attention_is_the_additive_formula(setup):
 
 
 @both_decoders
-def test_growing_keeps_what_was_learned(setup, decoder):
-    made, model, examples, _ = model_and_examples(setup, decoder)
-    larger, batch = model.grown(100), made.batcher.batch(examples[:8], DRAW)
+def test_growing_keeps_what_was_learned(context, decoder):
+    made, model, examples, _ = model_and_examples(context, decoder)
+    larger, batch = model.grown(100), made.batch(model, examples[:8], DRAW)
     assert len(larger.embedding.weight) == len(larger.classifier.bias) == 100
     assert larger(batch).loss == model(batch).loss
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_an_epoch_has_every_pair_once(setup, grouped):
-    made, _, examples, _ = model_and_examples(setup, "lstm")
-    batches = list(made.batcher.batches(examples, 7, DRAW, grouped))
+def test_an_epoch_has_every_pair_once(context, grouped):
+    made, model, examples, _ = model_and_examples(
+        context, "lstm", batch_size=7, group_by_length=grouped
+    )
+    batches = list(made.batches(model, examples, DRAW))
     seen = [
         (features.tolist(), inputs[(inputs != PAD) & (inputs != END)].tolist())
         for batch in batches
@@ -135,12 +142,12 @@ def test_an_epoch_has_every_pair_once(setup, grouped):
         (pooled[e.row].tolist(), e.tokens[:-1].tolist()) for e in examples
     )
     assert [batch.progress for batch in batches] == pytest.approx(np.linspace(0, 1, len(batches)))
-    assert next(made.batcher.batches(examples, 999, DRAW)).progress == 1
+    assert next(made.batches(model, examples[:7], DRAW)).progress == 1
 
 
-def test_short_and_long_batches_alternate(setup):
-    made, _, examples, _ = model_and_examples(setup, "lstm")
+def test_short_and_long_batches_alternate(context):
+    made, model, examples, _ = model_and_examples(context, "lstm", batch_size=2)
     examples = [each._replace(tokens=np.full(2 + n, END)) for n, each in enumerate(examples)]
-    lengths = np.array([len(batch.positions) for batch in made.batcher.batches(examples, 2, DRAW)])
+    lengths = np.array([len(batch.positions) for batch in made.batches(model, examples, DRAW)])
     is_long = lengths > np.median(lengths)
     assert set(np.convolve(is_long, np.ones(4), "valid")) <= {1, 2, 3}

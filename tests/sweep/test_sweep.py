@@ -1,16 +1,18 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import cicbench
-from cicbench.io.formats import toml_bytes
 from cicbench.sweep.run import orders_of
-from helpers import ROOT, SAVED_FORMS, TINY, cli, refused, same_weights, write
+from cicbench.sweep.scheduling import jobs_for
+from helpers import ROOT, SAVED_FORMS, TINY, cli, plan, refused, same_weights, write
 
 LEARNER = """
 import os, pathlib, time, cicbench
@@ -26,12 +28,6 @@ class Waiting(cicbench.Learner):
             os.rename("draft", "waiting")
             time.sleep(300)
 """
-
-
-def plan(folder, world, entries, **keys):
-    data = {"bench": str(world / "bench"), "features": str(world / "features")}
-    table = {"settings": TINY, "entries": entries} | ({} if "recipe" in keys else data) | keys
-    return write(folder / "plan.toml", toml_bytes(table))
 
 
 @pytest.fixture
@@ -109,6 +105,62 @@ def test_results_are_kept_without_their_runs_unless_the_plan_has_changed(swept, 
         cicbench.run_sweep(changed, copy)
 
 
+def test_a_stale_result_is_reported_before_any_tuning(world, tmp_path):
+    entries = [{"learner": "ratt", "task_identity": False, "tune": {"strength": [1, 2]}}]
+    out = tmp_path / "out"
+    cicbench.run_sweep(plan(tmp_path, world, entries), out, workers=2)
+    before = sorted(out.rglob("*"))
+    changed = plan(tmp_path, world, entries, settings=TINY | {"epochs": 1})
+    assert "ratt-no-task-seed0 differs" in cli("sweep", changed, "--out", out, "--dry-run").stderr
+    with refused("ratt-no-task-seed0 differs", "epochs"):
+        cicbench.run_sweep(changed, out)
+    assert sorted(out.rglob("*")) == before
+
+
+def test_results_of_features_that_were_replaced_are_stale(bench, world, tmp_path):
+    def replace_features(last_row):
+        features = np.eye(192)
+        features[-1] = last_row
+        np.savez(tmp_path / "f.npz", image_ids=np.arange(1, 193), features=features)
+        cicbench.import_features(bench, tmp_path / "f.npz", tmp_path / "f", encoder="x", force=True)
+
+    replace_features(0.5)
+    path = plan(tmp_path, world, [{}], features="f")
+    cicbench.run_sweep(path, tmp_path / "out")
+    replace_features(0.7)
+    with refused("ft-seed0 differs", "in features"):
+        cicbench.run_sweep(path, tmp_path / "out")
+    shutil.rmtree(tmp_path / "out/order-1/results")
+    assert len(cicbench.run_sweep(path, tmp_path / "out")) == 1
+    assert len(list(tmp_path.glob("out/order-1/runs/*"))) == 2
+
+
+def test_images_that_changed_after_they_were_encoded(swept, world, tmp_path):
+    path, out = swept
+    data = shutil.copytree(world / "data", tmp_path / "data")
+    one, other = sorted(data.glob("val2014/*"))[:2]
+    shutil.copy(one, other)
+    with refused("1 image file changed", other.name):
+        cicbench.run_sweep(path, out, images=data)
+
+
+def test_a_sweep_from_before_a_setting_existed_goes_on(swept, tmp_path):
+    """Its folders were named by a digest of other settings."""
+    path, out = swept
+    copy = shutil.copytree(out, tmp_path / "out")
+    for folder in [*copy.glob("*/validation/*"), *copy.glob("*/runs/*")]:
+        digest = folder.name.split("-")[-2]
+        folder.rename(folder.with_name(folder.name.replace(digest, digest[::-1])))
+    for file in copy.glob("*/*/*/result.json"):
+        record = json.loads(file.read_text())
+        del record["declaration"]["settings"]["group_by_length"], record["declaration"]["defaults"]
+        write(file, record)
+    shutil.rmtree(copy / "order-1/results/ft-seed0")
+    before = sorted(copy.glob("*/[rv]*/*"))
+    cicbench.run_sweep(path, copy)
+    assert sorted(copy.glob("*/[rv]*/*")) == sorted([*before, copy / "order-1/results/ft-seed0"])
+
+
 def test_a_failed_job_stops_no_other(world, tmp_path, own_learners):
     path = plan(tmp_path, world, [{"learner": "swept_learners:Failing"}, {}])
     with refused("1 job failed", "Failing, seed 0", "out of luck"):
@@ -121,7 +173,7 @@ def test_learners_of_one_name_and_edited_ones_are_told_apart(world, tmp_path, ow
         write(tmp_path / f"{module}.py", f"# {module}\n{LEARNER}")
     entries = [{"name": key, "learner": f"swept_{key}:Waiting"} for key in ("one", "two")]
     (order,) = orders_of(plan(tmp_path, world, entries), "out")
-    assert len(order.jobs(order.todo())) == 2
+    assert len(jobs_for(order, order.todo())) == 2
     path = plan(tmp_path, world, entries[:1])
     cicbench.run_sweep(path, "out")
     write(tmp_path / "swept_one.py", f"# edited\n{LEARNER}")
@@ -132,7 +184,7 @@ def test_learners_of_one_name_and_edited_ones_are_told_apart(world, tmp_path, ow
 def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
     entry = {"learner": "ewc", "settings": {"ewc": {"strength": 5}}, "tune": {"strength": [1, 9]}}
     (order,) = orders_of(plan(tmp_path, world, [entry]), "out")
-    assert [it.candidate.choice.learner.settings.strength for it in order.trials()] == [1, 9]
+    assert [it.candidate.method.config.learner.settings.strength for it in order.trials()] == [1, 9]
     with refused("views = 4", "has 0"):
         cicbench.run_sweep(plan(tmp_path, world, [{}], views=4), tmp_path / "out")
 
@@ -147,7 +199,14 @@ def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
         ([{}, {}], {}, ["two entries are called 'ft'"]),
         ([{}], {"seeds": [1, 1]}, ["1 is twice"]),
         ([{}], {"baseline": "ftt"}, ["Did you mean 'ft'"]),
-        ([{"learner": "ratt", "task_identity": False}], {}, ["gates"]),
+        ([{"learner": "ft", "command": "x {out}"}], {}, ["either `learner` or `command`"]),
+        ([{"command": "python mine.py"}], {}, ["entry 1", "needs {out}"]),
+        ([{"command": "x {out} {seeds}"}], {}, ["Did you mean 'seed'"]),
+        ([{"command": "x '{out}"}], {}, ["cannot be split"]),
+        ([{"command": "x {out} }"}], {}, ["stray brace"]),
+        ([{"command": "x {out}"}], {"seeds": [0, 1]}, ["needs {seed}"]),
+        ([{"command": "x {out}", "settings": {"a": 1}}], {}, ["needs {settings}"]),
+        ([{"command": "x {out} {settings}", "tune": {"a": [1, 2]}}], {}, ["needs {split}"]),
         ([{}], {"recipe": "coco", "orders": [["food"]]}, ["each task once"]),
     ],
 )
@@ -190,6 +249,13 @@ def test_slurm_gives_the_same_results_and_survives_a_requeue(world, tmp_path, ow
     assert "Task round is already learned" in (tmp_path / f"slurm/jobs/{job}_0_log.err").read_text()
     for name in ("summary.csv", "order-1/board/per_task.csv"):
         assert (tmp_path / "slurm" / name).read_text() == (tmp_path / "local" / name).read_text()
+
+    with refused("1 job failed", "out of luck"):
+        failing = plan(tmp_path, world, [{"learner": "swept_learners:Failing"}])
+        cicbench.run_sweep(failing, "failing", slurm=True)
+    (log,) = tmp_path.glob("failing/jobs/*_log.err")
+    shown = subprocess.check_output(["scontrol", "show", "job", log.name.split("_")[0]], text=True)
+    assert "JobState=FAILED" in shown
 
     for wrong, phrase in [
         ({"partiton": "x"}, "partiton"),

@@ -1,15 +1,14 @@
 import pytest
 
-from cicbench.training.preparation import prepare
-from cicbench.training.registry import LEARNERS
-from cicbench.training.settings import preset, resolve_settings
+from cicbench.training.config import configure
+from cicbench.training.context import prepare
+from cicbench.training.settings import preset
 from helpers import SAVED_FORMS, refused, write
-
-CLASSES = {name: learner.Settings for name, learner in LEARNERS.items()}
 
 
 def resolve(name, learner, **changes):
-    return resolve_settings([preset(name), ("--set", changes)], learner, CLASSES[learner], CLASSES)
+    config = configure(learner, [preset(name), ("--set", changes)])
+    return config.settings, config.learner.settings
 
 
 @pytest.mark.parametrize(
@@ -22,7 +21,8 @@ def resolve(name, learner, **changes):
 def test_the_papers_presets(name, shared, lwf, ratt):
     s, own = resolve(name, "ratt")
     assert (s.batch_size, s.learning_rate, s.epochs, s.first_task_epochs, s.max_words) == shared
-    assert (s.embedding_size, s.hidden_size) == (256, 512)
+    sizes = configure("ft", [preset(name)]).decoder_settings
+    assert (sizes.embedding_size, sizes.hidden_size) == (256, 512)
     assert (own.s_max, own.strength) == ratt
     assert resolve(name, "lwf")[1].strength == lwf
 
@@ -39,9 +39,11 @@ def test_text_from_the_command_line_is_converted():
 def test_a_config_lies_between_the_preset_and_set(bench, world, tmp_path, form):
     text = "# Für das Café\nepochs = 3\nbatch_size = 5\n[ewc]\nstrength = 9\n[lwf]\nstrength = 4\n"
     config = write(tmp_path / "c.toml", SAVED_FORMS[form](text))
-    setup, choice = prepare(bench, world / "features", "ewc", 0, {"batch_size": 7}, config)
-    assert (setup.settings.epochs, setup.settings.batch_size) == (3, 7)
-    assert choice.learner.settings.strength == 9
+    chosen = prepare(
+        bench, world / "features", "ewc", settings={"batch_size": 7}, config=config
+    ).config
+    assert (chosen.settings.epochs, chosen.settings.batch_size) == (3, 7)
+    assert chosen.learner.settings.strength == 9
 
 
 @pytest.mark.parametrize(

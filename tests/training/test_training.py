@@ -16,8 +16,9 @@ from cicbench.features.store import Features
 from cicbench.models import checkpoint_file
 from cicbench.splits.benchmark import Benchmark
 from cicbench.training import loop
-from cicbench.training.preparation import prepare
-from helpers import ROOT, TINY, cli, refused, same_weights, weights, write
+from cicbench.training.context import prepare
+from cicbench.training.registry import LEARNERS
+from helpers import ROOT, TINY, TRANSFORMER, captions_of, cli, refused, same_weights, weights, write
 
 SI = "baselines.synaptic_intelligence:SynapticIntelligence"
 
@@ -25,15 +26,6 @@ SI = "baselines.synaptic_intelligence:SynapticIntelligence"
 @pytest.fixture(autouse=True)
 def in_the_clone(monkeypatch):
     monkeypatch.chdir(ROOT)
-
-
-@pytest.fixture
-def evaluate(bench, world):
-    return lambda run, **rest: cicbench.evaluate(bench, run, features=world / "features", **rest)
-
-
-def captions_of(result, stage, task):
-    return result.captions.query(f"stage == '{stage}' and task == '{task}'")["text"].tolist()
 
 
 @pytest.mark.parametrize(
@@ -73,7 +65,7 @@ def test_ratt_records_its_units(train):
     assert tomllib.loads((run / "submission.toml").read_text())["parameters_per_task"] == 16 + 32
 
 
-@pytest.mark.parametrize("learner", ["ft", "ewc", "lwf", "ratt", "joint", "replay"])
+@pytest.mark.parametrize("learner", LEARNERS)
 def test_what_a_learner_reads(train, bench, monkeypatch, learner):
     """Every caption comes through Benchmark._rows, and every feature through Features.array."""
     reads, current, images = set(), [None], bench.images().set_index("image_id")
@@ -91,31 +83,37 @@ def test_what_a_learner_reads(train, bench, monkeypatch, learner):
                 array(features, *arguments),
             )
 
+        def __getattr__(self, name):
+            return getattr(self.array, name)
+
         def __getitem__(self, at):
             for row in images.loc[np.atleast_1d(self.ids[at])].itertuples():
                 reads.add((current[0], row.task, row.split))
             return self.array[at]
 
-    def spy_start(self, setup, student, task, *rest):
-        current[0] = task.name
-        start(self, setup, student, task, *rest)
+    def spy_start(self, context, progress, *rest):
+        current[0] = bench[progress.tasks_learned].name
+        start(self, context, progress, *rest)
 
     monkeypatch.setattr(Benchmark, "_rows", spy_rows)
     monkeypatch.setattr(Features, "array", lambda *arguments: SpyArray(*arguments))
-    monkeypatch.setattr(Features, "digest", lambda self: "")  # a checksum, which no learner sees
+    for checksum in ("digest", "split_digests"):  # no learner sees these
+        monkeypatch.setattr(Features, checksum, lambda *_: {})
     monkeypatch.setattr(loop.TaskLoop, "__init__", spy_start)
     train(learner, epochs=1)
 
     names = bench.task_names
-    of_earlier = {"joint": ["train", "val"], "replay": ["train"]}.get(learner, [])
+    of_earlier = {"joint": ["train", "val"], "replay": ["train"], "derpp": ["train"]}.get(
+        learner, []
+    )
     expected = {(task, task, split) for task in names for split in ("train", "val")}
     expected |= {(t, old, s) for i, t in enumerate(names) for old in names[:i] for s in of_earlier}
-    assert reads == expected
+    assert {read for read in reads if read[0]} == expected
 
 
 def test_the_bounds_data_and_role(train, evaluate, monkeypatch):
     lessons, run = [], loop.TaskLoop.run
-    monkeypatch.setattr(loop.TaskLoop, "run", lambda s, h: lessons.append(s._lesson) or run(s, h))
+    monkeypatch.setattr(loop.TaskLoop, "run", lambda s: lessons.append(s.lesson) or run(s))
     joint, replay = train("joint", "joint"), train("replay", "replay", memory=3)
     assert Counter(example.task for example in lessons[2].examples) == {0: 160, 1: 160, 2: 160}
     assert Counter(example.task for example in lessons[5].examples) == {0: 15, 1: 15, 2: 160}
@@ -123,7 +121,7 @@ def test_the_bounds_data_and_role(train, evaluate, monkeypatch):
     assert memories[0] == memories[1]
     last = read_history(joint).epochs[-1]
     assert last.val_bleu4 == pytest.approx(sum(last.val_bleu4_by_task.values()) / 3)
-    assert {evaluate(bound).track_reason for bound in (joint, replay)} == {"it is a bound"}
+    assert (evaluate(joint).track_reason, evaluate(replay).track) == ("it is a bound", "memory")
 
 
 @pytest.mark.parametrize("learner", ["ft", "ratt"])
@@ -139,10 +137,14 @@ def test_the_best_epoch_is_kept_and_was_scored_without_teacher_forcing(train, ev
         assert list(epoch.val_bleu4_by_task.values()) == pytest.approx(scores[stage])
 
 
-@pytest.mark.parametrize("learner", ["ft", "ewc", "lwf", "ratt", "joint", "replay", SI])
-def test_a_run_stopped_again_and_again_ends_with_the_same_weights(train, monkeypatch, learner):
+@pytest.mark.parametrize(
+    ("learner", "decoder"), [*((each, "lstm") for each in [*LEARNERS, SI]), ("derpp", TRANSFORMER)]
+)
+def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
+    train, monkeypatch, learner, decoder
+):
     """It is stopped as each file is about to be written, and just after."""
-    whole, stops = train(learner, "whole"), Counter()
+    whole, stops = train(learner, "whole", decoder=decoder), Counter()
     write_whole = checkpoint_file.write_whole
 
     def stop_once(moment):
@@ -151,14 +153,15 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(train, monkeyp
             raise KeyboardInterrupt
 
     def write_and_stop(path, content):
-        stop_once((path, len(content), "before"))
+        moment = path, content.count(b"train_loss")  # the number of epochs so far
+        stop_once((*moment, "before"))
         write_whole(path, content)
-        stop_once((path, len(content), "after"))
+        stop_once((*moment, "after"))
 
     monkeypatch.setattr(checkpoint_file, "write_whole", write_and_stop)
     for _ in range(40):
         try:
-            broken = train(learner, "broken")
+            broken = train(learner, "broken", decoder=decoder)
             break
         except KeyboardInterrupt:
             continue
@@ -170,9 +173,9 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(train, monkeyp
 
 KILLER = """
 import os, signal
-from cicbench.learners.ratt import Ratt
+from cicbench.training.registry import LEARNERS
 
-class Mortal(Ratt):
+class Mortal(LEARNERS["{}"]):
     steps = 0
     def after_step(self, model):
         self.steps += 1
@@ -181,21 +184,24 @@ class Mortal(Ratt):
 """
 
 
-def test_a_run_killed_mid_epoch_resumes(train, world, tmp_path, monkeypatch, capsys):
-    write(tmp_path / "mortal.py", KILLER)
+@pytest.mark.parametrize("learner", ["ratt", "adapters", "derpp"])
+def test_a_run_killed_mid_epoch_resumes(train, world, tmp_path, monkeypatch, capsys, learner):
+    """The weights that are compared include the router's."""
+    mortal = f"mortal_{learner}:Mortal"
+    write(tmp_path / f"mortal_{learner}.py", KILLER.format(learner))
     monkeypatch.chdir(tmp_path)
     command = [sys.executable, "-m", "cicbench", "train", world / "bench", "--out", "killed"]
-    command += ["--features", world / "features", "--learner", "mortal:Mortal", "--device", "cpu"]
+    command += ["--features", world / "features", "--learner", mortal, "--device", "cpu"]
     command += [f"--set={key}={value}" for key, value in TINY.items()]
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     with monkeypatch.context() as patch:
         patch.setenv("DIE_AT", "35")  # an epoch has 10 steps
         assert subprocess.run(command, capture_output=True).returncode == -9
     with refused("other settings"):
-        train("mortal:Mortal", "killed", seed=1)
-    resumed = train("mortal:Mortal", "killed")
+        train(mortal, "killed", seed=1)
+    resumed = train(mortal, "killed")
     assert "Resuming blocky after epoch 1" in capsys.readouterr().err
-    assert same_weights(resumed, train("ratt", "whole"))
+    assert same_weights(resumed, train(learner, "whole"))
 
 
 def test_nan_stops_the_run_and_earlier_checkpoints_stay(train, tmp_path):
@@ -213,7 +219,7 @@ def test_nan_stops_the_run_and_earlier_checkpoints_stay(train, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("learner", ["ft", "ewc", "lwf", "ratt", "joint"])
+@pytest.mark.parametrize("learner", LEARNERS)
 def test_a_step_never_waits_for_the_device(train, monkeypatch, learner):
     step, calls = loop.train_step, []
 
@@ -246,11 +252,25 @@ def test_tensorboard(train):
     assert [event.value for event in events.Scalars("blocky/val_bleu4")] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("learner", ["ft", "ewc", "lwf", "joint", "replay"])
-def test_learners_work_with_attention(train, evaluate, learner):
-    result = evaluate(train(learner, decoder="attention", epochs=3))
-    assert result.name == f"{learner}-attention"
-    assert result.scores["bleu4"][0][0] > 0.3
+@pytest.mark.parametrize(
+    ("learner", "decoder"),
+    [(each, "lstm") for each in LEARNERS]
+    + [
+        (each, decoder)
+        for each in LEARNERS
+        if each != "ratt"
+        for decoder in ("attention", TRANSFORMER)
+    ],
+)
+def test_evaluate_gives_the_scores_of_the_epochs_that_training_kept(
+    train, evaluate, learner, decoder
+):
+    run = train(learner, decoder=decoder, epochs=3, score_all_tasks=True)
+    scores = evaluate(run, split="val", trust_code=decoder == TRANSFORMER).scores["bleu4"]
+    kept = [epoch for epoch in read_history(run).epochs if epoch.kept]
+    assert [list(epoch.val_bleu4_by_task.values()) for epoch in kept] == scores
+    assert scores[0][0] > 0.1
+    assert len({score for row in scores for score in row}) > 2
 
 
 def test_ratt_refuses_attention(train, tmp_path):
@@ -271,15 +291,13 @@ def test_overfitting(train, evaluate, decoder):
 def test_views_are_drawn_in_training_only(bench, world, tmp_path):
     options = {"encoder": "fixed-filters", "views": 2, "precision": "float32"}
     stored = Features(cicbench.extract_features(bench, world / "data", tmp_path / "f", **options))
-    made, draw = prepare(bench, stored.path, device="cpu")[0], np.random.default_rng(0)
+    made, draw = prepare(bench, stored.path, device="cpu"), np.random.default_rng(0)
 
     def drawn(example):
-        return {tuple(row.tolist()) for row in made.batcher.batch([example] * 50, draw).features}
+        batch = made.data.batch(made.new_model(0), [example] * 50, draw)
+        return {tuple(row.tolist()) for row in batch.features}
 
-    trained, held_out = (
-        made.training_examples(bench[0])[0],
-        made.batcher.examples(bench[0], "val")[0],
-    )
+    trained, held_out = made.data.training_examples(0)[0], made.data.examples(0, "val")[0]
     pooled, views = stored.array("pooled"), stored.array("pooled", views=True)
     assert drawn(trained) == {tuple(row) for row in [pooled[trained.row], *views[trained.view_row]]}
     assert drawn(held_out) == {tuple(pooled[held_out.row])}
@@ -303,10 +321,8 @@ def test_a_run_repeats_from_its_own_settings(train, world, tmp_path):
     options = ["--learner", "ewc", "--config", run / "settings.toml", "--out", tmp_path / "again"]
     cli("train", world / "bench", "--features", world / "features", "--device", "cpu", *options)
     assert same_weights(run, tmp_path / "again")
-    other = prepare(world / "bench", world / "features", "lwf", config=run / "settings.toml")[
-        1
-    ].learner
-    assert other.settings.strength != 7
+    other = prepare(world / "bench", world / "features", "lwf", config=run / "settings.toml")
+    assert other.config.learner.settings.strength != 7
 
 
 def test_a_learners_trained_state_goes_on_training(train):

@@ -144,10 +144,7 @@ def test_an_outside_model_gets_none_and_mixed_images(bench, world, tmp_path):
     assert len({owners[f"val2014/{path.name}"] for path in paths[:16]}) == 3
 
 
-def test_what_cannot_do_without_its_task(train, bench, world, tmp_path):
-    arguments = [world / "bench", train("ratt"), "--features", world / "features"]
-    done = cli("evaluate", *arguments, "--no-task-identity", "--out", tmp_path / "result")
-    assert "gates" in done.stderr and "needs its task" in done.stderr
+def test_caption_files_cannot_lose_their_task(bench, tmp_path):
     entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", **REFERENCE_TRACK)
     entry.add("round", first_references(bench))
     with refused("cannot change the caption files"):

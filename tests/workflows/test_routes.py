@@ -92,8 +92,10 @@ def rewrite(path, tensors=None, header=None):
     safetensors.torch.save_file(content, path, {"cicbench": json.dumps(metadata)})
 
 
-HUGE = dict.fromkeys(["feature", "embedding", "hidden", "cell", "attention"], 2**20)
-HUGE = {f"{name}_size": size for name, size in HUGE.items()} | {"decoder": "lstm"}
+HUGE = {
+    "feature_size": 2**20,
+    "decoder": {"reference": "lstm", "settings": {"embedding_size": 8192}},
+}
 
 
 @pytest.mark.parametrize(
@@ -111,11 +113,14 @@ HUGE = {f"{name}_size": size for name, size in HUGE.items()} | {"decoder": "lstm
             lambda path: rewrite(path, {"image.bias": torch.full([16], torch.nan)}),
             ["NaN", "image.bias"],
         ),
-        (lambda path: rewrite(path, {"image.bias": torch.ones(3)}), ["[3] but should be F32 [16]"]),
+        (
+            lambda path: rewrite(path, {"image.bias": torch.ones(3)}),
+            ["[3] but should be float32 [16]"],
+        ),
         (lambda path: rewrite(path, {"extra": torch.ones(3)}), ["extra", "should be absent"]),
-        (lambda path: rewrite(path, header={"architecture": HUGE}), ["wrong shapes", "1048576"]),
+        (lambda path: rewrite(path, header=HUGE), ["wrong shapes", "1048576"]),
         (lambda path: rewrite(path, header={"words": list("abcde")}), ["ids of no word"]),
-        (lambda path: rewrite(path, header={"format": 2}), ["format 2", "Upgrade"]),
+        (lambda path: rewrite(path, header={"format": 3}), ["format 3", "Upgrade"]),
         (
             lambda path: rewrite(path, header={"benchmark": "coco", "fingerprint": "1:abc"}),
             ["coco (1:abc)", "synthetic-shapes (1:"],

@@ -11,12 +11,11 @@ from cicbench.cli import options
 @click.option(
     "--task", metavar="NAME", default="", help="Use this task's words. By default the last learned."
 )
-@click.option(
-    "--beam", type=click.IntRange(1, 100), default=1, help="The beam's width; 1 is greedy."
-)
+@options.beam
 @click.option(
     "--attention", type=options.PATH, metavar="DIR", help="Draw where the model looks at each word."
 )
+@options.trust_code
 @options.device
 @options.force
 def command(
@@ -25,6 +24,7 @@ def command(
     task: str,
     beam: int,
     attention: Path | None,
+    trust_code: bool,
     device: str,
     force: bool,
 ) -> None:
@@ -34,7 +34,7 @@ def command(
     from cicbench.workflows.caption import load_captioner
 
     check_readable(images)
-    captioner = load_captioner(checkpoint, device, beam=beam)
+    captioner = load_captioner(checkpoint, device, beam=beam, trust_code=trust_code)
     if attention:
         captions = draw_attention(captioner, images, task, attention, force)
     else:

@@ -12,7 +12,7 @@ from cicbench.cli import options
 @options.out("RESULT", required=False)
 @click.option("--features", type=options.PATH, metavar="FEATURES", help="For our checkpoints.")
 @click.option("--model", metavar="MODULE:FACTORY", help="Opens your own checkpoints.")
-@click.option("--images", type=options.PATH, metavar="DIR", help="The image files, for --model.")
+@options.images("A folder that holds the images, for --model.")
 @click.option("--name", help="The entry's name, in place of the declared one.")
 @click.option("--split", type=click.Choice(["test", "val"]), default="test", show_default=True)
 @options.meteor
@@ -21,6 +21,8 @@ from cicbench.cli import options
     default=True,
     help="Whether the model is told the images' task. By default it is.",
 )
+@options.beam
+@options.trust_code
 @click.option("--floor", is_flag=True, help="Score the image-blind floor, with no SUBMISSION.")
 @click.option("--check", is_flag=True, help="List every problem, and score nothing.")
 @options.device
@@ -63,6 +65,11 @@ def command(
     else:
         result = evaluate_floor(bench, out, **shared)
     print_tables(*result_tables(result))
+    if result.router_accuracy is not None:
+        click.echo(
+            f"The router chose the right task for {result.router_accuracy:.1%} of the images, "
+            "as a mean over the tasks."
+        )
     click.echo(
         f"Track: {result.track}" + (f" ({result.track_reason})" if result.track_reason else "")
     )

@@ -12,7 +12,7 @@ from cicbench.cli import options
 @click.option(
     "--source", "sources", type=options.PATH, multiple=True, help="In place of the plan's sources."
 )
-@click.option("--images", type=options.PATH, metavar="DIR", help="In place of the plan's images.")
+@options.images("In place of the plan's images.")
 @click.option("--features", type=options.PATH, metavar="FEATURES", help="Use stored features.")
 @click.option("--workers", type=click.IntRange(min=1), default=1, help="Local jobs at a time.")
 @click.option("--slurm", is_flag=True, help="Run the jobs on Slurm. Needs the slurm extra.")

@@ -11,21 +11,26 @@ HISTORY_FILE = "history.json"
 
 
 class Epoch(msgspec.Struct, kw_only=True):
+    """The figures of one epoch of training."""
+
     task: str
+    """The name of the task being learned."""
     epoch: int
-    """From 1, within the task."""
+    """The epoch's number within the task, from 1."""
     train_loss: float
-    """Cross-entropy, without the learner's penalty, as a mean over the batches."""
+    """The cross-entropy without the learner's penalty, as a mean over the batches."""
     val_loss: float | None
-    """Cross-entropy for each token."""
+    """The cross-entropy for each validation token, or None with no validation images."""
     val_bleu4: float | None
-    """The score that picks the epoch."""
+    """The validation score that picks the epoch, or None with no validation images."""
     val_bleu4_by_task: dict[str, float] = {}
+    """The validation BLEU-4 of each task that was scored."""
     kept: bool = False
+    """Whether this is the task's best epoch so far."""
 
 
 class Units(msgspec.Struct, frozen=True):
-    """A task's use of one layer's units, where a gate above 1/2 is in use."""
+    """A task's use of one layer's units, for a learner that reports it."""
 
     task: str
     layer: str

@@ -2,6 +2,7 @@
 
 from collections.abc import Sized
 from pathlib import Path
+from statistics import fmean
 from typing import Literal, cast
 
 import msgspec
@@ -22,7 +23,7 @@ from cicbench.splits.digests import short
 
 FLOOR_NAME = "image-blind floor"
 Source = Literal["checkpoints", "captions", "floor"]
-Track = Literal["reference", "open", "unranked"]
+Track = Literal["reference", "memory", "open", "unranked"]
 
 _RECORD = "result.json"
 _KEYS = dict.fromkeys(["stage", "task", "image_id"], pa.string())
@@ -56,7 +57,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     source: Source
     track: Track
     track_reason: str
-    """Why it is not the reference track."""
+    """Why it is in neither the reference track nor the memory track."""
     tasks: list[str]
     scores: dict[str, list[list[float | None]]]
     """`scores[metric][i][j]` is the score on task j after learning task i, or None."""
@@ -66,6 +67,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """Of the stage before any task, if the submission has one."""
     declaration: Declaration | None
     forgotten: dict[str, Forgotten]
+    router_accuracy_by_task: list[float] | None = None
+    """The share of each task's images that the last stage's router gave to that task."""
 
     def __post_init__(self) -> None:
         summary, means = self.summary, [each.mean for each in (self.floor, self.before) if each]
@@ -82,6 +85,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def saw_images(self) -> bool | None:
         return self.declaration.pretraining_saw_images if self.declaration else None
+
+    @property
+    def router_accuracy(self) -> float | None:
+        """The router's accuracy as a mean over the tasks, or None if no router chose the task."""
+        return fmean(self.router_accuracy_by_task) if self.router_accuracy_by_task else None
 
     @property
     def label(self) -> str:

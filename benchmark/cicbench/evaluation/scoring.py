@@ -32,7 +32,8 @@ class Entry:
     decoding: str
     declaration: Declaration | None = None
     history: History | None = None
-    is_told_task: bool = True
+    task_identity: bool = True
+    router_accuracy_by_task: list[float] | None = None
 
 
 def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteor | None) -> Result:
@@ -82,6 +83,7 @@ def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteo
         before=_task_scores(before) if before else None,
         declaration=entry.declaration,
         forgotten=_forgotten(bench, scorers, entry.stages, cells),
+        router_accuracy_by_task=entry.router_accuracy_by_task,
         captions=pd.concat([rows(cell, text=texts[cell]) for cell in texts], ignore_index=True),
         statistics=pd.concat(statistics, ignore_index=True),
         history=entry.history,
@@ -90,7 +92,7 @@ def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteo
 
 def _signature(bench: Benchmark, split: str, entry: Entry) -> str:
     fields = {"decoding": entry.decoding or "undeclared"}
-    if not entry.is_told_task:
+    if not entry.task_identity:
         fields["task_identity"] = "no"
     if entry.declaration and entry.declaration.pretraining_saw_images:
         fields["saw_images"] = "yes"
@@ -152,4 +154,4 @@ def _track(bench: Benchmark, entry: Entry) -> tuple[Track, str]:
         return "unranked", "it ends with the captions that it had before any task"
     if wanted := declaration.reasons_for_open_track():
         return "open", f"the reference track needs {', '.join(wanted)}"
-    return "reference", ""
+    return "memory" if declaration.memory else "reference", ""

@@ -56,7 +56,8 @@ def _stored_entry(bench: Benchmark, result: Result, origin: str) -> Entry:
         stages=stages,
         decoding=declared.decoding if declared else signed.get("decoding", ""),
         declaration=declared,
-        is_told_task=(
+        router_accuracy_by_task=result.router_accuracy_by_task,
+        task_identity=(
             declared.task_identity is not False if declared else "task_identity" not in signed
         ),
     )

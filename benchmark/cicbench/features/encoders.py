@@ -59,11 +59,14 @@ class Encoder:
 
     def batches(self, image_paths: Sequence[StrPath], kind: Kind) -> Iterator[Tensor]:
         """The features of image files, rounded as stored ones are."""
+        return (arrays[kind] for arrays in self.encode(image_paths, grid=kind == "grid"))
+
+    def encode(self, image_paths: Sequence[StrPath], grid: bool) -> Iterator[dict[str, Tensor]]:
+        """Give batches of the pooled features and, with `grid`, of the cells too."""
         for start in range(0, len(image_paths), CPU_BATCH):
             paths = image_paths[start : start + CPU_BATCH]
-            batch = torch.stack([self.prepare(open_image(path)) for path in paths])
-            features = self(batch, grid=kind == "grid")[kind]
-            yield features.to(getattr(torch, dtype_of(kind).name)).float()
+            arrays = self(torch.stack([self.prepare(open_image(path)) for path in paths]), grid)
+            yield {k: v.to(getattr(torch, dtype_of(k).name)).float() for k, v in arrays.items()}
 
     def pooled(self, image_paths: Sequence[StrPath]) -> Tensor:
         """One vector for each image file, on the CPU."""

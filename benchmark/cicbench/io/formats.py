@@ -1,5 +1,7 @@
 """The JSON and TOML files that cicbench defines, each of which states its format's version."""
 
+import math
+import tomllib
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +15,7 @@ from cicbench.io.parsing import convert, parse_json, parse_toml
 T = TypeVar("T")
 
 FORMAT = 1
-"""The version of every file format that this release writes."""
+"""The version of every file that this release writes, except for checkpoints."""
 
 
 def read_toml(path: Traversable) -> dict[str, Any]:
@@ -27,9 +29,13 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-def parse_stored(data: bytes | str, kind: type[T], origin: object) -> T:
+def stored_format(data: bytes | str, origin: object) -> int:
+    return parse_json(data, _Versioned, origin).format
+
+
+def parse_stored(data: bytes | str, kind: type[T], origin: object, newest: int = FORMAT) -> T:
     """Parse JSON that cicbench wrote. The version comes first: it decides what the rest means."""
-    check_format(parse_json(data, _Versioned, origin).format, origin)
+    check_format(stored_format(data, origin), origin, newest)
     return parse_json(data, kind, origin)
 
 
@@ -42,16 +48,38 @@ def read_manifest(path: Path, kind: type[T], command: str) -> T:
     return parse_stored(read_bytes(path), kind, path)
 
 
-def check_format(version: int, origin: object) -> None:
-    if version > FORMAT:
+def check_format(version: int, origin: object, newest: int = FORMAT) -> None:
+    if version > newest:
         raise CicbenchError(
             f"{origin} is in format {version}, from a newer cicbench; this one reads format "
-            f"{FORMAT}. Upgrade cicbench."
+            f"{newest}. Upgrade cicbench."
         )
 
 
+def encode_json(value: object) -> bytes:
+    return msgspec.json.encode(value, enc_hook=_plain)
+
+
 def json_bytes(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value, enc_hook=_plain), indent=1) + b"\n"
+    return msgspec.json.format(encode_json(value), indent=1) + b"\n"
+
+
+def as_builtins(value: Any) -> Any:
+    """Give settings in a form that comes back unchanged from JSON, which has no infinity."""
+    if isinstance(value, dict):
+        return {str(key): as_builtins(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_builtins, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return msgspec.to_builtins(value, enc_hook=_plain)
+
+
+def as_stored(table: dict[str, Any]) -> dict[str, Any]:
+    """Give settings as they come back from a declaration, whose TOML has no None."""
+    stored = tomllib.loads(toml_bytes(as_builtins(table)).decode())
+    del stored["format"]
+    return stored
 
 
 def toml_bytes(value: object) -> bytes:

@@ -20,7 +20,7 @@ from cicbench.ui import plots
 MOST_SHOWN = 12
 _COLUMNS = 3
 _LONGEST_NAME = 32
-_DASHES = {"reference": "-", "open": "--", "unranked": "-."}
+_DASHES: Any = {"reference": "-", "memory": (0, (6, 1)), "open": "--", "unranked": "-."}
 _FLOOR: Any = {"color": "0.45", "linestyle": ":"}
 
 
@@ -107,7 +107,7 @@ class Figures:
             return
         size = 8, 1.2 + (0.9 + 0.3 * len(self._tasks)) * -(-len(layers) // 2)
         with self._figure(
-            "units", "the share of the LSTM's units in each task's gates", *size
+            "units", "the share of each layer's units that each task uses", *size
         ) as d:
             panels = plots.panels(d, len(layers), 2)
             for axes, (row, layer, shares) in zip(panels, layers, strict=True):

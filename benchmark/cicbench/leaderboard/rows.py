@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-import msgspec
 import numpy as np
 
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, counted
 from cicbench.evaluation.result import FLOOR_NAME, Record
 from cicbench.leaderboard.seed import Seed
 from cicbench.metrics import bootstrap
@@ -17,7 +16,7 @@ from cicbench.metrics.ngrams import Floats, Statistics
 from cicbench.metrics.pooling import METRICS, defined
 from cicbench.notices import notice
 
-_TRACK_ORDER = ("reference", "open", "unranked")
+_TRACK_ORDER = ("reference", "memory", "open", "unranked")
 
 
 @dataclass
@@ -31,15 +30,18 @@ class Row:
 
     @property
     def first(self) -> Record:
-        return self.seeds[0].record
+        """The record that speaks for the row: the first, or else the one that ranks least."""
+        records = [seed.record for seed in self.seeds]
+        return max(records, key=lambda record: _TRACK_ORDER.index(record.track))
 
     @property
     def track(self) -> str:
-        """The reference track is one for each encoder and kind of images."""
-        declared = self.first.declaration
-        if self.first.track == "reference" and declared:
-            return f"reference ({declared.encoder}, {declared.images})"
-        return self.first.track
+        """There is one track for each encoder and kind of images, and for each size of memory."""
+        track, declared = self.first.track, self.first.declaration
+        if track not in ("reference", "memory") or declared is None:
+            return track
+        kept = [f"{counted(declared.memory, 'image')} of each task"] if declared.memory else []
+        return f"{track} ({', '.join([declared.encoder, declared.images, *kept])})"
 
     def over_seeds(self, figure: Callable[[Record], object]) -> Floats:
         """A figure, or a matrix of them, for each seed. None becomes NaN."""
@@ -119,7 +121,7 @@ def ranked_rows(seeds: Sequence[Seed], rank_by: str) -> list[Row]:
 
 
 def _pool(seeds: Sequence[Seed]) -> list[Row]:
-    """Results are seeds of one entry when their declarations differ only in seed and notes."""
+    """Results are seeds of one entry when their declarations differ in nothing that matters."""
     entries: dict[str, list[Seed]] = {}
     for seed in seeds:
         if seed.record.name == FLOOR_NAME:
@@ -131,14 +133,18 @@ def _pool(seeds: Sequence[Seed]) -> list[Row]:
     return [Row(sorted(each, key=lambda seed: seed.number or 0)) for each in entries.values()]
 
 
+def _differences(one: Record, other: Record) -> list[str]:
+    if one.declaration is None or other.declaration is None:
+        return [] if one.declaration is other.declaration else ["having a declaration"]
+    differences = one.declaration.differences(other.declaration)
+    # With one role, a track can still differ through a missing stage.
+    same_role = one.declaration.role == other.declaration.role
+    return differences + ["track"] * (same_role and one.track != other.track)
+
+
 def _check_seeds_of_one_entry(one: Seed, other: Seed) -> None:
     both, name = f"{one.origin} and {other.origin}", one.record.name
-    first, second = (
-        {"track": each.track, **(msgspec.to_builtins(each.declaration) or {})}
-        for each in (one.record, other.record)
-    )
-    keys = (first.keys() | second.keys()) - {"seed", "notes"}
-    if differences := sorted(key for key in keys if first.get(key) != second.get(key)):
+    if differences := _differences(one.record, other.record):
         raise CicbenchError(
             f"{both} are both called '{name}', but differ in {', '.join(differences)}. "
             "Evaluate one again with another --name."

@@ -6,10 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cicbench.learners.learner import Learner, Lesson
-from cicbench.models.batches import Batch
-from cicbench.models.decoder import Decoder
-from cicbench.models.settings import NonNegative, derived_seed
+from cicbench import Batch, Learner, Lesson, Model, NonNegative
 
 
 @dataclass(frozen=True)
@@ -24,41 +21,44 @@ class Ewc(Learner):
     Settings = EwcSettings
     settings: EwcSettings
 
-    def start_task(self, model: Decoder, lesson: Lesson) -> None:
-        self._old = {name: weights.detach().clone() for name, weights in model.named_parameters()}
+    def start_task(self, model: Model, lesson: Lesson) -> None:
+        self._old = {name: model.get_parameter(name).detach().clone() for name in self.state}
         for name, fisher in self.state.items():
             self.state[name] = torch.zeros_like(self._old[name])  # 0 for new words' rows
-            self.state[name][: len(fisher)] = fisher
+            self.state[name][tuple(map(slice, fisher.shape))] = fisher
 
-    def loss(self, model: Decoder, batch: Batch) -> Tensor:
+    def loss(self, model: Model, batch: Batch) -> Tensor:
         loss = super().loss(model, batch)
         for name, fisher in self.state.items():
             drift = model.get_parameter(name) - self._old[name]
             loss = loss + self.settings.strength / 2 * (fisher * drift * drift).sum()
         return loss
 
-    def end_task(self, model: Decoder, lesson: Lesson) -> None:
+    def end_task(self, model: Model, lesson: Lesson) -> None:
         for name, fisher in fisher_information(model, lesson).items():
             self.state[name] = self.state.get(name, 0) + fisher
 
 
-def fisher_information(model: Decoder, lesson: Lesson) -> dict[str, Tensor]:
-    """The diagonal, as a mean over tokens.
+def fisher_information(model: Model, lesson: Lesson) -> dict[str, Tensor]:
+    """Give the diagonal for each trained parameter, as a mean over tokens.
 
     Labels are drawn from the model, so tokens' gradients have mean 0 and are independent. The
     square of a batch's summed gradient is then an unbiased estimate of the sum of their squares.
     """
-    draw = torch.Generator(model.device).manual_seed(derived_seed(lesson.seed, lesson.index, "F"))
-    parameters = dict(model.named_parameters())
+    draw = torch.Generator(model.device).manual_seed(lesson.seed_for("F"))
+    parameters = {name: w for name, w in model.named_parameters() if w.requires_grad}
     squares = {name: torch.zeros_like(weights) for name, weights in parameters.items()}
     tokens = 0
     for batch in lesson.batches():
-        (logits,) = model(batch).logits
-        loss = functional.cross_entropy(logits, draw_labels(logits, draw), reduction="sum")
-        gradients = torch.autograd.grad(loss, list(parameters.values()))
+        groups = model(batch).logits
+        losses = [
+            functional.cross_entropy(logits, draw_labels(logits, draw), reduction="sum")
+            for logits in groups
+        ]
+        gradients = torch.autograd.grad(losses, list(parameters.values()), materialize_grads=True)
         for square, gradient in zip(squares.values(), gradients, strict=True):
             square.addcmul_(gradient, gradient)
-        tokens += len(logits)
+        tokens += sum(map(len, groups))
     return {name: square / tokens for name, square in squares.items()}
 
 

@@ -1,16 +1,15 @@
 """An upper bound: training on all the data so far."""
 
-from cicbench.learners.learner import Learner, Lesson
-from cicbench.models.decoder import Decoder
+from cicbench import Learner, Lesson, Model
 
 
 class Joint(Learner):
     """Goes on from the last task's model, and picks its epoch on all the tasks so far."""
 
-    keeps_old_data = True
     role = "bound"
 
-    def start_task(self, model: Decoder, lesson: Lesson) -> None:
-        for examples in lesson.earlier:
-            lesson.examples += examples
+    def start_task(self, model: Model, lesson: Lesson) -> None:
+        old = lesson.memory.examples()
+        lesson.memory.keep(example.image_id for example in lesson.examples)
+        lesson.examples += old
         lesson.validation_tasks = list(range(lesson.index + 1))

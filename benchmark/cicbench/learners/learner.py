@@ -1,22 +1,26 @@
 """The hooks of the one training loop. With none overridden, a learner is fine-tuning."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
-from cicbench.models.batches import Batch, Example
-from cicbench.models.decoder import Decoder
-from cicbench.models.decoders.lstm import Gates
+from cicbench import Batch, Epoch, Example, Memory, Model, NoSettings, derived_seed
+
+
+def _outside_the_loop(examples: Sequence[Example]) -> Batch:
+    raise NotImplementedError("This lesson was made without a way to batch examples.")
 
 
 @dataclass
 class Lesson:
-    """The task being learned. `start_task` may change the last two fields."""
+    """The task being learned. `start_task` may change `examples` and `validation_tasks`."""
 
     name: str
+    """The task's name."""
     index: int
+    """The task's place in the order of learning, from 0."""
     seed: int
     """The run's seed."""
     words: Tensor
@@ -26,52 +30,88 @@ class Lesson:
     earlier: list[list[Example]]
     """Each earlier task's training examples, but only for a learner that `keeps_old_data`."""
     batches: Callable[[], Iterator[Batch]]
-    """Makes one more pass over `examples`."""
+    """Call this to make one more pass over `examples`, in a random order."""
     examples: list[Example]
-    """What an epoch trains on."""
+    """The examples that each epoch trains on."""
     validation_tasks: list[int]
-    """The tasks whose mean validation BLEU-4 picks the epoch."""
+    """The tasks whose mean validation BLEU-4 picks the epoch. Earlier ones count as old data."""
+    batch: Callable[[Sequence[Example]], Batch] = _outside_the_loop
+    """Call this to make one batch of the examples that you choose."""
+    memory: Memory = field(default_factory=Memory)
+    """The training images that the learner keeps, of earlier tasks and of this one."""
 
-
-@dataclass(frozen=True)
-class NoSettings:
-    pass
+    def seed_for(self, purpose: str) -> int:
+        """Give a seed that depends only on the run's seed, this task and the purpose."""
+        return derived_seed(self.seed, self.index, purpose)
 
 
 class Learner:
     """Subclass this, and name the subclass as `--learner module:Class`."""
 
     Settings: ClassVar[type[Any]] = NoSettings
-    """A dataclass, whose fields `--set` can change."""
-    keeps_old_data: ClassVar[bool] = False
-    needs_lstm: ClassVar[bool] = False
+    """A dataclass of the learner's own settings, whose fields `--set` can change."""
     role: ClassVar[Literal["entry", "bound"]] = "entry"
+    """A "bound" is shown on a board for comparison, but is not ranked."""
+    needs_lstm: ClassVar[bool] = False
+    """Whether the learner is defined only for the plain LSTM captioner."""
+    needs_task: ClassVar[bool] = True
+    """Whether `use_task` must be given a task. If so, a router picks one when none is told."""
+    only_changes_weights: ClassVar[bool] = False
+    """Whether `use_task` adds no hook or module, which lets the model caption faster."""
+    keeps_old_data: ClassVar[bool] = False
+    """Whether `lesson.earlier` is filled, which counts as keeping every image. Prefer `Memory`."""
 
     def __init__(self, settings: Any):
         self.settings = settings
+        """An instance of `Settings`."""
         self.state: dict[str, Tensor] = {}
-        """All that must outlast a task or a restart. The loop saves it, and winds it back with the
-        weights to the best epoch. Adam also trains the tensors here that require a gradient."""
+        """All that training must remember after a task or a restart. The loop saves it, and winds
+        it back with the weights to the best epoch. Adam trains the tensors here that require a
+        gradient. It is not in the checkpoint: see `task_tensors` for that."""
 
-    def start_task(self, model: Decoder, lesson: Lesson) -> None:
-        """The model is as the last task left it, with new rows for new words.
+    def start_task(self, model: Model, lesson: Lesson) -> None:
+        """The model is newly built with the last task's weights, so it has no hooks or additions.
 
-        A resumed run calls this again, so other attributes that are set here need no saving.
+        A resumed run calls this again, so attributes that are set here need no saving.
         """
 
-    def loss(self, model: Decoder, batch: Batch) -> Tensor:
+    def loss(self, model: Model, batch: Batch) -> Tensor:
+        """Give the loss of one step."""
         loss: Tensor = model(batch).loss
         return loss
 
-    def adjust_gradients(self, model: Decoder) -> None:
-        """After the backward pass, and before Adam's step."""
+    def adjust_gradients(self, model: Model) -> None:
+        """This is called after the backward pass, and before Adam's step."""
 
-    def after_step(self, model: Decoder) -> None:
-        """After Adam's step."""
+    def after_step(self, model: Model) -> None:
+        """This is called after Adam's step."""
 
-    def end_task(self, model: Decoder, lesson: Lesson) -> None:
-        """The model and `state` are those of the best epoch."""
+    def end_epoch(self, model: Model, epoch: Epoch) -> None:
+        """This is called after each epoch's validation, with its losses and scores."""
 
-    def gates(self) -> Gates | None:
-        """The gates to decode the current task with, for a learner that has them."""
+    def end_task(self, model: Model, lesson: Lesson) -> None:
+        """The model, in eval mode, `state` and the memory are those of the best epoch."""
+
+    def task_tensors(self, model: Model) -> dict[str, Tensor]:
+        """Give the tensors that `use_task` will need for the current task.
+
+        They go into the checkpoint, and count as the parameters that the task adds.
+        """
+        return dict(zip(("gates.input", "gates.hidden"), self.gates() or (), strict=False))
+
+    def use_task(
+        self, model: Model, tensors: Sequence[Mapping[str, Tensor]], task: int | None
+    ) -> None:
+        """Set a newly built model up to caption a task, in validation and at test time.
+
+        `tensors` has what `task_tensors` gave for each task so far. This is called on a new
+        learner, which has its `settings` but an empty `state`.
+        """
+
+    def used_units(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Give, for each layer, which units a task's tensors use. Boards plot this, if given."""
+        return {}
+
+    def gates(self) -> tuple[Tensor, Tensor] | None:
+        """The first release's form of `task_tensors`: factors on the LSTM's inputs and states."""
         return None

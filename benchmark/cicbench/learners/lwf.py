@@ -7,16 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cicbench.learners.learner import Learner, Lesson
-from cicbench.models.batches import Batch
-from cicbench.models.decoder import Decoder
-from cicbench.models.settings import NonNegative, Positive
+from cicbench import Batch, Decoder, Learner, Lesson, Model, NonNegative, Positive
 
 
 @dataclass(frozen=True)
 class LwfSettings:
     strength: NonNegative = 1.0
-    """λ"""
+    """λ, the weight of the cross-entropy with the previous model."""
     temperature: Positive = 1.0
     """T, in both softmaxes. There is no T² factor."""
     freeze_embeddings: bool = True
@@ -24,31 +21,44 @@ class LwfSettings:
 
 
 class Lwf(Learner):
-    """Adds λ times the cross-entropy with the previous model, over all earlier tasks' words."""
+    """Adds λ times the cross-entropy between the previous model's softmax and the current one's.
+
+    In a word-level model it is over all earlier tasks' words, and the teacher reads the student's
+    embeddings. In any other it is over the whole vocabulary.
+    """
 
     Settings = LwfSettings
     settings: LwfSettings
 
-    def start_task(self, model: Decoder, lesson: Lesson) -> None:
+    def start_task(self, model: Model, lesson: Lesson) -> None:
         self._old_words = lesson.old_words
-        self._teacher = copy.deepcopy(model).eval().to(model.device)  # .to packs cuDNN's weights
+        if self._old_words:
+            self._teacher = copy.deepcopy(model).eval().to(model.device)  # .to packs cuDNN weights
 
-    def loss(self, model: Decoder, batch: Batch) -> Tensor:
+    def loss(self, model: Model, batch: Batch) -> Tensor:
         if not self._old_words:
             return super().loss(model, batch)
-        student = model(batch)
-        with torch.no_grad():
-            taught = self._teacher.token_states(batch, model.embedding(batch.inputs))
-            wanted = self._old_logits(self._teacher, taught).softmax(1)
-        distillation = functional.cross_entropy(self._old_logits(model, student.hidden), wanted)
+        student, teacher = model(batch), self._teacher
+        if isinstance(model, Decoder) and isinstance(teacher, Decoder):
+            with torch.no_grad():
+                states = teacher.token_states(batch, model.embedding(batch.inputs))
+                taught = self._old_logits(teacher, states)
+            learned = self._old_logits(model, student.hidden)
+        else:
+            with torch.no_grad():
+                taught = torch.cat(teacher(batch).logits)
+            learned = torch.cat(student.logits)
+        temperature = self.settings.temperature
+        wanted = (taught / temperature).softmax(1)
+        distillation = functional.cross_entropy(learned / temperature, wanted)
         loss: Tensor = student.loss + self.settings.strength * distillation
         return loss
 
-    def adjust_gradients(self, model: Decoder) -> None:
-        if self.settings.freeze_embeddings and model.embedding.weight.grad is not None:
+    def adjust_gradients(self, model: Model) -> None:
+        freezes = self.settings.freeze_embeddings
+        if freezes and isinstance(model, Decoder) and model.embedding.weight.grad is not None:
             model.embedding.weight.grad[: self._old_words] = 0
 
     def _old_logits(self, model: Decoder, hidden: Tensor) -> Tensor:
         weight, bias = model.classifier.weight, model.classifier.bias
-        logits = functional.linear(hidden, weight[: self._old_words], bias[: self._old_words])
-        return logits / self.settings.temperature
+        return functional.linear(hidden, weight[: self._old_words], bias[: self._old_words])

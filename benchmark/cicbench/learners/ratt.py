@@ -5,22 +5,35 @@ of earlier tasks' gates, and a weight between two things that they use stops lea
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from cicbench.learners.learner import Learner, Lesson
-from cicbench.models.batches import Batch
-from cicbench.models.decoder import Decoder
-from cicbench.models.decoders.lstm import Gates, LstmDecoder
-from cicbench.models.settings import NonNegative
+from cicbench import Batch, Learner, Lesson, Model, NonNegative
 
 _FIRST_GATE = 0.6
 _CLAMP = 50
+
+
+class Gates(NamedTuple):
+    """A task's factors on the LSTM's inputs and on its hidden units."""
+
+    input: Tensor
+    hidden: Tensor
+
+    def folded_into(self, model: Model) -> dict[str, Tensor]:
+        """Give weights that act as if every input and hidden state were multiplied by the gates."""
+        factors = {
+            "lstm.weight_ih_l0": self.input,
+            "lstm.weight_hh_l0": self.hidden,
+            "classifier.weight": self.hidden,
+        }
+        return {name: model.get_parameter(name) * factor for name, factor in factors.items()}
 
 
 @dataclass(frozen=True)
@@ -43,26 +56,26 @@ class Ratt(Learner):
     Settings = RattSettings
     settings: RattSettings
     needs_lstm = True
+    only_changes_weights = True
 
-    def start_task(self, model: Decoder, lesson: Lesson) -> None:
-        sizes = {"x": model.architecture.embedding_size, "h": model.architecture.hidden_size}
-        for side, size in sizes.items():
+    def start_task(self, model: Model, lesson: Lesson) -> None:
+        sizes = model.architecture.settings
+        for side, size in {"x": sizes.embedding_size, "h": sizes.hidden_size}.items():
             first = torch.randn(size) + math.log(_FIRST_GATE / (1 - _FIRST_GATE))
             is_learned = side == "h" or self.settings.gate_inputs
             self.state[f"e_{side}"] = first.to(model.device).requires_grad_(is_learned)
             self.state.setdefault(f"p_{side}", torch.zeros(size, device=model.device))
-        word_ids = torch.arange(model.embedding.num_embeddings, device=model.device)
+        word_ids = torch.arange(len(model.architecture.words), device=model.device)
         self._factors = self._gradient_factors(p_s=(word_ids < lesson.old_words).float())
 
-    def loss(self, model: Decoder, batch: Batch) -> Tensor:
-        assert isinstance(model, LstmDecoder)
+    def loss(self, model: Model, batch: Batch) -> Tensor:
         s_max = self.settings.s_max
         self._s = 1 / s_max + (s_max - 1 / s_max) * batch.progress
         gates = self._soft_gates(self._s)
-        loss: Tensor = functional_call(model, model.folded(gates), (batch,)).loss
+        loss: Tensor = functional_call(model, gates.folded_into(model), (batch,)).loss
         return loss + self.settings.strength * self._share_of_free_units(gates)
 
-    def adjust_gradients(self, model: Decoder) -> None:
+    def adjust_gradients(self, model: Model) -> None:
         for name, factor in self._factors.items():
             if (gradient := model.get_parameter(name).grad) is not None:
                 gradient.mul_(factor)
@@ -71,9 +84,24 @@ class Ratt(Learner):
                 annealed = torch.cosh((self._s * e.detach()).clamp(-_CLAMP, _CLAMP)) + 1
                 e.grad.mul_(self.settings.s_max / self._s * annealed / (torch.cosh(e.detach()) + 1))
 
-    def end_task(self, model: Decoder, lesson: Lesson) -> None:
+    def end_task(self, model: Model, lesson: Lesson) -> None:
         for side, gate in zip("xh", self.gates(), strict=True):
             self.state[f"p_{side}"] = torch.maximum(self.state[f"p_{side}"], gate)
+
+    def task_tensors(self, model: Model) -> dict[str, Tensor]:
+        gates = self.gates()
+        return {"gates.input": gates.input, "gates.hidden": gates.hidden}
+
+    def use_task(
+        self, model: Model, tensors: Sequence[Mapping[str, Tensor]], task: int | None
+    ) -> None:
+        assert task is not None
+        if tensors[task]:
+            gates = Gates(tensors[task]["gates.input"], tensors[task]["gates.hidden"])
+            model.load_tensors(gates.folded_into(model))
+
+    def used_units(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name.removeprefix("gates."): gate > 0.5 for name, gate in tensors.items()}
 
     @torch.no_grad()
     def gates(self) -> Gates:

@@ -1,17 +1,14 @@
-"""A bound with a small memory of old examples."""
+"""Experience replay, with a small memory of old examples."""
 
 from dataclasses import dataclass
 
-from cicbench.learners.learner import Learner, Lesson
-from cicbench.models.batches import of_some_images
-from cicbench.models.decoder import Decoder
-from cicbench.models.settings import Count, derived_seed
+from cicbench import Count, Learner, Lesson, Model
 
 
 @dataclass(frozen=True)
 class ReplaySettings:
     memory: Count = 100
-    """Training images kept of each earlier task, with all their captions."""
+    """How many training images are kept of each task, with all their captions."""
 
 
 class Replay(Learner):
@@ -19,10 +16,9 @@ class Replay(Learner):
 
     Settings = ReplaySettings
     settings: ReplaySettings
-    keeps_old_data = True
-    role = "bound"
 
-    def start_task(self, model: Decoder, lesson: Lesson) -> None:
-        for task, examples in enumerate(lesson.earlier):
-            seed = derived_seed(lesson.seed, task, "memory")
-            lesson.examples += of_some_images(examples, self.settings.memory, seed)
+    def start_task(self, model: Model, lesson: Lesson) -> None:
+        lesson.examples += lesson.memory.examples()
+
+    def end_task(self, model: Model, lesson: Lesson) -> None:
+        lesson.memory.keep_random(self.settings.memory, lesson.seed_for("memory"))

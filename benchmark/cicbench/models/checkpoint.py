@@ -1,106 +1,148 @@
-"""A trained captioner: its weights, and each learned task's words and gates."""
+"""A checkpoint: the record of a trained model, and the model that is built from it."""
 
-import copy
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 import msgspec
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from cicbench.errors import CicbenchError, unknown
-from cicbench.features.store import Features, Provenance
-from cicbench.io.formats import FORMAT
-from cicbench.models.decoder import Architecture, Decoder
-from cicbench.models.decoders.lstm import Gates, LstmDecoder
-from cicbench.models.decoding import Writer
+from cicbench.errors import CicbenchError, some
+from cicbench.features.store import Provenance
+from cicbench.io.parsing import convert
+from cicbench.models.model import Architecture, Model, Tensors
+from cicbench.models.settings import MostWords
 from cicbench.text.protocols import ProtocolName, text_protocol
 
-MostWords = Annotated[int, msgspec.Meta(ge=1, le=1000)]
-_IMAGES_AT_ONCE = 512
+CHECKPOINT_FORMAT = 2
+INSTEAD = (
+    "Submit a checkpoint that `cicbench train` wrote or, for a model of your own, its captions "
+    "as after-<task>.json files, or its loader with --model."
+)
+
+
+class Code(msgspec.Struct, frozen=True):
+    """A decoder or a learner that a checkpoint needs."""
+
+    reference: str
+    """A built-in name, or `module:Class`."""
+    settings: dict[str, Any] = {}
+    digest: str = ""
+    """The digest of an outside class's module."""
+
+    @property
+    def is_outside(self) -> bool:
+        return ":" in self.reference
 
 
 class LearnedTask(msgspec.Struct, frozen=True):
     name: str
     word_ids: list[Annotated[int, msgspec.Meta(ge=0)]]
-    gated: bool
+    tensors: list[str] = []
+    """The names of the tensors that the learner keeps for this task."""
 
 
-class Header(msgspec.Struct, frozen=True, kw_only=True):
-    """The checkpoint file's metadata: enough to caption with nothing else."""
+class SharedHeader(msgspec.Struct, frozen=True, kw_only=True):
+    """The metadata that every format of checkpoint has."""
 
-    format: int = FORMAT
+    format: int = CHECKPOINT_FORMAT
     benchmark: str
     fingerprint: str
     text: ProtocolName
-    tasks: Annotated[list[LearnedTask], msgspec.Meta(min_length=1)]
     words: Annotated[list[str], msgspec.Meta(min_length=4)]
     """Every word learned so far, by id."""
-    architecture: Architecture
     max_words: MostWords
     features: Provenance
     imported_sample: str | None = None
+    """Format 1's digest of some imported features."""
     run: str = ""
-    """The same in all checkpoints of one run."""
+    """An id that all checkpoints of one run share."""
+
+
+class Header(SharedHeader, frozen=True, kw_only=True):
+    """The checkpoint file's metadata: enough to caption with nothing else."""
+
+    tasks: Annotated[list[LearnedTask], msgspec.Meta(min_length=1)]
+    decoder: Code
+    feature_size: Annotated[int, msgspec.Meta(ge=1, le=2**20)]
+    feature_digests: dict[str, str] = {}
+    """For each split, a digest of what its features were made from."""
+    learner: Code | None = None
+    """The learner that sets the model up for a task, if there is one."""
+    router: list[str] = []
+    """The names of the router's tensors."""
+    declared: dict[str, Any] = {}
+    """The keys of the run's declaration that training knew or measured."""
 
     @property
     def task_names(self) -> list[str]:
         return [task.name for task in self.tasks]
 
+    def architecture(self, decoder: type[Model], origin: object) -> Architecture:
+        return Architecture(
+            decoder=self.decoder.reference,
+            feature_size=self.feature_size,
+            settings=convert(self.decoder.settings, decoder.Settings, f"{origin}, decoder"),
+            words=self.words,
+            task_words=[task.word_ids for task in self.tasks],
+            max_words=self.max_words,
+            protocol=text_protocol(self.text),
+        )
+
 
 @dataclass(frozen=True)
 class Checkpoint:
     header: Header
-    model: Decoder
-    gates: dict[str, Gates]
+    weights: Tensors
+    """The model's trained tensors."""
+    task_tensors: list[Tensors]
+    """What the learner keeps for each learned task."""
+    router: Tensors = field(default_factory=dict)
+    origin: str = "The checkpoint"
+    """What to call it in a message."""
 
-    def model_for(self, task: str) -> Decoder:
-        """The model with the task's gates, if it has any, folded into its weights."""
-        if task not in self.gates:
-            return self.model
-        assert isinstance(self.model, LstmDecoder)
-        gated = copy.deepcopy(self.model)
-        with torch.no_grad():
-            gated.load_state_dict(self.model.folded(self.gates[task]), strict=False)
-        gated.lstm.flatten_parameters()
-        return gated
+    def build_model(self, decoder: type[Model], device: torch.device) -> Model:
+        """Build the model with these weights, in eval mode. No learner has set it up yet."""
+        architecture = self.header.architecture(decoder, self.origin)
+        if not self.header.decoder.is_outside:  # a damaged header must not make us allocate
+            with torch.device("meta"):
+                self._check_shapes(decoder.build(architecture).trained_tensors(), self.weights)
+        with torch.random.fork_rng(devices=[]):
+            model = decoder.build(architecture)
+        # A buffer may change its shape in training, and may hold infinity, as a mask does.
+        own = {n: w for n, w in model.trained_tensors().items() if isinstance(w, nn.Parameter)}
+        saved = {n: w for n, w in self.weights.items() if not _is_buffer(model, n)}
+        self._check_shapes(own, saved)
+        self._check_finite(saved)
+        model.load_tensors(self.weights)
+        return model.to(device).eval()
 
-    def check_needs_no_task(self) -> None:
-        if self.gates:
+    def _check_shapes(self, own: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> None:
+        expected, found = (
+            {name: f"{w.dtype} {list(w.shape)}".removeprefix("torch.") for name, w in each.items()}
+            for each in (own, saved)
+        )
+        wrong = [
+            f"{name} is {found.get(name, 'absent')} but should be {expected.get(name, 'absent')}"
+            for name in sorted(expected | found)
+            if expected.get(name) != found.get(name)
+        ]
+        if wrong:
+            raise CicbenchError(f"{self.origin} has the wrong shapes: {some(wrong)}. {INSTEAD}")
+
+    def _check_finite(self, parameters: Tensors) -> None:
+        groups = (parameters, self.router, *self.task_tensors)
+        if broken := [n for group in groups for n, w in group.items() if not w.isfinite().all()]:
             raise CicbenchError(
-                "A checkpoint with gates, such as RATT's, needs its task to choose them, so it "
-                "cannot caption with no task identity."
+                f"{self.origin} holds NaN or infinity in {some(broken)}. Submit a run that did "
+                "not diverge."
             )
 
-    def write(self, batches: Iterable[Tensor], task: str | None, beam: int = 1) -> list[list[int]]:
-        """The word ids of each image's caption, written with a learned task's words and gates.
 
-        With no task, it is written with all the words learned so far.
-        """
-        header = self.header
-        word_ids: Sequence[int]
-        if task is None:
-            self.check_needs_no_task()
-            model, word_ids = self.model, range(len(header.words))
-        elif task in header.task_names:
-            model = self.model_for(task)
-            word_ids = header.tasks[header.task_names.index(task)].word_ids
-        else:
-            raise unknown("learned task", task, header.task_names)
-        may_be_unknown = text_protocol(header.text).generates_unknown
-        writer = Writer(model, word_ids, header.max_words, may_be_unknown)
-        return [caption for batch in batches for caption in writer(batch, beam)]
-
-    def text(self, word_ids: Sequence[int]) -> str:
-        return text_protocol(self.header.text).join([self.header.words[i] for i in word_ids])
-
-    def caption_stored(
-        self, features: Features, image_ids: Sequence[str], task: str | None, beam: int = 1
-    ) -> list[str]:
-        size = max(1, _IMAGES_AT_ONCE // beam)
-        batches = (
-            torch.from_numpy(features.read(self.model.reads, image_ids[at : at + size]))
-            for at in range(0, len(image_ids), size)
-        )
-        return [self.text(caption) for caption in self.write(batches, task, beam)]
+def _is_buffer(model: Model, name: str) -> bool:
+    try:
+        model.get_buffer(name)
+    except AttributeError:
+        return False
+    return True

@@ -1,75 +1,73 @@
-"""The checkpoint as a safetensors file. Nothing is unpickled, or allocated before it is checked."""
+"""The checkpoint as a safetensors file. Nothing in it is ever unpickled."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor
 
-from cicbench.errors import CicbenchError, some
+from cicbench.errors import CicbenchError
 from cicbench.io.files import StrPath
-from cicbench.io.formats import parse_stored
+from cicbench.io.formats import encode_json, parse_stored, stored_format
 from cicbench.io.outputs import write_whole
-from cicbench.models.checkpoint import Checkpoint, Header
-from cicbench.models.decoder import Decoder
-from cicbench.models.decoders import decoder_class
-from cicbench.models.decoders.lstm import Gates, LstmDecoder
+from cicbench.models import format1
+from cicbench.models.checkpoint import CHECKPOINT_FORMAT, INSTEAD, Checkpoint, Header
+from cicbench.models.model import Tensors
 
 MAX_CHECKPOINT_BYTES = 4 * 2**30
 METADATA_KEY = "cicbench"
-_INSTEAD = (
-    "Submit a checkpoint that `cicbench train` wrote or, for a model of your own, its captions "
-    "as after-<task>.json files, or its loader with --model."
-)
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: object) -> None:
     copies = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
-    text = msgspec.json.encode(metadata).decode()
+    text = encode_json(metadata).decode()
     write_whole(path, safetensors.torch.save(copies, {METADATA_KEY: text}))
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    gates = {
-        f"gates.{task}.{side}": values
-        for task, task_gates in checkpoint.gates.items()
-        for side, values in task_gates._asdict().items()
-    }
-    save_tensors(path, checkpoint.model.state_dict() | gates, checkpoint.header)
+    header, tensors = checkpoint.header, dict(checkpoint.weights)
+    for task, kept in zip(header.tasks, checkpoint.task_tensors, strict=True):
+        tensors |= {_task_key(task.name, name): tensor for name, tensor in kept.items()}
+    tensors |= {_router_key(name): tensor for name, tensor in checkpoint.router.items()}
+    save_tensors(path, tensors, header)
 
 
-def load_checkpoint(path: StrPath, device: torch.device) -> Checkpoint:
+def load_checkpoint(path: StrPath) -> Checkpoint:
+    """Read a checkpoint's tensors onto the CPU. This builds no model, and imports no code."""
     path = Path(path)
     with _open(path) as file:
-        header = _header(file.metadata() or {}, path)
-        model = _empty_model(header, path)
-        names = file.keys()
-        _check_shapes({name: file.get_slice(name) for name in names}, header, model, path)
-        tensors = {name: file.get_tensor(name).to(device, copy=True) for name in names}
-    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
-        raise CicbenchError(
-            f"{path} holds NaN or infinity in {some(broken)}. Submit a run that did not diverge."
-        )
-    gates = {
-        task.name: Gates(*(tensors.pop(f"gates.{task.name}.{side}") for side in Gates._fields))
-        for task in header.tasks
-        if task.gated
-    }
-    model.load_state_dict(tensors, assign=True)
-    return Checkpoint(header, model.eval(), gates)
+        tensors: Tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        header = _header(file.metadata() or {}, tensors, path)
+    try:
+        task_tensors = [
+            {name: tensors.pop(_task_key(task.name, name)) for name in task.tensors}
+            for task in header.tasks
+        ]
+        router = {name: tensors.pop(_router_key(name)) for name in header.router}
+    except KeyError as error:
+        raise CicbenchError(f"{path} lacks the tensor {error}. {INSTEAD}") from error
+    return Checkpoint(header, tensors, task_tensors, router, origin=str(path))
+
+
+def _task_key(task: str, name: str) -> str:
+    """The tensor `adapter.down` of the task `animals` is stored as `adapter.animals.down`."""
+    group, *rest = name.split(".")
+    return ".".join([group, task, *rest])
+
+
+def _router_key(name: str) -> str:
+    return f"router/{name}"
 
 
 def _open(path: Path) -> Any:
     if not path.is_file():
         raise CicbenchError(f"{path} is not a file. Give one of a run's after-<task>.safetensors.")
     if path.stat().st_size > MAX_CHECKPOINT_BYTES:
-        raise CicbenchError(f"{path} is larger than the limit of 4 GiB. {_INSTEAD}")
+        raise CicbenchError(f"{path} is larger than the limit of 4 GiB. {INSTEAD}")
     with path.open("rb") as file:  # first, since safetensors may call an unreadable file missing
         is_pickle = file.read(4).startswith((b"PK\x03\x04", b"\x80"))  # torch.save's two forms
     try:
@@ -80,41 +78,20 @@ def _open(path: Path) -> Any:
             if is_pickle
             else f"is cut off, or is not a safetensors file ({error})"
         )
-        raise CicbenchError(f"{path} {what}. {_INSTEAD}") from error
+        raise CicbenchError(f"{path} {what}. {INSTEAD}") from error
 
 
-def _header(metadata: Mapping[str, str], path: Path) -> Header:
+def _header(metadata: Mapping[str, str], tensors: Tensors, path: Path) -> Header:
     if METADATA_KEY not in metadata:
-        raise CicbenchError(f"{path} has none of cicbench's metadata. {_INSTEAD}")
-    header = parse_stored(metadata[METADATA_KEY], Header, f"{path}, metadata")
+        raise CicbenchError(f"{path} has none of cicbench's metadata. {INSTEAD}")
+    text, origin = metadata[METADATA_KEY], f"{path}, metadata"
+    if stored_format(text, origin) == 1:
+        header = format1.read_header(text, origin, sum(map(Tensor.numel, tensors.values())))
+    else:
+        header = parse_stored(text, Header, origin, newest=CHECKPOINT_FORMAT)
     if len(set(header.task_names)) < len(header.tasks):
-        raise CicbenchError(f"{path}, metadata: a task is listed twice. {_INSTEAD}")
+        raise CicbenchError(f"{path}, metadata: a task is listed twice. {INSTEAD}")
     for task in header.tasks:
         if max(task.word_ids, default=0) >= len(header.words):
-            raise CicbenchError(f"{path}, metadata: {task.name} has ids of no word. {_INSTEAD}")
+            raise CicbenchError(f"{path}, metadata: {task.name} has ids of no word. {INSTEAD}")
     return header
-
-
-def _empty_model(header: Header, path: Path) -> Decoder:
-    kind = decoder_class(header.architecture.decoder, path)
-    if kind is not LstmDecoder and any(task.gated for task in header.tasks):
-        raise CicbenchError(f"{path} has gates, which only the lstm decoder can use. {_INSTEAD}")
-    with torch.device("meta"):
-        return kind(header.architecture, len(header.words))
-
-
-def _check_shapes(slices: Mapping[str, Any], header: Header, model: Decoder, path: Path) -> None:
-    shapes = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
-    for task in header.tasks:
-        if task.gated:
-            shapes[f"gates.{task.name}.input"] = [header.architecture.embedding_size]
-            shapes[f"gates.{task.name}.hidden"] = [header.architecture.hidden_size]
-    expected = {name: f"F32 {shape}" for name, shape in shapes.items()}
-    found = {name: f"{part.get_dtype()} {part.get_shape()}" for name, part in slices.items()}
-    wrong = [
-        f"{name} is {found.get(name, 'absent')} but should be {expected.get(name, 'absent')}"
-        for name in sorted(expected | found)
-        if expected.get(name) != found.get(name)
-    ]
-    if wrong:
-        raise CicbenchError(f"{path} has the wrong shapes: {some(wrong)}. {_INSTEAD}")

@@ -1,70 +1,96 @@
-"""What all captioners share: a growing vocabulary, and the loss."""
+"""The easy way to write a word-level model: the vocabulary, the loss and decoding are given."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from itertools import groupby
+from typing import Any, ClassVar, Self
 
-import msgspec
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cicbench.features.store import Kind
-from cicbench.models.batches import Batch
-
-Size = Annotated[int, msgspec.Meta(ge=1, le=2**20)]
-State = tuple[Tensor, ...]
-"""A decoder's memory while it writes. Each tensor has a row for each caption; the first is the
-hidden state."""
-Step = Callable[[Tensor, State], State]
-"""Takes each caption's latest word, as its place in the list of words that may be written."""
-
-
-class Architecture(msgspec.Struct, frozen=True):
-    decoder: str
-    feature_size: Size
-    embedding_size: Size
-    hidden_size: Size
-    cell_size: Size
-    attention_size: Size
+from cicbench.errors import CicbenchError
+from cicbench.models.batches import Batch, Example, Targets, to_device
+from cicbench.models.generation import Generator, State, Step
+from cicbench.models.model import Architecture, Model, Prediction
+from cicbench.models.settings import Width
+from cicbench.text.vocabulary import PAD
 
 
 @dataclass(frozen=True)
-class Prediction:
-    """A teacher-forced pass over a batch's real tokens."""
+class DecoderSettings:
+    """The settings that every `Decoder` has. Subclass this to add your own."""
 
-    hidden: Tensor
-    """(tokens, hidden size)"""
-    logits: list[Tensor]
-    """For each of `batch.targets`: (its tokens, its task's words)."""
-    loss: Tensor
-    """The mean cross-entropy."""
+    embedding_size: Width = 256
+    """How many numbers a word's embedding has."""
+    hidden_size: Width = 512
+    """How many numbers the state has from which the next word is predicted."""
 
 
-class Decoder(nn.Module):
-    """A captioner. Calling it with a Batch gives a Prediction."""
+class Decoder(Model):
+    """A model with an `embedding` and a `classifier` that have one row for each word so far.
 
-    reads: ClassVar[Kind]
-    predicts_start: ClassVar[bool]
+    A subclass gives `hidden_states`. With `first_state` and `stepper` too, it writes faster.
+    """
+
+    Settings: ClassVar[type[Any]] = DecoderSettings
+    """A subclass of `DecoderSettings`."""
+    predicts_start: ClassVar[bool] = False
     """Whether `<start>` is the first target, or only the first input."""
 
     def __init__(self, architecture: Architecture, words: int):
-        super().__init__()
-        self.architecture = architecture
-        self.embedding = nn.Embedding(words, architecture.embedding_size)
-        self.classifier = nn.Linear(architecture.hidden_size, words)
+        super().__init__(architecture)
+        sizes = architecture.settings
+        if not (hasattr(sizes, "embedding_size") and hasattr(sizes, "hidden_size")):
+            raise CicbenchError(
+                f"{type(self).__name__}.Settings must be a subclass of cicbench.DecoderSettings."
+            )
+        self.embedding = nn.Embedding(words, sizes.embedding_size)
+        self.classifier = nn.Linear(sizes.hidden_size, words)
+        self._task_words = [np.array(ids) for ids in architecture.task_words]
+
+    @classmethod
+    def build(cls, architecture: Architecture) -> Self:
+        return cls(architecture, len(architecture.words))
 
     def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:
-        """The state that predicts each target, given the embeddings of `<start>` and the words."""
+        """Give the state that predicts each target, in the shape (captions, targets, hidden size).
+
+        `embedded` has the embeddings of `<start>` and the words. No state may see a later word.
+        """
         raise NotImplementedError
 
     def first_state(self, features: Tensor) -> State:
-        """The state before `<start>` is read."""
+        """Give the state before `<start>` is read, as a tuple with the hidden state first."""
         raise NotImplementedError
 
     def stepper(self, embedded: Tensor) -> Step:
-        """Prepare to write, given the embeddings of the words that may be read."""
+        """Give a function from each caption's latest word and a state to the next state.
+
+        That function gets each word as its row in `embedded`.
+        """
         raise NotImplementedError
+
+    @property
+    def can_step(self) -> bool:
+        """Whether captions are written with `stepper`, and not with a whole pass for each word."""
+        return type(self).stepper is not Decoder.stepper and not self.has_extra_parts
+
+    def batch(self, examples: Sequence[Example], features: Tensor) -> Batch:
+        # Every index is worked out on the CPU, so that a step never waits for the device.
+        first, device = 0 if self.predicts_start else 1, features.device
+        tokens = np.full((len(examples), max(len(example.tokens) for example in examples)), PAD)
+        for padded, example in zip(tokens, examples, strict=True):
+            padded[: len(example.tokens)] = example.tokens
+        targets = []
+        for task, group in groupby(examples, key=lambda example: example.task):
+            words = self._task_words[task]
+            labels = np.searchsorted(words, np.concatenate([each.tokens[first:] for each in group]))
+            targets.append(Targets(to_device(words, device), to_device(labels, device)))
+        positions = to_device(np.flatnonzero(tokens[:, first:] != PAD), device)
+        inputs = to_device(tokens[:, :-1], device)
+        return Batch(features, inputs, positions, targets, examples=examples)
 
     def forward(self, batch: Batch) -> Prediction:
         hidden = self.token_states(batch, self.embedding(batch.inputs))
@@ -76,22 +102,28 @@ class Decoder(nn.Module):
         return Prediction(hidden, logits, torch.stack(losses).sum() / len(hidden))
 
     def token_states(self, batch: Batch, embedded: Tensor) -> Tensor:
-        """The hidden states of a batch's real tokens, with none of its padding's."""
+        """Give the hidden states of a batch's real tokens, with none of its padding's."""
         states = self.hidden_states(batch.features, embedded)
         return states.flatten(0, 1).index_select(0, batch.positions)
 
     def classifier_rows(self, words: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the classifier's weights and biases for these word ids."""
         weight, bias = self.classifier.weight, self.classifier.bias
         return weight.index_select(0, words), bias.index_select(0, words)
 
-    def grown(self, words: int) -> "Decoder":
-        """A copy with freshly drawn rows for new words."""
-        larger = type(self)(self.architecture, words).to(self.device)
-        with torch.no_grad():
-            for old, new in zip(self.parameters(), larger.parameters(), strict=True):
-                new[: len(old)] = old
-        return larger
+    def write(self, features: Tensor, task: int | None, beam: int = 1) -> list[list[int]]:
+        """Give each caption as word ids, from one task's words or, with None, from all so far."""
+        built = self.architecture
+        word_ids = range(len(built.words)) if task is None else built.task_words[task]
+        generator = Generator(self, word_ids, built.max_words, built.protocol.generates_unknown)
+        return generator(features, beam)
 
-    @property
-    def device(self) -> torch.device:
-        return self.classifier.weight.device
+    def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:
+        words, join = self.architecture.words, self.architecture.protocol.join
+        return [join([words[i] for i in ids]) for ids in self.write(features, task, beam)]
+
+    def grown(self, words: int) -> "Decoder":
+        """Give a copy with room for this many words, whose new rows are freshly drawn."""
+        larger = type(self)(self.architecture, words).to(self.device)
+        larger.load_tensors(self.trained_tensors(), grow=True)
+        return larger

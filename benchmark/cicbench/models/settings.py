@@ -2,14 +2,24 @@
 
 import hashlib
 import sys
+from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
-Width = Annotated[int, msgspec.Meta(ge=1, le=8192)]
+"""A setting that is a whole number of 1 or more."""
 Positive = Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
+"""A setting that is a finite number above 0."""
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
+"""A setting that is a finite number of 0 or more."""
+Width = Annotated[int, msgspec.Meta(ge=1, le=8192)]
+MostWords = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    """The settings of a model or a learner that has none."""
 
 
 def derived_seed(*parts: object) -> int:

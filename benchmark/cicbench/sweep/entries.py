@@ -2,19 +2,19 @@
 
 import hashlib
 import re
-import tomllib
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cicbench.errors import CicbenchError, unknown
 from cicbench.evaluation.declaration import NO_TASK_SUFFIX, Declaration
-from cicbench.io.formats import json_bytes, toml_bytes
+from cicbench.io.formats import json_bytes
 from cicbench.io.parsing import convert
-from cicbench.learners.learner import Learner
+from cicbench.sweep.methods import Method, Program, Training
 from cicbench.sweep.plan import Plan, PlannedEntry
-from cicbench.training.choice import Choice, choose
+from cicbench.sweep.program import placeholders_in
+from cicbench.training.config import configure
 from cicbench.training.settings import preset
 
 
@@ -23,7 +23,7 @@ class Candidate:
     """One setting of an entry."""
 
     tuned: dict[str, Any]
-    choice: Choice
+    method: Method
 
     def __str__(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.tuned.items())
@@ -32,7 +32,6 @@ class Candidate:
 @dataclass(frozen=True)
 class Entry:
     name: str
-    learner: str
     seeds: list[int]
     task_identity: bool
     candidates: list[Candidate]
@@ -43,9 +42,20 @@ class Entry:
 
     @property
     def slug(self) -> str:
-        """For folders. A name is the user's text, and never picks a path."""
-        slug = re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")[:60]
-        return slug if slug == self.name else f"{slug or 'entry'}-{short_digest(self.name)}"
+        return slug_of(self.name)
+
+
+class Trial(NamedTuple):
+    """What one RESULT is of."""
+
+    entry: Entry
+    candidate: Candidate
+    seed: int
+    split: str
+
+    def __str__(self) -> str:
+        setting = f" ({self.candidate})" if self.entry.is_tuned else ""
+        return f"{self.entry.name}{setting}, seed {self.seed}, on {self.split}"
 
 
 def entries_of(plan: Plan, preset_name: str, path: Path) -> list[Entry]:
@@ -62,32 +72,46 @@ def entries_of(plan: Plan, preset_name: str, path: Path) -> list[Entry]:
 
 
 def _entry(plan: Plan, planned: PlannedEntry, preset_name: str, path: Path, place: str) -> Entry:
-    layers = [preset(preset_name), (f"{path}, settings", plan.settings), (place, planned.settings)]
-    candidates = []
-    for values in product(*planned.tune.values()):
-        tuned = dict(zip(planned.tune, values, strict=True))
-        try:
-            choice = choose(planned.learner, [*layers, (f"{place}, tune", tuned)])
-        except CicbenchError as error:
-            raise error if str(path) in str(error) else CicbenchError(f"{place}: {error}") from None
-        candidates.append(Candidate(tuned, choice))
-    has_gates = type(choice.learner).gates is not Learner.gates
-    if has_gates and not planned.task_identity:
-        raise CicbenchError(f"{place}: {choice.name} has gates, which need task_identity = true.")
+    def method(tuned: dict[str, Any]) -> Method:
+        if planned.command:
+            _check_command(plan, planned)
+            return Program(plan, planned.command, planned.settings | tuned, path.resolve().parent)
+        layers = [preset(preset_name), (f"{path}, settings", plan.settings)]
+        layers += [(place, planned.settings), (f"{place}, tune", tuned)]
+        learner = planned.learner or "ft"
+        return Training(plan, learner, configure(learner, layers))
+
+    grid = [dict(zip(planned.tune, each, strict=True)) for each in product(*planned.tune.values())]
+    try:
+        candidates = [Candidate(tuned, method(tuned)) for tuned in grid]
+    except CicbenchError as error:
+        raise error if str(path) in str(error) else CicbenchError(f"{place}: {error}") from None
     suffix = "" if planned.task_identity else NO_TASK_SUFFIX
-    name = planned.name or candidates[0].choice.entry_name + suffix
+    name = planned.name or candidates[0].method.name + suffix
     convert({"name": name}, Declaration, place)
-    seeds = planned.seeds or plan.seeds
-    return Entry(name, planned.learner, seeds, planned.task_identity, candidates)
+    return Entry(name, planned.seeds or plan.seeds, planned.task_identity, candidates)
 
 
-def as_stored(table: dict[str, Any]) -> dict[str, Any]:
-    """Settings as they come back from a RUN's TOML."""
-    return {
-        key: value
-        for key, value in tomllib.loads(toml_bytes(table).decode()).items()
-        if key != "format"
+def _check_command(plan: Plan, planned: PlannedEntry) -> None:
+    """A program that is not told what varies would give one result under several names."""
+    needed = {
+        "out": "where to write its submission",
+        "bench": len(plan.orders) > 1 and "which task order to learn",
+        "seed": len(planned.seeds or plan.seeds) > 1 and "which seed to use",
+        "settings": (planned.settings or planned.tune) and "its settings",
+        "split": any(len(values) > 1 for values in planned.tune.values())
+        and "when to caption the validation images for tuning",
     }
+    given = placeholders_in(planned.command)
+    for name, purpose in needed.items():
+        if purpose and name not in given:
+            raise CicbenchError(f"`command` needs {{{name}}}, to tell the program {purpose}.")
+
+
+def slug_of(name: str) -> str:
+    """Give a name for folders. An entry's name is the user's text, and never picks a path."""
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
+    return slug if slug == name else f"{slug or 'entry'}-{short_digest(name)}"
 
 
 def short_digest(*parts: object) -> str:

@@ -10,6 +10,7 @@ import torch
 from cicbench.errors import CicbenchError
 from cicbench.features.extract import extract_features
 from cicbench.io.parsing import read_json
+from cicbench.sweep.program import run_program
 from cicbench.training.run import train
 from cicbench.workflows.evaluate import evaluate
 
@@ -38,11 +39,21 @@ class Job(msgspec.Struct, frozen=True):
         return all(step.is_done for step in self.steps)
 
 
-_FUNCTIONS: dict[str, Any] = {"features": extract_features, "train": train, "evaluate": evaluate}
+_FUNCTIONS: dict[str, Any] = {
+    "features": extract_features,
+    "train": train,
+    "program": run_program,
+    "evaluate": evaluate,
+}
+
+
+def failure_file(job_file: Path) -> Path:
+    """A failed job leaves its reason here, since a scheduler adds its own lines to the log."""
+    return job_file.with_suffix(".failed")
 
 
 def work(path: Path) -> None:
-    """Do the job in a file. A mistake is the last line of standard error."""
+    """Do the job in a file. If it fails, the process exits non-zero, which Slurm shows."""
     try:
         job = read_json(path, Job)
         torch.set_num_threads(job.threads)
@@ -50,7 +61,11 @@ def work(path: Path) -> None:
             if not step.is_done:
                 _FUNCTIONS[step.function](out=step.out, **step.arguments)
     except (CicbenchError, OSError) as error:
-        print(error, file=sys.stderr)
+        failure_file(path).write_text(str(error), "utf-8")
+        sys.exit(str(error))
+    except Exception as error:
+        failure_file(path).write_text(f"{type(error).__name__}: {error}", "utf-8")
+        raise
 
 
 if __name__ == "__main__":

@@ -18,12 +18,17 @@ Values = Annotated[list[Any], msgspec.Meta(min_length=1)]
 
 
 class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
-    learner: str = "ft"
+    learner: str = ""
+    command: str = ""
     name: str = ""
     settings: dict[str, Any] = {}
     tune: dict[str, Values] = {}
     seeds: Seeds | None = None
     task_identity: bool = True
+
+    def __post_init__(self) -> None:
+        if self.learner and self.command:
+            raise ValueError("give either `learner` or `command`")
 
 
 class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
@@ -31,7 +36,7 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
     sources: list[str] = []
     bench: str = ""
     orders: list[list[str]] = []
-    images: str = ""
+    images: str | list[str] = ""
     encoder: str = PAPER_ENCODER
     images_are: str = "original"
     views: Annotated[int, msgspec.Meta(ge=0)] = 0

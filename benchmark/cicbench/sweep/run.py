@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from cicbench.errors import CicbenchError, counted
+from cicbench.features.images import Folders
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
 from cicbench.io.outputs import output_folder, working_folder, write_whole
@@ -19,10 +20,13 @@ from cicbench.notices import notice
 from cicbench.splits.recipe import load_recipe
 from cicbench.splits.storage import load_benchmark
 from cicbench.sweep.entries import entries_of
-from cicbench.sweep.jobs import Job
-from cicbench.sweep.local import run_locally
+from cicbench.sweep.jobs import Job, failure_file
+from cicbench.sweep.local import gpus_for, run_locally
 from cicbench.sweep.order import Order
 from cicbench.sweep.plan import load_plan
+from cicbench.sweep.scheduling import jobs_for
+from cicbench.sweep.staleness import check_results
+from cicbench.sweep.stopping import exiting_on_sigterm
 from cicbench.sweep.summary import summary, tuning
 
 Runner = Callable[[Sequence[Path]], Generator[tuple[Path, Path]]]
@@ -34,7 +38,7 @@ def run_sweep(
     out: StrPath,
     *,
     sources: Sequence[StrPath] = (),
-    images: StrPath | None = None,
+    images: Folders | None = None,
     features: StrPath | None = None,
     workers: int = 1,
     slurm: bool = False,
@@ -46,13 +50,13 @@ def run_sweep(
     names it.
     """
     orders = orders_of(plan, out, sources, images, features)
-    folder = orders[0].folder.parent
-    runner: Runner = partial(run_locally, workers=max(1, workers))
+    folder, gpus = orders[0].folder.parent, gpus_for(orders[0].plan.device)
+    runner: Runner = partial(run_locally, workers=max(1, workers), gpus=gpus)
     if slurm:
         from cicbench.sweep.slurm import Slurm  # an extra
 
         runner = Slurm(orders[0].plan, Path(plan), folder / "jobs")
-    with working_folder(out, "a sweep", tolerated="order-*"):
+    with working_folder(out, "a sweep", tolerated="order-*"), exiting_on_sigterm():
         failures = _run_all(orders, runner, folder / "jobs")
         table = _summarise(orders, folder)
     if failures:
@@ -67,7 +71,7 @@ def orders_of(
     path: StrPath,
     out: StrPath,
     sources: Sequence[StrPath] = (),
-    images: StrPath | None = None,
+    images: Folders | None = None,
     features: StrPath | None = None,
 ) -> list[Order]:
     path = Path(path)
@@ -82,7 +86,8 @@ def orders_of(
 
 
 def listed_jobs(orders: Sequence[Order]) -> list[list[object]]:
-    """For --dry-run, which needs no data: the order, the trial and whether it is done."""
+    """Give each trial's order and state, for --dry-run. This needs no data, and writes nothing."""
+    check_results(orders)
     rows: list[list[object]] = []
     for order in orders:
         name = f"{order.folder.name} ({', '.join(order.recipe.task_names)})"
@@ -99,23 +104,24 @@ def listed_jobs(orders: Sequence[Order]) -> list[list[object]]:
 
 
 def _run_all(orders: Sequence[Order], runner: Runner, folder: Path) -> list[str]:
-    for order in orders:
-        order.check_results()
+    check_results(orders)
     unfinished = [order for order in orders if order.todo()]
     if unfinished and orders[0].plan.meteor:
         check_meteor()
-    extractions = {job.name: job for order in unfinished if (job := order.features_job())}
     for order in unfinished:
-        order.check_features()
+        order.make_bench()
+        order.features.check()
+    extractions = {job.name: job for order in unfinished if (job := order.features.job)}
     failures = _run(extractions.values(), runner, folder)
-    ready = [order for order in unfinished if not (job := order.features_job()) or job.is_done]
+    ready = [order for order in unfinished if not (job := order.features.job) or job.is_done]
+    check_results(ready)  # now also against the benchmarks and features that were just made
     tried: set[Path] = set()
     for _ in ("tuning, and all that needs none", "the picked settings"):
         jobs = []
         for order in ready:
             trials = [trial for trial in order.todo() if order.result(trial) not in tried]
             tried.update(map(order.result, trials))
-            jobs += order.jobs(trials)
+            jobs += jobs_for(order, trials)
         failures += _run(jobs, runner, folder)
     return failures
 
@@ -127,6 +133,7 @@ def _run(jobs: Iterable[Job], runner: Runner, folder: Path) -> list[str]:
     folder.mkdir(exist_ok=True)
     for file, job in files.items():
         write_whole(file, json_bytes(job))
+        failure_file(file).unlink(missing_ok=True)
     notice(f"Running {counted(len(files), 'job')}, with logs in {folder}.")
     failures = []
     with closing(runner(list(files))) as ended:
@@ -134,17 +141,16 @@ def _run(jobs: Iterable[Job], runner: Runner, folder: Path) -> list[str]:
             job = files[file]
             notice(f"{count}/{len(files)} {'done' if job.is_done else 'FAILED'}: {job.title}")
             if not job.is_done:
-                lines = log.read_text("utf-8", "replace").splitlines() if log.exists() else []
-                failures.append(
-                    f"\n- {job.title}: {''.join(lines[-1:]) or 'It was stopped.'} ({log})"
-                )
+                failed = failure_file(file)
+                reason = failed.read_text("utf-8") if failed.exists() else "It was stopped."
+                failures.append(f"\n- {job.title}: {reason} ({log})")
     return failures
 
 
 def _summarise(orders: Sequence[Order], folder: Path) -> pd.DataFrame:
+    check_results(orders)
     boards = {}
     for order in orders:
-        order.check_results()
         results = [order.result(trial) for trial in order.trials() if trial.split == "test"]
         if results := [result for result in results if result.exists()]:
             boards[order.folder.name] = make_board(results)

@@ -1,6 +1,9 @@
 """The one training loop."""
 
 import math
+import time
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -8,34 +11,40 @@ import torch
 from torch import Tensor
 
 from cicbench.devices import autocast
-from cicbench.errors import CicbenchError
-from cicbench.evaluation.history import Epoch, History
+from cicbench.errors import CicbenchError, some
+from cicbench.evaluation.history import Epoch
 from cicbench.learners.learner import Learner, Lesson
-from cicbench.models.batches import Batch
+from cicbench.learners.memory import Memory
+from cicbench.models.batches import Batch, Example
 from cicbench.models.checkpoint import Checkpoint
-from cicbench.models.decoder import Decoder
+from cicbench.models.model import Model, Tensors
 from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
-from cicbench.splits.benchmark import Task
 from cicbench.training import snapshot
+from cicbench.training.context import Context
+from cicbench.training.inference import TrainedModel
 from cicbench.training.logbook import Logbook
-from cicbench.training.setup import Setup
-from cicbench.training.snapshot import Snapshot
+from cicbench.training.snapshot import Progress, Snapshot
 from cicbench.training.validation import Validator
 from cicbench.ui.progress import Bar, progress_bar
 
 RESUME_FOLDER = "resume"
+EPOCH_SNAPSHOT = RESUME_FOLDER + "/during-{}.safetensors"
 CURVES_FOLDER = "tensorboard"
 
 
-def new_optimizer(model: Decoder, learner: Learner, learning_rate: float) -> torch.optim.Adam:
+def new_optimizer(model: Model, learner: Learner, learning_rate: float) -> torch.optim.Adam:
+    """Frozen parameters are included, since a learner may thaw them. Adam passes them over."""
     learned = [tensor for tensor in learner.state.values() if tensor.requires_grad]
+    tensors = {
+        id(each): each for each in (*model.parameters(), *learned) if each.is_floating_point()
+    }
     is_fused = model.device.type in ("cpu", "cuda")
-    return torch.optim.Adam([*model.parameters(), *learned], learning_rate, fused=is_fused)
+    return torch.optim.Adam(tensors.values(), learning_rate, fused=is_fused)
 
 
 def train_step(
-    model: Decoder, learner: Learner, optimizer: torch.optim.Optimizer, batch: Batch, precision: str
+    model: Model, learner: Learner, optimizer: torch.optim.Optimizer, batch: Batch, precision: str
 ) -> Tensor:
     optimizer.zero_grad()
     with autocast(model.device, precision):
@@ -48,105 +57,142 @@ def train_step(
 
 
 class TaskLoop:
-    """Learns one task, from the checkpoint before it. `folder` is the unfinished RUN."""
+    """Learns the next task, from the checkpoint before it. `folder` is the unfinished RUN."""
 
     def __init__(
-        self, setup: Setup, learner: Learner, task: Task, before: Checkpoint | None, folder: Path
+        self, context: Context, progress: Progress, before: Checkpoint | None, folder: Path
     ):
-        self._setup, self._learner, self._task, self._folder = setup, learner, task, folder
-        self._epochs = setup.settings.epochs if before else setup.settings.first_task_epochs
-        self._earlier_gates = before.gates if before else {}
-        self._snapshot_path = folder / RESUME_FOLDER / f"during-{task.name}.safetensors"
+        self._context, self.progress, self._folder = context, progress, folder
+        self._data, self._settings = context.data, context.config.settings
+        self._learner, self._task = context.config.learner, self._data.tasks[progress.tasks_learned]
+        self._epochs = self._settings.epochs if before else self._settings.first_task_epochs
+        self._earlier_tensors = before.task_tensors if before else []
+        self._snapshot_path = folder / EPOCH_SNAPSHOT.format(self._task.name)
+        self._clock = time.perf_counter()
 
         self._reseed("start")
-        words = len(setup.words_after(task))
-        self._model = before.model.grown(words) if before else setup.new_model(words)
-        self._lesson = self._new_lesson(old_words=len(before.header.words) if before else 0)
-        learner.start_task(self._model, self._lesson)
-        self._optimizer = new_optimizer(self._model, learner, setup.settings.learning_rate)
-        self._steps = math.ceil(len(self._lesson.examples) / setup.settings.batch_size)
+        self.model = context.new_model(self._task.index)
+        if before:
+            self.model.load_tensors(before.weights, grow=True)
+        self._as_built = _named_slots(self.model)
+        self.lesson = self._new_lesson(old_words=len(before.header.words) if before else 0)
+        self._count_old(self.lesson.memory.examples())
+        self._learner.start_task(self.model, self.lesson)
+        self._report_unsaved_state()
+        self._optimizer = new_optimizer(self.model, self._learner, self._settings.learning_rate)
 
-    def run(self, history: History) -> Checkpoint:
-        """Train, add each epoch to `history`, and give the best epoch's checkpoint."""
-        model, learner, setup = self._model, self._learner, self._setup
-        validator = Validator(setup, self._lesson.validation_tasks)
-        best = self._resume(history)
-        done = len(self._own_epochs(history))
-        tensorboard = self._folder / CURVES_FOLDER if setup.settings.tensorboard else None
+    def run(self) -> Checkpoint:
+        """Train, add each epoch to the history, and give the best epoch's checkpoint."""
+        model, learner, lesson = self.model, self._learner, self.lesson
+        validator = Validator(self._data, self._task.index, lesson.validation_tasks)
+        self._count_old(validator.picking_examples)
+        best = self._resume()
+        done = len(self._own_epochs())
+        tensorboard = self._folder / CURVES_FOLDER if self._settings.tensorboard else None
         with (
             Logbook(self._task.name, self._epochs, tensorboard) as log,
             progress_bar(log.heading(done + 1), (self._epochs - done) * self._steps) as bar,
         ):
             for epoch in range(done + 1, self._epochs + 1):
                 loss = self._train_epoch(epoch, log, bar)
-                record = validator.epoch(self._checkpoint(), epoch, loss)
-                now = snapshot.capture(model, learner)
-                if self._mark_if_best(record, self._own_epochs(history)):
-                    best = now
-                history.epochs.append(record)
-                adam = snapshot.capture_optimizer(self._optimizer)
-                Snapshot(history, {"now": now, "best": best, "adam": adam}).save(
-                    self._snapshot_path
-                )
+                trained = TrainedModel(self._checkpoint(), self._context.device, model.eval())
+                record = validator.epoch(trained, epoch, loss)
+                if self._mark_if_best(record):
+                    best = snapshot.capture(model, learner)
+                    self.progress.best_memory = lesson.memory.state_dict()
+                self.progress.history.epochs.append(record)
+                learner.end_epoch(model, validator.for_learner(record))
+                self._save_snapshot(best)
                 log.epoch(record)
 
         snapshot.restore(best, model, learner)
+        lesson.memory.load_state_dict(self.progress.best_memory)
         self._reseed("end")
-        learner.end_task(model.train(), self._lesson)  # cuDNN has no backward pass in eval mode
+        with torch.backends.cudnn.flags(enabled=False):  # it has no backward pass in eval mode
+            learner.end_task(model.eval(), lesson)
+        self._take_stock()
         return self._checkpoint()
+
+    @property
+    def _steps(self) -> int:
+        return math.ceil(len(self.lesson.examples) / self._settings.batch_size)
 
     def _train_epoch(self, epoch: int, log: Logbook, bar: Bar) -> float:
         self._reseed(epoch)
-        model, setup = self._model.train(), self._setup
-        whole = torch.zeros((), device=setup.device)
-        # The captions' own loss is what is reported: a learner's penalty can be thousands.
-        captions: list[Tensor] = []
-        with model.register_forward_hook(lambda _, __, out: captions.append(out.loss.detach())):
-            for step, batch in enumerate(self._lesson.batches(), start=1):
-                whole += train_step(model, self._learner, self._optimizer, batch, setup.precision)
+        model, context, steps = self.model.train(), self._context, self._steps
+        whole = torch.zeros((), device=context.device)
+        # The captions' own loss is reported, since a learner's penalty can be thousands. It is that
+        # of a step's first pass, as further ones are of a memory or the like.
+        passes: list[Tensor] = []
+        losses = []
+        with model.register_forward_hook(lambda _, __, out: passes.append(out.loss.detach())):
+            for step, batch in enumerate(self.lesson.batches(), start=1):
+                loss = train_step(model, self._learner, self._optimizer, batch, context.precision)
+                whole += loss
+                losses.append((passes[0] if passes else loss).float())
+                passes.clear()
                 bar.advance()
-                if step % setup.settings.log_every == 0 or step == self._steps:
+                if step % self._settings.log_every == 0 or step == steps:
                     self._check_finite([whole], epoch)
-                    losses = torch.stack(captions or [whole / step]).float()
-                    bar.describe(log.heading(epoch, losses.mean().item()))
-                    log.batch((epoch - 1) * self._steps + step, losses[-1].item())
+                    bar.describe(log.heading(epoch, torch.stack(losses).mean().item()))
+                    log.batch((epoch - 1) * steps + step, losses[-1].item())
         self._check_finite([*model.parameters(), *self._learner.state.values()], epoch)
-        return losses.mean().item()
+        return torch.stack(losses).mean().item()
 
     def _new_lesson(self, old_words: int) -> Lesson:
-        setup, task, settings = self._setup, self._task, self._setup.settings
-        earlier = setup.tasks[: task.index] if self._learner.keeps_old_data else []
+        data, task = self._data, self._task
+        examples_of = cache(data.training_examples)
+        memory = Memory(task.index, examples_of, lambda: self._draw)
+        memory.load_state_dict(self.progress.memory)
+        earlier = list(map(examples_of, range(task.index if self._learner.keeps_old_data else 0)))
+        for examples in earlier:
+            self._count_old(examples)
+
+        # Old examples are counted as they are used too, in case a learner held them elsewhere.
+        def batches() -> Iterator[Batch]:
+            self._count_old(self.lesson.examples)
+            return data.batches(self.model, self.lesson.examples, self._draw)
+
+        def batch(examples: Sequence[Example]) -> Batch:
+            self._count_old(examples)
+            return data.batch(self.model, examples, self._draw)
+
         return Lesson(
             name=task.name,
             index=task.index,
-            seed=setup.seed,
-            words=setup.batcher.words[task.index],
+            seed=data.seed,
+            words=torch.tensor([*task.vocabulary.values()], device=self._context.device),
             old_words=old_words,
-            earlier=[setup.training_examples(each) for each in earlier],
-            batches=lambda: setup.batcher.batches(
-                self._lesson.examples, settings.batch_size, self._draw, settings.group_by_length
-            ),
-            examples=setup.training_examples(task),
+            earlier=earlier,
+            batches=batches,
+            examples=list(examples_of(task.index)),
             validation_tasks=[task.index],
+            batch=batch,
+            memory=memory,
         )
 
     def _reseed(self, purpose: object) -> None:
-        seed = derived_seed(self._setup.seed, self._task.index, purpose)
+        seed = derived_seed(self._data.seed, self._task.index, purpose)
         torch.manual_seed(seed)
         self._draw = np.random.default_rng(seed)
 
     def _checkpoint(self) -> Checkpoint:
-        gates = self._learner.gates()
-        own = {self._task.name: gates} if gates else {}
-        return self._setup.checkpoint(self._model, self._task, self._earlier_gates | own)
+        """It has only the tensors that a newly built model has a place for."""
+        now = self.model.trained_tensors()
+        weights = {name: now.get(name, built) for name, built in self._as_built.items()}
+        with torch.no_grad():
+            kept = [*self._earlier_tensors, self._learner.task_tensors(self.model)]
+        present = {name: tensor for name, tensor in weights.items() if tensor is not None}
+        return Checkpoint(self._context.header(kept), present, kept)
 
-    def _own_epochs(self, history: History) -> list[Epoch]:
-        return [record for record in history.epochs if record.task == self._task.name]
+    def _own_epochs(self) -> list[Epoch]:
+        return [each for each in self.progress.history.epochs if each.task == self._task.name]
 
-    def _mark_if_best(self, record: Epoch, earlier: list[Epoch]) -> bool:
-        """The first epoch with the highest BLEU-4; with no held-out images, the last."""
+    def _mark_if_best(self, record: Epoch) -> bool:
+        """The best is the first epoch with the highest BLEU-4 or, with no validation, the last."""
+        earlier = self._own_epochs()
         record.kept = (
-            bool(self._setup.overfit)
+            bool(self._data.overfit)
             or record.val_bleu4 is None
             or all(record.val_bleu4 > (other.val_bleu4 or 0) for other in earlier)
         )
@@ -154,16 +200,45 @@ class TaskLoop:
             other.kept &= not record.kept
         return record.kept
 
-    def _resume(self, history: History) -> snapshot.Tensors:
+    def _count_old(self, examples: Sequence[Example]) -> None:
+        self.progress.measures.count_old(examples, self._task.index)
+
+    def _take_stock(self) -> None:
+        memory, measures = self.lesson.memory, self.progress.measures
+        self.progress.memory = memory.state_dict()
+        stored = self._data.features.array(self.model.reads)
+        features = stored.nbytes // stored.shape[0] * len(memory.image_ids())
+        captions = sum(len(example.text.encode()) for example in memory.examples())
+        measures.count_bytes(self._learner, self.model, features + captions)
+        measures.count_time(self._clock, self._context.device)
+        self._clock = time.perf_counter()
+
+    def _save_snapshot(self, best: Tensors) -> None:
+        self._take_stock()
+        now = snapshot.capture(self.model, self._learner)
+        adam = snapshot.capture_optimizer(self._optimizer)
+        Snapshot(self.progress, {"now": now, "best": best, "adam": adam}).save(self._snapshot_path)
+
+    def _resume(self) -> Tensors:
         """Go on from the last finished epoch, if there is one, and give the best one's tensors."""
         if not self._snapshot_path.exists():
             return {}
-        saved = Snapshot.load(self._snapshot_path, self._setup.device)
-        snapshot.restore(saved.groups["now"], self._model, self._learner)
-        snapshot.restore_optimizer(saved.groups["adam"], self._optimizer)
-        history.epochs = saved.history.epochs
-        notice(f"Resuming {self._task.name} after epoch {history.epochs[-1].epoch}.")
-        return saved.groups["best"]
+        saved, device = Snapshot.load(self._snapshot_path), self._context.device
+        snapshot.restore(saved.group("now", device), self.model, self._learner)
+        snapshot.restore_optimizer(saved.group("adam", device), self._optimizer)
+        self.progress = saved.progress
+        self.lesson.memory.load_state_dict(self.progress.memory)
+        notice(f"Resuming {self._task.name} after epoch {len(self._own_epochs())}.")
+        return saved.group("best", device)
+
+    def _report_unsaved_state(self) -> None:
+        config = self._context.config
+        trained = [name for name, tensor in self._learner.state.items() if tensor.requires_grad]
+        if trained and not config.test_time_code:
+            notice(
+                f"{config.learner_name} trains {some(trained, 3)} in its `state`, which no "
+                "checkpoint holds. If captions depend on that, add `task_tensors` and `use_task`."
+            )
 
     def _check_finite(self, tensors: list[Tensor], epoch: int) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
@@ -172,3 +247,14 @@ class TaskLoop:
                 f"Earlier tasks' checkpoints are in {self._folder}. Try a lower learning_rate or "
                 "strength, or --precision float32."
             )
+
+
+def _named_slots(model: Model) -> dict[str, Tensor | None]:
+    """Give the trained tensors, and None for each buffer that is declared but not yet set."""
+    slots: dict[str, Tensor | None] = {
+        f"{prefix}.{name}".lstrip("."): None
+        for prefix, module in model.named_modules()
+        for name, buffer in module._buffers.items()
+        if buffer is None
+    }
+    return slots | model.trained_tensors()

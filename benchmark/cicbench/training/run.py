@@ -1,31 +1,36 @@
 """A whole RUN: every task in turn, from wherever it was stopped."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 import torch
 
-from cicbench.evaluation.declaration import DECLARATION_FILE
+from cicbench.evaluation.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
 from cicbench.evaluation.history import HISTORY_FILE, History
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, toml_bytes
 from cicbench.io.outputs import output_folder
+from cicbench.learners import router
 from cicbench.learners.learner import Learner
 from cicbench.models.checkpoint import Checkpoint
 from cicbench.models.checkpoint_file import load_checkpoint, save_checkpoint
+from cicbench.models.model import Model
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
-from cicbench.training.loop import CURVES_FOLDER, RESUME_FOLDER, TaskLoop
+from cicbench.training.context import Context, prepare
+from cicbench.training.inference import TrainedModel
+from cicbench.training.loop import CURVES_FOLDER, EPOCH_SNAPSHOT, RESUME_FOLDER, TaskLoop
+from cicbench.training.measures import use_of_units
 from cicbench.training.overfit import least_loss
-from cicbench.training.preparation import prepare
-from cicbench.training.records import declare, use_of_units, with_sizes
-from cicbench.training.setup import Setup
-from cicbench.training.snapshot import Snapshot
+from cicbench.training.reloading import check_reloaded
+from cicbench.training.snapshot import Progress, Snapshot
 
+_CAPTIONS_COMPARED = 16
 _SETTINGS_FILE = "settings.toml"
 _CHECKPOINT = "after-{}.safetensors"
 _FILES = (_CHECKPOINT.format("*"), DECLARATION_FILE, HISTORY_FILE, _SETTINGS_FILE, CURVES_FOLDER)
@@ -37,6 +42,7 @@ def train(
     out: StrPath,
     *,
     learner: str | type[Learner] = "ft",
+    decoder: str | type[Model] | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     config: StrPath | None = None,
@@ -48,58 +54,116 @@ def train(
 ) -> Path:
     """Train a learner on each task in turn, into the RUN folder `out`. A stopped run resumes.
 
-    The recipe's preset is changed by the TOML file `config`, and then by `settings`. `overfit`
-    makes a sanity check on that many training images.
+    `learner` and `decoder` are each a built-in name, `module:Class` or a class. The recipe's preset
+    is changed by the TOML file `config`, and then by `settings`. `overfit` makes a sanity check on
+    that many training images.
     """
-    setup, choice = prepare(
-        bench, features, learner, seed, settings, config, overfit, device, precision
+    context = prepare(
+        bench,
+        features,
+        learner,
+        seed=seed,
+        settings={**(settings or {}), **({"decoder": decoder} if decoder else {})},
+        config=config,
+        name=name,
+        overfit=overfit,
+        device=device,
+        precision=precision,
     )
-    declaration, settings_text = declare(setup, choice, name), toml_bytes(choice.table())
-    job = {"declaration": declaration, "features": setup.features.digest()}
-    setup = dataclasses.replace(setup, run_id=hashlib.sha256(json_bytes(job)).hexdigest()[:16])
+    heading = f"# {context.config.learner_name} on {context.data.bench.name}."
+    settings_text = f"{heading} Give this file to --config.\n".encode()
+    settings_text += toml_bytes(context.config.table())
     with (
         output_folder(
-            out, "a run", force=force, job=job, writes=_FILES, scratch=RESUME_FOLDER
+            out, "a run", force=force, job=context.job, writes=_FILES, scratch=RESUME_FOLDER
         ) as folder,
-        _own_torch_state(setup.device),
+        _own_torch_state(context.device),
     ):
-        history = History(benchmark=setup.bench.name)
-        last = _learn_tasks(setup, choice.learner, history, folder)
-        history.units = use_of_units(last)
-        if overfit:
-            examples = setup.training_examples(setup.bench[0])
-            history.least_loss = least_loss(examples, last.model.predicts_start)
-        (folder / DECLARATION_FILE).write_bytes(toml_bytes(with_sizes(declaration, last)))
-        (folder / HISTORY_FILE).write_bytes(json_bytes(history))
-        heading = f"# {choice.name} on {setup.bench.name}. Give this file to --config.\n"
-        (folder / _SETTINGS_FILE).write_bytes(heading.encode() + settings_text)
+        progress, last = _learn_tasks(context, folder)
+        costs = progress.measures.costs(context.device, context.precision)
+        declaration = msgspec.structs.replace(_declaration(context, progress), costs=costs)
+        (folder / DECLARATION_FILE).write_bytes(toml_bytes(declaration))
+        (folder / HISTORY_FILE).write_bytes(json_bytes(_history(context, progress, last)))
+        (folder / _SETTINGS_FILE).write_bytes(settings_text)
     return Path(out)
 
 
-def _learn_tasks(setup: Setup, learner: Learner, history: History, folder: Path) -> Checkpoint:
+def _learn_tasks(context: Context, folder: Path) -> tuple[Progress, Checkpoint]:
+    """Each task starts from the files, so that a resumed run cannot differ from an unbroken one."""
+    tasks, finished = context.data.tasks, folder / RESUME_FOLDER / "finished.safetensors"
+    saved = Snapshot(Progress(History(benchmark=context.data.bench.name)))
+    learned = Snapshot.load(finished).progress.tasks_learned if finished.exists() else 0
     checkpoint = None
-    for task in setup.tasks:
-        path = folder / _CHECKPOINT.format(task.name)
-        finished = folder / RESUME_FOLDER / path.name
-        if finished.exists():
+    for task in tasks:
+        if task.index < learned:
             notice(f"Task {task.name} is already learned.")
         else:
-            save_checkpoint(TaskLoop(setup, learner, task, checkpoint, folder).run(history), path)
-            Snapshot(history, {"learner": learner.state}).save(finished)
-        # Always through the files, so that a resumed run cannot differ from an unbroken one.
-        checkpoint = load_checkpoint(path, setup.device)
-        saved = Snapshot.load(finished, setup.device)
-        learner.state, history.epochs = saved.groups.get("learner", {}), saved.history.epochs
-        finished.with_name(f"during-{task.name}.safetensors").unlink(missing_ok=True)
+            _learn_task(context, saved, checkpoint, folder).save(finished)
+        if task.index + 1 >= learned:
+            saved = Snapshot.load(finished)
+            context.config.learner.state = saved.group("learner", context.device)
+            checkpoint = load_checkpoint(folder / _CHECKPOINT.format(task.name))
+        (folder / EPOCH_SNAPSHOT.format(task.name)).unlink(missing_ok=True)
     assert checkpoint
-    return checkpoint
+    return saved.progress, checkpoint
+
+
+def _learn_task(
+    context: Context, saved: Snapshot, before: Checkpoint | None, folder: Path
+) -> Snapshot:
+    """Learn the next task, write its checkpoint, and give all that the one after it needs."""
+    data, task = context.data, context.data.tasks[saved.progress.tasks_learned]
+    loop = TaskLoop(context, saved.progress, before, folder)
+    checkpoint, progress = loop.run(), loop.progress
+    trained = TrainedModel(checkpoint, context.device)
+    progress.measures.count_parameters(trained.bare, checkpoint, before)
+
+    statistics = saved.groups.get("router", {})
+    if trained.needs_task:
+        pooled = data.features.pooled(sorted(task.images("train")["image_id"]))
+        statistics = router.with_task(statistics, torch.from_numpy(pooled))
+    fitted = router.fit(statistics) if statistics else {}
+    declared = msgspec.structs.asdict(_declaration(context, progress))
+    header = msgspec.structs.replace(
+        checkpoint.header,
+        router=list(fitted),
+        declared={key: declared[key] for key in RECORDED_KEYS if declared[key] is not None},
+    )
+    path = folder / _CHECKPOINT.format(task.name)
+    save_checkpoint(dataclasses.replace(checkpoint, header=header, router=fitted), path)
+
+    examples = data.training_examples(task.index)
+    spread = examples[:: -(-len(examples) // _CAPTIONS_COMPARED)]
+    batch = data.batch(loop.model, spread, np.random.default_rng(0))
+    reloaded = TrainedModel(load_checkpoint(path), context.device)
+    check_reloaded(loop.model, reloaded, batch, context.config.learner_name)
+    progress.tasks_learned += 1
+    return Snapshot(progress, {"learner": context.config.learner.state, "router": statistics})
+
+
+def _declaration(context: Context, progress: Progress) -> Declaration:
+    measured = progress.measures.declared(context.config.learner)
+    return msgspec.structs.replace(context.declaration, **measured)
+
+
+@torch.no_grad()
+def _history(context: Context, progress: Progress, last: Checkpoint) -> History:
+    history, trained = progress.history, TrainedModel(last, context.device)
+    if learner := trained.new_learner():
+        used = [learner.used_units(tensors) for tensors in last.task_tensors]
+        history.units = use_of_units(last.header.task_names, used)
+    if context.data.overfit:
+        examples, model = context.data.training_examples(0), trained.model_for(0)
+        batches = context.data.batches(model, examples, np.random.default_rng(0))
+        history.least_loss = least_loss(examples, sum(len(model(b).hidden) for b in batches))
+    return history
 
 
 @contextmanager
 def _own_torch_state(device: torch.device) -> Iterator[None]:
     """Leave the caller's generators as they were, and spare the CPU numbers below 1e-38.
 
-    Closed gates and Adam's averages for rare words make such numbers, which are very slow.
+    Sigmoids near 0 and Adam's averages for rare words make such numbers, which are very slow.
     """
     with torch.random.fork_rng(range(torch.cuda.device_count()) if device.type == "cuda" else []):
         torch.set_flush_denormal(True)

@@ -9,8 +9,10 @@ from typing import Any, get_type_hints
 from cicbench.errors import CicbenchError, unknown
 from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
-from cicbench.models.checkpoint import MostWords
-from cicbench.models.settings import Count, Positive, Width
+from cicbench.models.decoders import DECODERS
+from cicbench.models.settings import Count, MostWords, Positive
+from cicbench.notices import notice
+from cicbench.training.registry import LEARNERS
 
 Layer = tuple[object, Mapping[str, Any]]
 """Where some settings come from, and their values. A learner's may be in a table of its name."""
@@ -18,14 +20,12 @@ Layer = tuple[object, Mapping[str, Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What every learner shares. Presets give those that have no default here."""
+    """The loop's own settings. Presets give those that have no default here.
 
-    decoder: str = "lstm"
-    embedding_size: Width = 256
-    hidden_size: Width = 512
-    cell_size: Width = 64
-    """The attention decoder's size of each cell."""
-    attention_size: Width = 64
+    A new setting's default must keep training as it was, since older results lack the setting and
+    are compared as if they had that default.
+    """
+
     batch_size: Count
     learning_rate: Positive
     epochs: Count
@@ -49,32 +49,80 @@ def preset(name: str) -> Layer:
 
 
 def resolve_settings(
-    layers: Sequence[Layer], learner: str, own_class: type[Any], learners: Mapping[str, type[Any]]
-) -> tuple[Settings, Any]:
-    """Give the shared settings and the learner's own. Later layers win.
+    layers: Sequence[Layer], decoder: type[Any], learner: type[Any], learner_name: str
+) -> tuple[Settings, Any, Any]:
+    """Give the loop's settings, the decoder's and the learner's. Later layers win.
 
-    `learners` has other learners' settings classes. Their tables are checked, then passed over.
+    One preset or plan serves several models and methods. So the settings of the other built-in
+    decoders, and the tables of the other built-in learners, are checked and then passed over.
     """
-    if clash := _names(Settings) & _names(own_class):
-        raise CicbenchError(f"{learner} must rename its setting '{min(clash)}': the loop has one.")
-    classes = {**learners, learner: own_class}
-    kinds = _kinds(Settings) | _kinds(own_class)
-    values: dict[str, Any] = {}
+    loop_names = {"decoder", *_names(Settings)}
+    for kind in (decoder, learner):
+        if clash := loop_names & _names(kind.Settings):
+            raise CicbenchError(
+                f"{kind.__name__} must rename its setting '{min(clash)}': the loop has one."
+            )
+    tables = {name: each.Settings for name, each in {**LEARNERS, learner_name: learner}.items()}
+    kinds: dict[str, Any] = {"decoder": Any}
+    for each in (*DECODERS.values(), decoder):
+        kinds |= _kinds(each.Settings)
+    own_kinds, taken = _kinds(learner.Settings), loop_names | _names(decoder.Settings)
+    kinds |= _kinds(Settings)
+
+    shared: dict[str, Any] = {}
+    own: dict[str, Any] = {}
     for origin, layer in layers:
-        given = {key: value for key, value in layer.items() if key not in classes}
-        _check_names(given, _names(Settings) | _names(own_class) | classes.keys(), origin)
-        for name in classes.keys() & layer.keys():
-            table = convert(layer[name], dict[str, Any], f"{origin}, {name}")
-            _check_names(table, _names(classes[name]), f"{origin}, {name}")
-            given |= table if name == learner else {}
-        for key, value in given.items():  # here, so that a wrong one is blamed on its layer
-            convert(value, kinds[key], f"{origin}, {key}")
-        if "epochs" in given:
-            given.setdefault("first_task_epochs", given["epochs"])
-        values |= given
-    return convert(values, Settings, "Settings"), convert(
-        values, own_class, f"Settings of {learner}"
+        flat, by_learner = _split_tables(layer, tables, origin)
+        table = by_learner.get(learner_name, {})
+        _check_names(flat, kinds.keys() | own_kinds.keys() | tables.keys(), origin)
+        for key in sorted((flat.keys() & own_kinds.keys()) - table.keys()):
+            if key in taken:
+                notice(
+                    f"{origin}: '{key}' is the decoder's. The learner's is {learner_name}.{key}."
+                )
+            else:
+                table[key] = flat.pop(key)
+        flat = {key: value for key, value in flat.items() if key in kinds}
+        # Each is converted here, so that a wrong one is blamed on its layer.
+        for values, types in ((flat, kinds), (table, own_kinds)):
+            for key, value in values.items():
+                convert(value, types[key], f"{origin}, {key}")
+        if "epochs" in flat:
+            flat.setdefault("first_task_epochs", flat["epochs"])
+        shared |= flat
+        own |= table
+    return (
+        convert(shared, Settings, "Settings"),
+        convert(shared, decoder.Settings, f"Settings of {decoder.__name__}"),
+        convert(own, learner.Settings, f"Settings of {learner_name}"),
     )
+
+
+def _split_tables(
+    layer: Mapping[str, Any], tables: Mapping[str, type[Any]], origin: object
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Give a layer's plain settings, and each learner's, from `[ewc]` or from `ewc.strength`."""
+    flat: dict[str, Any] = {}
+    by_learner: dict[str, dict[str, Any]] = {}
+    for key, value in layer.items():
+        name, dot, inner = key.partition(".")
+        if name in tables:
+            table = convert({inner: value} if dot else value, dict[str, Any], f"{origin}, {name}")
+            _check_names(table, _names(tables[name]), f"{origin}, {name}")
+            by_learner.setdefault(name, {}).update(table)
+        else:
+            flat[key] = value
+    return flat, by_learner
+
+
+def at_default(settings: Any) -> list[str]:
+    """Name the fields of a settings object that have their class's default."""
+    return [
+        field.name
+        for field in dataclasses.fields(settings)
+        if getattr(settings, field.name)
+        == (field.default_factory() if callable(field.default_factory) else field.default)
+    ]
 
 
 def _names(settings_class: type[Any]) -> set[str]:

@@ -6,23 +6,39 @@ from pathlib import Path
 import msgspec
 import safetensors
 import torch
-from torch import Tensor
 
 from cicbench.errors import CicbenchError
 from cicbench.evaluation.history import History
 from cicbench.learners.learner import Learner
 from cicbench.models.checkpoint_file import METADATA_KEY, save_tensors
-from cicbench.models.decoder import Decoder
+from cicbench.models.model import Model, Tensors
+from cicbench.training.measures import Measures
 
-Tensors = dict[str, Tensor]
+
+class Progress(msgspec.Struct):
+    """What training has to remember apart from tensors."""
+
+    history: History
+    measures: Measures = msgspec.field(default_factory=Measures)
+    tasks_learned: int = 0
+    memory: dict[int, list[str]] = {}
+    """The ids of the images that the learner keeps, by task."""
+    best_memory: dict[int, list[str]] = {}
+    """The same at the current task's best epoch."""
 
 
 @dataclass
 class Snapshot:
-    """The history so far, and named groups of tensors."""
+    """The progress so far, and named groups of tensors."""
 
-    history: History
+    progress: Progress
     groups: dict[str, Tensors] = field(default_factory=dict)
+
+    def group(self, name: str, device: torch.device) -> Tensors:
+        return {
+            key: tensor.detach().to(device).requires_grad_(tensor.requires_grad)
+            for key, tensor in self.groups.get(name, {}).items()
+        }
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(exist_ok=True)
@@ -33,18 +49,20 @@ class Snapshot:
         }
         # safetensors sorts its keys, and a sum over a learner's state depends on their order.
         is_trained = {key: tensor.requires_grad for key, tensor in tensors.items()}
-        save_tensors(path, tensors, (self.history, is_trained))
+        save_tensors(path, tensors, (self.progress, is_trained))
 
     @classmethod
-    def load(cls, path: Path, device: torch.device) -> "Snapshot":
+    def load(cls, path: Path) -> "Snapshot":
         try:
             with safetensors.safe_open(path, framework="pt") as file:
                 metadata = file.metadata()[METADATA_KEY]
-                history, keys = msgspec.json.decode(metadata, type=tuple[History, dict[str, bool]])
-                snapshot = cls(history)
+                progress, keys = msgspec.json.decode(
+                    metadata, type=tuple[Progress, dict[str, bool]]
+                )
+                snapshot = cls(progress)
                 for key, is_trained in keys.items():
                     group, _, name = key.partition("/")
-                    tensor = file.get_tensor(key).to(device, copy=True).requires_grad_(is_trained)
+                    tensor = file.get_tensor(key).clone().requires_grad_(is_trained)
                     snapshot.groups.setdefault(group, {})[name] = tensor
         except safetensors.SafetensorError as error:
             raise CicbenchError(
@@ -53,9 +71,9 @@ class Snapshot:
         return snapshot
 
 
-def capture(model: Decoder, learner: Learner) -> Tensors:
+def capture(model: Model, learner: Learner) -> Tensors:
     """A copy of the weights and the learner's state."""
-    parts = {"model": model.state_dict(), "learner": learner.state}
+    parts = {"model": model.trained_tensors(), "learner": learner.state}
     return {
         f"{part}/{name}": tensor.detach().clone()
         for part, tensors in parts.items()
@@ -64,11 +82,11 @@ def capture(model: Decoder, learner: Learner) -> Tensors:
 
 
 @torch.no_grad()
-def restore(captured: Tensors, model: Decoder, learner: Learner) -> None:
-    model.load_state_dict(_part(captured, "model"))
+def restore(captured: Tensors, model: Model, learner: Learner) -> None:
+    model.load_tensors(_part(captured, "model"))
     state = _part(captured, "learner")
     for name, tensor in learner.state.items():
-        if tensor.requires_grad:  # in place, because Adam holds it
+        if tensor.requires_grad and name in state:  # in place, because Adam holds it
             state[name] = tensor.copy_(state[name])
     learner.state.clear()
     learner.state.update(state)

@@ -1,18 +1,21 @@
 """Scoring a model between epochs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import msgspec
 import numpy as np
 import torch
 
+from cicbench.errors import CicbenchError
 from cicbench.evaluation.history import Epoch
 from cicbench.evaluation.scorer import TaskScorer
 from cicbench.metrics.pooling import pool
 from cicbench.models.batches import Example
-from cicbench.models.checkpoint import Checkpoint
 from cicbench.splits.benchmark import Task
-from cicbench.training.setup import Setup
+from cicbench.training.data import TrainingData
+from cicbench.training.inference import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -25,45 +28,58 @@ class _HeldOut:
 class Validator:
     """Scores the tasks that pick the epoch, and all others too if the settings ask for it."""
 
-    def __init__(self, setup: Setup, picking: list[int]):
-        self._setup = setup
-        scored = [t for t in setup.tasks if setup.settings.score_all_tasks or t.index in picking]
+    def __init__(self, data: TrainingData, current: int, picking: Sequence[int]):
+        if not set(picking) <= set(range(current + 1)):
+            raise CicbenchError(
+                f"`validation_tasks` is {picking}, but may hold only the indexes of tasks that "
+                f"have been met, which are 0 to {current}."
+            )
+        self._data, self._current = data, current
+        scored = [t for t in data.tasks if data.settings.score_all_tasks or t.index in picking]
         self._sets = [held_out for task in scored if (held_out := self._held_out(task))]
         self._picking = [held_out for held_out in self._sets if held_out.task.index in picking]
 
-    def epoch(self, checkpoint: Checkpoint, number: int, train_loss: float) -> Epoch:
-        checkpoint.model.eval()
-        scores = {each.task.name: self._bleu4(checkpoint, each) for each in self._sets}
+    @property
+    def picking_examples(self) -> list[Example]:
+        return [example for held_out in self._picking for example in held_out.examples]
+
+    def epoch(self, trained: TrainedModel, number: int, train_loss: float) -> Epoch:
+        scores = {each.task.name: self._bleu4(trained, each) for each in self._sets}
         picking = self._picking
         return Epoch(
-            task=checkpoint.header.task_names[-1],
+            task=self._data.tasks[self._current].name,
             epoch=number,
             train_loss=train_loss,
-            val_loss=fmean(self._loss(checkpoint, each) for each in picking) if picking else None,
+            val_loss=fmean(self._loss(trained, each) for each in picking) if picking else None,
             val_bleu4=fmean(scores[each.task.name] for each in picking) if picking else None,
             val_bleu4_by_task=scores,
         )
 
+    def for_learner(self, record: Epoch) -> Epoch:
+        """Give a copy without the scores of tasks whose data the learner is not counted to keep."""
+        names = [held_out.task.name for held_out in self._picking]
+        scores = {name: record.val_bleu4_by_task[name] for name in names}
+        return msgspec.structs.replace(record, val_bleu4_by_task=scores)
+
     def _held_out(self, task: Task) -> _HeldOut | None:
-        if self._setup.overfit:
-            examples = self._setup.training_examples(task)
+        if self._data.overfit:
+            examples = self._data.training_examples(task.index)
             image_ids = {example.image_id for example in examples}
             return _HeldOut(task, examples, TaskScorer(task, "train", only=image_ids))
-        examples = self._setup.batcher.examples(task, "val")
+        examples = self._data.examples(task.index, "val")
         return _HeldOut(task, examples, TaskScorer(task, "val")) if examples else None
 
-    def _bleu4(self, checkpoint: Checkpoint, held_out: _HeldOut) -> float:
-        learned, scorer = checkpoint.header.task_names, held_out.scorer
-        task = learned[min(held_out.task.index, len(learned) - 1)]
-        captions = checkpoint.caption_stored(self._setup.features, scorer.image_ids, task)
+    def _bleu4(self, trained: TrainedModel, held_out: _HeldOut) -> float:
+        task, scorer = min(held_out.task.index, self._current), held_out.scorer
+        captions = trained.caption_stored(self._data.features, scorer.image_ids, task)
         return pool(scorer.statistics(captions))["bleu4"] or 0.0
 
-    @torch.inference_mode()
-    def _loss(self, checkpoint: Checkpoint, held_out: _HeldOut) -> float:
-        model = checkpoint.model_for(held_out.task.name)
+    @torch.no_grad()
+    def _loss(self, trained: TrainedModel, held_out: _HeldOut) -> float:
+        model = trained.model_for(held_out.task.index)
         total, tokens = torch.zeros((), device=model.device), 0
-        size, draw = self._setup.settings.batch_size, np.random.default_rng(0)
-        for batch in self._setup.batcher.batches(held_out.examples, size, draw):
-            total += model(batch).loss * len(batch.positions)
-            tokens += len(batch.positions)
+        for batch in self._data.batches(model, held_out.examples, np.random.default_rng(0)):
+            prediction = model(batch)
+            total += prediction.loss * len(prediction.hidden)
+            tokens += len(prediction.hidden)
         return total.item() / tokens

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import torch
 from PIL import Image
@@ -24,28 +25,29 @@ _COLUMNS = 6
 def draw_attention(
     captioner: CheckpointCaptioner,
     image_paths: Sequence[Path],
-    task: str | None,
+    task: str,
     out: StrPath,
     force: bool = False,
 ) -> list[str]:
     """Write <number>-<image's name>.png for each image, and give the captions."""
-    checkpoint = captioner.checkpoint
-    model, header = checkpoint.model, checkpoint.header
-    if not isinstance(model, AttentionDecoder):
+    trained, header = captioner.trained, captioner.trained.header
+    if not issubclass(trained.decoder, AttentionDecoder):
         raise CicbenchError(
-            f"This checkpoint's decoder, {header.architecture.decoder}, has no attention to draw. "
-            "Train one with --set decoder=attention."
+            f"This checkpoint's decoder, {header.decoder.reference}, has no attention to draw. "
+            "Train one with --decoder attention."
         )
+    index = captioner.task_index(task)
+    model = cast(AttentionDecoder, trained.model_for(index))
     captions = []
     with output_folder(out, "attention pictures", force=force) as folder:
         for number, path in enumerate(image_paths, start=1):
-            (grid,) = captioner.encode([path])
+            (grid,) = captioner.encoder.batches([path], "grid")
             cells = grid.flatten(1, 2).to(model.device)
-            (words,) = captioner.write([cells], task)
+            (words,) = model.write(cells, index, captioner.beam)
             with torch.inference_mode():
                 read = model.embedding(torch.tensor([[START, *words]], device=model.device))
                 weights = model.attention(cells, read)[0].unflatten(1, grid.shape[1:3]).cpu()
-            captions.append(checkpoint.text(words))
+            captions.append(model.architecture.protocol.join([header.words[i] for i in words]))
             written = [header.words[word] for word in [*words, END][: header.max_words]]
             _draw(
                 open_image(path),

@@ -1,9 +1,10 @@
 """A submission to a RESULT."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from cicbench.evaluation.captioner import Factory
+from cicbench.evaluation.plausibility import report_swapped_stages
 from cicbench.evaluation.result import Result, write_result
 from cicbench.evaluation.scoring import Entry, score_entry
 from cicbench.evaluation.stages import SplitImages, stage_name
@@ -12,7 +13,8 @@ from cicbench.io.outputs import output_folder
 from cicbench.metrics.meteor import meteor_if
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
-from cicbench.workflows.submissions import Submission
+from cicbench.workflows.options import Options
+from cicbench.workflows.submissions import open_submission
 
 
 def evaluate(
@@ -22,11 +24,13 @@ def evaluate(
     *,
     features: StrPath | None = None,
     model: str | Factory | None = None,
-    images: StrPath | None = None,
+    images: StrPath | Sequence[StrPath] | None = None,
     name: str | None = None,
     split: str = "test",
     meteor: bool = False,
     task_identity: bool = True,
+    beam: int = 1,
+    trust_code: bool = False,
     device: str = "auto",
     force: bool = False,
 ) -> Result:
@@ -34,11 +38,25 @@ def evaluate(
 
     `submission` is a folder of caption files; or a RUN or one checkpoint, with `features`; or a
     folder of your own checkpoints, with the factory `model` and the folder of `images`. With
-    `task_identity=False`, the model is not told the images' task.
+    `task_identity=False`, the model is not told the images' task. `beam` is the width of the
+    search with cicbench's checkpoints, and `trust_code` lets them import the outside decoder or
+    learner that they name.
     """
     wanted = SplitImages(as_benchmark(bench), split)
-    opened = Submission(submission, wanted, features, model, images, device, task_identity)
-    return _score(wanted, lambda: opened.entry(name), out, meteor, force)
+    options = Options(
+        features=features,
+        model=model,
+        images=images,
+        device=device,
+        task_identity=task_identity,
+        beam=beam,
+        trust_code=trust_code,
+    )
+    opened = open_submission(submission, wanted, options)
+    result = _score(wanted, lambda: opened.entry(name), out, meteor, force)
+    if not opened.has_checked_order:
+        report_swapped_stages(result)
+    return result
 
 
 def evaluate_floor(
@@ -59,14 +77,25 @@ def check_submission(
     *,
     features: StrPath | None = None,
     model: str | Factory | None = None,
-    images: StrPath | None = None,
+    images: StrPath | Sequence[StrPath] | None = None,
     split: str = "test",
     task_identity: bool = True,
+    beam: int = 1,
+    trust_code: bool = False,
 ) -> list[str]:
     """Raise one error that lists every problem, or give the stages found. No model is run."""
     wanted = SplitImages(as_benchmark(bench), split)
-    opened = Submission(submission, wanted, features, model, images, "cpu", task_identity)
-    return [stage_name(wanted.bench, stage) for stage in opened.files]
+    options = Options(
+        features=features,
+        model=model,
+        images=images,
+        device="cpu",
+        task_identity=task_identity,
+        beam=beam,
+        trust_code=trust_code,
+    )
+    opened = open_submission(submission, wanted, options)
+    return [stage_name(wanted.bench, stage) for stage in opened.stages]
 
 
 def _score(

@@ -2,40 +2,42 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError
-from cicbench.evaluation.captioner import Factory
+from cicbench.evaluation.captioner import Captioner, Factory
+from cicbench.evaluation.declaration import MEASURED_KEYS, decoding_name
 from cicbench.evaluation.predictions import Prediction
 from cicbench.evaluation.stages import BEFORE, SplitImages
 from cicbench.features.images import find_images
 from cicbench.features.store import Features
-from cicbench.io.files import StrPath
-from cicbench.models.checkpoint_file import load_checkpoint
 from cicbench.plugins import load_plugin
+from cicbench.training.inference import TrainedModel, open_checkpoint
+from cicbench.workflows.caption import CheckpointCaptioner, load_captioner
+from cicbench.workflows.evidence import Evidence
+from cicbench.workflows.options import Options
 
 _IMAGES_A_CALL = 64
 
 
-class CheckpointRoute:
-    def __init__(
-        self, images: SplitImages, features: StrPath | None, device: str, is_told_task: bool
-    ):
-        self._images, self._device = images, choose_device(device)
-        self._is_told_task = is_told_task
-        self._features = None if features is None else Features(features)
-        self._first: tuple[Path, str] | None = None
+class _Route:
+    """One way from a stage's file to its captions. It notes what it sees in `evidence`."""
 
-    def check(self, path: Path, stage: int | None) -> int:
-        if stage == BEFORE:
-            raise CicbenchError(f"{path}: the stage before any task needs captions, or --model.")
-        checkpoint = load_checkpoint(path, torch.device("cpu"))
-        if not self._is_told_task:
-            checkpoint.check_needs_no_task()
-        header, bench = checkpoint.header, self._images.bench
+    def __init__(self, images: SplitImages, options: Options):
+        self._images, self._options = images, options
+        self._device = choose_device(options.device)
+        self._first: tuple[Path, str] | None = None
+        self.evidence = Evidence()
+
+    def _check_own(self, trained: TrainedModel, path: Path, stage: int | None) -> int:
+        """Hold one of cicbench's checkpoints against its place in the submission."""
+        header, bench = trained.header, self._images.bench
+        if not self._options.task_identity:
+            trained.check_needs_no_task_identity()
         bench.check_same(header.benchmark, header.fingerprint, path)
         stage = len(header.tasks) - 1 if stage is None else stage
         if header.task_names != bench.task_names[: stage + 1]:
@@ -46,51 +48,95 @@ class CheckpointRoute:
         self._first = self._first or (path, header.run)
         if header.run != self._first[1]:
             raise CicbenchError(f"{self._first[0]} and {path} are of different runs. Give one run.")
+        is_last = stage == len(bench) - 1
+        recorded = {k: v for k, v in header.declared.items() if is_last or k not in MEASURED_KEYS}
+        self.evidence.recorded = recorded
+        return stage
+
+    def _tasks_as_told(self, stage: int) -> Iterator[tuple[int, list[str]]]:
+        """A task that is not yet learned is captioned as the latest learned one."""
+        for index, image_ids in enumerate(self._images.by_task):
+            yield min(index, stage), image_ids
+
+
+class CheckpointRoute(_Route):
+    def __init__(self, images: SplitImages, options: Options):
+        super().__init__(images, options)
+        self._features = None if options.features is None else Features(options.features)
+        self.evidence.decoding = decoding_name(options.beam)
+        self.evidence.task_identity = options.task_identity
+        if self._features:
+            self._features.check_dataset(images.bench)
+            self._features.rows(list(images.file_names))
+            self._features.check_numbers(images.bench)
+
+    def check(self, path: Path, stage: int | None) -> int:
+        """Refuse a file that will not do, and give its stage."""
+        if stage == BEFORE:
+            raise CicbenchError(f"{path}: the stage before any task needs captions, or --model.")
+        trained = open_checkpoint(path, torch.device("cpu"), self._options.trust_code)
+        stage = self._check_own(trained, path, stage)
         if self._features is None:
             raise CicbenchError("Checkpoints need the images' features. Give --features.")
-        self._features.check_dataset(bench)
-        self._features.check_made_like(
-            header.features, header.architecture.feature_size, path.parent
-        )
-        if header.imported_sample not in (None, self._features.imported_sample(bench)):
-            raise CicbenchError(
-                f"{self._features.path} holds other numbers than {path.parent} was trained on, "
-                "under the same encoder's name. Give the features that it was trained on."
+        header, bench, features = trained.header, self._images.bench, self._features
+        features.check_made_like(header.features, header.feature_size, path.parent)
+        features.array(trained.decoder.reads)
+        digests = features.split_digests(bench) if header.feature_digests else {}
+        other = [
+            s for s, digest in digests.items() if header.feature_digests.get(s, digest) != digest
+        ]
+        if header.imported_sample and header.imported_sample != features.imported_sample(bench):
+            other.append("train")
+        if other:
+            what = (
+                "was made from other image files"
+                if features.manifest.transform
+                else "holds other numbers"
             )
-        self._features.rows(list(self._images.file_names))
-        self._features.array(checkpoint.model.reads)
+            raise CicbenchError(
+                f"{features.path} {what} for {' and '.join(other)} than the features that "
+                f"{path.parent} was trained with. Give those features, or train again on these."
+            )
         return stage
 
     def captions(self, path: Path, stage: int) -> list[Prediction]:
         assert self._features
-        checkpoint = load_checkpoint(path, self._device)
+        options, features = self._options, self._features
+        trained = open_checkpoint(path, self._device, options.trust_code)
         predictions: list[Prediction] = []
-        for task, image_ids in _tasks_as_told(self._images, stage):
-            told = task if self._is_told_task else None
-            texts = checkpoint.caption_stored(self._features, image_ids, told)
+        for task, image_ids in self._tasks_as_told(stage):
+            told = task if options.task_identity else None
+            texts = trained.caption_stored(features, image_ids, told, options.beam)
             predictions += map(Prediction, image_ids, texts)
+        if (
+            trained.needs_task
+            and not options.task_identity
+            and stage == len(self._images.bench) - 1
+        ):
+            chosen = (torch.from_numpy(features.pooled(ids)) for ids in self._images.by_task)
+            self.evidence.router_accuracy_by_task = [
+                (trained.route(pooled) == task).double().mean().item()
+                for task, pooled in enumerate(chosen)
+            ]
         return predictions
 
 
-class ModelRoute:
-    def __init__(
-        self,
-        images: SplitImages,
-        model: str | Factory,
-        folder: StrPath | None,
-        device: str,
-        is_told_task: bool,
-    ):
-        if folder is None:
+class ModelRoute(_Route):
+    def __init__(self, images: SplitImages, options: Options):
+        super().__init__(images, options)
+        if not options.images:
             raise CicbenchError("--model needs the image files. Give --images.")
-        self._images, self._device = images, str(choose_device(device))
-        self._is_told_task = is_told_task
-        self._factory: Factory = load_plugin(model) if isinstance(model, str) else model
-        if not callable(self._factory):
+        model = options.model
+        factory = load_plugin(model) if isinstance(model, str) else model
+        if not callable(factory):
             raise CicbenchError(f"{model} is not a function. It should be factory(path, device).")
-        paths = find_images(
-            images.file_names.values(), folder, among=images.bench.images()["file_name"]
-        )
+        if factory is load_captioner:
+            factory = partial(factory, beam=options.beam, trust_code=options.trust_code)
+        elif options.beam != 1:
+            raise CicbenchError(f"--beam cannot reach {model}. Set the beam in that factory.")
+        self._factory: Factory = factory
+        every_name = images.bench.images()["file_name"]
+        paths = find_images(images.file_names.values(), options.images, among=every_name)
         self._paths = dict(zip(images.file_names, paths, strict=True))
 
     def check(self, path: Path, stage: int | None) -> int:
@@ -99,17 +145,16 @@ class ModelRoute:
         return stage
 
     def captions(self, path: Path, stage: int) -> list[Prediction]:
-        captioner = self._factory(path, self._device)
-        if not hasattr(captioner, "caption"):
-            raise CicbenchError(
-                f"For {path}, the factory gave a {type(captioner).__name__}. It should give an "
-                "object with the method caption(image_paths, task)."
-            )
+        captioner, names = self._open(path, stage), self._images.bench.task_names
+        groups: Iterable[tuple[str | None, list[str]]]
+        if stage == BEFORE or not self._options.task_identity:
+            # The tasks are mixed, so that no batch gives its task away.
+            groups = [
+                (None, sorted(self._paths, key=lambda k: hashlib.sha256(k.encode()).digest()))
+            ]
+        else:
+            groups = [(names[task], image_ids) for task, image_ids in self._tasks_as_told(stage)]
         predictions: list[Prediction] = []
-        groups: Iterable[tuple[str | None, list[str]]] = _tasks_as_told(self._images, stage)
-        if stage == BEFORE or not self._is_told_task:  # mixed, so that no batch gives a task away
-            mixed = sorted(self._paths, key=lambda key: hashlib.sha256(key.encode()).digest())
-            groups = [(None, mixed)]
         for task, all_ids in groups:
             for start in range(0, len(all_ids), _IMAGES_A_CALL):
                 image_ids = all_ids[start : start + _IMAGES_A_CALL]
@@ -122,8 +167,15 @@ class ModelRoute:
                 predictions += map(Prediction, image_ids, texts)
         return predictions
 
-
-def _tasks_as_told(images: SplitImages, stage: int) -> Iterator[tuple[str, list[str]]]:
-    """A task that is not yet learned is captioned as the latest learned one."""
-    for index, image_ids in enumerate(images.by_task):
-        yield images.bench.task_names[min(index, stage)], image_ids
+    def _open(self, path: Path, stage: int) -> Captioner:
+        captioner = self._factory(path, str(self._device))
+        if not hasattr(captioner, "caption"):
+            raise CicbenchError(
+                f"For {path}, the factory gave a {type(captioner).__name__}. It should give an "
+                "object with the method caption(image_paths, task)."
+            )
+        if isinstance(captioner, CheckpointCaptioner) and stage != BEFORE:
+            self._check_own(captioner.trained, path, stage)
+        if isinstance(decoding := getattr(captioner, "decoding", None), str) and stage != BEFORE:
+            self.evidence.decoding = decoding
+        return captioner

@@ -1,14 +1,11 @@
 """Every kind of submission, checked and then turned into captions."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import dataclasses
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-import msgspec
-
-from cicbench.errors import CicbenchError, some
-from cicbench.evaluation.captioner import Factory
+from cicbench.errors import CicbenchError, Problems, some
 from cicbench.evaluation.declaration import (
     DECLARATION_FILE,
     NO_TASK_SUFFIX,
@@ -27,172 +24,183 @@ from cicbench.evaluation.stages import (
     stage_files,
 )
 from cicbench.io.files import StrPath
-from cicbench.io.parsing import convert
 from cicbench.notices import notice
 from cicbench.ui.progress import progress_bar
+from cicbench.workflows.evidence import Evidence
+from cicbench.workflows.options import Options
+
+if TYPE_CHECKING:
+    from cicbench.workflows.routes import CheckpointRoute, ModelRoute
 
 
-class Route(Protocol):
-    """One way from a stage's file to its captions."""
-
-    def check(self, path: Path, stage: int | None) -> int:
-        """Refuse a file that will not do, and give its stage."""
-        ...
-
-    def captions(self, path: Path, stage: int) -> list[Prediction]: ...
-
-
+@dataclass
 class Submission:
-    """Opening one raises a single error that lists all its problems."""
+    """A submission that `open_submission` has found no problem with."""
 
-    def __init__(
-        self,
-        path: StrPath,
-        images: SplitImages,
-        features: StrPath | None,
-        model: str | Factory | None,
-        image_folder: StrPath | None,
-        device: str,
-        task_identity: bool,
-    ):
-        self._path, self._images = Path(path), images
-        self._problems: list[str] = []
-        self._route: Route | None = None
-        self._declaration: Declaration | None = None
-        self._history: History | None = None
-        self._stages: Stages = {}
-        self.files: dict[int, Path] = {}
-        self._is_ours = False
-        if not self._path.exists():
-            raise CicbenchError(f"The submission {path} does not exist. Check the path.")
+    path: Path
+    images: SplitImages
+    options: Options
+    declaration: Declaration | None = None
+    history: History | None = None
+    captions: Stages = field(default_factory=dict)
+    """The stages that are captions already."""
+    models: dict[int, Path] = field(default_factory=dict)
+    """The stages that `route` has to caption."""
+    route: "CheckpointRoute | ModelRoute | None" = None
 
-        paths = stage_files(self._path) if self._path.is_dir() else []
-        if not paths and (self._path.is_file() or self._path.name.startswith(STAGE_PREFIX)):
-            paths = [self._path]
-        if not paths:
-            raise CicbenchError(
-                f"{path} holds no stage. Give it a file for each task, such as "
-                f"after-{images.bench.task_names[0]}.json or .safetensors."
-            )
-        self._read_records()
-        self._declares_told = getattr(self._declaration, "task_identity", None) is not False
-        self._is_told = task_identity and self._declares_told
-        (captions, models), (before_captions, before_models) = (
-            _by_kind(found) for found in (paths, before_files(self._path))
-        )
-        if captions and model is None:
-            if passed_over := [path.name for path in (*before_models, *models)]:
-                notice(f"{path}: taking the caption files, and passing over {some(passed_over)}.")
-            if self._declares_told and not task_identity:
-                self._problems.append(
-                    f"--no-task-identity cannot change the caption files in {path}. If they were "
-                    f"written without the task, put task_identity = false in {DECLARATION_FILE}."
-                )
-            self._read_captions(before_captions + captions)
-        else:
-            with self._collecting():
-                self._route = self._choose_route(features, model, image_folder, device)
-            if models and not before_models:
-                self._read_captions(before_captions)
-                before_captions = []
-            self._check_models((before_models or before_captions) + (models or captions))
-        refuse(list(dict.fromkeys(self._problems)))
-        if absent := [task.name for task in images.bench if task.index not in self.files]:
-            notice(f"{path} has no stage after {some(absent)}, so it cannot be ranked.")
-        elif self._declaration is None:
-            notice(f"{path} has no {DECLARATION_FILE}, so it cannot be ranked.")
+    @property
+    def stages(self) -> list[int]:
+        return sorted(self.captions.keys() | self.models.keys())
+
+    @property
+    def has_checked_order(self) -> bool:
+        """Only cicbench's own checkpoints say which tasks they have learned."""
+        return self.route is not None and self.options.model is None
+
+    @property
+    def declares_task_identity(self) -> bool:
+        return self.declaration is None or self.declaration.task_identity is not False
+
+    @property
+    def task_identity(self) -> bool:
+        return self.options.task_identity and self.declares_task_identity
+
+    def add_captions(self, stage: int, predictions: list[Prediction], origin: Path) -> list[str]:
+        """Take a stage's captions, and give every problem with them."""
+        required = self.images.required_at(stage)
+        self.captions[stage], problems = self.images.check(predictions, required, origin)
+        return problems
+
+    def check_declaration(self) -> None:
+        if self.route and self.declaration:
+            self.route.evidence.check(self.declaration, self.path / DECLARATION_FILE)
 
     def entry(self, name: str | None) -> Entry:
         """Run the models, if there are any."""
-        if self._route:
-            todo = {stage: path for stage, path in self.files.items() if stage not in self._stages}
-            with progress_bar("Captioning", len(todo)) as bar:
-                for stage, path in todo.items():
-                    self._add_stage(stage, self._route.captions(path, stage), path)
-                    refuse(self._problems)
+        if self.route:
+            with progress_bar("Captioning", len(self.models)) as bar:
+                for stage, path in self.models.items():
+                    refuse(self.add_captions(stage, self.route.captions(path, stage), path))
                     bar.advance()
-        declaration = self._declaration
-        own_name = self._path.resolve().name.removesuffix(".safetensors")
-        suffix = NO_TASK_SUFFIX if self._is_told != self._declares_told else ""
-        name = name or (declaration.name if declaration else own_name) + suffix
-        facts: dict[str, object] = {"name": name}
-        if self._is_ours:
-            facts["decoding"] = "greedy"
-        if self._is_ours or not self._is_told:
-            facts["task_identity"] = self._is_told
-        declared = msgspec.structs.asdict(declaration) if declaration else {}
-        checked = convert(declared | facts, Declaration, "--name")
+            self.check_declaration()
+        evidence = self.route.evidence if self.route else Evidence()
+        if not self.task_identity:
+            evidence.task_identity = False
+        name = name or self._default_name()
+        declaration = evidence.completed(self.declaration or Declaration(name="undeclared"), name)
         return Entry(
             name=name,
-            source="checkpoints" if self._route else "captions",
-            stages=self._stages,
-            decoding=checked.decoding,
-            declaration=checked if declaration else None,
-            history=self._history,
-            is_told_task=self._is_told,
+            source="checkpoints" if self.route else "captions",
+            stages=self.captions,
+            decoding=declaration.decoding,
+            declaration=declaration if self.declaration else None,
+            history=self.history,
+            task_identity=self.task_identity,
+            router_accuracy_by_task=evidence.router_accuracy_by_task,
         )
 
-    def _read_records(self) -> None:
-        with self._collecting():
-            self._declaration = read_declaration(self._path)
-            if self._declaration and (fingerprint := self._declaration.fingerprint):
-                origin = self._path / DECLARATION_FILE
-                self._images.bench.check_same("another benchmark", fingerprint, origin)
-        with self._collecting():
-            # Only a RUN's: a user's own folder may well hold a history.json of their own.
-            if self._declaration and "learner" in self._declaration.settings:
-                self._history = read_history(self._path)
+    def _default_name(self) -> str:
+        own = self.path.resolve().name.removesuffix(".safetensors")
+        name = self.declaration.name if self.declaration else own
+        name += NO_TASK_SUFFIX if self.task_identity != self.declares_task_identity else ""
+        return name + (f"-beam{self.options.beam}" if self.options.beam > 1 else "")
 
-    def _read_captions(self, paths: list[Path]) -> None:
-        for stage, path in self._by_stage(paths).items():
-            with self._collecting():
-                self._add_stage(stage, read_predictions(path), path)
 
-    def _choose_route(
-        self,
-        features: StrPath | None,
-        model: str | Factory | None,
-        image_folder: StrPath | None,
-        device: str,
-    ) -> Route:
-        from cicbench.workflows.routes import CheckpointRoute, ModelRoute  # these import torch
+def open_submission(path: StrPath, images: SplitImages, options: Options) -> Submission:
+    """Raise a single error that lists all of a submission's problems. No model is run."""
+    submission, problems = Submission(Path(path), images, options), Problems()
+    caption_files, model_files = _stage_files(submission)
+    _read_records(submission, problems)
+    _read_captions(submission, caption_files, problems)
+    if model_files:
+        _check_models(submission, model_files, problems)
+    else:
+        problems.found += _needless_options(submission)
+    refuse(list(dict.fromkeys(problems.found)))
+    if absent := [task.name for task in images.bench if task.index not in submission.stages]:
+        notice(f"{path} has no stage after {some(absent)}, so it cannot be ranked.")
+    elif submission.declaration is None:
+        notice(f"{path} has no {DECLARATION_FILE}, so it cannot be ranked.")
+    return submission
 
-        if model is not None:
-            return ModelRoute(self._images, model, image_folder, device, self._is_told)
-        self._is_ours = True
-        return CheckpointRoute(self._images, features, device, self._is_told)
 
-    def _check_models(self, paths: list[Path]) -> None:
-        if self._route is None:
-            self._by_stage(paths)
-        elif self._is_ours and self._path.is_file():  # one checkpoint says its own stage
-            with self._collecting():
-                self.files = {self._route.check(self._path, None): self._path}
-        else:
-            for stage, path in self._by_stage(paths).items():
-                with self._collecting():
-                    self._route.check(path, stage)
-
-    def _by_stage(self, paths: list[Path]) -> dict[int, Path]:
-        found, problems = by_stage(paths, self._images.bench)
-        self.files |= found
-        self._problems += problems
-        return found
-
-    def _add_stage(self, stage: int, predictions: list[Prediction], origin: Path) -> None:
-        required = self._images.required_at(stage)
-        self._stages[stage], problems = self._images.check(predictions, required, origin)
-        self._problems += problems
-
-    @contextmanager
-    def _collecting(self) -> Iterator[None]:
-        try:
-            yield
-        except CicbenchError as error:
-            self._problems.append(str(error))
+def _stage_files(submission: Submission) -> tuple[list[Path], list[Path]]:
+    """Give the files to read as captions, and those to open as models."""
+    path = submission.path
+    if not path.exists():
+        raise CicbenchError(f"The submission {path} does not exist. Check the path.")
+    paths = stage_files(path) if path.is_dir() else []
+    if not paths and (path.is_file() or path.name.startswith(STAGE_PREFIX)):
+        paths = [path]
+    if not paths:
+        raise CicbenchError(
+            f"{path} holds no stage. Give it a file for each task, such as "
+            f"after-{submission.images.bench.task_names[0]}.json or .safetensors."
+        )
+    captions, models = _by_kind(paths)
+    before_captions, before_models = _by_kind(before_files(path))
+    if captions and submission.options.model is None:
+        if passed_over := [each.name for each in (*before_models, *models)]:
+            notice(f"{path}: taking the caption files, and passing over {some(passed_over)}.")
+        return before_captions + captions, []
+    if not models:  # a user's factory may open files that end as captions do
+        return [], (before_models or before_captions) + captions
+    return [] if before_models else before_captions, before_models + models
 
 
 def _by_kind(paths: list[Path]) -> tuple[list[Path], list[Path]]:
-    """The caption files, and the rest."""
+    """Give the caption files, and the rest."""
     captions = [path for path in paths if path.suffix.lower() in SUFFIXES]
     return captions, [path for path in paths if path not in captions]
+
+
+def _read_records(submission: Submission, problems: Problems) -> None:
+    with problems.collecting():
+        submission.declaration = declaration = read_declaration(submission.path)
+        if declaration and declaration.fingerprint:
+            origin = submission.path / DECLARATION_FILE
+            submission.images.bench.check_same("another benchmark", declaration.fingerprint, origin)
+        if declaration and declaration.is_of_a_run:  # a user's history.json may be anything
+            submission.history = read_history(submission.path)
+
+
+def _read_captions(submission: Submission, paths: list[Path], problems: Problems) -> None:
+    files, wrong_names = by_stage(paths, submission.images.bench)
+    problems.found += wrong_names
+    for stage, path in files.items():
+        with problems.collecting():
+            problems.found += submission.add_captions(stage, read_predictions(path), path)
+
+
+def _check_models(submission: Submission, paths: list[Path], problems: Problems) -> None:
+    from cicbench.workflows.routes import CheckpointRoute, ModelRoute  # these import torch
+
+    options = dataclasses.replace(submission.options, task_identity=submission.task_identity)
+    files: dict[int | None, Path] = {None: submission.path}  # one checkpoint says its own stage
+    if options.model is not None or not submission.path.is_file():
+        named, wrong_names = by_stage(paths, submission.images.bench)
+        files = dict(named.items())
+        problems.found += wrong_names
+    with problems.collecting():
+        kind = CheckpointRoute if options.model is None else ModelRoute
+        submission.route = route = kind(submission.images, options)
+        for stage, path in files.items():
+            with problems.collecting():
+                submission.models[route.check(path, stage)] = path
+        submission.check_declaration()
+
+
+def _needless_options(submission: Submission) -> list[str]:
+    """Options that only a model could obey are mistakes beside caption files."""
+    asked = {
+        "--no-task-identity": (
+            submission.task_identity != submission.declares_task_identity,
+            "If they were written without the task, put task_identity = false",
+        ),
+        "--beam": (submission.options.beam != 1, "Give their `decoding`"),
+    }
+    return [
+        f"{flag} cannot change the caption files in {submission.path}. {fix} in {DECLARATION_FILE}."
+        for flag, (is_given, fix) in asked.items()
+        if is_given
+    ]

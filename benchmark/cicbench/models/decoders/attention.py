@@ -3,25 +3,30 @@
 import torch
 from torch import Tensor, nn
 
-from cicbench.models.decoder import Architecture, Decoder, State, Step
+from cicbench.models.decoder import Decoder
+from cicbench.models.decoders.lstm import LstmSettings
+from cicbench.models.generation import State, Step
+from cicbench.models.model import Architecture
 
 
 class AttentionDecoder(Decoder):
     """Its state is the LSTM's two, the latest attention weights, the cells and their keys."""
 
+    Settings = LstmSettings
     reads = "grid"
-    predicts_start = False
+    from_scratch = True
 
     def __init__(self, architecture: Architecture, words: int):
         super().__init__(architecture, words)
-        cell, hidden = architecture.cell_size, architecture.hidden_size
+        sizes: LstmSettings = architecture.settings
+        cell, hidden = sizes.cell_size, sizes.hidden_size
         self.cells = nn.Linear(architecture.feature_size, cell)
         self.first_hidden = nn.Linear(cell, hidden)
         self.first_memory = nn.Linear(cell, hidden)
-        self.key = nn.Linear(cell, architecture.attention_size)
-        self.query = nn.Linear(hidden, architecture.attention_size, bias=False)
-        self.energy = nn.Linear(architecture.attention_size, 1, bias=False)
-        self.lstm = nn.LSTMCell(cell + architecture.embedding_size, hidden)
+        self.key = nn.Linear(cell, sizes.attention_size)
+        self.query = nn.Linear(hidden, sizes.attention_size, bias=False)
+        self.energy = nn.Linear(sizes.attention_size, 1, bias=False)
+        self.lstm = nn.LSTMCell(cell + sizes.embedding_size, hidden)
 
     def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:
         return torch.stack([state[0] for state in self._read(features, embedded)], 1)
@@ -51,6 +56,3 @@ class AttentionDecoder(Decoder):
         context = (weights[:, None] @ cells).squeeze(1)
         hidden, memory = self.lstm(torch.cat([context, word], 1), (hidden, memory))
         return hidden, memory, weights, cells, keys
-
-
-DECODER = AttentionDecoder

@@ -1,29 +1,38 @@
 """The paper's captioner (Del Chiaro et al., 2020): the pooled image is an LSTM's first input."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cicbench.models.decoder import Architecture, Decoder, State, Step
+from cicbench.models.decoder import Decoder, DecoderSettings
+from cicbench.models.generation import State, Step
+from cicbench.models.model import Architecture
+from cicbench.models.settings import Width
 
 
-class Gates(NamedTuple):
-    """A task's factors on the LSTM's inputs and on its hidden units."""
+@dataclass(frozen=True)
+class LstmSettings(DecoderSettings):
+    """Both built-in LSTMs take these, so that one preset serves both."""
 
-    input: Tensor
-    hidden: Tensor
+    cell_size: Width = 64
+    """The size to which the attention decoder reduces each cell of the image."""
+    attention_size: Width = 64
+    """The size of the attention decoder's keys."""
 
 
 class LstmDecoder(Decoder):
+    Settings = LstmSettings
     reads = "pooled"
     predicts_start = True
+    from_scratch = True
 
     def __init__(self, architecture: Architecture, words: int):
         super().__init__(architecture, words)
-        self.image = nn.Linear(architecture.feature_size, architecture.embedding_size)
-        self.lstm = nn.LSTM(architecture.embedding_size, architecture.hidden_size, batch_first=True)
+        sizes: LstmSettings = architecture.settings
+        self.image = nn.Linear(architecture.feature_size, sizes.embedding_size)
+        self.lstm = nn.LSTM(sizes.embedding_size, sizes.hidden_size, batch_first=True)
 
     def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:
         states: Tensor = self.lstm(torch.cat([self.image(features)[:, None], embedded], 1))[0]
@@ -42,15 +51,6 @@ class LstmDecoder(Decoder):
 
         return step
 
-    def folded(self, gates: Gates) -> dict[str, Tensor]:
-        """Weights that act as if every input and hidden state were multiplied by the gates."""
-        factors = {
-            "lstm.weight_ih_l0": gates.input,
-            "lstm.weight_hh_l0": gates.hidden,
-            "classifier.weight": gates.hidden,
-        }
-        return {name: self.get_parameter(name) * factor for name, factor in factors.items()}
-
     def _from_inputs(self, inputs: Tensor) -> Tensor:
         weights = dict(self.lstm.named_parameters())
         bias = weights["bias_ih_l0"] + weights["bias_hh_l0"]
@@ -62,6 +62,3 @@ def _cell(summed: Tensor, memory: Tensor) -> State:
     write, keep, candidate, show = summed.chunk(4, dim=1)
     memory = write.sigmoid_().mul_(candidate.tanh_()).addcmul_(keep.sigmoid_(), memory)
     return memory.tanh().mul_(show.sigmoid_()), memory
-
-
-DECODER = LstmDecoder

@@ -1,0 +1,92 @@
+"""A low-rank adapter for each task (Hu et al., 2022), on a frozen model.
+
+A model that is trained from scratch learns its first task as fine-tuning does. Each further task
+trains its own change W + scale·B·A of each weight matrix. In a word-level model it also trains an
+offset for each bias, and the rows of its new words.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+
+from cicbench import Batch, Count, Decoder, Learner, Lesson, Model, Positive
+
+_WORD_ROWS = ("embedding.weight", "classifier.weight", "classifier.bias")
+
+
+@dataclass(frozen=True)
+class AdaptersSettings:
+    rank: Count = 2
+    """How many rows A has, and how many columns B has."""
+    scale: Positive = 4.0
+    """The factor on B·A."""
+
+
+class Adapters(Learner):
+    """`state` is the current task's `A.<weight>`, `B.<weight>` and `offset.<bias>`."""
+
+    Settings = AdaptersSettings
+    settings: AdaptersSettings
+    only_changes_weights = True
+
+    def start_task(self, model: Model, lesson: Lesson) -> None:
+        self.state.clear()
+        self._old_words, self._word_rows = lesson.old_words, []
+        if lesson.index == 0 and model.from_scratch is not False:
+            return
+        for name in model.adapter_sites():
+            rows, columns = model.get_parameter(name).shape
+            self.state[f"A.{name}"] = torch.randn(self.settings.rank, columns) / columns**0.5
+            self.state[f"B.{name}"] = torch.zeros(rows, self.settings.rank)
+        if isinstance(model, Decoder):
+            trained = {name: w for name, w in model.named_parameters() if w.requires_grad}
+            biases = [name for name in trained if "bias" in name.rpartition(".")[2]]
+            self.state |= {f"offset.{name}": torch.zeros_like(trained[name]) for name in biases}
+            self._word_rows = [trained[name] for name in _WORD_ROWS if name in trained]
+        self.state = {k: v.to(model.device).requires_grad_() for k, v in self.state.items()}
+        model.requires_grad_(False)
+        for weights in self._word_rows:
+            weights.requires_grad_()
+
+    def loss(self, model: Model, batch: Batch) -> Tensor:
+        if not self.state:
+            return super().loss(model, batch)
+        # Running statistics are frozen too, and any other buffer is changed only in a copy.
+        for module in model.modules():
+            if getattr(module, "track_running_stats", False):
+                module.eval()
+        tensors = {name: buffer.clone() for name, buffer in model.named_buffers()}
+        for name, change in _changes(self.task_tensors(model)).items():
+            tensors[name] = model.get_parameter(name) + change
+        loss: Tensor = functional_call(model, tensors, (batch,)).loss
+        return loss
+
+    def adjust_gradients(self, model: Model) -> None:
+        for weights in self._word_rows:
+            if weights.grad is not None:
+                weights.grad[: self._old_words] = 0
+
+    def task_tensors(self, model: Model) -> dict[str, Tensor]:
+        scale = self.settings.scale
+        return {name: w * scale if name.startswith("B.") else w for name, w in self.state.items()}
+
+    def use_task(
+        self, model: Model, tensors: Sequence[Mapping[str, Tensor]], task: int | None
+    ) -> None:
+        assert task is not None
+        for name, change in _changes(tensors[task]).items():
+            # Later tasks have added rows for their words, which this task never uses.
+            model.get_parameter(name)[tuple(map(slice, change.shape))] += change
+
+
+def _changes(adapter: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Give what an adapter adds to each of the model's parameters. Its B is already scaled."""
+    changes = {}
+    for key, tensor in adapter.items():
+        kind, _, name = key.partition(".")
+        if kind != "A":
+            changes[name] = tensor @ adapter[f"A.{name}"] if kind == "B" else tensor
+    return changes

@@ -1,0 +1,74 @@
+"""The old examples that a learner keeps."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from cicbench import CicbenchError, Example
+
+
+class Memory:
+    """Training images, each with all its captions. A learner gets this as `lesson.memory`.
+
+    The loop saves it, and declares the most images that were kept of any one task.
+    """
+
+    def __init__(
+        self,
+        task: int = 0,
+        examples_of: Callable[[int], list[Example]] = lambda _: [],
+        draw: Callable[[], np.random.Generator] = np.random.default_rng,
+    ):
+        self._task, self._examples_of, self._draw = task, examples_of, draw
+        self._examples: dict[int, list[Example]] = {}
+        self._everything: list[Example] = []
+
+    def keep(self, image_ids: Iterable[str]) -> None:
+        """Add training images of the current task."""
+        wanted = {*self.image_ids(self._task), *image_ids}
+        if foreign := wanted - {example.image_id for example in self._examples_of(self._task)}:
+            raise CicbenchError(
+                f"A memory can take in only training images of the current task, and "
+                f"{min(foreign)} is not one. Keep a task's images by the end of its own `end_task`."
+            )
+        self._hold(self._task, wanted)
+
+    def keep_random(self, images: int, seed: int) -> None:
+        """Add a seeded choice of this many of the current task's training images."""
+        image_ids = sorted({example.image_id for example in self._examples_of(self._task)})
+        chosen = np.random.default_rng(seed).permutation(len(image_ids))[:images]
+        self.keep(image_ids[place] for place in chosen)
+
+    def drop(self, image_ids: Iterable[str]) -> None:
+        """Let images go for good."""
+        dropped = set(image_ids)
+        for task in list(self._examples):
+            self._hold(task, set(self.image_ids(task)) - dropped)
+
+    def examples(self, task: int | None = None) -> list[Example]:
+        """Give the examples that are kept of one task, or of all tasks in their order."""
+        return list(self._everything if task is None else self._examples.get(task, []))
+
+    def image_ids(self, task: int | None = None) -> list[str]:
+        """Give the ids of the images that are kept of one task, or of all."""
+        return list(dict.fromkeys(example.image_id for example in self.examples(task)))
+
+    def sample(self, count: int) -> list[Example]:
+        """Draw this many different examples, or all if there are fewer. The run's seed decides."""
+        size = len(self._everything)
+        chosen = self._draw().choice(size, min(count, size), replace=False)
+        return [self._everything[place] for place in chosen]
+
+    def state_dict(self) -> dict[int, list[str]]:
+        """Give the image ids by task, for the loop to save."""
+        return {task: self.image_ids(task) for task in self._examples}
+
+    def load_state_dict(self, kept: Mapping[int, list[str]]) -> None:
+        """Go back to what `state_dict` gave. The loop calls this."""
+        for task in {*self._examples, *kept}:
+            self._hold(task, set(kept.get(task, ())))
+
+    def _hold(self, task: int, image_ids: set[str]) -> None:
+        found = self._examples_of(task) if image_ids else []
+        self._examples[task] = [example for example in found if example.image_id in image_ids]
+        self._everything = [e for index in sorted(self._examples) for e in self._examples[index]]

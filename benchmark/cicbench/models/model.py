@@ -1,0 +1,135 @@
+"""The interface of every captioner. The loop, the learners and checkpoints see only this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from cicbench.features.store import Kind
+from cicbench.models.batches import Batch, Example
+from cicbench.models.settings import NoSettings
+from cicbench.text.protocols import TextProtocol
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Everything that a model is built from. It covers the tasks so far, and no later one."""
+
+    decoder: str
+    """The model's built-in name, or `module:Class`."""
+    feature_size: int
+    """How many numbers a pooled vector has, and each cell of a grid."""
+    settings: Any
+    """An instance of the model's own `Settings`."""
+    words: list[str]
+    """Every word of the tasks so far. A word's id is its place in this list."""
+    task_words: list[list[int]]
+    """The ids of each task's words."""
+    max_words: int
+    """The longest caption that the model should write."""
+    protocol: TextProtocol
+    """The benchmark's rules for text. Its `join` turns a list of words into a caption."""
+
+    def __getattr__(self, name: str) -> Any:
+        """The first release had the decoder's sizes here, and not in `settings`."""
+        if name not in ("embedding_size", "hidden_size", "cell_size", "attention_size"):
+            raise AttributeError(name)
+        return getattr(self.settings, name)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A teacher-forced pass over a batch. It covers the real tokens in order, and no padding."""
+
+    hidden: Tensor
+    """The state that predicts each token, in the shape (tokens, hidden size)."""
+    logits: list[Tensor]
+    """The tokens' logits, in groups of the shape (tokens, words).
+
+    A `Decoder` gives one group for each task in the batch, over that task's words. A model with
+    one vocabulary for all tasks gives a single group.
+    """
+    loss: Tensor
+    """The cross-entropy, as a mean over the tokens."""
+
+
+class Model(nn.Module):
+    """A captioner. Subclass this or `Decoder`, and name the subclass as `--decoder module:Class`.
+
+    A subclass gives `forward` and `caption`. The loop builds a new model for each task, and loads
+    the last one's tensors into it, so a model grows simply by being built larger.
+    """
+
+    Settings: ClassVar[type[Any]] = NoSettings
+    """A dataclass of the model's own settings, whose fields `--set` can change."""
+    reads: ClassVar[Kind] = "pooled"
+    """The stored features that it takes: "pooled" vectors, or a "grid" of cells."""
+    from_scratch: ClassVar[bool | None] = None
+    """Whether it has no pretrained weights. The reference track needs True; None is undeclared."""
+    has_extra_parts: bool = False
+    """This is set once a learner may have added hooks or modules. `caption` must then go through
+    `forward`, and take no shortcut that could pass them by."""
+
+    def __init__(self, architecture: Architecture):
+        super().__init__()
+        self.architecture = architecture
+
+    @classmethod
+    def build(cls, architecture: Architecture) -> Self:
+        """Make an untrained model."""
+        return cls(architecture)
+
+    def batch(self, examples: Sequence[Example], features: Tensor) -> Batch:
+        """Make a batch of examples that are sorted by task, with their features on the device."""
+        return Batch(features, examples=examples)
+
+    def forward(self, batch: Batch) -> Prediction:
+        """Predict each token of the batch's captions from the true tokens before it."""
+        raise NotImplementedError
+
+    def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:
+        """Write a caption for each row of features. `task` is an index, or None if not told."""
+        raise NotImplementedError
+
+    def trained_tensors(self) -> Tensors:
+        """Give what a checkpoint holds: by default, every parameter and buffer.
+
+        A model with a frozen pretrained base overrides this to leave the base out.
+        """
+        return dict(chain(self.named_parameters(), self.named_buffers()))
+
+    @torch.no_grad()
+    def load_tensors(self, tensors: Mapping[str, Tensor], grow: bool = False) -> None:
+        """Take over what `trained_tensors` gave.
+
+        With `grow`, a tensor may be larger here than it was, and the rest of it stays as built.
+        """
+        parameters = dict(self.named_parameters())
+        for name, saved in tensors.items():
+            own = parameters[name] if name in parameters else self.get_buffer(name)
+            if name in parameters or _fits_in(saved, own, grow):
+                own[tuple(map(slice, saved.shape))] = saved
+            else:  # a buffer that training has replaced
+                owner, _, leaf = name.rpartition(".")
+                setattr(self.get_submodule(owner), leaf, saved.to(self.device, copy=True))
+
+    def adapter_sites(self) -> list[str]:
+        """Name the weight matrices that a low-rank adapter may change."""
+        return [name for name, w in self.named_parameters() if w.ndim == 2 and w.requires_grad]
+
+    @property
+    def device(self) -> torch.device:
+        """The device that the weights are on."""
+        return next(self.parameters()).device
+
+
+def _fits_in(saved: Tensor, own: Tensor | None, grow: bool) -> bool:
+    if own is None or (own.ndim, own.dtype) != (saved.ndim, saved.dtype):
+        return False
+    sizes = zip(saved.shape, own.shape, strict=True)
+    return all(size == room or (grow and size < room) for size, room in sizes)

@@ -1,0 +1,140 @@
+"""The two ways in which an entry makes a submission: the one loop, or an outside program."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from cicbench.evaluation.declaration import Declaration
+from cicbench.features.images import file_digest
+from cicbench.features.store import Kind
+from cicbench.io.formats import as_stored
+from cicbench.sweep.jobs import Step
+from cicbench.sweep.plan import Plan
+from cicbench.sweep.program import placeholders_in, words_of
+from cicbench.training.config import Config
+
+_LARGEST_SOURCE = 2**20
+
+
+class Inputs(NamedTuple):
+    """What one submission is made from."""
+
+    bench: str
+    features: str
+    features_digest: str | None
+    views: int
+    seed: int
+    split: str
+
+
+class Method(Protocol):
+    @property
+    def name(self) -> str:
+        """The entry's name, unless the plan gives another."""
+
+    @property
+    def reads(self) -> Kind | None:
+        """The stored features that it needs."""
+
+    def expected(self, inputs: Inputs) -> Declaration:
+        """Give the seed and settings that its submission will declare."""
+
+    def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
+        """Name the settings in which a declaration is not this method's."""
+
+    def folder_suffix(self, split: str) -> str:
+        """Give "" if one submission serves every split."""
+
+    def step(self, out: Path, inputs: Inputs) -> Step:
+        """Give the step that makes the submission `out`."""
+
+
+@dataclass(frozen=True)
+class Training:
+    plan: Plan
+    learner: str
+    config: Config
+
+    @property
+    def name(self) -> str:
+        return self.config.entry_name
+
+    @property
+    def reads(self) -> Kind:
+        return self.config.decoder.reads
+
+    def expected(self, inputs: Inputs) -> Declaration:
+        declared = self.config.declared(self.plan.precision, inputs.views)
+        return Declaration(name=self.name, seed=inputs.seed, **declared)
+
+    def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
+        return self.expected(inputs).differing_settings(found)
+
+    def folder_suffix(self, split: str) -> str:
+        return ""
+
+    def step(self, out: Path, inputs: Inputs) -> Step:
+        arguments: dict[str, Any] = {
+            "bench": inputs.bench,
+            "features": inputs.features,
+            "seed": inputs.seed,
+        }
+        arguments |= {"learner": self.learner, "settings": self.config.table()}
+        arguments |= {"device": self.plan.device, "precision": self.plan.precision}
+        return Step("train", str(out), arguments)
+
+
+@dataclass(frozen=True)
+class Program:
+    plan: Plan
+    command: str
+    settings: dict[str, Any]
+    folder: Path
+    """The plan's folder, in which the command runs."""
+
+    @property
+    def name(self) -> str:
+        return Path([*self._files, words_of(self.command)[0]][0]).stem
+
+    @property
+    def reads(self) -> Kind | None:
+        return "pooled" if "features" in placeholders_in(self.command) else None
+
+    def expected(self, inputs: Inputs) -> Declaration:
+        planned = {"command": self.command, "files": self._files, "settings": self.settings}
+        return Declaration(name=self.name, seed=inputs.seed, settings=as_stored({"sweep": planned}))
+
+    def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
+        keys = self.expected(inputs).differing_settings(found)  # the program's own are its business
+        return [key.removeprefix("sweep.") for key in keys if key.startswith("sweep.")]
+
+    def folder_suffix(self, split: str) -> str:
+        return f"-{split}"
+
+    def step(self, out: Path, inputs: Inputs) -> Step:
+        expected = self.expected(inputs)
+        arguments = {
+            "folder": str(self.folder),
+            "values": inputs._asdict(),
+            "threads": self.plan.threads,
+            "declared": {key: getattr(expected, key) for key in ("name", "seed", "settings")}
+            | {"features_digest": inputs.features_digest},
+        }
+        return Step("program", str(out), arguments)
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        """A digest of each script or text file that the command names, so that edits show."""
+        paths = {word: self.folder / word for word in words_of(self.command)}
+        return {
+            word: file_digest(path)
+            for word, path in paths.items()
+            if os.path.isfile(path) and _is_source(path)  # noqa: PTH113 (any word is safe here)
+        }
+
+
+def _is_source(path: Path) -> bool:
+    """An interpreter or a file of data is not the entry's code."""
+    return path.stat().st_size <= _LARGEST_SOURCE and b"\0" not in path.read_bytes()

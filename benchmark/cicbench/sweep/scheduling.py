@@ -1,0 +1,36 @@
+"""Trials to jobs."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from cicbench.sweep.entries import Trial
+from cicbench.sweep.jobs import Job, Step
+from cicbench.sweep.order import Order
+
+
+def jobs_for(order: Order, trials: Iterable[Trial]) -> list[Job]:
+    """Give one job for each submission, which makes it and then does every evaluation of it."""
+    by_submission: dict[Path, list[Trial]] = {}
+    for trial in trials:
+        by_submission.setdefault(order.submission(trial), []).append(trial)
+    return [_job(order, folder, sharing) for folder, sharing in by_submission.items()]
+
+
+def _job(order: Order, submission: Path, trials: list[Trial]) -> Job:
+    plan, inputs = order.plan, order.inputs(trials[0])
+    steps = [trials[0].candidate.method.step(submission, inputs)]
+    for trial in trials:
+        arguments = {
+            "bench": inputs.bench,
+            "submission": str(submission),
+            "features": inputs.features or None,
+            "name": trial.entry.name,
+            "split": trial.split,
+            "meteor": plan.meteor and trial.split == "test",
+            "task_identity": trial.entry.task_identity,
+            "trust_code": True,  # the plan itself names the code
+            "device": plan.device,
+        }
+        steps.append(Step("evaluate", str(order.result(trial)), arguments))
+    title = f"{order.folder.name}: {'; '.join(map(str, trials))}"
+    return Job(f"{order.folder.name}-{submission.name}", title, plan.threads, steps)

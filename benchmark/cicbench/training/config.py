@@ -1,0 +1,85 @@
+"""The learner, decoder and settings that the user chose."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cicbench.errors import CicbenchError
+from cicbench.io.formats import as_stored
+from cicbench.learners.learner import Learner
+from cicbench.models.checkpoint import Code
+from cicbench.models.decoders import DECODERS
+from cicbench.models.model import Model
+from cicbench.plugins import source_digest
+from cicbench.training.registry import (
+    LEARNERS,
+    decoder_code,
+    find_decoder,
+    find_learner,
+    test_time_code,
+)
+from cicbench.training.settings import Layer, Settings, at_default, resolve_settings
+
+_ONLY_FOR_WATCHING = ("score_all_tasks", "tensorboard", "log_every")
+
+
+@dataclass(frozen=True)
+class Config:
+    learner_name: str
+    learner: Learner
+    test_time_code: Code | None
+    decoder: type[Model]
+    decoder_settings: Any
+    decoder_code: Code
+    settings: Settings
+
+    @property
+    def entry_name(self) -> str:
+        decoder = self.decoder_code.reference.rpartition(":")[2]
+        return self.learner_name if decoder == "lstm" else f"{self.learner_name}-{decoder}"
+
+    def table(self) -> dict[str, Any]:
+        """Give every setting. The learner's are in a table, so that no other learner takes them."""
+        own = dataclasses.asdict(self.learner.settings)
+        return {
+            "decoder": self.decoder_code.reference,
+            **dataclasses.asdict(self.decoder_settings),
+            **dataclasses.asdict(self.settings),
+            **({self.learner_name: own} if own else {}),
+        }
+
+    def declared(self, precision: str, stored_views: int) -> dict[str, Any]:
+        """Give the declaration's `settings`, which decide the weights, and its `defaults`."""
+        table = {key: value for key, value in self.table().items() if key not in _ONLY_FOR_WATCHING}
+        views = stored_views if table.pop("augment") else 0
+        for part, kind in (("learner", type(self.learner)), ("decoder", self.decoder)):
+            table[f"{part}_digest"] = source_digest(kind) or None
+        shared = [*at_default(self.decoder_settings), *at_default(self.settings)]
+        own = [f"{self.learner_name}.{key}" for key in at_default(self.learner.settings)]
+        table |= {"learner": self.learner_name, "precision": precision, "views": views}
+        return {"settings": as_stored(table), "defaults": [k for k in shared if k in table] + own}
+
+
+def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
+    """Check all that can be checked of a run without its data."""
+    kind = find_learner(learner)
+    name = str(learner) if learner in LEARNERS else kind.__name__
+    chosen = ["lstm", *(layer["decoder"] for _, layer in layers if "decoder" in layer)][-1]
+    decoder = find_decoder(chosen)
+    if kind.needs_lstm and not issubclass(decoder, DECODERS["lstm"]):
+        raise CicbenchError(
+            f"{name.upper()} is defined only for the plain LSTM captioner. "
+            "Use --decoder lstm, or another learner."
+        )
+    settings, decoder_settings, learner_settings = resolve_settings(layers, decoder, kind, name)
+    made = kind(learner_settings)
+    return Config(
+        learner_name=name,
+        learner=made,
+        test_time_code=test_time_code(made),
+        decoder=decoder,
+        decoder_settings=decoder_settings,
+        decoder_code=decoder_code(decoder, decoder_settings),
+        settings=settings,
+    )

@@ -1,0 +1,105 @@
+"""A benchmark's captions and stored features, as examples and batches."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cicbench.errors import CicbenchError
+from cicbench.features.store import Features, Kind
+from cicbench.models.batches import Batch, Example, epoch_order, to_device
+from cicbench.models.model import Model
+from cicbench.models.settings import derived_seed
+from cicbench.notices import notice
+from cicbench.splits.benchmark import Benchmark, Task
+from cicbench.text.vocabulary import encode
+from cicbench.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    bench: Benchmark
+    features: Features
+    settings: Settings
+    seed: int
+    overfit: int | None = None
+    """Train and validate on this many of the first task's training images."""
+
+    @property
+    def tasks(self) -> list[Task]:
+        return list(self.bench)[: 1 if self.overfit else None]
+
+    def check(self, kind: Kind) -> None:
+        """Refuse now whatever training would stumble on later."""
+        bench, features = self.bench, self.features
+        most = len(bench[0].images("train"))
+        if self.overfit is not None and not 0 < self.overfit <= most:
+            raise CicbenchError(f"--overfit takes 1 to {most:,} images, which the first task has.")
+        features.check_dataset(bench)
+        features.array(kind)
+        if self._augments:
+            features.rows(bench.images("train")["image_id"].tolist(), views=True)
+        features.rows(
+            [key for split in ("train", "val") for key in bench.images(split)["image_id"]]
+        )
+        features.check_numbers(bench)
+        for task in bench:
+            if task.images("val").empty:
+                notice(
+                    f"Task {task.name} has no validation images, so its last epoch will be kept."
+                )
+
+    def training_examples(self, task: int) -> list[Example]:
+        if not self.overfit:
+            return self.examples(task, "train", self._augments)
+        examples = self.examples(task, "train")
+        image_ids = sorted({example.image_id for example in examples})
+        order = np.random.default_rng(derived_seed(self.seed, "overfit")).permutation(image_ids)
+        chosen = set(order[: self.overfit].tolist())
+        return [example for example in examples if example.image_id in chosen]
+
+    def examples(self, task: int, split: str, with_views: bool = False) -> list[Example]:
+        captions, vocabulary = self.bench[task].captions(split), self.bench[task].vocabulary
+        image_ids = captions["image_id"].tolist()
+        rows = self.features.rows(image_ids).tolist()
+        views = self.features.rows(image_ids, True).tolist() if with_views else [None] * len(rows)
+        tokens = [encode(words, vocabulary) for words in captions["tokens"]]
+        # They are sorted, so that benchmarks of one fingerprint train alike.
+        ordered = sorted(zip(image_ids, tokens, rows, views, captions["text"], strict=True))
+        return [
+            Example(task, key, np.array(ids), row, view, text)
+            for key, ids, row, view, text in ordered
+        ]
+
+    def batches(
+        self, model: Model, examples: Sequence[Example], draw: np.random.Generator
+    ) -> Iterator[Batch]:
+        """Give one epoch: every example once, in a random order."""
+        settings = self.settings
+        chosen = epoch_order(examples, settings.batch_size, draw, settings.group_by_length)
+        for number, members in enumerate(chosen):
+            progress = number / (len(chosen) - 1) if len(chosen) > 1 else 1.0
+            yield dataclasses.replace(self.batch(model, members, draw), progress=progress)
+
+    def batch(self, model: Model, examples: Sequence[Example], draw: np.random.Generator) -> Batch:
+        if not examples:
+            raise CicbenchError("A batch needs at least one example, and the learner gave none.")
+        examples = sorted(examples, key=lambda example: example.task)
+        features = np.stack([self._features_of(each, model.reads, draw) for each in examples])
+        return model.batch(examples, to_device(features, model.device).float())
+
+    @property
+    def _augments(self) -> bool:
+        return self.settings.augment and self.features.manifest.views > 0
+
+    def _features_of(
+        self, example: Example, kind: Kind, draw: np.random.Generator
+    ) -> NDArray[np.floating]:
+        """Give the features of the image itself or, as likely, of any one of its views."""
+        if example.view_row is not None:
+            views = self.features.array(kind, views=True)[example.view_row]
+            if (view := draw.integers(len(views) + 1)) < len(views):
+                return np.asarray(views[view])
+        return np.asarray(self.features.array(kind)[example.row])

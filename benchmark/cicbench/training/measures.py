@@ -1,0 +1,113 @@
+"""What a run measures of itself for its declaration: its size, its old data and its costs."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor, nn
+
+from cicbench.evaluation.declaration import Costs
+from cicbench.evaluation.history import Units
+from cicbench.learners.learner import Learner
+from cicbench.models.batches import Example
+from cicbench.models.checkpoint import Checkpoint
+from cicbench.models.model import Model
+
+
+class Measures(msgspec.Struct):
+    """The figures so far. They are saved with each epoch, so that a resumed run counts on."""
+
+    old_images: dict[int, set[str]] = {}
+    """For each task, those of its images that were kept or used while a later one was learned."""
+    parameters: int = 0
+    parameters_per_task: int = 0
+    seconds: float = 0.0
+    peak_memory: int = 0
+    learner_bytes: int = 0
+
+    def count_old(self, examples: Iterable[Example], current_task: int) -> None:
+        for example in examples:
+            if example.task < current_task:
+                self.old_images.setdefault(example.task, set()).add(example.image_id)
+
+    def count_parameters(self, bare: Model, now: Checkpoint, before: Checkpoint | None) -> None:
+        """A task adds the learner's tensors and the model's growth, but not its new words' rows."""
+        kept = [sum(map(Tensor.numel, tensors.values())) for tensors in now.task_tensors]
+        self.parameters = sum(map(Tensor.numel, bare.parameters())) + sum(kept)
+        growth = 0
+        if before:
+            vocabularies = len(before.header.words), len(now.header.words)
+            for name in now.weights.keys() & dict(bare.named_parameters()).keys():
+                old, new = before.weights.get(name, torch.empty(0)), now.weights[name]
+                if vocabularies not in zip(old.shape, new.shape, strict=False):
+                    growth += new.numel() - old.numel()
+        self.parameters_per_task = max(self.parameters_per_task, kept[-1] + growth)
+
+    def count_time(self, since: float, device: torch.device) -> None:
+        self.seconds += time.perf_counter() - since
+        self.peak_memory = max(self.peak_memory, _peak_memory(device))
+
+    def count_bytes(self, learner: Learner, model: Model, in_memory: int) -> None:
+        """Count each tensor that the learner holds once, unless it is the model's own."""
+        held, models = (
+            {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in found}
+            for found in (_tensors_in(vars(learner)), _tensors_in(model))
+        )
+        own = sum(size for address, size in held.items() if address not in models)
+        self.learner_bytes = max(self.learner_bytes, own + in_memory)
+
+    def declared(self, learner: Learner) -> dict[str, Any]:
+        memory = max(map(len, self.old_images.values()), default=0)
+        return {
+            "parameters": self.parameters,
+            "parameters_per_task": self.parameters_per_task,
+            "old_data": learner.keeps_old_data or memory > 0,
+            "memory": memory,
+        }
+
+    def costs(self, device: torch.device, precision: str) -> Costs:
+        return Costs(
+            device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            precision=precision,
+            seconds=round(self.seconds, 1),
+            peak_memory=self.peak_memory or None,
+            learner_bytes=self.learner_bytes,
+        )
+
+
+def use_of_units(tasks: Sequence[str], used: Sequence[Mapping[str, Tensor]]) -> list[Units]:
+    """`used` has, for each task and layer, which of the units the task uses."""
+    records = []
+    for layer in dict.fromkeys(layer for layers in used for layer in layers):
+        taken = torch.tensor(False)
+        for task, layers in zip(tasks, used, strict=True):
+            if (units := layers.get(layer)) is not None:
+                new = int((units & ~taken).sum())
+                records.append(Units(task, layer, len(units), int(units.sum()), new))
+                taken = taken | units
+    return records
+
+
+def _tensors_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor) and not value.is_sparse:
+        yield value
+    elif isinstance(value, nn.Module):
+        yield from (*value.parameters(), *value.buffers())
+    elif isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(inner)
+
+
+def _peak_memory(device: torch.device) -> int:
+    """Give the peak so far in bytes, or 0 where the system does not tell it."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return 0
+    import resource  # Windows lacks it
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024

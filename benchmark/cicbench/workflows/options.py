@@ -1,0 +1,20 @@
+"""How the user asked for a submission to be captioned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cicbench.evaluation.captioner import Factory
+from cicbench.io.files import StrPath
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """`evaluate` explains each of these."""
+
+    features: StrPath | None
+    model: str | Factory | None
+    images: StrPath | Sequence[StrPath] | None
+    device: str
+    task_identity: bool
+    beam: int
+    trust_code: bool

@@ -1,0 +1,350 @@
+"""Decoders and learners as a user writes them, with the public names alone."""
+
+import ast
+import json
+import sys
+import tomllib
+from dataclasses import dataclass
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import cicbench
+from cicbench.evaluation.history import read_history
+from cicbench.training.registry import LEARNERS
+from helpers import ROOT, TINY, TRANSFORMER, captions_of, cli, refused, same_weights, weights, write
+
+
+@pytest.fixture(autouse=True)
+def in_the_clone(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+def declared(run):
+    return tomllib.loads((run / "submission.toml").read_text())
+
+
+def validation_scores(run):
+    return [epoch.val_bleu4 for epoch in read_history(run).epochs if epoch.kept]
+
+
+def diagonal(result):
+    return [row[stage] for stage, row in enumerate(result.scores["bleu4"])]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("benchmark/cicbench/learners/*.py")), ids=lambda path: path.stem
+)
+def test_a_learner_imports_and_uses_only_public_names(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            assert not any(each.name.startswith("cicbench.") for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and (node.level or "cicbench" in node.module):
+            assert (node.level, node.module) == (0, "cicbench")
+            assert {each.name for each in node.names} <= set(cicbench.__all__)
+        elif isinstance(node, ast.Attribute) and node.attr.startswith("_"):
+            assert ast.unparse(node.value) == "self"
+
+
+class Awkward(cicbench.Decoder):
+    """It has every kind of buffer, a frozen parameter, and dropout."""
+
+    def __init__(self, architecture, words):
+        super().__init__(architecture, words)
+        sizes = architecture.settings
+        self.norm = nn.BatchNorm1d(architecture.feature_size)
+        self.image = nn.Linear(architecture.feature_size, sizes.hidden_size)
+        self.image.bias.requires_grad_(False)
+        self.gru = nn.GRU(sizes.embedding_size, sizes.hidden_size, batch_first=True)
+        self.register_buffer("drawn", torch.randn(sizes.hidden_size), persistent=False)
+        self.register_buffer("mask", torch.rand(sizes.hidden_size) < 0.9)
+        self.register_buffer("floor", torch.tensor(-torch.inf))
+        self.register_buffer("calls", torch.zeros(0, dtype=torch.long))
+        self.register_buffer("late", None)
+
+    def hidden_states(self, features, embedded):
+        if self.training:
+            self.calls = torch.cat([self.calls, self.calls.new_ones(1)])
+            self.late = self.image.bias.detach() / 2
+        first = self.image(self.norm(features)) + self.drawn + self.late
+        states = self.gru(functional.dropout(embedded, 0.1, self.training), first[None])[0]
+        return torch.maximum(states * self.mask, self.floor)
+
+
+@pytest.mark.parametrize("learner", ["ft", "ewc", "lwf", "derpp", "adapters"])
+def test_buffers_frozen_parameters_and_dropout(train, evaluate, learner):
+    run = train(learner, decoder=Awkward)
+    first, last = weights(run, "round"), weights(run)
+    for name in ("drawn", "mask", "image.bias"):
+        assert torch.equal(first[name], last[name])
+    assert len(first["calls"]) == first["norm.num_batches_tracked"] > 0
+    assert (len(last["calls"]) == len(first["calls"])) == (learner == "adapters")
+    result = evaluate(run, split="val", trust_code=True)
+    assert diagonal(result) == validation_scores(run)
+    assert result.track_reason.startswith("the reference track needs from_scratch")
+
+
+def test_ewc_takes_a_batch_of_mixed_tasks(train):
+    class Both(LEARNERS["ewc"]):
+        def start_task(self, model, lesson):
+            super().start_task(model, lesson)
+            lesson.examples += lesson.memory.examples()
+            lesson.memory.keep_random(2, lesson.seed)
+
+    assert declared(train(Both))["memory"] == 2
+
+
+class Letters(cicbench.Model):
+    """It is no `Decoder`: it reads the raw text, and spells it out."""
+
+    @dataclass(frozen=True)
+    class Settings:
+        length: int = 40
+
+    def __init__(self, architecture):
+        super().__init__(architecture)
+        self.length = architecture.settings.length
+        self.spell = nn.Linear(architecture.feature_size, self.length * 128)
+
+    def forward(self, batch):
+        texts = [each.text.ljust(self.length)[: self.length] for each in batch.examples]
+        logits = self.spell(batch.features).view(-1, 128)
+        loss = functional.cross_entropy(logits, torch.tensor([*"".join(texts).encode()]))
+        return cicbench.Prediction(logits, [logits], loss)
+
+    def caption(self, features, task, beam=1):
+        letters = self.spell(features).view(-1, self.length, 128)[..., 32:].argmax(2) + 32
+        return [bytes(row).decode() for row in letters.tolist()]
+
+
+@pytest.mark.parametrize("learner", sorted(LEARNERS.keys() - {"ratt", "joint"}))
+def test_a_model_with_tokens_of_its_own(train, evaluate, learner):
+    run = train(learner, decoder=Letters, length=30)
+    result = evaluate(run, split="val", trust_code=True)
+    assert diagonal(result) == validation_scores(run)
+    assert result.declaration.settings["length"] == 30
+    assert result.scores["bleu1"][0][0] > 0
+
+
+class Unsaved(cicbench.Learner):
+    def start_task(self, model, lesson):
+        self.state["prompt"] = torch.zeros(model.embedding.embedding_dim, requires_grad=True)
+        self.attach(model, self.state["prompt"])
+
+    def attach(self, model, prompt):
+        model.embedding.register_forward_hook(lambda _, __, embedded: embedded + prompt)
+
+
+class Prompts(Unsaved):
+    def task_tensors(self, model):
+        return {"prompt": self.state["prompt"]}
+
+    def use_task(self, model, tensors, task):
+        self.attach(model, tensors[task]["prompt"])
+
+
+class Wrapping(cicbench.Learner):
+    def start_task(self, model, lesson):
+        model.lstm.register_forward_hook(lambda _, __, out: (out[0] * 2, out[1]))
+
+
+class HalfSaved(Prompts):
+    def use_task(self, model, tensors, task):
+        self.attach(model, tensors[task]["prompt"] / 2)
+
+
+@pytest.mark.parametrize("learner", [Unsaved, Wrapping, HalfSaved])
+def test_a_change_that_is_not_saved_stops_the_run(train, tmp_path, learner):
+    with refused("After round", learner.__name__, "`task_tensors`", "`use_task`"):
+        train(learner)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_learner_that_acts_at_test_time(train, evaluate):
+    run = train(Prompts, epochs=3)
+    assert weights(run)["prompt.round"].any()
+    with refused("test_interfaces:Prompts", "--trust-code"):
+        evaluate(run)
+    result = evaluate(run, split="val", trust_code=True)
+    assert diagonal(result) == validation_scores(run)
+    assert result.declaration.parameters_per_task == TINY["embedding_size"]
+    assert result.declaration.parameters == sum(
+        tensor.numel() for name, tensor in weights(run).items() if not name.startswith("router")
+    )
+
+
+def test_outside_code_is_imported_only_when_trusted(train, world, tmp_path, monkeypatch):
+    write(tmp_path / "untrusted.py", (ROOT / "baselines/transformer.py").read_text("utf-8"))
+    monkeypatch.chdir(tmp_path)
+    run = train(decoder="untrusted:Transformer", epochs=1, layers=1)
+    del sys.modules["untrusted"]
+    checkpoint, image = run / "after-round.safetensors", next(world.glob("data/val2014/*"))
+    scoring = ["evaluate", world / "bench", run, "--force", "--out", "result"]
+    commands = [
+        ["caption", checkpoint, image],
+        [*scoring, "--features", world / "features"],
+        [*scoring, "--features", world / "features", "--check"],
+        [*scoring, "--model", "cicbench:load_captioner", "--images", world / "data"],
+    ]
+    for command in commands:
+        assert "--trust-code" in cli(*command).stderr
+    assert "untrusted" not in sys.modules
+    assert [cli(*command, "--trust-code").exit_code for command in commands] == [0] * 4
+
+
+def test_a_learner_written_for_the_first_release(train, evaluate):
+    class Gated(cicbench.Learner):
+        keeps_old_data = True
+
+        def start_task(self, model, lesson):
+            assert [len(each) for each in lesson.earlier] == [160] * lesson.index
+            self.sizes = model.architecture.embedding_size, model.architecture.hidden_size
+
+        def gates(self):
+            return torch.ones(self.sizes[0]), (torch.arange(self.sizes[1]) > 0).float()
+
+    run = train(Gated)
+    assert weights(run)["gates.round.hidden"].sum() == 31
+    assert diagonal(evaluate(run, split="val")) == validation_scores(run)
+    assert (declared(run)["old_data"], declared(run)["memory"]) == (True, 32)
+
+
+@pytest.mark.parametrize("decoder", ["lstm", "attention", TRANSFORMER])
+def test_adapters_leave_earlier_tasks_captions_word_for_word(train, evaluate, decoder):
+    result = evaluate(train("adapters", decoder=decoder, epochs=4), trust_code=True)
+    for task, later in [("round", "blocky"), ("round", "pointed"), ("blocky", "pointed")]:
+        assert captions_of(result, task, task) == captions_of(result, later, task)
+    assert min(diagonal(result)) > 0.1
+
+
+@pytest.mark.parametrize("learner", ["ratt", "adapters"])
+def test_with_no_task_identity_the_router_picks_the_task(train, evaluate, bench, world, learner):
+    run = train(learner, epochs=4)
+    routed, tensors = evaluate(run, task_identity=False), weights(run)
+    features = cicbench.load_features(world / "features", bench)
+    captioner = cicbench.load_captioner(run / "after-pointed.safetensors")
+    for task, accuracy in zip(bench, routed.router_accuracy_by_task, strict=True):
+        images = task.images("test")
+        pooled = torch.from_numpy(features.pooled(images["image_id"])).double()
+        chosen = (pooled @ tensors["router/weight"].T + tensors["router/bias"]).argmax(1).tolist()
+        assert accuracy == chosen.count(task.index) / len(chosen) > 0.5
+        paths = [world / "data" / name for name in images["file_name"]]
+        expected = [
+            captioner.caption([p], bench[t].name)[0] for p, t in zip(paths, chosen, strict=True)
+        ]
+        assert captions_of(routed, "pointed", task.name) == expected
+    assert (routed.name, routed.track) == (f"{learner}-no-task", "open")
+
+
+def test_gates_of_the_first_release_have_no_router():
+    stored = ROOT / "tests/stored/format-1"
+    with refused("after-round.safetensors", "gates", "no router"):
+        cicbench.evaluate(
+            stored / "bench", stored / "run", features=stored / "features", task_identity=False
+        )
+
+
+class Peeking(cicbench.Learner):
+    def start_task(self, model, lesson):
+        lesson.validation_tasks = list(range(lesson.index + 1))
+
+
+class Hoarding(cicbench.Learner):
+    """It keeps three examples of each task, but not in the memory."""
+
+    held = ()
+
+    def start_task(self, model, lesson):
+        self.lesson, self.old = lesson, self.held
+        self.held = (*self.held, *lesson.examples[:15:5])
+
+    def loss(self, model, batch):
+        return sum(model(each).loss for each in [batch, self.lesson.batch(self.old or self.held)])
+
+
+@pytest.mark.parametrize(
+    ("learner", "settings", "memory"),
+    [
+        ("ft", {"score_all_tasks": True}, 0),
+        ("replay", {"memory": 5}, 5),
+        ("derpp", {"memory": 500}, 32),
+        (Peeking, {}, 16),
+        (Hoarding, {}, 3),
+    ],
+)
+def test_old_data_is_measured(train, learner, settings, memory):
+    found = declared(train(learner, epochs=1, **settings))
+    assert (found["old_data"], found["memory"]) == (memory > 0, memory)
+
+
+def test_a_learner_hears_of_each_epoch_but_not_of_other_tasks_scores(train):
+    heard, seen = [], set()
+
+    class Listening(cicbench.Learner):
+        def loss(self, model, batch):
+            seen.update(batch.image_ids)
+            return super().loss(model, batch)
+
+        def end_epoch(self, model, epoch):
+            heard.append((epoch.task, epoch.epoch, epoch.train_loss, epoch.val_bleu4_by_task))
+
+    epochs = read_history(train(Listening, score_all_tasks=True)).epochs
+    assert heard == [(e.task, e.epoch, e.train_loss, {e.task: e.val_bleu4}) for e in epochs]
+    assert (len(seen), {len(epoch.val_bleu4_by_task) for epoch in epochs}) == (96, {3})
+
+
+def test_a_memory_takes_only_the_current_tasks_training_images(train, bench):
+    class Greedy(cicbench.Learner):
+        def end_task(self, model, lesson):
+            lesson.memory.keep(bench[lesson.index].images("test")["image_id"])
+
+    with refused("only training images of the current task"):
+        train(Greedy, epochs=1)
+
+
+def test_costs_are_recorded_and_keep_no_seeds_apart(train, evaluate, tmp_path):
+    runs = [train("ewc", f"run{seed}", seed) for seed in (0, 1)]
+    costs = declared(runs[0])["costs"]
+    assert (costs["device"], costs["precision"]) == ("cpu", "float32")
+    assert costs["seconds"] > 0
+    assert costs["learner_bytes"] == 2 * 4 * declared(runs[0])["parameters"]  # F and θ_old
+    board = cicbench.build_leaderboard(list(map(evaluate, runs)), tmp_path / "board")
+    assert board.set_index("name").loc["ewc", "seeds"] == 2
+
+
+def test_the_memory_track_is_one_for_each_size(train, evaluate, tmp_path):
+    sizes = [("replay", 3), ("derpp", 3), ("replay", 4)]
+    results = [evaluate(train(n, f"{n}{m}", memory=m, epochs=1), name=f"{n}{m}") for n, m in sizes]
+    board = cicbench.build_leaderboard(results, tmp_path / "board").set_index("name")
+    three = "memory (fixed-filters, original, 3 images of each task)"
+    assert board.loc[["replay3", "derpp3"], "track"].tolist() == [three, three]
+    assert (board.loc["replay4", "track"], board.loc["replay4", "rank"]) == (
+        three.replace("3", "4"),
+        1,
+    )
+
+
+def test_a_seed_from_before_a_setting_existed_pools_at_its_default(train, evaluate, tmp_path):
+    older = evaluate(train("lwf", "old"), out=tmp_path / "older")
+    record = json.loads((tmp_path / "older/result.json").read_text())
+    del record["declaration"]["settings"]["lwf"]["temperature"]
+    for key in ("defaults", "costs", "memory", "features_digest"):
+        del record["declaration"][key]
+    write(tmp_path / "older/result.json", record)
+    older = cicbench.load_result(tmp_path / "older")
+    same = evaluate(train("lwf", "same", seed=1))
+    assert cicbench.build_leaderboard([older, same], tmp_path / "board")["seeds"][0] == 2
+    with refused("differ in settings.lwf.temperature"):
+        other = evaluate(train("lwf", "other", seed=1, temperature=2))
+        cicbench.build_leaderboard([older, other], tmp_path / "refused")
+
+
+def test_decoder_is_the_same_as_the_setting(train, world, tmp_path):
+    options = [f"--set={key}={value}" for key, value in TINY.items()]
+    options += ["--features", world / "features", "--out", tmp_path / "flag"]
+    cli("train", world / "bench", "--decoder", TRANSFORMER, "--set", "layers=1", *options)
+    assert same_weights(tmp_path / "flag", train(decoder=TRANSFORMER, layers=1))
+    with refused("no setting 'layers'"):
+        train(out="plain", layers=1)
