@@ -110,3 +110,11 @@ def test_the_first_and_last_stage_swapped(bench, result, tmp_path, capsys, is_sw
         write(tmp_path / f"after-{names.get(stage, stage)}.json", as_records(captions))
     cicbench.evaluate(bench, tmp_path)
     assert ("swapped" in capsys.readouterr().err) == is_swapped
+
+
+def test_caption_files_with_keys_of_their_own(bench, result, tmp_path):
+    for stage, rows in result.captions.groupby("stage"):
+        named = rows.rename(columns={"image_id": "which", "text": "said"}).assign(caption="a shape")
+        named.to_csv(tmp_path / f"after-{stage}.csv", index=False)
+    found = cicbench.evaluate(bench, tmp_path, id_key="which", caption_key="said")
+    assert found.scores == result.scores

@@ -23,6 +23,8 @@ from cicbench.cli import options
 )
 @options.beam
 @options.trust_code
+@options.id_key
+@options.caption_key
 @click.option("--floor", is_flag=True, help="Score the image-blind floor, with no SUBMISSION.")
 @click.option("--check", is_flag=True, help="List every problem, and score nothing.")
 @options.device

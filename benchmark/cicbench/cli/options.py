@@ -23,6 +23,10 @@ trust_code = click.option(
     is_flag=True,
     help="Import the outside decoder or learner that a checkpoint names.",
 )
+id_key = click.option("--id-key", metavar="KEY", help="The column or key that holds the image ids.")
+caption_key = click.option(
+    "--caption-key", metavar="KEY", help="The column or key that holds the captions."
+)
 beam = click.option(
     "--beam", type=click.IntRange(1, 100), default=1, help="The beam's width; 1 is greedy."
 )

@@ -31,8 +31,8 @@ from cicbench.cli import options
     help="none splits at spaces only, as nlg-eval does.",
 )
 @click.option("--language", metavar="CODE", help="Tokenize by spaCy's rules for de, hi, zh...")
-@click.option("--id-key", metavar="KEY", help="The column or key that holds the image ids.")
-@click.option("--caption-key", metavar="KEY", help="The column or key that holds the captions.")
+@options.id_key
+@options.caption_key
 @click.option("--subset", is_flag=True, help="Score only the images that both sides have.")
 @options.meteor
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

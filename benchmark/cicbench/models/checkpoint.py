@@ -64,6 +64,7 @@ class Header(SharedHeader, frozen=True, kw_only=True):
     """The checkpoint file's metadata: enough to caption with nothing else."""
 
     tasks: Annotated[list[LearnedTask], msgspec.Meta(min_length=1)]
+    language: str = ""
     decoder: Code
     feature_size: Annotated[int, msgspec.Meta(ge=1, le=2**20)]
     feature_digests: dict[str, str] = {}
@@ -87,7 +88,7 @@ class Header(SharedHeader, frozen=True, kw_only=True):
             words=self.words,
             task_words=[task.word_ids for task in self.tasks],
             max_words=self.max_words,
-            protocol=text_protocol(self.text),
+            protocol=text_protocol(self.text, language=self.language),
         )
 
 

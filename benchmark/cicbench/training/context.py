@@ -69,6 +69,7 @@ class Context:
             benchmark=bench.name,
             fingerprint=bench.fingerprint,
             text=bench.recipe.text,
+            language=bench.recipe.language,
             tasks=[LearnedTask(t.name, [*t.vocabulary.values()], [*kept]) for t, kept in tasks],
             words=sorted(ids, key=ids.__getitem__),
             max_words=self.config.settings.max_words,

@@ -31,6 +31,8 @@ def evaluate(
     task_identity: bool = True,
     beam: int = 1,
     trust_code: bool = False,
+    id_key: str | None = None,
+    caption_key: str | None = None,
     device: str = "auto",
     force: bool = False,
 ) -> Result:
@@ -40,7 +42,7 @@ def evaluate(
     folder of your own checkpoints, with the factory `model` and the folder of `images`. With
     `task_identity=False`, the model is not told the images' task. `beam` is the width of the
     search with cicbench's checkpoints, and `trust_code` lets them import the outside decoder or
-    learner that they name.
+    learner that they name. `id_key` and `caption_key` name unusual keys of caption files.
     """
     wanted = SplitImages(as_benchmark(bench), split)
     options = Options(
@@ -51,6 +53,8 @@ def evaluate(
         task_identity=task_identity,
         beam=beam,
         trust_code=trust_code,
+        id_key=id_key,
+        caption_key=caption_key,
     )
     opened = open_submission(submission, wanted, options)
     result = _score(wanted, lambda: opened.entry(name), out, meteor, force)
@@ -82,6 +86,8 @@ def check_submission(
     task_identity: bool = True,
     beam: int = 1,
     trust_code: bool = False,
+    id_key: str | None = None,
+    caption_key: str | None = None,
 ) -> list[str]:
     """Raise one error that lists every problem, or give the stages found. No model is run."""
     wanted = SplitImages(as_benchmark(bench), split)
@@ -93,6 +99,8 @@ def check_submission(
         task_identity=task_identity,
         beam=beam,
         trust_code=trust_code,
+        id_key=id_key,
+        caption_key=caption_key,
     )
     opened = open_submission(submission, wanted, options)
     return [stage_name(wanted.bench, stage) for stage in opened.stages]

@@ -18,3 +18,5 @@ class Options:
     task_identity: bool
     beam: int
     trust_code: bool
+    id_key: str | None
+    caption_key: str | None

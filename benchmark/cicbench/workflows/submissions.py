@@ -165,11 +165,13 @@ def _read_records(submission: Submission, problems: Problems) -> None:
 
 
 def _read_captions(submission: Submission, paths: list[Path], problems: Problems) -> None:
+    options = submission.options
     files, wrong_names = by_stage(paths, submission.images.bench)
     problems.found += wrong_names
     for stage, path in files.items():
         with problems.collecting():
-            problems.found += submission.add_captions(stage, read_predictions(path), path)
+            found = read_predictions(path, id_key=options.id_key, caption_key=options.caption_key)
+            problems.found += submission.add_captions(stage, found, path)
 
 
 def _check_models(submission: Submission, paths: list[Path], problems: Problems) -> None:
