@@ -78,6 +78,17 @@ def test_a_sweep(tmp_path):
     assert (tmp_path / "sweep/tuning.csv").read_text().count("order-1,ewc,strength=") == 2
 
 
+def test_a_learner_and_a_decoder_of_your_own(tmp_path):
+    code = blocks("extending.md", "python")
+    for name, text in zip(["rehearsal", "prompts", "gru"], code, strict=True):
+        write(tmp_path / f"{name}.py", text)
+    run_block("extending.md", 0)
+    run_block("extending.md", 1)
+    assert "\nmemory = 10\n" in (tmp_path / "runs/rehearsal/submission.toml").read_text()
+    result = cicbench.load_result("results/gru")
+    assert (result.name, result.declaration.parameters_per_task) == ("Prompts-Gru", 256)
+
+
 def test_submit_your_model(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for name, code in zip(["mine.py", "my_model.py"], blocks("submit.md", "python"), strict=True):
