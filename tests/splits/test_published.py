@@ -8,6 +8,7 @@ from pycocotools.coco import COCO
 
 import cicbench
 from cicbench.splits.recipe import built_in_recipes
+from helpers import refused
 
 COCO_SIZES = "14266/3431/3431 9314/2273/2273 10077/2384/2384 7814/1890/1890 17541/4340/4340"
 FLICKR30K_SIZES = "5000/170/170 3312/107/113 4084/123/149 1290/42/42"
@@ -22,6 +23,19 @@ SIZES = {
     "flickr30k-paper": FLICKR30K_SIZES,
     "flickr8k": "2718/469/473 1705/271/260 681/123/114",
     "flickr8k-single": "6000/1000/1000",
+    "coco-long": (
+        "10737/467/453 15771/712/707 17771/726/759 2400/111/105 10053/443/418 12641/564/571 "
+        "9291/430/452 11347/517/477 12311/513/563 7531/335/334"
+    ),
+    "mixed": "200/100/100 " * 4,
+    "rsicd": (
+        "800/100/100 856/107/107 1276/161/160 984/123/123 908/114/114 720/90/90 1014/127/127 "
+        "640/80/80 760/95/95 776/97/97"
+    ),
+    "rsicd-blurry": (
+        "812/100/100 860/107/107 1233/161/160 973/123/123 905/114/114 735/90/90 997/127/127 "
+        "664/80/80 771/95/95 784/97/97"
+    ),
 }
 SPLITS = ("train", "val", "test")
 
@@ -116,3 +130,17 @@ def test_coco_2017_is_said_not_to_be_published(data, tmp_path, capsys):
     bench = cicbench.build_benchmark(recipe, data / "coco2017-mini")
     assert "COCO 2017, so the result is not the published split" in capsys.readouterr().err
     assert bench.images("train")["file_name"].str.fullmatch(r"train2017/\d{12}\.jpg").all()
+
+
+def test_rsicd_keeps_its_ids_and_every_caption(real):
+    bench = real("rsicd")
+    assert {"00001", "airport_1"} <= set(bench.images()["image_id"])
+    texts = bench.captions()["text"]
+    assert (len(texts), sum(texts == ".")) == (5 * 10_921, 3)
+    floors = [cicbench.evaluate_floor(bench, split=split) for split in ("val", "test")]
+    assert [round(floor.summary.final["bleu4"], 3) for floor in floors] == [0.308, 0.232]
+
+
+def test_rsicd_with_its_classes_still_packed(data):
+    with refused("txtclasses_rsicd.rar"):
+        cicbench.build_benchmark("rsicd", data / "rsicd/dataset_rsicd.json")

@@ -1,5 +1,6 @@
 """The splits of Karpathy and Fei-Fei (2015): a dataset_*.json, or COCO's two lists."""
 
+from collections.abc import Callable
 from importlib.resources.abc import Traversable
 
 from cicbench.datasets.corpus import Corpus
@@ -22,7 +23,7 @@ def read_karpathy(sources: Sources, dataset: str | None) -> Corpus:
     if path is None:
         lists = ", or coco_val.txt and coco_test.txt," if dataset == "coco" else ""
         raise sources.lack(_NAME, name + lists)
-    return _read_json(path)
+    return read_karpathy_json(path, plain_id)
 
 
 def _only_name(sources: Sources) -> str:
@@ -32,11 +33,12 @@ def _only_name(sources: Sources) -> str:
     return names[0] if names else "dataset_*.json"
 
 
-def _read_json(path: Traversable) -> Corpus:
+def read_karpathy_json(path: Traversable, id_of: Callable[[str], str]) -> Corpus:
+    """`id_of` turns an id or a file name, as it is written there, into the image's id."""
     corpus = Corpus(str(path))
     table = read_captions(path, required=["image", "file", "split"])
     for row in table.rows:
         place = table.place(row)
-        image = corpus.add_listed(plain_id(table.image_id(row)), row.file, row.split, place)
+        image = corpus.add_listed(id_of(table.image_id(row)), row.file, row.split, place)
         image.captions = list(filter(None, (clean_caption(text, place) for text in row.captions)))
     return corpus

@@ -20,7 +20,7 @@ from cicbench.io.ids import exported_id
 from cicbench.splits.digests import short
 from cicbench.splits.membership import SPLITS, Funnel
 from cicbench.splits.recipe import Recipe
-from cicbench.text.protocols import TextProtocol, Tokens, text_protocol
+from cicbench.text.protocols import TextProtocol, Tokens
 
 if TYPE_CHECKING:
     from pycocotools.coco import COCO
@@ -85,7 +85,7 @@ class Benchmark:
 
     @property
     def protocol(self) -> TextProtocol:
-        return text_protocol(self.recipe.text, self.recipe.dataset, self.recipe.language)
+        return self.recipe.protocol
 
     @property
     def status(self) -> str:

@@ -6,22 +6,27 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cicbench.datasets.corpus import Corpus
+from cicbench.datasets.sources import Sources
+from cicbench.errors import CicbenchError
 from cicbench.io.files import StrPath
 from cicbench.io.headings import Keys
 from cicbench.io.outputs import output_folder
+from cicbench.notices import notice
 from cicbench.splits.benchmark import COLUMNS, Benchmark, Manifest
 from cicbench.splits.digests import fingerprint_digest, membership_digest
 from cicbench.splits.membership import Members, assign_images
+from cicbench.splits.mixing import mixed_corpus, source_recipes
 from cicbench.splits.reading import download_sources, read_corpus
 from cicbench.splits.recipe import Recipe, load_recipe
 from cicbench.splits.storage import write_benchmark
-from cicbench.text.protocols import TextProtocol, text_protocol
+from cicbench.text.protocols import TextProtocol
 from cicbench.text.vocabulary import number_words
 
 
@@ -46,23 +51,39 @@ def build_benchmark(
     loaded = loaded if order is None else loaded.variant(order, "--order")
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     keys = Keys(id_key, caption_key)
+    parts = source_recipes(loaded, Path(recipe).parent) if loaded.is_mixed else {}
     if out is None:
-        return _build(loaded, paths, download, keys)
+        return _build(loaded, parts, paths, download, keys)
     with output_folder(out, "a benchmark", force=force) as folder:
-        bench = _build(loaded, paths, download, keys)
+        bench = _build(loaded, parts, paths, download, keys)
         write_benchmark(bench, folder)
     return bench
 
 
-def _build(recipe: Recipe, paths: list[StrPath], download: bool, keys: Keys) -> Benchmark:
-    paths = paths + list(download_sources(recipe)) if download else paths
+def _build(
+    recipe: Recipe, parts: dict[str, Recipe], paths: list[StrPath], download: bool, keys: Keys
+) -> Benchmark:
+    """`parts` are the recipes that the tasks are `from`, if any."""
+    readers = list(parts.values()) or [recipe]
+    if any(keys) and not any(each.reads_a_table for each in readers):
+        raise CicbenchError(
+            f"--id-key and --caption-key name a table's columns, and {recipe.name} reads no table."
+        )
+    fetched = [path for each in readers for path in download_sources(each)] if download else []
+    sources = Sources([*paths, *fetched])
     with _no_garbage_collection():
-        return split_corpus(recipe, read_corpus(recipe, paths, keys))
+        if parts:
+            corpus = mixed_corpus(recipe, parts, sources, keys)
+        else:
+            corpus = read_corpus(recipe, sources, keys)
+        for path in sources.unused():
+            notice(f"The source {path} was not needed.")
+        return split_corpus(recipe, corpus)
 
 
 def split_corpus(recipe: Recipe, corpus: Corpus) -> Benchmark:
     members = assign_images(recipe, corpus)
-    protocol = text_protocol(recipe.text, recipe.dataset, recipe.language)
+    protocol = recipe.protocol
     images = [_images(task, corpus) for task in members]
     captions, counts = zip(*(_captions(table, corpus, protocol) for table in images), strict=True)
     tables = {

@@ -27,11 +27,14 @@ def sizes(bench: Benchmark, with_text: bool = True) -> Table:
 
 def funnel(bench: Benchmark) -> Table:
     header = ["task", "with its categories", "in no split", "dropped by the rule"]
-    header += [*(f"over the {split} cap" for split in SPLITS), "kept"]
+    header += [*(f"over the {split} cap" for split in SPLITS)]
+    is_blurred = bench.recipe.blur > 0
+    header += [*["dealt to other tasks", "dealt from other tasks"] * is_blurred, "kept"]
     rows = [
         [
             *(name, steps.matching, steps.in_no_split, steps.dropped_by_rule),
             *(steps.dropped_by_cap[split] for split in SPLITS),
+            *[steps.dealt_away, steps.dealt_in] * is_blurred,
             len(bench[name].images()),
         ]
         for name, steps in bench.funnel.items()

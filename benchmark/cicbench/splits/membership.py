@@ -3,7 +3,10 @@
 import hashlib
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from fractions import Fraction
+from itertools import cycle
 
 import msgspec
 
@@ -15,7 +18,7 @@ from cicbench.splits.recipe import Recipe, TaskRecipe
 SPLITS = ("train", "val", "test")
 
 
-class Funnel(msgspec.Struct, frozen=True):
+class Funnel(msgspec.Struct, frozen=True, omit_defaults=True):
     """How a task's images were narrowed down."""
 
     matching: int
@@ -23,6 +26,9 @@ class Funnel(msgspec.Struct, frozen=True):
     in_no_split: int
     dropped_by_rule: int
     dropped_by_cap: dict[str, int]
+    dealt_away: int = 0
+    """Training images that `blur` gave to other tasks."""
+    dealt_in: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,31 @@ def assign_images(recipe: Recipe, corpus: Corpus) -> list[Members]:
     _check_no_shared_file(corpus)
     if "table" in (recipe.dataset, recipe.splits) and not recipe.tasks[0].every_image:
         _report_taskless(corpus, set().union(*categories))
-    return members
+    return _blurred(members, recipe) if recipe.blur else members
+
+
+def seeded_order(image_ids: Iterable[str], seed: object) -> list[str]:
+    """Sort ids by the SHA-256 of `<seed>:<image id>`, which anyone can do again."""
+    return sorted(image_ids, key=lambda key: hashlib.sha256(f"{seed}:{key}".encode()).digest())
+
+
+def _blurred(members: list[Members], recipe: Recipe) -> list[Members]:
+    """Deal a share of each task's training images in turn to the other tasks."""
+    away: dict[str, set[str]] = {}
+    received: dict[str, list[str]] = defaultdict(list)
+    for own in members:
+        order = seeded_order(own.image_ids["train"], f"blur:{recipe.seed}")
+        dealt = order[: math.floor(Fraction(str(recipe.blur)) * len(order))]  # 0.29 * 100 < 29
+        away[own.task] = set(dealt)
+        for key, other in zip(dealt, cycle(each for each in members if each is not own)):
+            received[other.task].append(key)
+    blurred = []
+    for own in members:
+        lost, gained = away[own.task], received[own.task]
+        train = sorted({*own.image_ids["train"], *gained} - lost)
+        funnel = msgspec.structs.replace(own.funnel, dealt_away=len(lost), dealt_in=len(gained))
+        blurred.append(Members(own.task, own.image_ids | {"train": train}, funnel))
+    return blurred
 
 
 def _report_taskless(corpus: Corpus, wanted: set[str]) -> None:
@@ -135,15 +165,12 @@ def _members(
 
 def _divide(image_ids: list[str], recipe: Recipe, corpus: Corpus) -> dict[str, list[str]]:
     """Give each split's images, in the order of their list or else in a seeded order."""
-
-    def rank(image_id: str) -> tuple[int, str]:
-        position = corpus.images[image_id].position
-        if position is not None:
-            return position, ""
-        return 0, hashlib.sha256(f"{recipe.seed}:{image_id}".encode()).hexdigest()
-
     splits: dict[str, list[str]] = defaultdict(list)
-    for image_id in sorted(image_ids, key=rank):
+    unlisted = seeded_order(
+        (k for k in image_ids if corpus.images[k].position is None), recipe.seed
+    )
+    listed = [key for key in image_ids if corpus.images[key].position is not None]
+    for image_id in unlisted + sorted(listed, key=lambda key: corpus.images[key].position or 0):
         splits[str(corpus.images[image_id].split)].append(image_id)
 
     held_out = splits.pop(HELD_OUT, [])

@@ -1,6 +1,5 @@
 """The corpus that a recipe asks for, put together from the user's sources."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from cicbench.datasets.caption_table import read_caption_table
@@ -9,11 +8,11 @@ from cicbench.datasets.corpus import UNDIVIDED, Corpus
 from cicbench.datasets.entities import read_entities
 from cicbench.datasets.flickr8k import label_from_entities, read_flickr8k
 from cicbench.datasets.karpathy import read_karpathy
+from cicbench.datasets.rsicd import read_rsicd
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.split_table import read_split_table
-from cicbench.errors import CicbenchError, counted, some
+from cicbench.errors import counted, some
 from cicbench.io.cleaning import report_markers
-from cicbench.io.files import StrPath
 from cicbench.io.headings import Keys
 from cicbench.io.ids import plain_id
 from cicbench.notices import notice
@@ -21,12 +20,7 @@ from cicbench.splits.recipe import Recipe
 from cicbench.text.languages import report_script
 
 
-def read_corpus(recipe: Recipe, paths: Sequence[StrPath], keys: Keys) -> Corpus:
-    if any(keys) and recipe.dataset not in ("table", "flickr8k") and recipe.splits != "table":
-        raise CicbenchError(
-            f"--id-key and --caption-key name a table's columns, and {recipe.name} reads no table."
-        )
-    sources = Sources(paths)
+def read_corpus(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
     corpus = _read_dataset(recipe, sources, keys)
     if recipe.splits == "karpathy":
         _take_karpathy_splits(corpus, recipe, sources)
@@ -42,8 +36,6 @@ def read_corpus(recipe: Recipe, paths: Sequence[StrPath], keys: Keys) -> Corpus:
         notice(f"{corpus.origin} has no column called split, so the recipe's seed divides it.")
     if recipe.dataset not in ("coco", "flickr30k"):  # nobody edits the captions of those
         _report_text(corpus, recipe)
-    for path in sources.unused():
-        notice(f"The source {path} was not needed.")
     return corpus
 
 
@@ -77,14 +69,16 @@ def _read_dataset(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
             return read_entities(sources, own_splits)
         case "flickr8k":
             return read_flickr8k(sources, own_splits, keys)
+        case "rsicd":
+            return read_rsicd(sources)
         case "table":
             return read_caption_table(sources, keys)
-        case "karpathy":
+        case _:
             return read_karpathy(sources, dataset=None)
 
 
 def _take_karpathy_splits(corpus: Corpus, recipe: Recipe, sources: Sources) -> None:
-    published = recipe.dataset in ("coco", "flickr30k", "flickr8k")
+    published = recipe.dataset in ("coco", "flickr30k", "flickr8k", "rsicd")
     listed = read_karpathy(sources, recipe.dataset if published else None)
     if recipe.dataset == "coco":
         # Cuts of COCO are common, and the membership digest tells them from the whole.

@@ -13,7 +13,7 @@ from cicbench.errors import CicbenchError, nearest, some, unknown
 from cicbench.io.files import StrPath, read_text
 from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
-from cicbench.text.protocols import ProtocolName
+from cicbench.text.protocols import ProtocolName, TextProtocol, text_protocol
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
@@ -30,6 +30,8 @@ class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_d
     categories: tuple[str, ...] = ()
     supercategories: tuple[str, ...] = ()
     every_image: bool = False
+    source: str = msgspec.field(default="", name="from")
+    """The recipe whose task of this name it is."""
 
     def __post_init__(self) -> None:
         _check_slug("task", self.name)
@@ -37,6 +39,8 @@ class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_d
             raise ValueError(f"no task may be called '{self.name}'")
         if self.every_image and (self.categories or self.supercategories):
             raise ValueError(f"task '{self.name}' has both `every_image` and categories")
+        if self.source and (self.every_image or self.categories or self.supercategories):
+            raise ValueError(f"task '{self.name}' has `from`, which already decides its images")
 
 
 class Caps(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
@@ -80,18 +84,21 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
 
     name: str
     description: str = ""
-    dataset: Literal["coco", "flickr30k", "flickr8k", "table", "karpathy"]
+    dataset: Literal["coco", "flickr30k", "flickr8k", "rsicd", "table", "karpathy", "mixed"] = (
+        "mixed"
+    )
     collection: str = ""
     splits: Literal["dataset", "karpathy", "table"] = "dataset"
     rule: Literal["disjoint", "incremental"] = "disjoint"
     tasks: Annotated[tuple[TaskRecipe, ...], msgspec.Meta(min_length=1)]
     caps: Caps = Caps()
     shares: Shares = Shares()
+    blur: Share = 0.0
     seed: int = 0
     min_count: Positive = 5
     text: ProtocolName = "standard"
     language: str = ""
-    preset: Literal["coco", "flickr30k", "flickr8k", "flickr8k-single"] = "flickr8k"
+    preset: Literal["coco", "flickr30k", "flickr8k", "flickr8k-single", "rsicd"] = "flickr8k"
     published: Published = Published()
 
     def __post_init__(self) -> None:
@@ -103,6 +110,29 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
             raise ValueError(f"more than one task is called {some(repeated)}")
         if len(names) > 1 and any(task.every_image for task in self.tasks):
             raise ValueError("a task with `every_image` must be the only task")
+        if self.blur and len(names) == 1:
+            raise ValueError("`blur` deals images to other tasks, so it needs two tasks or more")
+        if self.dataset == "mixed" and not self.is_mixed:
+            raise ValueError("give the `dataset`, or give each task the recipe that it is `from`")
+        if self.is_mixed and not all(task.source for task in self.tasks):
+            raise ValueError(
+                "if one task has `from`, all must. Put the others in a recipe of their own"
+            )
+        if self.is_mixed and (self.dataset, self.splits) != ("mixed", "dataset"):
+            raise ValueError("tasks with `from` bring their `dataset` and `splits`. Take those out")
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether its tasks are taken from other recipes."""
+        return any(task.source for task in self.tasks)
+
+    @property
+    def reads_a_table(self) -> bool:
+        return self.dataset in ("table", "flickr8k") or self.splits == "table"
+
+    @property
+    def protocol(self) -> TextProtocol:
+        return text_protocol(self.text, self.dataset, self.language)
 
     @property
     def task_names(self) -> list[str]:
@@ -111,7 +141,7 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     @property
     def image_collection(self) -> str:
         """Names the photographs. Two benchmarks can share features only if this is the same."""
-        own_images = self.dataset in ("table", "karpathy")
+        own_images = self.dataset in ("table", "karpathy", "mixed")
         return self.collection or (self.name if own_images else self.dataset)
 
     def variant(self, order: Sequence[str], place: object) -> "Recipe":

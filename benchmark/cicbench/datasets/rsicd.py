@@ -1,0 +1,29 @@
+"""RSICD (Lu, Wang, Zheng and Li, 2018): captions in Karpathy's layout, and lists of classes."""
+
+from pathlib import PurePath
+
+from cicbench.datasets.corpus import Corpus
+from cicbench.datasets.karpathy import read_karpathy_json
+from cicbench.datasets.sources import Sources
+from cicbench.errors import CicbenchError, some
+from cicbench.io.files import read_text
+from cicbench.io.ids import stem
+
+_CLASS_LISTS = r"txtclasses_rsicd/[^/]+\.txt"
+
+
+def read_rsicd(sources: Sources) -> Corpus:
+    """An image's id is its file name without the ending, so `00001` keeps its zeros."""
+    corpus = read_karpathy_json(sources.require("dataset_rsicd.json", "RSICD's captions"), stem)
+    if not (lists := sources.search(_CLASS_LISTS)):
+        raise sources.lack("RSICD's classes", "txtclasses_rsicd/ (unpack txtclasses_rsicd.rar)")
+    for path in lists:
+        image_ids = [stem(name) for name in read_text(sources.use(path)).split()]
+        if absent := [key for key in image_ids if key not in corpus.images]:
+            raise CicbenchError(
+                f"{path} lists images that {corpus.origin} lacks: {some(absent)}. Give RSICD's "
+                "complete files."
+            )
+        for key in image_ids:
+            corpus.label(corpus.images[key], [PurePath(path.name).stem.lower()])
+    return corpus
