@@ -5,7 +5,8 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from cicbench.errors import CicbenchError, unknown
+from cicbench.errors import CicbenchError, counted, unknown
+from cicbench.notices import notice
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -23,6 +24,16 @@ def choose_device(name: str = "auto") -> torch.device:
             f"Cannot use the device '{name}' ({reason}). Try --device cpu."
         ) from error
     return device
+
+
+def device_name(device: torch.device) -> str:
+    return str(torch.cuda.get_device_name(device)) if device.type == "cuda" else device.type
+
+
+def report_device(work: str, device: torch.device, precision: str) -> None:
+    """A job that got no GPU from its scheduler would otherwise run on the CPU unnoticed."""
+    threads = counted(torch.get_num_threads(), "thread")
+    notice(f"{work} on {device_name(device)}, with {threads}, in {precision}.")
 
 
 def choose_precision(name: str, device: torch.device) -> str:
@@ -49,3 +60,13 @@ def autocast(device: torch.device, precision: str) -> Iterator[None]:
             # oneDNN's LSTM fails on such a processor, where torch's own kernels emulate bfloat16.
             stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
         yield
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default, cuDNN rounds float32 to TF32's 10 bits in convolutions and recurrent layers."""
+    was_allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = was_allowed

@@ -47,6 +47,7 @@ def swept(world, tmp_path_factory):
     orders = [["round", "blocky", "pointed"], ["pointed", "round", "blocky"]]
     data = os.path.relpath(world / "data", folder)
     keys = {"sources": [data], "images": data, "encoder": "fixed-filters", "baseline": "ft"}
+    keys["features_precision"] = "float32"
     path = plan(folder, world, entries, recipe=str(world / "recipe.toml"), orders=orders, **keys)
     assert "../x" in cli("sweep", path, "--out", folder / "out", "--workers", 2).stdout
     return path, folder / "out"
@@ -55,6 +56,7 @@ def swept(world, tmp_path_factory):
 def test_a_sweep_trains_as_train_does_and_shares_what_it_can(swept, bench, tmp_path):
     _, out = swept
     (features,) = out.glob("features-*")
+    assert "on cpu, with 1 thread, in float32" in next(out.glob("jobs/features-*.log")).read_text()
     run = cicbench.train(bench, features, tmp_path / "run", settings=TINY)
     assert sorted(same_weights(run, each) for each in out.glob("order-1/runs/*")) == [False, True]
     board = pd.read_csv(out / "order-2/board/leaderboard.csv").set_index("name")
@@ -187,6 +189,10 @@ def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
     assert [it.candidate.method.config.learner.settings.strength for it in order.trials()] == [1, 9]
     with refused("views = 4", "has 0"):
         cicbench.run_sweep(plan(tmp_path, world, [{}], views=4), tmp_path / "out")
+    with refused("features_precision = bfloat16", "has float32"):
+        cicbench.run_sweep(
+            plan(tmp_path, world, [{}], features_precision="bfloat16"), tmp_path / "out"
+        )
 
 
 @pytest.mark.parametrize(

@@ -244,6 +244,15 @@ def test_bfloat16_trains(bench, world, tmp_path, train, learner):
     assert half == pytest.approx(full, rel=0.05)
 
 
+def test_tf32_is_off_while_training_and_only_then(train):
+    class Watching(cicbench.Learner):
+        def after_step(self, model):
+            assert not torch.backends.cudnn.allow_tf32
+
+    train(Watching, epochs=1)
+    assert torch.backends.cudnn.allow_tf32
+
+
 def test_tensorboard(train):
     run = train(tensorboard=True, log_every=4)
     events = EventAccumulator(str(run / "tensorboard")).Reload()

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cicbench.devices import autocast, choose_device, choose_precision
+from cicbench.devices import autocast, choose_device, choose_precision, without_tf32
 from cicbench.errors import CicbenchError, nearest
 from cicbench.features.images import open_image
 from cicbench.features.store import Kind, Provenance, Transform, dtype_of
@@ -48,7 +48,7 @@ class Encoder:
     @torch.inference_mode()
     def __call__(self, batch: Tensor, grid: bool = False) -> dict[str, Tensor]:
         """`pooled` is (images, size), and `grid` is (images, rows, columns, size)."""
-        with autocast(self.device, self.precision):
+        with autocast(self.device, self.precision), without_tf32():
             maps = self._model.forward_features(
                 batch.to(self.device, memory_format=torch.channels_last)
             )

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cicbench.devices import choose_device
+from cicbench.devices import choose_device, report_device
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder
 from cicbench.features.images import Folders, ImageFolder, file_digest, open_image, random_view
@@ -59,6 +59,7 @@ def extract_features(
     with output_folder(
         out, "features", force=force, job=manifest, writes=FILES, scratch=RESUME_FOLDER
     ) as partial:
+        report_device("Encoding", model.device, model.precision)
         writer = FeatureWriter(partial, manifest, len(pictures))
         todo = _still_to_encode(pictures, writer)
         problems: set[str] = set()

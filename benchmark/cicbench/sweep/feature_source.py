@@ -73,12 +73,16 @@ class FeatureSource:
         """Refuse once, here, what every job would stumble on."""
         plan = self.plan
         if plan.features:
-            stored = load_features(plan.features, self._bench).manifest.views
-            if plan.views not in (0, stored):
-                raise CicbenchError(
-                    f"The plan has views = {plan.views}, and {plan.features} has {stored}. Take "
-                    "`views` out, or give the images in place of the features."
-                )
+            stored = load_features(plan.features, self._bench).manifest
+            for key, unset, found in (
+                ("views", 0, stored.views),
+                ("features_precision", "auto", stored.precision),
+            ):
+                if (wanted := getattr(plan, key)) not in (unset, found):
+                    raise CicbenchError(
+                        f"The plan has {key} = {wanted}, and {plan.features} has {found}. Take "
+                        f"`{key}` out, or give the images in place of the features."
+                    )
         elif self.job and not (plan.images or self.job.is_done):
             raise CicbenchError(
                 "The plan has no `images` or `features`. Give --images or --features."
@@ -92,6 +96,8 @@ class FeatureSource:
     def _job(self) -> Job:
         plan = self.plan
         how = self.description._asdict() | {"grid": "grid" in self.reads}
+        if plan.features_precision != "auto":
+            how["precision"] = plan.features_precision
         images = [sorted(self._bench.images(split)["image_id"]) for split in (None, "train")]
         name = f"features-{short_digest(how, images if plan.views else images[0])}"
         given = {"bench": str(self.bench_folder), "images": plan.images, "device": plan.device}

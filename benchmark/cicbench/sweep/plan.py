@@ -40,6 +40,7 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
     encoder: str = PAPER_ENCODER
     images_are: str = "original"
     views: Annotated[int, msgspec.Meta(ge=0)] = 0
+    features_precision: Literal["auto", "float32", "bfloat16"] = "auto"
     features: str = ""
     seeds: Seeds = msgspec.field(default_factory=lambda: [0])
     meteor: bool = False

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from cicbench.devices import without_tf32
 from cicbench.errors import CicbenchError, some, unknown
 from cicbench.features.store import Features
 from cicbench.io.files import StrPath
@@ -86,6 +87,7 @@ class TrainedModel:
         return router.route(self.checkpoint.router, pooled)
 
     @torch.no_grad()
+    @without_tf32()
     def caption(
         self, features: Tensor, pooled: Tensor, task: int | None, beam: int = 1
     ) -> list[str]:

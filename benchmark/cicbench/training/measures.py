@@ -9,6 +9,7 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
+from cicbench.devices import device_name
 from cicbench.evaluation.declaration import Costs
 from cicbench.evaluation.history import Units
 from cicbench.learners.learner import Learner
@@ -70,7 +71,7 @@ class Measures(msgspec.Struct):
 
     def costs(self, device: torch.device, precision: str) -> Costs:
         return Costs(
-            device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            device=device_name(device),
             precision=precision,
             seconds=round(self.seconds, 1),
             peak_memory=self.peak_memory or None,

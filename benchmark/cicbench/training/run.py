@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import torch
 
+from cicbench.devices import report_device, without_tf32
 from cicbench.evaluation.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
 from cicbench.evaluation.history import HISTORY_FILE, History
 from cicbench.io.files import StrPath
@@ -78,7 +79,9 @@ def train(
             out, "a run", force=force, job=context.job, writes=_FILES, scratch=RESUME_FOLDER
         ) as folder,
         _own_torch_state(context.device),
+        without_tf32(),
     ):
+        report_device(f"Training {context.declaration.name}", context.device, context.precision)
         progress, last = _learn_tasks(context, folder)
         costs = progress.measures.costs(context.device, context.precision)
         declaration = msgspec.structs.replace(_declaration(context, progress), costs=costs)
