@@ -121,7 +121,7 @@ def train(bench, world, tmp_path):
 @pytest.fixture(scope="session")
 def run(bench, world):
     """A fine-tuning RUN that has learned something. Tests must not change it."""
-    settings = TINY | {"epochs": 8}
+    settings = TINY | {"epochs": 16}  # with fewer, it would not yet look at the images
     return cicbench.train(bench, world / "features", world / "run", settings=settings, device="cpu")
 
 

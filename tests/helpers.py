@@ -13,7 +13,10 @@ from click.testing import CliRunner
 
 import cicbench
 from cicbench.cli.main import main
+from cicbench.evaluation.tracks import declared_placing
 from cicbench.io.formats import toml_bytes
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.pooling import DEFAULT_METRICS, measure
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -125,6 +128,11 @@ def captions_of(result, stage, task):
     return result.captions.query(f"stage == '{stage}' and task == '{task}'")["text"].tolist()
 
 
+def declared_track(result):
+    """The track and its reason, but for the rule on image use, which barely trained models fail."""
+    return declared_placing(result.declaration)
+
+
 def weights(run, task="pointed"):
     return safetensors.torch.load_file(run / f"after-{task}.safetensors")
 
@@ -146,6 +154,14 @@ def coco_oracle(references, hypotheses):
         "rouge_l": Rouge().compute_score(*pair)[0],
         "cider": Cider().compute_score(*pair)[0],
     }
+
+
+def statistics(references, hypotheses, *metrics):
+    """Our statistics of each image, for lists of tokens."""
+    given = Hypotheses(map(str, range(len(hypotheses))), map(" ".join, hypotheses), hypotheses)
+    if not isinstance(references, References):
+        references = References([map(" ".join, options) for options in references], references)
+    return measure(given, references, metrics or DEFAULT_METRICS)
 
 
 def as_coco_pair(references, hypotheses):

@@ -95,7 +95,7 @@ def test_submit_your_model(tmp_path, monkeypatch):
         write(tmp_path / name, code)
     script = "python mine.py\n" + "".join(blocks("submit.md", "sh"))
     subprocess.run(["sh", "-e", "-c", script], check=True)
-    assert "\nopen,1,Mine," in (tmp_path / "my-board/leaderboard.csv").read_text()
+    assert "\nunranked,,Mine," in (tmp_path / "my-board/leaderboard.csv").read_text()
     assert cicbench.load_result("my-other-result").captions["text"][0] == "a round shape"
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import cicbench
 from cicbench.cli.main import main
-from cicbench.evaluation.verification import verify_result
+from cicbench.evaluation.verification import Verifier
 from helpers import ROOT
 
 STORED = ROOT / "tests/stored"
@@ -26,9 +26,11 @@ def test_stored_files_open_and_score_the_same(folder, tmp_path):
     )
     again = cicbench.evaluate(bench, folder / "run", features=folder / "features", device="cpu")
     assert again.captions.to_dict() == stored.captions.to_dict()
-    assert again.summary.final == pytest.approx(stored.summary.final)
+    for key in stored.metrics:
+        assert again.summary.final[key] == pytest.approx(stored.summary.final[key])
     assert (again.declaration, again.history) == (stored.declaration, stored.history)
-    verify_result(bench, stored, "stored", None)
+    with Verifier(bench) as verifier:
+        verifier.verify(stored, "stored")
     assert cicbench.build_leaderboard([stored], tmp_path / "board")["rank"][0] == 1
     assert cicbench.load_features(folder / "features", bench).array("grid").shape == (96, 16, 16)
     run = shutil.copytree(folder / "run", tmp_path / "run")

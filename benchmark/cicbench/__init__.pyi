@@ -17,6 +17,9 @@ from .leaderboard.build import build_leaderboard as build_leaderboard
 from .learners.learner import Learner as Learner
 from .learners.learner import Lesson as Lesson
 from .learners.memory import Memory as Memory
+from .metrics.inputs import Hypotheses as Hypotheses
+from .metrics.inputs import References as References
+from .metrics.metric import Metric as Metric
 from .models.batches import Batch as Batch
 from .models.batches import Example as Example
 from .models.dataset import CaptionDataset as CaptionDataset

@@ -59,9 +59,14 @@ def reference_to(kind: type[T], built_in: Mapping[str, type[T]]) -> str:
     return names[0] if names else f"{kind.__module__}:{kind.__qualname__}"
 
 
+def is_outside(kind: type) -> bool:
+    """Say whether a class is a user's own."""
+    return kind.__module__.partition(".")[0] != __package__
+
+
 def source_digest(kind: type) -> str:
     """Give a digest of an outside class's module, so that runs of other code are never mixed."""
-    if kind.__module__.partition(".")[0] == __package__:
+    if not is_outside(kind):
         return ""
     try:
         source = inspect.getsource(sys.modules[kind.__module__])

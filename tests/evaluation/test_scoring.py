@@ -45,7 +45,9 @@ def test_a_result_opens_whole_and_its_statistics_give_its_scores(world, result):
 
     entry = bleu4("system == 'entry' and stage == 'pointed' and task == 'round'")
     assert entry == pytest.approx(stored["scores"]["bleu4"][2][0])
-    assert bleu4("system == 'floor' and task == 'blocky'") == stored["floor"]["scores"]["bleu4"][1]
+    assert bleu4("system == 'floor' and task == 'blocky'") == pytest.approx(
+        stored["floor"]["scores"]["bleu4"][1]
+    )
 
 
 def test_the_signature(bench, world, run, result):
@@ -139,8 +141,8 @@ def test_the_floor_on_real_data(real, recipe, bleu4, cider):
 
 
 def test_meteor_takes_one_process_for_the_whole_evaluation(java, bench, tmp_path, monkeypatch):
-    started, enter = [], Meteor.__enter__
-    monkeypatch.setattr(Meteor, "__enter__", lambda self: started.append(self) or enter(self))
+    started, start = [], Meteor.start
+    monkeypatch.setattr(Meteor, "start", lambda self: started.append(self) or start(self))
     entry = cicbench.SubmissionWriter(bench, tmp_path / "entry")
     for task in bench:
         entry.add(task, first_references(bench))

@@ -12,8 +12,8 @@ from PIL import ExifTags, Image, ImageOps
 
 import cicbench
 from cicbench.features.encoders import PAPER_ENCODER, Encoder
-from cicbench.features.images import open_image
 from cicbench.features.store import Features
+from cicbench.io.images import open_image
 from helpers import PETS, cli, pets, refused, write
 
 CPU = torch.device("cpu")

@@ -11,7 +11,7 @@ import cicbench
 from cicbench.evaluation.result import FLOOR_NAME
 from cicbench.leaderboard import paper
 from cicbench.leaderboard.board import make_board
-from helpers import REFERENCE_TRACK, cli, pets, refused, write
+from helpers import REFERENCE_TRACK, cli, first_references, pets, refused, write
 
 
 def test_the_files_hold_the_results_numbers(world, result, tmp_path):
@@ -102,7 +102,7 @@ def test_what_cannot_share_a_board(entered, bench, tmp_path):
             cicbench.build_leaderboard([result, other], tmp_path / "board")
     with refused("Did you mean 'cider'"):
         cicbench.build_leaderboard([result], tmp_path / "board", rank_by="CIDEr-D")
-    with refused("--meteor"):
+    with refused("--metric meteor"):
         cicbench.build_leaderboard([result], tmp_path / "board", rank_by="meteor")
     assert not (tmp_path / "board").exists()
 
@@ -170,9 +170,9 @@ def test_differences_from_the_paper(real, tmp_path):
     bench = real("flickr30k-paper")
     declared = REFERENCE_TRACK | {"settings": {"learner": "ratt"}}
     entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", **declared)
-    floor_like = "a man in a blue shirt and a black dog is running on the grass"
+    halves = {key: " ".join(text.split()[:8]) for key, text in first_references(bench).items()}
     for task in bench:
-        entry.add(task, dict.fromkeys(bench.images("test")["image_id"], floor_like))
+        entry.add(task, halves)
     result = cicbench.evaluate(bench, entry.path)
     with (entry.path / "submission.toml").open("a") as file:
         file.write("ratt = { gate_inputs = false }\n")

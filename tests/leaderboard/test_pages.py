@@ -61,10 +61,10 @@ def test_sorting_and_stepping_through_the_stages(entered, result, page, tmp_path
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
 
     for descends in (True, False):
-        page.get_by_role("button", name="forgetting %").click()
+        page.get_by_role("button", name="forgetting %").first.click()
         *numbers, floor = column(page, "forgetting %")
         assert (numbers, floor) == (sorted(numbers, key=float, reverse=descends), "")
-    page.get_by_role("button", name="name").click()
+    page.get_by_role("button", name="name").first.click()
     assert column(page, "name") == ["a", "ft", "image-blind floor", "z"]
 
     captions = result.captions.set_index(["stage", "image_id"])["text"]

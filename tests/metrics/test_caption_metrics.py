@@ -6,11 +6,12 @@ import pytest
 from pycocoevalcap.meteor.meteor import Meteor as TheirMeteor
 
 import cicbench
+from cicbench.metrics.calls import started
+from cicbench.metrics.inputs import References
 from cicbench.metrics.meteor import Meteor
 from cicbench.metrics.pooling import pool
-from cicbench.metrics.references import References
 from cicbench.text.standard import tokenize
-from helpers import as_coco_pair, coco_oracle
+from helpers import as_coco_pair, coco_oracle, statistics
 
 # pycocoevalcap 1.2 from raw text: BLEU-1, BLEU-4, METEOR, ROUGE-L and CIDEr.
 SYSTEMS = {
@@ -46,7 +47,7 @@ def real_corpus(data, system):
 
 
 def assert_equal_to_pycocoevalcap(references, hypotheses):
-    ours = pool(References(references).statistics(hypotheses))
+    ours = pool(statistics(references, hypotheses))
     assert ours.pop("meteor") is None
     assert ours == pytest.approx(coco_oracle(references, hypotheses), abs=1e-9)
 
@@ -63,12 +64,12 @@ def test_real_systems(data, system):
 
 @pytest.fixture(scope="module")
 def meteors(java):
-    with Meteor() as ours:
+    with started([ours := Meteor()]):
         yield ours, TheirMeteor()
 
 
 def assert_same_meteor(meteors, references, hypotheses):
-    ours = pool(References(references).statistics(hypotheses, meteors[0]))["meteor"]
+    ours = pool(statistics(references, hypotheses, meteors[0]), meteors[:1])["meteor"]
     theirs = meteors[1].compute_score(*as_coco_pair(references, hypotheses))[0]
     assert ours == pytest.approx(theirs, abs=1e-9)
 
@@ -85,8 +86,8 @@ def test_meteor_on_real_systems(data, meteors, system):
 
 def test_bars_are_plain_text_to_meteor(meteors):
     references = [[["a", "dog", "|||", "runs"]], [["a", "cat"]]]
-    statistics = meteors[0].statistics([["a", "dog", "|||", "runs"], ["a", "cat"]], references)
-    assert statistics["meteor_aligned"].tolist() == [6, 2]  # each bar is a word
+    found = statistics(references, [["a", "dog", "|||", "runs"], ["a", "cat"]], meteors[0])
+    assert found["meteor_aligned"].tolist() == [6, 2]  # each bar is a word
 
 
 @pytest.mark.parametrize(("system", "expected"), SYSTEMS.items())
@@ -101,10 +102,10 @@ def test_from_raw_text(java, data, system, expected):
 
 def test_prepared_references_are_not_changed_by_use():
     references, hypotheses = random_corpus(1)
-    prepared = References(references)
-    first = pool(prepared.statistics(hypotheses))
-    prepared.statistics([["quite", "new", "words", "here"]] * len(hypotheses))
-    assert pool(prepared.statistics(hypotheses)) == first
+    prepared = References([], references)
+    first = pool(statistics(prepared, hypotheses))
+    statistics(prepared, [["quite", "new", "words", "here"]] * len(hypotheses))
+    assert pool(statistics(prepared, hypotheses)) == first
 
 
 def test_cider_is_undefined_for_one_image():

@@ -3,8 +3,10 @@ import pytest
 
 from cicbench.evaluation.summary import summarise
 from cicbench.metrics import bootstrap
+from cicbench.metrics.description import Description
 from cicbench.metrics.pooling import pool
-from cicbench.metrics.references import References
+from cicbench.metrics.registry import BUILT_IN
+from helpers import statistics
 
 NAN = np.nan
 R = [
@@ -12,14 +14,22 @@ R = [
     [0.30, 0.50, 0.20],
     [0.10, 0.60, 0.20],
 ]
+METRICS = {
+    "bleu4": Description(name="BLEU-4", version="1"),
+    "errors": Description(name="errors", version="1", higher_is_better=False),
+}
 
 
 def summary(matrix, unmatched=()):
-    stack = np.array([matrix] * 3, dtype=float)
-    baseline = stack.copy()
-    for task in unmatched:
-        baseline[:, task, task] = NAN
-    return summarise({"bleu4": stack, "cider": stack, "bleu4_baseline": baseline})
+    baseline = np.diagonal(matrix).copy()
+    baseline[list(unmatched)] = NAN
+    resamples = bootstrap.Resamples(np.array([matrix[-1]] * 3), np.array([baseline] * 3), None)
+    return summarise(METRICS, dict.fromkeys(METRICS, matrix), dict.fromkeys(METRICS, resamples))
+
+
+def resampled_summary(cells, tasks):
+    resamples = bootstrap.resample([BUILT_IN["bleu4"]], cells, {}, tasks)
+    return summarise({"bleu4": METRICS["bleu4"]}, {"bleu4": np.eye(tasks)}, resamples)
 
 
 def test_a_matrix_worked_by_hand():
@@ -31,7 +41,8 @@ def test_a_matrix_worked_by_hand():
     # 100 (1 - .1/.4) = 75, and 100 (1 - .6/.5) = -20, which is a gain
     assert scores.forgetting_by_task == pytest.approx([75, -20])
     assert scores.forgetting == pytest.approx(27.5)
-    assert scores.final["meteor"] is None
+    assert scores.forgetting_by_metric == pytest.approx({"bleu4": 27.5, "errors": -27.5})
+    assert scores.mean_over_stages["bleu4"] == pytest.approx((0.4 + 0.8 / 2 + 0.9 / 3) / 3)
 
 
 def test_forgetting_is_undefined_where_no_four_gram_matched():
@@ -65,21 +76,21 @@ def half_right(images):
     hypotheses = [
         options[0] if image % 2 else ["x"] * 5 for image, options in enumerate(references)
     ]
-    return References(references).statistics(hypotheses)
+    return statistics(references, hypotheses)
 
 
 def test_the_interval_of_a_share_is_the_binomial_one():
-    statistics = half_right(400)
-    assert pool(statistics)["bleu4"] == pytest.approx(0.5)
-    low, high = summarise(bootstrap.matrices({(0, 0): statistics}, 1)).intervals["bleu4"]
+    cell = half_right(400)
+    assert pool(cell)["bleu4"] == pytest.approx(0.5)
+    low, high = resampled_summary({(0, 0): cell}, 1).intervals["bleu4"]
     margin = 1.96 * (0.5 * 0.5 / 400) ** 0.5
     assert (low, high) == pytest.approx((0.5 - margin, 0.5 + margin), abs=0.006)
 
 
 def test_resamples_are_seeded_and_paired_across_stages():
     cells = dict.fromkeys([(0, 0), (1, 0), (1, 1)], half_right(40))
-    first = summarise(bootstrap.matrices(cells, 2))
+    first = resampled_summary(cells, 2)
     bootstrap.weights.cache_clear()
-    assert summarise(bootstrap.matrices(cells, 2)) == first
+    assert resampled_summary(cells, 2) == first
     assert first.intervals["forgetting"] == (0, 0)
     assert first.intervals["bleu4"][0] < first.intervals["bleu4"][1]

@@ -60,7 +60,7 @@ def test_a_sweep_trains_as_train_does_and_shares_what_it_can(swept, bench, tmp_p
     run = cicbench.train(bench, features, tmp_path / "run", settings=TINY)
     assert sorted(same_weights(run, each) for each in out.glob("order-1/runs/*")) == [False, True]
     board = pd.read_csv(out / "order-2/board/leaderboard.csv").set_index("name")
-    assert board.loc["ft-no-task", "track"] == "open"
+    assert board.loc[["ft", "ft-no-task"], "task_identity"].tolist() == [True, False]
     assert cicbench.load_result(out / "order-2/results/ft-seed0").tasks[0] == "pointed"
     assert sorted(path.name for path in out.parent.iterdir()) == ["out", "plan.toml"]
 

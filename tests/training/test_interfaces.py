@@ -14,7 +14,18 @@ from torch.nn import functional
 import cicbench
 from cicbench.evaluation.history import read_history
 from cicbench.training.registry import LEARNERS
-from helpers import ROOT, TINY, TRANSFORMER, captions_of, cli, refused, same_weights, weights, write
+from helpers import (
+    ROOT,
+    TINY,
+    TRANSFORMER,
+    captions_of,
+    cli,
+    declared_track,
+    refused,
+    same_weights,
+    weights,
+    write,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +94,7 @@ def test_buffers_frozen_parameters_and_dropout(train, evaluate, learner):
     assert (len(last["calls"]) == len(first["calls"])) == (learner == "adapters")
     result = evaluate(run, split="val", trust_code=True)
     assert diagonal(result) == validation_scores(run)
-    assert result.track_reason.startswith("the reference track needs from_scratch")
+    assert declared_track(result).reason.startswith("the reference track needs from_scratch")
 
 
 def test_ewc_takes_a_batch_of_mixed_tasks(train):
@@ -235,7 +246,7 @@ def test_with_no_task_identity_the_router_picks_the_task(train, evaluate, bench,
             captioner.caption([p], bench[t].name)[0] for p, t in zip(paths, chosen, strict=True)
         ]
         assert captions_of(routed, "pointed", task.name) == expected
-    assert (routed.name, routed.track) == (f"{learner}-no-task", "open")
+    assert (routed.name, declared_track(routed).track) == (f"{learner}-no-task", "open")
 
 
 def test_gates_of_the_first_release_have_no_router():
@@ -316,7 +327,7 @@ def test_costs_are_recorded_and_keep_no_seeds_apart(train, evaluate, tmp_path):
 
 def test_the_memory_track_is_one_for_each_size(train, evaluate, tmp_path):
     sizes = [("replay", 3), ("derpp", 3), ("replay", 4)]
-    results = [evaluate(train(n, f"{n}{m}", memory=m, epochs=1), name=f"{n}{m}") for n, m in sizes]
+    results = [evaluate(train(n, f"{n}{m}", memory=m, epochs=16), name=f"{n}{m}") for n, m in sizes]
     board = cicbench.build_leaderboard(results, tmp_path / "board").set_index("name")
     three = "memory (fixed-filters, original, 3 images of each task)"
     assert board.loc[["replay3", "derpp3"], "track"].tolist() == [three, three]

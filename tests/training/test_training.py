@@ -18,7 +18,18 @@ from cicbench.splits.benchmark import Benchmark
 from cicbench.training import loop
 from cicbench.training.context import prepare
 from cicbench.training.registry import LEARNERS
-from helpers import ROOT, TINY, TRANSFORMER, captions_of, cli, refused, same_weights, weights, write
+from helpers import (
+    ROOT,
+    TINY,
+    TRANSFORMER,
+    captions_of,
+    cli,
+    declared_track,
+    refused,
+    same_weights,
+    weights,
+    write,
+)
 
 SI = "baselines.synaptic_intelligence:SynapticIntelligence"
 
@@ -121,7 +132,8 @@ def test_the_bounds_data_and_role(train, evaluate, monkeypatch):
     assert memories[0] == memories[1]
     last = read_history(joint).epochs[-1]
     assert last.val_bleu4 == pytest.approx(sum(last.val_bleu4_by_task.values()) / 3)
-    assert (evaluate(joint).track_reason, evaluate(replay).track) == ("it is a bound", "memory")
+    assert evaluate(joint).track_reason == "it is a bound"
+    assert declared_track(evaluate(replay)).track == "memory"
 
 
 @pytest.mark.parametrize("learner", ["ft", "ratt"])

@@ -15,6 +15,7 @@ from helpers import (
     ROOT,
     TINY,
     cli,
+    declared_track,
     first_references,
     pets,
     refused,
@@ -51,7 +52,8 @@ def test_the_pretrained_example_by_both_routes(bench, world, tmp_path, monkeypat
     as_model = cicbench.evaluate(bench, tmp_path / "out", **model)
     assert as_files.captions.equals(as_model.captions)
     assert (as_files.summary, as_files.before) == (as_model.summary, as_model.before)
-    assert (as_model.name, as_model.track, as_model.source) == ("tiny-lora", "open", "checkpoints")
+    assert (as_model.name, as_model.source) == ("tiny-lora", "checkpoints")
+    assert declared_track(as_model).track == "open"
     assert as_model.captions.groupby("stage")["text"].agg(tuple).nunique() == 4
 
 
@@ -86,7 +88,7 @@ def test_seen_images_are_marked_in_every_output(entered, world, tmp_path):
     ]
     files = [path for path in (tmp_path / "board").glob("[!.]*") if path.suffix != ".png"]
     outputs += [path.read_text("utf-8") for path in files]
-    assert len(outputs) == 10
+    assert len(outputs) == 11
     assert all("(saw the images)" in text for text in outputs)
 
 
@@ -109,7 +111,7 @@ def test_with_one_task_its_identity_is_worth_nothing(tmp_path):
     assert told.scores["bleu1"][0][0] > 0
     assert (told.scores, told.summary) == (untold.scores, untold.summary)
     assert told.captions.equals(untold.captions)
-    assert (untold.name, untold.track, untold.declaration.task_identity) == (
+    assert (untold.name, declared_track(untold).track, untold.declaration.task_identity) == (
         "ft-no-task",
         "open",
         False,

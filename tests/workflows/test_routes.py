@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 import cicbench
-from helpers import ROOT, TINY, as_records, cli, refused, write
+from helpers import ROOT, TINY, as_records, cli, declared_track, refused, write
 
 
 def same_scores(one, other):
@@ -170,7 +170,8 @@ def test_other_imported_features_under_the_same_name(bench, tmp_path):
         np.savez(tmp_path / "f.npz", image_ids=np.arange(1, 193), features=np.eye(192) * scale)
         cicbench.import_features(bench, tmp_path / "f.npz", tmp_path / f"f{scale}", encoder="mine")
     run = cicbench.train(bench, tmp_path / "f1", tmp_path / "run", settings=TINY)
-    assert cicbench.evaluate(bench, run, features=tmp_path / "f1").track == "reference"
+    result = cicbench.evaluate(bench, run, features=tmp_path / "f1")
+    assert declared_track(result).track == "reference"
     with refused("f2 holds other numbers"):
         cicbench.evaluate(bench, run, features=tmp_path / "f2")
 

@@ -12,9 +12,10 @@ from cicbench.cli import options
 @options.out("RESULT", required=False)
 @click.option("--features", type=options.PATH, metavar="FEATURES", help="For our checkpoints.")
 @click.option("--model", metavar="MODULE:FACTORY", help="Opens your own checkpoints.")
-@options.images("A folder that holds the images, for --model.")
+@options.images("A folder that holds the images, for --model or a metric.")
 @click.option("--name", help="The entry's name, in place of the declared one.")
 @click.option("--split", type=click.Choice(["test", "val"]), default="test", show_default=True)
+@options.metrics()
 @options.meteor
 @click.option(
     "--task-identity/--no-task-identity",
@@ -35,6 +36,7 @@ def command(
     out: Path | None,
     name: str | None,
     split: str,
+    metrics: tuple[str, ...],
     meteor: bool,
     floor: bool,
     check: bool,
@@ -45,7 +47,8 @@ def command(
     """Score a submission on every task, at every stage.
 
     SUBMISSION is a RUN, one checkpoint, a folder of after-<task>.json caption files, or with
-    --model a folder of your own after-<task> checkpoints.
+    --model a folder of your own after-<task> checkpoints. It may also be a RESULT, whose stored
+    captions are scored again, to add a metric.
     """
     from cicbench.evaluation.report import result_tables
     from cicbench.ui.terminal import print_tables
@@ -61,11 +64,11 @@ def command(
         return
     if out is None:
         raise click.UsageError("Give --out, the folder to write the result to.")
-    shared: dict[str, Any] = {"split": split, "meteor": meteor, "force": force}
+    shared: dict[str, Any] = {"split": split, "metrics": metrics, "meteor": meteor, "force": force}
     if submission:
         result = evaluate(bench, submission, out, name=name, device=device, **shared, **inputs)
     else:
-        result = evaluate_floor(bench, out, **shared)
+        result = evaluate_floor(bench, out, images=inputs["images"], **shared)
     print_tables(*result_tables(result))
     if result.router_accuracy is not None:
         click.echo(

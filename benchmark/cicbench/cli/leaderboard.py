@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,16 +16,19 @@ from cicbench.cli import options
     metavar="BENCH",
     help="Score every stored caption again, and fail on any difference.",
 )
+@options.metrics("Your own module:Class, which --verify may then import and check.")
+@options.images("A folder that holds the images, to verify a metric that needs them.")
 @options.force
-def command(
-    results: tuple[Path, ...], out: Path, rank_by: str, verify: Path | None, force: bool
-) -> None:
+def command(results: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Rank results of one benchmark, as CSVs, plots, pages and LaTeX."""
     from cicbench.cli.board_printing import print_board
-    from cicbench.leaderboard.build import build_leaderboard
+    from cicbench.leaderboard.build import publish_board
+    from cicbench.leaderboard.notes import verification
 
-    print_board(
-        build_leaderboard(results, out, rank_by=rank_by, verify=verify, force=force), rank_by
-    )
-    checked = "Every result follows from its captions. " if verify else ""
-    click.echo(f"{checked}Leaderboard written to {out}; open {out / 'index.html'}")
+    board = publish_board(results, out, **choices)
+    print_board(board)
+    if board.unverified is not None:
+        click.echo(
+            verification(board) if board.unverified else "Every result follows from its captions."
+        )
+    click.echo(f"Leaderboard written to {out}; open {out / 'index.html'}")

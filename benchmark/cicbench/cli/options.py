@@ -12,9 +12,7 @@ PATH = click.Path(path_type=Path)
 
 bench = click.argument("bench", type=PATH)
 force = click.option("--force", is_flag=True, help="Replace an earlier output.")
-meteor = click.option(
-    "--meteor", is_flag=True, help="Also score METEOR. Needs Java and the meteor extra."
-)
+meteor = click.option("--meteor", is_flag=True, help="The same as --metric meteor.")
 device = click.option(
     "--device", default="auto", help="cpu, cuda, cuda:1... By default CUDA when present."
 )
@@ -30,6 +28,13 @@ caption_key = click.option(
 beam = click.option(
     "--beam", type=click.IntRange(1, 100), default=1, help="The beam's width; 1 is greedy."
 )
+
+
+def metrics(
+    purpose: str = "Also score meteor, similarity, clipscore or your own module:Class.",
+) -> Decorator:
+    text = f"{purpose} May be repeated."
+    return click.option("--metric", "metrics", metavar="NAME", multiple=True, help=text)
 
 
 def images(purpose: str, **settings: Any) -> Decorator:

@@ -34,22 +34,26 @@ from cicbench.cli import options
 @options.id_key
 @options.caption_key
 @click.option("--subset", is_flag=True, help="Score only the images that both sides have.")
+@options.metrics()
 @options.meteor
+@options.images("A folder that holds the images, for a metric that needs them.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(references: tuple[Path, ...], hypothesis: Path, as_json: bool, **choices: Any) -> None:
     """Score any captions against any references."""
     from cicbench.evaluation.any_captions import score
-    from cicbench.metrics.pooling import METRICS
+    from cicbench.metrics.description import describe
+    from cicbench.metrics.meteor import with_meteor
+    from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics
     from cicbench.ui.tables import Table, figure_text
     from cicbench.ui.terminal import print_tables
 
-    scores = score(references, hypothesis, **choices)
+    metrics = find_metrics(
+        with_meteor(choices.pop("metrics"), choices.pop("meteor")), ALWAYS_SCORED
+    )
+    scores = score(references, hypothesis, metrics=metrics, **choices)
     if as_json:
         click.echo(json.dumps(scores))
     else:
-        row = [
-            figure_text(scores[key], absent="" if key == "meteor" else "undefined")
-            for key in METRICS
-        ]
-        print_tables(Table("Scores", list(METRICS.values()), [row]))
+        row = [figure_text(scores[metric.key]) for metric in metrics]
+        print_tables(Table("Scores", [describe(metric).name for metric in metrics], [row]))
         click.echo(f"Signature: {scores['signature']}")

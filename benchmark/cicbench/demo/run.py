@@ -1,13 +1,12 @@
 """The whole job on synthetic data, with no download."""
 
-import pandas as pd
-
 from cicbench.demo import shapes
 from cicbench.features.encoders import WEIGHTLESS_ENCODER
 from cicbench.features.extract import extract_features
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
-from cicbench.leaderboard.build import build_leaderboard
+from cicbench.leaderboard.board import Board
+from cicbench.leaderboard.build import publish_board
 from cicbench.notices import notice, quiet
 from cicbench.splits.build import build_benchmark
 from cicbench.training.run import train
@@ -25,7 +24,7 @@ SETTINGS = {
 _COPIES = 10
 
 
-def run_demo(out: StrPath, force: bool = False) -> pd.DataFrame:
+def run_demo(out: StrPath, force: bool = False) -> Board:
     with output_folder(out, "a demo", force=force) as folder:
         (folder / "README.txt").write_text(
             f"All in this folder is made from {shapes.DESCRIPTION}.\n"
@@ -52,4 +51,4 @@ def run_demo(out: StrPath, force: bool = False) -> pd.DataFrame:
                     bench, features, folder / "runs" / learner, learner=learner, settings=SETTINGS
                 )
             results.append(evaluate(bench, run, folder / "results" / learner, features=features))
-        return build_leaderboard(results, folder / "leaderboard", verify=bench)
+        return publish_board(results, folder / "leaderboard", verify=bench)

@@ -1,6 +1,8 @@
 """Scoring any captions against any references, with no benchmark."""
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from cicbench.errors import CicbenchError, counted, some, unknown
@@ -13,14 +15,18 @@ from cicbench.evaluation.predictions import (
     refuse,
     report_copies,
 )
-from cicbench.evaluation.signature import signature
+from cicbench.evaluation.signature import metric_fields, signature
 from cicbench.io.captions import Captions, read_captions
 from cicbench.io.files import StrPath
 from cicbench.io.headings import Keys
 from cicbench.io.ids import IdMatcher, id_text
-from cicbench.metrics.meteor import meteor_if
-from cicbench.metrics.pooling import pool
-from cicbench.metrics.references import References
+from cicbench.metrics.calls import started
+from cicbench.metrics.description import describe
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.meteor import with_meteor
+from cicbench.metrics.metric import GivenMetrics
+from cicbench.metrics.pooling import measure, pool
+from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics, needs_images
 from cicbench.notices import notice
 from cicbench.text.languages import report_script
 from cicbench.text.protocols import text_protocol
@@ -67,12 +73,15 @@ class Scorer:
         self,
         hypotheses: GivenHypotheses,
         *,
+        metrics: GivenMetrics = (),
+        images: StrPath | Sequence[StrPath] = (),
         meteor: bool = False,
         subset: bool = False,
         id_key: str | None = None,
         caption_key: str | None = None,
     ) -> dict[str, Any]:
         """Keys that are named here apply to these hypotheses only."""
+        chosen = find_metrics(with_meteor(metrics, meteor), ALWAYS_SCORED)
         keys = Keys(id_key or self._keys.image, caption_key or self._keys.caption)
         given = read_captions(hypotheses, keys, name="The hypotheses")
         Keys(id_key, caption_key).check_found(given.header)
@@ -80,24 +89,45 @@ class Scorer:
         captions = self._captions(given, subset)
         image_ids = [image_id for image_id in self._tokens if image_id in captions]
         if len(image_ids) < len(self._tokens):
-            references = References([self._tokens[image_id] for image_id in image_ids])
+            references = self._references(image_ids)
         else:
-            references = self._prepared = self._prepared or References(list(self._tokens.values()))
+            references = self._prepared = self._prepared or self._references(image_ids)
         tokens = [
             self._protocol.hypothesis(text, ()) if self._tokenizer == "standard" else text.split()
             for text in map(captions.__getitem__, image_ids)
         ]
-        with meteor_if(meteor) as java:
-            statistics = references.statistics(tokens, java)
+        paths = self._paths(image_ids, images) if needs_images(chosen, images) else []
+        scored = Hypotheses(image_ids, map(captions.__getitem__, image_ids), tokens, paths)
+        with started(chosen):
+            statistics = measure(scored, references, chosen)
+            scores = pool(statistics, chosen)
         report_copies(statistics["rouge_l"].mean(), given.origin)
-        counts = sorted({len(found) for found in references.by_image})
+        counts = sorted({len(found) for found in references.tokens})
         described = signature(
             text=self._tokenizer,
             language=self._language or None,
             images=len(image_ids),
             references=f"{counts[0]}-{counts[-1]}" if counts[1:] else counts[0],
         )
-        return {**pool(statistics), "signature": described}
+        described += metric_fields({metric.key: describe(metric) for metric in chosen})
+        return {**scores, "signature": described}
+
+    def _references(self, image_ids: list[str]) -> References:
+        texts, tokens = self._given.by_image, self._tokens
+        return References((texts[key] for key in image_ids), (tokens[key] for key in image_ids))
+
+    def _paths(self, image_ids: list[str], folders: StrPath | Sequence[StrPath]) -> list[Path]:
+        from cicbench.features.images import ImageFolder, find_images  # slow to import
+
+        if not self._given.have_ids:
+            raise CicbenchError(
+                "The captions have no image ids, so their images cannot be found. Give both the "
+                "references and the hypotheses with image ids or file names."
+            )
+        names = self._given.file_names
+        if all(names[key] for key in image_ids):
+            return find_images([names[key] for key in image_ids], folders, among=names.values())
+        return ImageFolder(folders).find_by_id(image_ids)
 
     def _captions(self, given: Captions, subset: bool) -> dict[str, str]:
         predictions, origin, have_ids = predictions_of(given), given.origin, self._given.have_ids
@@ -138,6 +168,8 @@ def score(
     hypotheses: GivenHypotheses,
     *,
     tokenizer: str = "standard",
+    metrics: GivenMetrics = (),
+    images: StrPath | Sequence[StrPath] = (),
     meteor: bool = False,
     subset: bool = False,
     language: str | None = None,
@@ -151,12 +183,19 @@ def score(
     name columns that have unusual headings. `language` is a code such as "zh", and chooses
     spaCy's tokenizer for it. `tokenizer="none"` splits at spaces only, as nlg-eval does. `subset`
     scores only the images that both sides have.
+
+    BLEU, ROUGE-L and CIDEr are always scored. `metrics` adds others, each as a key such as
+    "similarity", as `module:Class`, or as a `Metric`; `meteor=True` adds "meteor". `images` is
+    the folder of images, for a metric that needs them.
     """
     # In one file that holds both sides, the named key is the model's text and not the truth.
     is_one_source = _identity(references) == _identity(hypotheses)
     shared_key, own_key = (None, caption_key) if is_one_source else (caption_key, None)
     scorer = Scorer(references, tokenizer, language=language, id_key=id_key, caption_key=shared_key)
-    return scorer.score(hypotheses, meteor=meteor, subset=subset, caption_key=own_key)
+    wanted = with_meteor(metrics, meteor)
+    return scorer.score(
+        hypotheses, metrics=wanted, images=images, subset=subset, caption_key=own_key
+    )
 
 
 def _identity(given: Any) -> object:

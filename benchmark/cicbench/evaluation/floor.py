@@ -26,7 +26,7 @@ def floor_caption(task: Task) -> str:
     # Each caption's statistics for an average image, which pool as the corpus's sums would.
     images = image.max() + 1
     means = bleu.statistics(captions.lengths, closest / images, [m / images for m in matches])
-    scores = bleu.pool({name: column * images for name, column in means.items()})["bleu4"]
+    scores = bleu.score({name: column * images for name, column in means.items()})
     return min(protocol.join(tokens[best]) for best in np.flatnonzero(scores == scores.max()))
 
 

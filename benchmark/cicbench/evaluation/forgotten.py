@@ -40,7 +40,7 @@ def what_was_forgotten(
     still_used = set(chain.from_iterable(scorer.tokens([after[image_id] for image_id in ids])))
     lost = Counter[str]()
     earlier = scorer.tokens([before[image_id] for image_id in ids])
-    for tokens, references in zip(earlier, scorer.references.by_image, strict=True):
+    for tokens, references in zip(earlier, scorer.references.tokens, strict=True):
         lost.update((set(tokens) - still_used).intersection(chain.from_iterable(references)))
 
     change = cider_after - cider_before

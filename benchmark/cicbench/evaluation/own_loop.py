@@ -5,34 +5,52 @@ from typing import Any
 
 from cicbench.errors import CicbenchError
 from cicbench.evaluation.declaration import DECLARATION_FILE, Declaration, read_declaration
+from cicbench.evaluation.image_files import image_paths
 from cicbench.evaluation.predictions import Predictions, as_predictions, refuse
 from cicbench.evaluation.scorer import scorer_of
-from cicbench.evaluation.signature import benchmark_signature
+from cicbench.evaluation.signature import benchmark_signature, metric_fields
 from cicbench.evaluation.stages import SplitImages, stage_of, stage_stem
+from cicbench.features.images import Folders
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, toml_bytes
 from cicbench.io.ids import exported_id
 from cicbench.io.outputs import add_file, output_folder
 from cicbench.io.parsing import convert
-from cicbench.metrics.meteor import meteor_if
+from cicbench.metrics.calls import started
+from cicbench.metrics.description import describe
+from cicbench.metrics.meteor import with_meteor
+from cicbench.metrics.metric import GivenMetrics
 from cicbench.metrics.pooling import pool
+from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.storage import as_benchmark
 
 
 def score_task(
-    task: Task, predictions: Predictions, split: str = "val", *, meteor: bool = False
+    task: Task,
+    predictions: Predictions,
+    split: str = "val",
+    *,
+    metrics: GivenMetrics = (),
+    images: Folders | None = None,
+    meteor: bool = False,
 ) -> dict[str, Any]:
-    """Score `{image id: caption}` for all of a task's images: each metric, and `signature`."""
+    """Score `{image id: caption}` for all of a task's images: each metric, and `signature`.
+
+    `metrics`, `images` and `meteor` are as for `score`.
+    """
     origin = f"The predictions for {task.name}"
-    images = SplitImages(task.benchmark, split)
-    captions, problems = images.check(as_predictions(predictions, origin), [task.index], origin)
+    wanted = SplitImages(task.benchmark, split)
+    captions, problems = wanted.check(as_predictions(predictions, origin), [task.index], origin)
     refuse(problems)
     scorer = scorer_of(task, split)
-    with meteor_if(meteor) as java:
-        statistics = scorer.statistics([captions[key] for key in scorer.image_ids], java)
+    chosen = find_metrics(with_meteor(metrics, meteor), ALWAYS_SCORED)
+    paths = image_paths([task], split, chosen, images)
+    with started(chosen):
+        statistics = scorer.statistics([captions[key] for key in scorer.image_ids], chosen, paths)
+        scores = pool(statistics, chosen)
     signature = benchmark_signature(task.benchmark, split, task=task.name)
-    return {**pool(statistics), "signature": signature}
+    return {**scores, "signature": signature + metric_fields({m.key: describe(m) for m in chosen})}
 
 
 class SubmissionWriter:

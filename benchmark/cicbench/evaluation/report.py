@@ -3,7 +3,7 @@
 from cicbench.evaluation.history import History
 from cicbench.evaluation.result import FLOOR_NAME, Result
 from cicbench.metrics.bootstrap import Interval
-from cicbench.metrics.pooling import METRICS, Scores
+from cicbench.metrics.registry import featured
 from cicbench.ui.tables import Table, figure_text
 
 _WORDS_SHOWN = 10
@@ -24,8 +24,12 @@ def training_table(history: History) -> Table:
 
 
 def result_tables(result: Result) -> list[Table]:
-    tables = [_matrix(result, "bleu4"), _matrix(result, "cider"), _summary(result)]
-    tables += [_intervals(result), *([_forgotten(result)] if result.forgotten else [])]
+    tables = [_matrix(result, key) for key in featured(result.metrics)]
+    tables += [
+        _summary(result),
+        _intervals(result),
+        *([_forgotten(result)] if result.forgotten else []),
+    ]
     falls = [
         [task, fall.image_id, fall.before, fall.after]
         for task, forgotten in result.forgotten.items()
@@ -44,7 +48,7 @@ def _matrix(result: Result, metric: str) -> Table:
         cells = [figure_text(score) if given else "" for score, given in scores]
         rows += [[f"after {name}", *cells]] if any(was_given) else []
     rows.append([FLOOR_NAME, *map(figure_text, result.floor.scores[metric])])
-    title = f"{result.label}: {METRICS[metric]} on each task's {result.split} images"
+    title = f"{result.label}: {result.metrics[metric].name} on each task's {result.split} images"
     return Table(title, ["", *result.tasks], rows)
 
 
@@ -53,20 +57,20 @@ def _summary(result: Result) -> Table:
     lines = {
         "final score": summary.final,
         "learning score": summary.learning,
+        "mean over stages": summary.mean_over_stages,
         "backward transfer": summary.backward_transfer,
         "zero-shot score": summary.zero_shot,
         FLOOR_NAME: result.floor.mean,
     }
     if result.before:
         lines["before any task"] = result.before.mean
-        lines["gain over that"] = {metric: result.gain(metric) for metric in METRICS}
-    rows = [[name, *_by_metric(each, result.floor.mean["meteor"])] for name, each in lines.items()]
-    return Table("Means over the tasks", ["", *METRICS.values()], rows)
-
-
-def _by_metric(scores: Scores, any_meteor: float | None) -> list[str]:
-    unasked = "meteor" if any_meteor is None else None
-    return ["" if metric == unasked else figure_text(scores[metric]) for metric in METRICS]
+        lines["gain over that"] = {metric: result.gain(metric) for metric in result.metrics}
+    rows = [
+        [name, *(figure_text(scores[key]) for key in result.metrics)]
+        for name, scores in lines.items()
+    ]
+    header = ["", *(metric.name for metric in result.metrics.values())]
+    return Table("Means over the tasks", header, rows)
 
 
 def _intervals(result: Result) -> Table:
@@ -76,11 +80,13 @@ def _intervals(result: Result) -> Table:
         bounds = interval or (None, None)
         return [name, *(figure_text(number, digits) for number in (value, *bounds))]
 
-    rows = [
-        row("final BLEU-4", summary.final["bleu4"], summary.intervals["bleu4"], 4),
-        row("final CIDEr", summary.final["cider"], summary.intervals["cider"], 4),
-        row("forgetting %", summary.forgetting, summary.intervals["forgetting"], 1),
-    ]
+    names = {key: result.metrics[key].name for key in featured(result.metrics)}
+    rows = [row(f"final {names[k]}", summary.final[k], summary.intervals[k], 4) for k in names]
+    for key, name in names.items():
+        title = "forgetting %" if key == "bleu4" else f"forgetting % in {name}"
+        rows += [
+            row(title, summary.forgetting_by_metric[key], summary.forgetting_intervals[key], 1)
+        ]
     title = f"95% intervals over images. Forgetting is {summary.forgetting_formula}"
     return Table(title, ["", "score", "low", "high"], rows)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sized
 from pathlib import Path
 from statistics import fmean
-from typing import Literal, cast
+from typing import Any, Literal
 
 import msgspec
 import pandas as pd
@@ -13,23 +13,35 @@ from cicbench.errors import CicbenchError
 from cicbench.evaluation.declaration import Declaration, marked
 from cicbench.evaluation.forgotten import Forgotten
 from cicbench.evaluation.history import HISTORY_FILE, History, read_history
-from cicbench.evaluation.summary import Summary
+from cicbench.evaluation.statistics import stored_resamples
+from cicbench.evaluation.summary import Matrix, Summary, summarise
+from cicbench.evaluation.tracks import Track
 from cicbench.io.files import StrPath
-from cicbench.io.formats import FORMAT, json_bytes, read_manifest
+from cicbench.io.formats import json_bytes, read_manifest
 from cicbench.io.tables import read_parquet, write_parquet
-from cicbench.metrics.bootstrap import Cells
-from cicbench.metrics.pooling import COLUMNS, METRICS, Scores
+from cicbench.metrics.bootstrap import Resamples
+from cicbench.metrics.description import Description, check_key, describe
+from cicbench.metrics.meteor import Meteor
+from cicbench.metrics.ngrams import ORDERS
+from cicbench.metrics.pooling import Scores
+from cicbench.metrics.registry import ALWAYS_SCORED, BUILT_IN, in_order
 from cicbench.splits.digests import short
 
 FLOOR_NAME = "image-blind floor"
 Source = Literal["checkpoints", "captions", "floor"]
-Track = Literal["reference", "memory", "open", "unranked"]
+RESULT_FORMAT = 2
+"""Format 1 had seven metrics, and did not list them."""
 
-_RECORD = "result.json"
+RECORD_FILE = "result.json"
+_RESAMPLES = "resamples.parquet"
 _KEYS = dict.fromkeys(["stage", "task", "image_id"], pa.string())
+_NUMBERS = (
+    *("length", "reference_length", "rouge_l", "cider"),
+    *(f"{count}{order}" for order in ORDERS for count in ("matches", "ngrams")),
+)
 _TABLES = {
     "captions": {**_KEYS, "text": pa.string()},
-    "statistics": {"system": pa.string(), **_KEYS, **dict.fromkeys(COLUMNS, pa.float64())},
+    "statistics": {"system": pa.string(), **_KEYS, **dict.fromkeys(_NUMBERS, pa.float64())},
 }
 
 
@@ -47,7 +59,7 @@ class Floor(TaskScores, frozen=True):
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     """result.json"""
 
-    format: int = FORMAT
+    format: int = RESULT_FORMAT
     name: str
     signature: str
     benchmark: str
@@ -59,7 +71,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     track_reason: str
     """Why it is in neither the reference track nor the memory track."""
     tasks: list[str]
-    scores: dict[str, list[list[float | None]]]
+    metrics: dict[str, Description] = {}
+    """The metrics that were scored, by key. Every score of any other built-in one is None."""
+    scores: dict[str, Matrix]
     """`scores[metric][i][j]` is the score on task j after learning task i, or None."""
     summary: Summary
     floor: Floor
@@ -71,16 +85,40 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """The share of each task's images that the last stage's router gave to that task."""
 
     def __post_init__(self) -> None:
-        summary, means = self.summary, [each.mean for each in (self.floor, self.before) if each]
-        by_task = [each.scores for each in (self.floor, self.before) if each] + [self.scores]
+        if self.format == 1 and not self.metrics:
+            scored = {key for key in BUILT_IN if self.floor.mean.get(key) is not None}
+            keys = in_order(scored.union(ALWAYS_SCORED))
+            self.metrics.update({key: describe(BUILT_IN[key]) for key in keys})
+        for key, metric in self.metrics.items():
+            check_key(key)
+            if bool(metric.code) == (key in BUILT_IN):
+                raise ValueError(f"its metric {key} is not this release's. Evaluate it again")
+        summary, stages = self.summary, [each for each in (self.floor, self.before) if each]
+        by_task, means = [each.scores for each in stages], [each.mean for each in stages]
         means += [summary.final, summary.learning, summary.backward_transfer, summary.zero_shot]
-        if any(scores.keys() != METRICS.keys() for scores in (*means, *by_task)):
+        by_lists: list[dict[str, Any]] = [*by_task, self.scores]
+        needed, known = {*self.metrics, *ALWAYS_SCORED}, {*self.metrics, *BUILT_IN}
+        if needed != set(self.metrics) or not all(
+            needed <= scores.keys() <= known for scores in (*means, *by_lists)
+        ):
             raise ValueError("a metric is missing or unknown. Evaluate it again")
-        lists: list[Sized] = [each for scores in by_task for each in scores.values()]
+        row = [None] * len(self.tasks)
+        for scores in (*means, summary.mean_over_stages, summary.forgetting_by_metric):
+            self._fill(scores, None)
+        for by_metric in by_task:
+            self._fill(by_metric, row)
+        self._fill(self.scores, [row] * len(row))
+        lists: list[Sized] = [each for part in by_lists for each in part.values()]
         lists += [row for matrix in self.scores.values() for row in matrix]
         lists += [self.floor.captions, [*summary.forgetting_by_task, None]]
         if any(len(each) != len(self.tasks) for each in lists):
             raise ValueError("its scores are not one for each of its tasks. Evaluate it again")
+
+    def _fill(self, by_metric: dict[str, Any], undefined: object) -> None:
+        """Make each metric that was not scored read as undefined, and put all in one order."""
+        for key in in_order([*BUILT_IN, *self.metrics]):
+            value = by_metric.pop(key, undefined)
+            by_metric[key] = value if key in self.metrics else undefined
 
     @property
     def saw_images(self) -> bool | None:
@@ -97,13 +135,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def has_meteor(self) -> bool:
-        return self.floor.mean["meteor"] is not None
+        """Whether METEOR is among `metrics`."""
+        return Meteor.key in self.metrics
 
     def gain(self, metric: str) -> float | None:
         """The final score less that of the stage before any task."""
         final, before = (
-            self.summary.final[metric],
-            self.before.mean[metric] if self.before else None,
+            self.summary.final.get(metric),
+            self.before.mean.get(metric) if self.before else None,
         )
         return None if final is None or before is None else final - before
 
@@ -113,23 +152,18 @@ class Result(Record, frozen=True, kw_only=True, eq=False):
 
     captions: pd.DataFrame
     statistics: pd.DataFrame
+    resamples: pd.DataFrame = msgspec.field(default_factory=pd.DataFrame)
+    """The bootstrap's scores in a user's own metrics, so that a board needs none of their code."""
     history: History | None = None
 
     def __repr__(self) -> str:
         return f"<Result {self.name}: final BLEU-4 {self.summary.final['bleu4']}, {self.signature}>"
 
 
-def stored_cells(result: Result, system: str = "entry") -> Cells:
-    """The statistics of each R[i][j], of the entry or of the floor."""
-    frame, place = result.statistics, {name: index for index, name in enumerate(result.tasks)}
-    numbers = frame.drop(columns=["system", *_KEYS])
-    values = numbers.to_numpy(float)
-    return {
-        (place[stage], place[task]): dict(zip(numbers.columns, values[rows].T, strict=True))
-        for key, rows in frame.groupby(["system", "stage", "task"]).indices.items()
-        for owner, stage, task in [cast(tuple[str, str, str], key)]
-        if owner == system and stage in place
-    }
+def resamples_of(result: Result, origin: object) -> dict[str, Resamples]:
+    return stored_resamples(
+        result.metrics, result.tasks, result.statistics, result.resamples, origin
+    )
 
 
 def check_comparable(one: Record, one_origin: str, other: Record, other_origin: str) -> None:
@@ -148,18 +182,21 @@ def record_of(result: Result) -> Record:
 
 
 def write_result(result: Result, folder: Path) -> None:
-    (folder / _RECORD).write_bytes(json_bytes(record_of(result)))
+    (folder / RECORD_FILE).write_bytes(json_bytes(record_of(result)))
     for name, texts in _TABLES.items():
         frame = getattr(result, name)
         schema = pa.schema({column: texts.get(column, pa.float64()) for column in frame})
         table = pa.Table.from_pandas(frame, schema, preserve_index=False)
         write_parquet(table, folder / f"{name}.parquet", result.benchmark)
+    if not result.resamples.empty:
+        table = pa.Table.from_pandas(result.resamples, preserve_index=False)
+        write_parquet(table, folder / _RESAMPLES, result.benchmark)
     if result.history:
         (folder / HISTORY_FILE).write_bytes(json_bytes(result.history))
 
 
 def read_record(folder: Path) -> Record:
-    return read_manifest(folder / _RECORD, Record, "evaluate")
+    return read_manifest(folder / RECORD_FILE, Record, "evaluate", RESULT_FORMAT)
 
 
 def load_result(path: StrPath) -> Result:
@@ -170,4 +207,21 @@ def load_result(path: StrPath) -> Result:
         name: read_parquet(folder / f"{name}.parquet", columns).to_pandas()
         for name, columns in _TABLES.items()
     }
-    return Result(**msgspec.structs.asdict(record), **frames, history=read_history(folder))
+    if any(metric.code for metric in record.metrics.values()):
+        frames["resamples"] = read_parquet(folder / _RESAMPLES, {}).to_pandas()
+    result = Result(**msgspec.structs.asdict(record), **frames, history=read_history(folder))
+    return _completed(result, folder) if result.format == 1 else result
+
+
+def _completed(result: Result, origin: object) -> Result:
+    """Add the continual scores that format 1 lacks, and keep each figure that it has."""
+    derived = summarise(result.metrics, result.scores, resamples_of(result, origin))
+    summary = msgspec.structs.replace(
+        result.summary,
+        mean_over_stages=derived.mean_over_stages,
+        forgetting_by_metric=derived.forgetting_by_metric,
+        intervals=derived.intervals | result.summary.intervals,
+        forgetting_intervals=derived.forgetting_intervals,
+    )
+    fields: dict[str, Any] = msgspec.structs.asdict(result) | {"summary": summary}
+    return Result(**fields)

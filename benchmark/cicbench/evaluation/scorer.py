@@ -1,12 +1,14 @@
 """Scoring one task's captions."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from cicbench.errors import CicbenchError
-from cicbench.metrics.meteor import Meteor
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.metric import Metric
 from cicbench.metrics.ngrams import Statistics
-from cicbench.metrics.references import References
+from cicbench.metrics.pooling import DEFAULT_METRICS, measure
 from cicbench.splits.benchmark import Task
 from cicbench.text.protocols import Tokens
 
@@ -21,14 +23,22 @@ class TaskScorer:
         if not references:
             raise CicbenchError(f"Task {task.name} has no {split} images, so nothing to score.")
         self.image_ids = list(references)
-        self.references = References(list(references.values()))
+        texts = task.reference_texts(split)
+        self.references = References(map(texts.__getitem__, references), references.values())
         self._protocol, self._vocabulary = task.benchmark.protocol, task.vocabulary
 
     def tokens(self, captions: Sequence[str]) -> list[Tokens]:
         return [self._protocol.hypothesis(text, self._vocabulary) for text in captions]
 
-    def statistics(self, captions: Sequence[str], meteor: Meteor | None = None) -> Statistics:
-        return self.references.statistics(self.tokens(captions), meteor)
+    def statistics(
+        self,
+        captions: Sequence[str],
+        metrics: Sequence[Metric] = DEFAULT_METRICS,
+        image_paths: Mapping[str, Path] | None = None,
+    ) -> Statistics:
+        paths = [image_paths[key] for key in self.image_ids] if image_paths else []
+        hypotheses = Hypotheses(self.image_ids, captions, self.tokens(captions), paths)
+        return measure(hypotheses, self.references, metrics)
 
 
 _scorers: WeakKeyDictionary[Task, dict[str, TaskScorer]] = WeakKeyDictionary()

@@ -1,74 +1,56 @@
-"""An entry's captions to its Result."""
+"""An entry's statistics to its Result."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
-from cicbench.evaluation.declaration import DECLARATION_FILE, Declaration
-from cicbench.evaluation.floor import floor_caption
 from cicbench.evaluation.forgotten import Forgotten, what_was_forgotten
-from cicbench.evaluation.history import History
-from cicbench.evaluation.result import FLOOR_NAME, Floor, Result, Source, TaskScores, Track
-from cicbench.evaluation.scorer import TaskScorer, scorer_of
-from cicbench.evaluation.signature import benchmark_signature
-from cicbench.evaluation.stages import BEFORE, Stages, stage_name
-from cicbench.evaluation.summary import summarise
-from cicbench.metrics import bootstrap
-from cicbench.metrics.bootstrap import Cells
-from cicbench.metrics.meteor import Meteor
-from cicbench.metrics.ngrams import Statistics
-from cicbench.metrics.pooling import METRICS, defined, pool
+from cicbench.evaluation.measuring import Entry, Measured
+from cicbench.evaluation.rescoring import kept_keys
+from cicbench.evaluation.result import Floor, Result, TaskScores, resamples_of
+from cicbench.evaluation.scorer import scorer_of
+from cicbench.evaluation.signature import benchmark_signature, metric_fields
+from cicbench.evaluation.stages import BEFORE
+from cicbench.evaluation.statistics import cells_of, resamples_table
+from cicbench.evaluation.summary import Summary, summarise
+from cicbench.evaluation.tracks import IGNORES_IMAGES, Placing, declared_placing, ignores_images
+from cicbench.metrics.bootstrap import Cells, resample
+from cicbench.metrics.description import Description, describe
+from cicbench.metrics.metric import Metric
+from cicbench.metrics.pooling import defined, pool
+from cicbench.metrics.registry import in_order
 from cicbench.splits.benchmark import Benchmark
 
-
-@dataclass(frozen=True)
-class Entry:
-    """A submission as captions. A stage has all of a task's images, or none."""
-
-    name: str
-    source: Source
-    stages: Stages
-    decoding: str
-    declaration: Declaration | None = None
-    history: History | None = None
-    task_identity: bool = True
-    router_accuracy_by_task: list[float] | None = None
+_ByTask = dict[str, list[float | None]]
 
 
-def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteor | None) -> Result:
-    """With no entry, the floor itself is the entry."""
-    scorers = [scorer_of(task, split) for task in bench]
-    blind = [floor_caption(task) for task in bench]
-    entry = entry or _floor_entry(scorers, blind)
-    texts = {
-        (stage, task): [captions[image_id] for image_id in scorer.image_ids]
-        for stage, captions in sorted(entry.stages.items())
-        for task, scorer in enumerate(scorers)
-        if scorer.image_ids[0] in captions
-    }
-    cells = {cell: scorers[cell[1]].statistics(texts[cell], meteor) for cell in texts}
-    floor_cells = {
-        (task, task): scorer.statistics([blind[task]] * len(scorer.image_ids), meteor)
-        for task, scorer in enumerate(scorers)
-    }
+def result_of(measured: Measured, stored: Result | None = None, origin: object = None) -> Result:
+    """Pool the statistics. A `stored` result of the same captions adds its other metrics."""
+    bench, split, entry, metrics, blind, captions, statistics = measured
+    tasks = range(len(bench))
+    cells, floor_cells = (cells_of(statistics, bench.task_names, s) for s in ("entry", "floor"))
+    described = {metric.key: describe(metric) for metric in metrics}
+    stages = [_by_task(metrics, cells, [(stage, task) for task in tasks]) for stage in tasks]
+    scores = {key: [stage[key] for stage in stages] for key in described}
+    before = _by_task(metrics, cells, [(BEFORE, task) for task in tasks])
+    floor = _by_task(metrics, floor_cells, [(task, task) for task in tasks])
+    resamples = resample(metrics, cells, floor_cells, len(bench))
 
-    def rows(cell: tuple[int, int], **columns: object) -> pd.DataFrame:
-        stage, task = (stage_name(bench, index) for index in cell)
-        keys = {"stage": stage, "task": task, "image_id": scorers[cell[1]].image_ids}
-        return pd.DataFrame(keys | columns)
+    if stored and (kept := kept_keys(stored, metrics)):
+        resamples = resamples_of(stored, origin) | resamples
+        for key in kept:
+            described[key], scores[key] = stored.metrics[key], stored.scores[key]
+            floor[key] = stored.floor.scores[key]
+            before[key] = stored.before.scores[key] if stored.before else [None] * len(bench)
+        columns = [name for name in stored.statistics if _is_kept(str(name), measured, kept)]
+        statistics = statistics.join(stored.statistics[columns].reset_index(drop=True))
 
-    statistics = [
-        rows(cell, system=system, **columns)
-        for system, scored in (("entry", cells), ("floor", floor_cells))
-        for cell, columns in scored.items()
-    ]
-    before = {cell: cells.pop(cell) for cell in texts if cell[0] == BEFORE}
-    matrices, floor = bootstrap.matrices(cells, len(bench)), _task_scores(floor_cells)
-    track, reason = _track(bench, entry)
+    described = {key: described[key] for key in in_order(described)}
+    summary = summarise(described, scores, resamples)
+    track, reason = _placing(bench, entry, summary)
     return Result(
         name=entry.name,
-        signature=_signature(bench, split, entry),
+        signature=_signature(bench, split, entry, described),
         benchmark=bench.name,
         membership=bench.membership,
         fingerprint=bench.fingerprint,
@@ -77,61 +59,52 @@ def score_entry(bench: Benchmark, split: str, entry: Entry | None, meteor: Meteo
         track=track,
         track_reason=reason,
         tasks=bench.task_names,
-        scores={metric: _matrix(matrices, metric) for metric in METRICS},
-        summary=summarise(matrices),
-        floor=Floor(floor.scores, floor.mean, blind),
-        before=_task_scores(before) if before else None,
+        metrics=described,
+        scores=scores,
+        summary=summary,
+        floor=Floor(floor, _means(floor), blind),
+        before=TaskScores(before, _means(before)) if BEFORE in entry.stages else None,
         declaration=entry.declaration,
-        forgotten=_forgotten(bench, scorers, entry.stages, cells),
+        forgotten=_forgotten(measured, cells),
         router_accuracy_by_task=entry.router_accuracy_by_task,
-        captions=pd.concat([rows(cell, text=texts[cell]) for cell in texts], ignore_index=True),
-        statistics=pd.concat(statistics, ignore_index=True),
+        captions=captions,
+        statistics=statistics,
+        resamples=resamples_table(described, resamples),
         history=entry.history,
     )
 
 
-def _signature(bench: Benchmark, split: str, entry: Entry) -> str:
+def _by_task(metrics: Sequence[Metric], cells: Cells, wanted: list[tuple[int, int]]) -> _ByTask:
+    pooled = [pool(cells[cell], metrics) if cell in cells else {} for cell in wanted]
+    return {metric.key: [scores.get(metric.key) for scores in pooled] for metric in metrics}
+
+
+def _means(by_task: _ByTask) -> dict[str, float | None]:
+    return {key: defined(np.array(scores, float).mean()) for key, scores in by_task.items()}
+
+
+def _is_kept(column: str, measured: Measured, kept: list[str]) -> bool:
+    """A user's statistics are named `key.name`, and go if that metric is computed again."""
+    key, is_a_users, _ = column.partition(".")
+    return key in kept if is_a_users else column not in measured.statistics
+
+
+def _signature(
+    bench: Benchmark, split: str, entry: Entry, metrics: Mapping[str, Description]
+) -> str:
     fields = {"decoding": entry.decoding or "undeclared"}
     if not entry.task_identity:
         fields["task_identity"] = "no"
     if entry.declaration and entry.declaration.pretraining_saw_images:
         fields["saw_images"] = "yes"
-    return benchmark_signature(bench, split, **fields)
+    return benchmark_signature(bench, split, **fields) + metric_fields(metrics)
 
 
-def _floor_entry(scorers: list[TaskScorer], blind: list[str]) -> Entry:
-    stages = {
-        stage: {
-            image_id: blind[min(task, stage)]
-            for task, scorer in enumerate(scorers)
-            for image_id in scorer.image_ids
-        }
-        for stage in range(len(scorers))
-    }
-    declaration = Declaration(name=FLOOR_NAME, role="check", task_identity=True, old_data=False)
-    return Entry(FLOOR_NAME, "floor", stages, "none", declaration)
-
-
-def _matrix(matrices: Statistics, metric: str) -> list[list[float | None]]:
-    unscored = np.full_like(matrices["bleu4"][0], np.nan)
-    matrix = matrices[metric][0] if metric in matrices else unscored
-    return [[defined(score) for score in row] for row in matrix]
-
-
-def _task_scores(cells: Cells) -> TaskScores:
-    by_task = [pool(statistics) for statistics in cells.values()]
-    scores = {metric: [task[metric] for task in by_task] for metric in METRICS}
-    means = {metric: defined(np.array(scores[metric], float).mean()) for metric in METRICS}
-    return TaskScores(scores, means)
-
-
-def _forgotten(
-    bench: Benchmark, scorers: list[TaskScorer], stages: Stages, cells: Cells
-) -> dict[str, Forgotten]:
-    last = len(bench) - 1
+def _forgotten(measured: Measured, cells: Cells) -> dict[str, Forgotten]:
+    bench, stages, last = measured.bench, measured.entry.stages, len(measured.bench) - 1
     return {
         bench[task].name: what_was_forgotten(
-            scorers[task],
+            scorer_of(bench[task], measured.split),
             stages[task],
             stages[last],
             cells[task, task]["cider"],
@@ -142,16 +115,12 @@ def _forgotten(
     }
 
 
-def _track(bench: Benchmark, entry: Entry) -> tuple[Track, str]:
-    declaration = entry.declaration
-    if declaration is None:
-        return "unranked", f"it has no {DECLARATION_FILE}"
-    if declaration.role != "entry":
-        return "unranked", f"it is a {declaration.role}"
+def _placing(bench: Benchmark, entry: Entry, summary: Summary) -> Placing:
+    declared = declared_placing(entry.declaration)
+    if declared.track == "unranked":
+        return declared
     if absent := [task.name for task in bench if task.index not in entry.stages]:
-        return "unranked", f"it lacks the stage after {', '.join(absent)}"
+        return Placing("unranked", f"it lacks the stage after {', '.join(absent)}")
     if entry.stages.get(BEFORE) == entry.stages[len(bench) - 1]:
-        return "unranked", "it ends with the captions that it had before any task"
-    if wanted := declaration.reasons_for_open_track():
-        return "open", f"the reference track needs {', '.join(wanted)}"
-    return "memory" if declaration.memory else "reference", ""
+        return Placing("unranked", "it ends with the captions that it had before any task")
+    return IGNORES_IMAGES if ignores_images([summary]) else declared

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING
+
+from cicbench.metrics.description import Description
+from cicbench.metrics.registry import ALWAYS_EVALUATED
 
 if TYPE_CHECKING:
     from cicbench.splits.benchmark import Benchmark
@@ -12,8 +16,16 @@ if TYPE_CHECKING:
 def signature(**fields: object) -> str:
     """Fields that are None are left out."""
     given = {key: value for key, value in fields.items() if value is not None}
-    fields = {"cicbench": version("cicbench"), **given}
-    return "|".join(f"{key}:{value}".replace("|", "/") for key, value in fields.items())
+    return f"cicbench:{version('cicbench')}{_written(given)}"
+
+
+def metric_fields(metrics: Mapping[str, Description]) -> str:
+    """Give a signature's ending. The release alone defines the metrics that need no asking."""
+    return _written({key: m.signed for key, m in metrics.items() if key not in ALWAYS_EVALUATED})
+
+
+def _written(fields: Mapping[str, object]) -> str:
+    return "".join("|" + f"{key}:{value}".replace("|", "/") for key, value in fields.items())
 
 
 def signature_fields(line: str) -> dict[str, str]:

@@ -14,6 +14,7 @@ from cicbench.evaluation.predictions import (
 )
 from cicbench.evaluation.scorer import scorer_of
 from cicbench.io.ids import IdMatcher
+from cicbench.metrics.rouge import RougeL
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.recipe import BEFORE_NAME
@@ -87,11 +88,11 @@ class SplitImages:
             for task, image_ids in zip(self.bench, self.by_task, strict=True)
             if image_ids and image_ids[0] in captions
         ]
-        return fmean(
-            score
+        by_task = (
+            scorer.statistics([captions[key] for key in scorer.image_ids], [RougeL()])
             for scorer in scorers
-            for score in scorer.statistics([captions[key] for key in scorer.image_ids])["rouge_l"]
         )
+        return fmean(score for statistics in by_task for score in statistics["rouge_l"])
 
 
 def stage_files(folder: Path) -> list[Path]:

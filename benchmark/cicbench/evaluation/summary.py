@@ -1,51 +1,78 @@
 """The matrices R to a result's continual scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
+import numpy as np
 
 from cicbench.metrics import continual
-from cicbench.metrics.bootstrap import Interval, interval
-from cicbench.metrics.ngrams import Floats, Statistics
-from cicbench.metrics.pooling import METRICS, Scores, defined
+from cicbench.metrics.bootstrap import Interval, Resamples, interval
+from cicbench.metrics.description import Description
+from cicbench.metrics.ngrams import Floats
+from cicbench.metrics.pooling import Scores, defined
+
+Matrix = list[list[float | None]]
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
-    """None is undefined. The first four are by metric."""
+    """A result's continual scores. None is undefined."""
 
     final: Scores
+    """By metric, the mean over the tasks after the last one."""
     learning: Scores
+    """By metric, the mean over the tasks when each was just learned."""
     backward_transfer: Scores
+    """By metric, the mean change from just learned to final, over all tasks but the last."""
     zero_shot: Scores
+    """By metric, the mean over the tasks just before each was learned."""
+    mean_over_stages: Scores = {}
+    """By metric, the mean over the stages of the mean over the tasks learned by then."""
     forgetting: float | None
-    """The mean over all tasks but the last, in per cent."""
+    """In BLEU-4, the mean over all tasks but the last, in per cent."""
     forgetting_by_task: list[float | None]
+    """In BLEU-4, for each task but the last."""
+    forgetting_by_metric: Scores = {}
+    """The same as `forgetting`, in each metric."""
     forgetting_formula: str = continual.FORGETTING_FORMULA
+    """Libraries define forgetting in different ways, so a result names its own."""
     intervals: dict[str, Interval]
-    """95%, for final `bleu4`, final `cider` and `forgetting`."""
+    """95%, for each metric's final score, and for `forgetting`."""
+    forgetting_intervals: dict[str, Interval] = {}
+    """95%, for `forgetting_by_metric`."""
 
 
-def summarise(matrices: Statistics) -> Summary:
-    """`matrices` are those of `bootstrap.matrices`: as scored, then in each resample."""
-
+def summarise(
+    metrics: Mapping[str, Description],
+    scores: Mapping[str, Matrix],
+    resamples: Mapping[str, Resamples],
+) -> Summary:
     def by_metric(formula: Callable[[Floats], Floats]) -> Scores:
-        return {
-            metric: defined(formula(matrices[metric][0])) if metric in matrices else None
-            for metric in METRICS
-        }
+        return {key: defined(formula(np.array(scores[key], float))) for key in metrics}
 
-    bleu4, baseline = matrices["bleu4"], matrices["bleu4_baseline"]
-    forgetting = continual.mean_forgetting(bleu4, baseline)
+    by_task = forgetting_of(metrics, resamples)
+    forgetting = {key: continual.over_tasks(each) for key, each in by_task.items()}
     return Summary(
         final=by_metric(continual.final_score),
         learning=by_metric(continual.learning_score),
         backward_transfer=by_metric(continual.backward_transfer),
         zero_shot=by_metric(continual.zero_shot_score),
-        forgetting=defined(forgetting[0]),
-        forgetting_by_task=[defined(each) for each in continual.forgetting(bleu4[0], baseline[0])],
-        intervals={
-            "bleu4": interval(continual.final_score(bleu4[1:])),
-            "cider": interval(continual.final_score(matrices["cider"][1:])),
-            "forgetting": interval(forgetting[1:]),
-        },
+        mean_over_stages=by_metric(continual.mean_over_stages),
+        forgetting=defined(forgetting["bleu4"][0]),
+        forgetting_by_task=[defined(each) for each in by_task["bleu4"][0]],
+        forgetting_by_metric={key: defined(each[0]) for key, each in forgetting.items()},
+        intervals={key: interval(continual.over_tasks(resamples[key].final[1:])) for key in metrics}
+        | {"forgetting": interval(forgetting["bleu4"][1:])},
+        forgetting_intervals={key: interval(each[1:]) for key, each in forgetting.items()},
     )
+
+
+def forgetting_of(
+    metrics: Mapping[str, Description], resamples: Mapping[str, Resamples]
+) -> dict[str, Floats]:
+    """Give each metric's forgetting as (1 + resamples, all tasks but the last)."""
+    return {
+        key: continual.forgetting(
+            resamples[key].final, resamples[key].baseline, metric.higher_is_better
+        )
+        for key, metric in metrics.items()
+    }

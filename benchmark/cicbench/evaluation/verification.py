@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import msgspec
@@ -9,64 +10,104 @@ import numpy as np
 import pandas as pd
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.evaluation.predictions import Prediction
+from cicbench.evaluation.image_files import image_paths
+from cicbench.evaluation.measuring import Measured, measure_entry
+from cicbench.evaluation.rescoring import has_same_rows, stored_entry
 from cicbench.evaluation.result import Result, record_of
-from cicbench.evaluation.scoring import Entry, score_entry
+from cicbench.evaluation.scoring import result_of
 from cicbench.evaluation.signature import signature_fields
-from cicbench.evaluation.stages import BEFORE, SplitImages, Stages, stage_name
-from cicbench.metrics.meteor import Meteor
+from cicbench.evaluation.statistics import ROW_KEYS
+from cicbench.features.images import Folders
+from cicbench.metrics.calls import started
+from cicbench.metrics.description import Description, describe
+from cicbench.metrics.metric import GivenMetrics, listed
+from cicbench.metrics.registry import BUILT_IN, find_metrics
+from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
 
 _TOLERANCE = 1e-9  # other processors sum in another order
-_KEYS = ["system", "stage", "task", "image_id"]
 
 
-def verify_result(bench: Benchmark, result: Result, origin: str, meteor: Meteor | None) -> None:
-    """Refuse a result that `cicbench evaluate` would not write for its own captions."""
-    bench.check_same(result.benchmark, result.fingerprint, origin)
-    if result.declaration and result.declaration.fingerprint:
-        bench.check_same("another benchmark", result.declaration.fingerprint, origin)
-    entry = None if result.source == "floor" else _stored_entry(bench, result, origin)
-    again = score_entry(bench, result.split, entry, meteor if result.has_meteor else None)
-    found = list(_differences(_figures(result), _figures(again), ""))
-    found += _table_differences("statistics", result.statistics, again.statistics)
-    found += _table_differences("captions", result.captions, again.captions)
-    if found:
-        raise CicbenchError(
-            f"{origin} does not follow from its captions: {some(found, 4)}. Evaluate it again."
-        )
+class Verifier(ExitStack):
+    """Checks results in every metric that it can. A metric runs until the `with` block ends.
+
+    A user's metric is checked only if it is among `metrics`: what a result names is not imported.
+    """
+
+    def __init__(self, bench: Benchmark, metrics: GivenMetrics = (), images: Folders | None = None):
+        super().__init__()
+        self._bench, self._images = bench, images
+        self._metrics = {metric.key: metric for metric in find_metrics(listed(metrics), BUILT_IN)}
+        self._running: set[str] = set()
+        self.unchecked: dict[str, str] = {}
+        """By key, what was lacking to check a metric."""
+
+    def verify(self, result: Result, origin: str) -> None:
+        """Refuse a result that `cicbench evaluate` would not write for its own captions."""
+        entry = stored_entry(self._bench, result, origin)
+        metrics = [self._metrics[k] for k, m in result.metrics.items() if self._can_check(k, m)]
+        for metric in metrics:
+            ours, theirs = describe(metric).signed, result.metrics[metric.key].signed
+            if ours != theirs:
+                raise CicbenchError(
+                    f"{origin} has {metric.key} as of {theirs}, and the metric is now {ours}. "
+                    "Evaluate the result again with it."
+                )
+        paths = image_paths(self._bench, result.split, metrics, self._images)
+        measured = measure_entry(self._bench, result.split, entry, metrics, paths)
+        if has_same_rows(measured.statistics, result.statistics):
+            again = result_of(_within_tolerance(measured, result.statistics), result, origin)
+            found = list(_differences(_figures(result, result), _figures(again, result), ""))
+            for table in ("statistics", "captions", "resamples"):
+                found += _table_differences(table, getattr(result, table), getattr(again, table))
+        else:
+            found = ["statistics.parquet has other rows"]
+        if found:
+            raise CicbenchError(
+                f"{origin} does not follow from its captions: {some(found, 4)}. Evaluate it again."
+            )
+
+    def _can_check(self, key: str, stored: Description) -> bool:
+        if key not in self._running and key not in self.unchecked:
+            if key not in self._metrics:
+                self._pass_over(key, "its code", f"If you trust it, give --metric {stored.code}.")
+            elif self._metrics[key].needs_images and not self._images:
+                self._pass_over(key, "the images", "Give --images.")
+            else:
+                try:
+                    self.enter_context(started([self._metrics[key]]))
+                    self._running.add(key)
+                except CicbenchError as error:
+                    self._pass_over(key, "its model or program", str(error))
+        return key in self._running
+
+    def _pass_over(self, key: str, lacking: str, fix: str) -> None:
+        self.unchecked[key] = lacking
+        notice(f"The metric {key} is not verified, for lack of {lacking}. {fix}")
 
 
-def _stored_entry(bench: Benchmark, result: Result, origin: str) -> Entry:
-    images = SplitImages(bench, result.split)
-    stages: Stages = {}
-    for stage in range(BEFORE, len(bench)):
-        rows = result.captions[result.captions["stage"] == stage_name(bench, stage)]
-        if predictions := list(map(Prediction, rows["image_id"], rows["text"])):
-            place = f"{origin}, stage {stage_name(bench, stage)}"
-            stages[stage], problems = images.check(predictions, images.required_at(stage), place)
-            if problems:
-                raise CicbenchError(problems[0])
-    if stages.keys() <= {BEFORE}:
-        raise CicbenchError(f"{origin} holds no captions of any task's stage. Evaluate it again.")
-    declared, signed = result.declaration, signature_fields(result.signature)
-    return Entry(
-        name=declared.name if declared else result.name,
-        source=result.source,
-        stages=stages,
-        decoding=declared.decoding if declared else signed.get("decoding", ""),
-        declaration=declared,
-        router_accuracy_by_task=result.router_accuracy_by_task,
-        task_identity=(
-            declared.task_identity is not False if declared else "task_identity" not in signed
-        ),
-    )
+def _within_tolerance(measured: Measured, stored: pd.DataFrame) -> Measured:
+    """Take each stored number that is within its metric's tolerance of ours.
+
+    All that is pooled from them must then agree closely, however a formula magnifies an error.
+    """
+    statistics = measured.statistics.copy()
+    tolerances = {metric.key: metric.tolerance for metric in measured.metrics}
+    for column in statistics.columns.intersection(stored.columns).difference(ROW_KEYS):
+        ours, theirs = statistics[column].to_numpy(), stored[column].to_numpy(float)
+        tolerance = tolerances.get(column.partition(".")[0], 0)  # it is named `key` or `key.name`
+        statistics[column] = np.where(abs(ours - theirs) <= tolerance, theirs, ours)
+    return measured._replace(statistics=statistics)
 
 
-def _figures(result: Result) -> dict[str, Any]:
-    """All of result.json, but for the release that wrote it."""
-    signed = signature_fields(result.signature) | {"cicbench": ""}
-    return {**msgspec.to_builtins(record_of(result)), "signature": signed, "declaration": None}
+def _figures(result: Result, stored: Result) -> dict[str, Any]:
+    """All of result.json, but for what depends on the release or on where a metric's file lay."""
+    figures: dict[str, Any] = msgspec.to_builtins(record_of(result))
+    unsigned = ["cicbench", *(stored.metrics if stored.format == 1 else ())]
+    signed = signature_fields(result.signature) | dict.fromkeys(unsigned, "")
+    for metric in figures["metrics"].values():
+        del metric["code"]
+    return figures | {"format": None, "signature": signed, "declaration": None}
 
 
 def _differences(stored: Any, again: Any, place: str) -> Iterator[str]:
@@ -104,6 +145,7 @@ def _table_differences(name: str, stored: pd.DataFrame, again: pd.DataFrame) -> 
             same = theirs == ours
         if not same.all():
             row = again.iloc[int(same.argmin())]
-            where = ", ".join(f"{key} {row[key]}" for key in _KEYS if key in row)
+            where = ", ".join(f"{key} {row[key]}" for key in ROW_KEYS if key in row)
+            where = where or f"row {row.name}"
             yield f"{name}.parquet has another {column} at ({where})"
             return

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from cicbench.devices import autocast, choose_device, choose_precision, without_tf32
 from cicbench.errors import CicbenchError, nearest
-from cicbench.features.images import open_image
 from cicbench.features.store import Kind, Provenance, Transform, dtype_of
 from cicbench.io.files import StrPath
+from cicbench.io.images import open_image
 from cicbench.io.parsing import parse_json
 
 PAPER_ENCODER = "resnet152.tv_in1k"

@@ -13,12 +13,13 @@ from torch import Tensor
 from cicbench.devices import choose_device, report_device
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder
-from cicbench.features.images import Folders, ImageFolder, file_digest, open_image, random_view
+from cicbench.features.images import Folders, ImageFolder, file_digest, random_view
 from cicbench.features.origins import write_origins
 from cicbench.features.store import MANIFEST, Features, Manifest
 from cicbench.features.writer import FILES, RESUME_FOLDER, FeatureWriter, Picture
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
+from cicbench.io.images import open_image
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark

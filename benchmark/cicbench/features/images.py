@@ -1,4 +1,4 @@
-"""Finding and opening image files."""
+"""Finding image files, and making random views of them."""
 
 import hashlib
 import math
@@ -10,28 +10,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from cicbench.errors import CicbenchError, counted, first_clash, some
 from cicbench.features.origins import digest_of
 from cicbench.io.files import StrPath, files_below, read_bytes
 from cicbench.io.ids import IdMatcher, base_name, stem, without_ending
+from cicbench.io.images import open_image
 from cicbench.notices import notice
 
-_MOST_ELONGATION = 100  # an encoder enlarges the shorter side, and the longer grows with it
 _LEAST_VIEW_AREA = 0.6
 _MOST_VIEW_STRETCH = 4 / 3
 _COCO_2014_PREFIX = re.compile(r"^coco_(train|val|test)2014_")
-# Pillow's own function for this also writes the EXIF data back, which fails on a mistyped tag.
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 Folders = StrPath | Sequence[StrPath]
 """One folder of images, or several."""
@@ -127,27 +117,6 @@ def find_images(
     if absent := sorted({name for name, path in zip(names, paths, strict=True) if path is None}):
         raise CicbenchError(f"{images} lacks {counted(len(absent), 'image')}: {some(absent)}.")
     return [path for path in paths if path]
-
-
-def open_image(path: StrPath) -> Image.Image:
-    """Decode a whole image, upright and in RGB."""
-    try:
-        with Image.open(path) as file:
-            if max(file.size) > _MOST_ELONGATION * min(file.size):
-                raise ValueError(f"its sides {file.size} pass the limit of {_MOST_ELONGATION} to 1")
-            if file.mode in ("F", "I"):
-                raise ValueError(
-                    f"its mode is {file.mode}, whose 32-bit levels have no fixed range from black "
-                    "to white. Save it with 8 or 16 bits for each channel"
-                )
-            file.load()  # which turns a TIFF upright, and then drops its tag
-            turn = _UPRIGHT.get(file.getexif().get(ExifTags.Base.Orientation, 1))
-            image = file if turn is None else file.transpose(turn)
-            if image.mode.startswith("I;16"):  # converting would clip it to white
-                image = image.point(lambda level: level / 257)
-            return image.convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise CicbenchError(f"{path} cannot be read as an image: {error}") from error
 
 
 def check_readable(paths: Iterable[StrPath]) -> None:

@@ -15,7 +15,7 @@ from cicbench.io.parsing import convert, parse_json, parse_toml
 T = TypeVar("T")
 
 FORMAT = 1
-"""The version of every file that this release writes, except for checkpoints."""
+"""The version of every file that this release writes, except for checkpoints and results."""
 
 
 def read_toml(path: Traversable) -> dict[str, Any]:
@@ -39,13 +39,13 @@ def parse_stored(data: bytes | str, kind: type[T], origin: object, newest: int =
     return parse_json(data, kind, origin)
 
 
-def read_manifest(path: Path, kind: type[T], command: str) -> T:
+def read_manifest(path: Path, kind: type[T], command: str, newest: int = FORMAT) -> T:
     """Read the JSON file that describes an output folder of `command`."""
     if not path.is_file():
         raise CicbenchError(
             f"{path} does not exist. Give the folder that `cicbench {command}` wrote."
         )
-    return parse_stored(read_bytes(path), kind, path)
+    return parse_stored(read_bytes(path), kind, path, newest)
 
 
 def check_format(version: int, origin: object, newest: int = FORMAT) -> None:

@@ -2,19 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.evaluation.result import Record, Result, check_comparable, load_result
-from cicbench.evaluation.verification import verify_result
+from cicbench.evaluation.result import Record, Result, check_comparable, load_result, resamples_of
+from cicbench.evaluation.verification import Verifier
 from cicbench.io.files import StrPath
+from cicbench.leaderboard.metric_set import MetricSet
 from cicbench.leaderboard.rows import Row, ranked_rows
-from cicbench.leaderboard.seed import Seed, resampled_scores, seed_of
-from cicbench.metrics.meteor import Meteor
-from cicbench.metrics.ngrams import Statistics
-from cicbench.metrics.pooling import METRICS
-from cicbench.splits.benchmark import Benchmark
+from cicbench.leaderboard.seed import Seed, seed_of
 from cicbench.splits.recipe import Published, built_in_recipes, load_recipe
 
 Results = Iterable[Result | StrPath] | Result | StrPath
@@ -24,10 +21,11 @@ Results = Iterable[Result | StrPath] | Result | StrPath
 class Board:
     rows: list[Row]
     common: Record
-    """One of the results, for what all share: the benchmark, the split and the floor."""
-    floor_resampled: Statistics
+    """One of the results, for what all share: the benchmark, the split and the floor's captions."""
+    metrics: MetricSet
     rank_by: str
-    is_verified: bool
+    unverified: dict[str, str] | None
+    """By key, what was lacking to verify a metric. None if the board was not verified at all."""
 
     @property
     def status(self) -> str:
@@ -37,26 +35,36 @@ class Board:
         return published.status(self.common.membership, self.common.fingerprint)
 
 
-def make_board(results: Results, rank_by: str = "bleu4", verify: Benchmark | None = None) -> Board:
-    if rank_by not in METRICS:
-        raise unknown("metric", rank_by, METRICS, "--rank-by")
+def make_board(results: Results, rank_by: str = "bleu4", verifier: Verifier | None = None) -> Board:
     seeds: list[Seed] = []
-    common, floor, meteor = None, {}, None
-    with ExitStack() as stack:
+    metrics = MetricSet()
+    with verifier or nullcontext():
         for origin, result in _opened(results):
             if seeds:
                 check_comparable(seeds[0].record, seeds[0].origin, result, origin)
-            if verify:
-                meteor = meteor or (stack.enter_context(Meteor()) if result.has_meteor else None)
-                verify_result(verify, result, origin, meteor)
-            seeds.append(seed_of(result, origin))
-            if common is None or result.has_meteor > common.has_meteor:
-                common, floor = seeds[-1].record, resampled_scores(result, "floor", origin)
-    if common is None:
+            resamples = resamples_of(result, origin)
+            seeds.append(seed_of(result, origin, resamples))
+            metrics.add(seeds[-1].record, origin, {k: r.floor for k, r in resamples.items()})
+            if verifier:
+                verifier.verify(result, origin)
+    if not seeds:
         raise CicbenchError("A leaderboard needs at least one result.")
-    if rank_by == "meteor" and not common.has_meteor:
-        raise CicbenchError("No result has METEOR to rank by. Evaluate them with --meteor.")
-    return Board(ranked_rows(seeds, rank_by), common, floor, rank_by, verify is not None)
+    rank_by = _key_to_rank_by(rank_by, metrics)
+    rows = ranked_rows(seeds, rank_by, metrics[rank_by].higher_is_better)
+    return Board(rows, seeds[0].record, metrics, rank_by, verifier.unchecked if verifier else None)
+
+
+def _key_to_rank_by(given: str, metrics: MetricSet) -> str:
+    """A user's metric may also be given as the `module:Class` that it was scored with."""
+    key = next((k for k, metric in metrics.scored.items() if given and metric.code == given), given)
+    if key not in metrics.keys:
+        raise unknown("metric", key, metrics.keys, "--rank-by")
+    if key not in metrics.scored:
+        raise CicbenchError(
+            f"No result has {metrics[key].name} to rank by. Add it to each with `cicbench evaluate "
+            f"BENCH RESULT --metric {key} --out NEW`."
+        )
+    return key
 
 
 def _opened(results: Results) -> Iterator[tuple[str, Result]]:

@@ -14,7 +14,6 @@ from cicbench.evaluation.declaration import marked
 from cicbench.evaluation.result import FLOOR_NAME
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.rows import Row
-from cicbench.metrics.pooling import METRICS
 from cicbench.ui import plots
 
 MOST_SHOWN = 12
@@ -30,6 +29,7 @@ class Figures:
     def __init__(self, board: Board, folder: Path):
         self._board, self._folder, self._tasks = board, folder, board.common.tasks
         self._shown = list(enumerate(board.rows[:MOST_SHOWN]))
+        self._metric_name = board.metrics[board.rank_by].name
         self.drawn: dict[str, str] = {}
         for draw in (self._stages, self._trade_off, self._matrices, self._epochs, self._units):
             draw()
@@ -37,17 +37,17 @@ class Figures:
     def _stages(self) -> None:
         """A line starts at the stage in which its task is learned."""
         tasks, metric, common = self._tasks, self._board.rank_by, self._board.common
-        title = f"{common.split} {METRICS[metric]} on each task"
+        title = f"{common.split} {self._metric_name} on each task"
         with self._by_task("stages", title) as drawing:
             panels = plots.panels(drawing, len(tasks), _COLUMNS, sharey=True)
             for task, axes in enumerate(panels):
                 for index, row in self._shown:
                     scores = row.matrix(metric)[task:, task]
                     axes.plot(range(task, len(tasks)), scores, **_style(index, row))
-                axes.axhline(_or_nan(common.floor.scores[metric][task]), **_FLOOR)
+                axes.axhline(_or_nan(self._board.metrics.floor_by_task(metric, task)), **_FLOOR)
                 axes.set(title=tasks[task], xlabel="after learning", xlim=(-0.3, len(tasks) - 0.7))
                 axes.set_xticks(range(len(tasks)), tasks, rotation=20 if len(tasks) > 3 else 0)
-            panels[0].set(ylim=(0, None), ylabel=METRICS[metric])
+            panels[0].set(ylim=(min(0, panels[0].get_ylim()[0]), None), ylabel=self._metric_name)
             _legend(drawing, panels[0].lines, [*(_name(r) for _, r in self._shown), FLOOR_NAME])
 
     def _epochs(self) -> None:
@@ -72,9 +72,9 @@ class Figures:
         if not count:
             return
         matrices = [row.matrix(metric) for _, row in self._shown]
-        top = np.nan_to_num(matrices).max() or 1
+        top = max(np.nan_to_num(matrices).max(), 0) or 1
         side, columns = 1.3 + 0.55 * len(self._tasks), 4 if len(self._tasks) < 4 else 3
-        title = f"{METRICS[metric]} on each task (across) after learning each (down)"
+        title = f"{self._metric_name} on each task (across) after learning each (down)"
         size = max(6, side * min(count, columns)), 0.6 + side * -(-count // columns)
         with self._figure("matrices", title, *size) as drawing:
             panels = plots.panels(drawing, count, columns)
@@ -166,7 +166,7 @@ def _draw_units(axes: Axes, shares: dict[str, list[tuple[float, float]]]) -> Non
 
 
 def _style(index: int, row: Row) -> dict[str, Any]:
-    return plots.series_style(index) | {"linestyle": _DASHES[row.first.track]}
+    return plots.series_style(index) | {"linestyle": _DASHES[row.placing.track]}
 
 
 def _name(row: Row) -> str:

@@ -4,35 +4,45 @@ from typing import Any
 
 import pandas as pd
 
-from cicbench.evaluation.result import FLOOR_NAME, Record
+from cicbench.evaluation.result import FLOOR_NAME
+from cicbench.evaluation.signature import metric_fields
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.rows import Row
+from cicbench.leaderboard.seed import forgetting_key
 from cicbench.metrics.bootstrap import Interval, interval
 from cicbench.metrics.continual import over_tasks
-from cicbench.metrics.pooling import METRICS, defined
+from cicbench.metrics.pooling import defined
+from cicbench.metrics.registry import featured
 from cicbench.splits.recipe import BEFORE_NAME
 
 DECLARED = (
     *("encoder", "images", "pretraining", "pretraining_saw_images", "from_scratch", "decoding"),
     *("task_identity", "old_data", "parameters", "parameters_per_task", "code"),
 )
-_POOLED = ("bleu4", "cider", "meteor", "rouge_l", "bleu1", "bleu2", "bleu3", "forgetting")
-_COLUMNS = (
-    *("track", "rank", "name", "seeds", "like_above", "unchanged", *_POOLED),
-    *("learning_score", "backward_transfer", "zero_shot", "before", "gain"),
-    *(f"{key}_{part}" for key in _POOLED for part in ("sd", "low", "high")),
-    *("role", "source", "track_reason", *DECLARED, "signature"),
-)
+_CONTINUAL = {
+    "learning_score": "learning",
+    "mean_over_stages": "mean_over_stages",
+    "backward_transfer": "backward_transfer",
+    "zero_shot": "zero_shot",
+}
+"""Each column's field of a result's summary."""
 _WHOLE_NUMBERS = ("rank", "seeds", "parameters", "parameters_per_task")
 
 
 def overview(board: Board) -> pd.DataFrame:
     """leaderboard.csv. Metrics are final scores; the continual scores are in BLEU-4."""
-    floor = {"track": "unranked", "name": FLOOR_NAME, "signature": _blind(board.common)}
-    scores: dict[str, float | None] = dict(board.common.floor.mean)
-    for metric in METRICS:
-        scores |= bounds(metric, interval(over_tasks(board.floor_resampled[metric][1:])))
-    frame = pd.DataFrame([*map(_overview, board.rows), floor | scores], columns=_COLUMNS)
+    pooled = [*dict.fromkeys([*featured(()), *board.metrics.keys]), "forgetting"]
+    columns = [
+        *("track", "rank", "name", "seeds", "like_above", "little_image_use", "unchanged"),
+        *(*pooled, *_CONTINUAL, "before", "gain"),
+        *(f"{key}_{part}" for key in pooled for part in ("sd", "low", "high")),
+        *("role", "source", "track_reason", *DECLARED, "signature"),
+    ]
+    floor: dict[str, Any] = {"track": "unranked", "name": FLOOR_NAME, "signature": _blind(board)}
+    for key in board.metrics.scored:
+        floor[key] = board.metrics.floor(key)
+        floor |= bounds(key, interval(over_tasks(board.metrics.floor_resampled(key)[1:])))
+    frame = pd.DataFrame([*(_overview(row, pooled) for row in board.rows), floor], columns=columns)
     return frame.astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
 
 
@@ -40,7 +50,7 @@ def bounds(key: str, found: Interval) -> dict[str, float | None]:
     return dict(zip((f"{key}_low", f"{key}_high"), found or (None, None), strict=True))
 
 
-def _overview(row: Row) -> dict[str, Any]:
+def _overview(row: Row, pooled: list[str]) -> dict[str, Any]:
     sources = {seed.record.source for seed in row.seeds}
     record = {
         "track": row.track,
@@ -48,37 +58,59 @@ def _overview(row: Row) -> dict[str, Any]:
         "name": row.first.label,
         "seeds": len(row.seeds),
         "like_above": row.is_like_above,
+        "little_image_use": row.has_little_image_use,
         "unchanged": all(seed.is_unchanged for seed in row.seeds),
-        "learning_score": row.mean(lambda each: each.summary.learning["bleu4"]),
-        "backward_transfer": row.mean(lambda each: each.summary.backward_transfer["bleu4"]),
-        "zero_shot": row.mean(lambda each: each.summary.zero_shot["bleu4"]),
+        **_continual(row, "bleu4"),
         "before": row.mean(lambda each: each.before.mean["bleu4"] if each.before else None),
         "gain": row.mean(lambda each: each.gain("bleu4")),
         "source": "from captions" if "captions" in sources else "from checkpoints",
-        "track_reason": row.first.track_reason,
+        "track_reason": row.placing.reason,
         **{key: getattr(row.first.declaration, key, None) for key in ("role", *DECLARED)},
         "signature": row.first.signature,
     }
-    for key in _POOLED:
-        record[key] = row.final(key)
-        if record[key] is not None:
-            record[f"{key}_sd"] = row.finals(key).std(ddof=1) if len(row.seeds) > 1 else None
-            record |= bounds(key, row.interval(key))
+    for key in pooled:
+        record |= _with_spread(row, key, key)
     return record
+
+
+def _continual(row: Row, metric: str) -> dict[str, float | None]:
+    def mean(field: str) -> float | None:
+        return row.mean(lambda each: getattr(each.summary, field).get(metric))
+
+    return {column: mean(field) for column, field in _CONTINUAL.items()}
+
+
+def _with_spread(row: Row, key: str, column: str) -> dict[str, float | None]:
+    if (figure := row.final(key)) is None:
+        return {column: None}
+    spread = float(row.finals(key).std(ddof=1)) if len(row.seeds) > 1 else None
+    return {column: figure, f"{column}_sd": spread} | bounds(column, row.interval(key))
+
+
+def per_metric(board: Board) -> pd.DataFrame:
+    """per_metric.csv: each entry's continual scores in each metric that any entry has."""
+    records = [
+        {"name": row.first.label, "metric": key, "final_score": row.final(key)}
+        | _continual(row, key)
+        | _with_spread(row, forgetting_key(key), "forgetting")
+        for row in board.rows
+        for key in board.metrics.scored
+    ]
+    forgetting = [f"forgetting{part}" for part in ("", "_sd", "_low", "_high")]
+    columns = ["name", "metric", "final_score", *_CONTINUAL, *forgetting]
+    return pd.DataFrame(records, columns=columns)
 
 
 def per_task(board: Board) -> pd.DataFrame:
     """per_task.csv: every R[i][j], with a task's forgetting beside its final scores."""
-    tasks, floor, records = board.common.tasks, board.common.floor, []
+    tasks, keys, records = board.common.tasks, board.metrics.keys, []
     for row in board.rows:
-        matrices = {metric: row.matrix(metric) for metric in METRICS}
-        stages = {
-            stage: {metric: matrix[i] for metric, matrix in matrices.items()}
+        matrices = {key: row.matrix(key) for key in keys}
+        stages = {BEFORE_NAME: {key: row.before(key) for key in keys}} | {
+            stage: {key: matrix[i] for key, matrix in matrices.items()}
             for i, stage in enumerate(tasks)
         }
         stages[tasks[-1]]["forgetting"] = row.by_task("forgetting")
-        if (before := row.before()) is not None:
-            stages = {BEFORE_NAME: before} | stages
         records += [
             {"name": row.first.label, "stage": stage, "task": task}
             | {key: defined(scores[j]) for key, scores in columns.items()}
@@ -88,13 +120,14 @@ def per_task(board: Board) -> pd.DataFrame:
             if defined(columns["bleu4"][j]) is not None
         ]
     records += [
-        {"name": FLOOR_NAME, "task": task, "signature": _blind(board.common)}
-        | {metric: floor.scores[metric][j] for metric in METRICS}
+        {"name": FLOOR_NAME, "task": task, "signature": _blind(board)}
+        | {key: board.metrics.floor_by_task(key, j) for key in keys}
         for j, task in enumerate(tasks)
     ]
-    columns = ["name", "stage", "task", *METRICS, "forgetting", "signature"]
+    columns = ["name", "stage", "task", *keys, "forgetting", "signature"]
     return pd.DataFrame(records, columns=columns)
 
 
-def _blind(result: Record) -> str:
-    return result.signature.partition("|decoding:")[0] + "|decoding:none"
+def _blind(board: Board) -> str:
+    benchmark = board.common.signature.partition("|decoding:")[0]
+    return f"{benchmark}|decoding:none{metric_fields(board.metrics.scored)}"

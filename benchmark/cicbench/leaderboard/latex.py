@@ -7,8 +7,11 @@ from itertools import groupby
 from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from cicbench.leaderboard.board import Board
+from cicbench.leaderboard.notes import LITTLE_IMAGE_USE_NOTE
 from cicbench.leaderboard.rows import Row
-from cicbench.metrics.pooling import METRICS, defined
+from cicbench.leaderboard.views import LITTLE_IMAGE_USE
+from cicbench.metrics.pooling import defined
+from cicbench.metrics.registry import featured
 from cicbench.ui.tables import figure_text
 
 _ENTRIES_ACROSS = 5
@@ -53,24 +56,32 @@ def _table(board: Board, track: str, rows: list[Row]) -> Iterator[str]:
     title = as_latex(f"{common.benchmark}, {common.split}. Track: {track}")
     yield rf"\noindent\begin{{tabular}}{{ll{'r' * (len(rows) + 1)}}}"
     yield rf"\multicolumn{{{len(rows) + 3}}}{{l}}{{{title}}} \\ \hline"
-    yield _line(["", "", *(as_latex(row.first.label) for row in rows), "floor"])
+    yield _line(["", "", *map(_heading, rows), "floor"])
     yield _line(["", "seeds", *(str(len(row.seeds)) for row in rows), ""]) + r" \hline"
-    metrics = dict.fromkeys(["bleu4", board.rank_by, *["meteor"] * common.has_meteor, "cider"])
+    metrics = dict.fromkeys([*featured(board.metrics.scored), board.rank_by])
     for index, task in enumerate([*common.tasks, "mean"]):
         is_mean = index == len(common.tasks)
         for key in [*metrics, *["forgetting"] * (index != len(common.tasks) - 1)]:
             figures = [
                 row.final(key) if is_mean else defined(row.by_task(key)[index]) for row in rows
             ]
-            if key in METRICS:
+            name, digits = "forgetting %", 1
+            if key in metrics:
+                name, digits = board.metrics[key].name, 4
                 figures.append(
-                    common.floor.mean[key] if is_mean else common.floor.scores[key][index]
+                    board.metrics.floor(key) if is_mean else board.metrics.floor_by_task(key, index)
                 )
-            cells = [_number(figure, 4 if key in METRICS else 1) for figure in figures]
-            heading = [as_latex(task) if key == "bleu4" else "", METRICS.get(key, r"forgetting \%")]
-            yield _line(heading + cells)
+            heading = [as_latex(task) if key == "bleu4" else "", as_latex(name)]
+            yield _line(heading + [_number(figure, digits) for figure in figures])
         yield r"\hline"
-    yield "\\end{tabular}\n\n\\medskip"
+    yield "\\end{tabular}\n"
+    if any(row.has_little_image_use for row in rows):
+        yield rf"\noindent {as_latex(LITTLE_IMAGE_USE_NOTE)}" + "\n"
+    yield r"\medskip"
+
+
+def _heading(row: Row) -> str:
+    return as_latex(f"{row.first.label} {LITTLE_IMAGE_USE * row.has_little_image_use}")
 
 
 def _number(figure: float | None, digits: int) -> str:

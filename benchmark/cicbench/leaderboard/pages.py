@@ -4,11 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cicbench.evaluation.result import FLOOR_NAME
+from cicbench.leaderboard import notes
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.figures import MOST_SHOWN
-from cicbench.leaderboard.views import LIKE_ABOVE
-from cicbench.metrics.continual import FORGETTING_FORMULA, UNDEFINED_FORGETTING
-from cicbench.metrics.pooling import METRICS
 from cicbench.splits.recipe import BEFORE_NAME
 from cicbench.ui.tables import Table
 from cicbench.ui.templating import data_address, write_page
@@ -28,16 +26,12 @@ def write_pages(board: Board, tables: list[Table], plots: dict[str, str], folder
         "title": f"{common.benchmark} leaderboard",
         "summary": (
             f"Scores on the {common.split} images after learning {', '.join(common.tasks)}, ranked "
-            f"by {METRICS[board.rank_by]} within each track. Status: {board.status}. "
-            + (
-                "Every stored caption was scored again for this board."
-                if board.is_verified
-                else "The results' figures were not verified against their captions."
-            )
+            f"by {board.metrics[board.rank_by].name} within each track. "
+            f"Status: {board.status}. " + notes.verification(board)
         ),
         "fingerprint": common.fingerprint,
         "tables": tables,
-        "notes": _notes(board),
+        "notes": notes.how_to_read(board),
         "plots": plots,
     }
     write_page(folder / "README.md", "board.md", **shared)
@@ -47,30 +41,6 @@ def write_pages(board: Board, tables: list[Table], plots: dict[str, str], folder
     write_page(
         folder / "index.html", "board.html", **shared, pictures=pictures, stages=_samples(board)
     )
-
-
-def _notes(board: Board) -> list[str]:
-    notes = [
-        "Scores are means over the tasks and the seeds, and sd is the spread between seeds. "
-        "Intervals resample seeds and images; a single run's leaves out the luck of training.",
-        f"{LIKE_ABOVE} marks an entry that a paired bootstrap cannot tell from the one above it.",
-        f"Forgetting is {FORGETTING_FORMULA}, over all tasks but the last. A model that learns "
-        "nothing forgets nothing, so read it beside the learning score: BLEU-4 on each task when "
-        "just learned. Backward transfer is the mean change in BLEU-4 since then.",
-        f"The {FLOOR_NAME} gives all of a task's images one training caption.",
-    ]
-    if any(row.final("forgetting") is None for row in board.rows):
-        notes.append(UNDEFINED_FORGETTING)
-    notes += [
-        f"Some seeds of {row.first.name} have the very same captions, so they may be one run."
-        for row in board.rows
-        if len({seed.digest for seed in row.seeds}) < len(row.seeds)
-    ]
-    if any(row.first.before for row in board.rows):
-        notes.append("Gain is the final BLEU-4 less that of the same model before any task.")
-    if any(row.first.saw_images for row in board.rows):
-        notes.append("An entry that saw the images declares that its pretraining data held them.")
-    return notes
 
 
 def _samples(board: Board) -> dict[str, list[Sample]]:

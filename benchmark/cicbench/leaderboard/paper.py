@@ -10,7 +10,7 @@ from cicbench.io.tables import lines_of
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.frames import bounds
 from cicbench.metrics.bootstrap import interval
-from cicbench.metrics.pooling import METRICS, defined
+from cicbench.metrics.pooling import defined
 from cicbench.ui.tables import Table, figure_text, interval_text
 
 _S_MAX = {"coco-paper": 400, "flickr30k-paper": 2000}
@@ -28,7 +28,7 @@ def differences(board: Board) -> pd.DataFrame:
     for row in board.rows:
         declared = row.first.declaration
         by_task = paper.get(str(declared.settings.get("learner")), {}) if declared else {}
-        if (row.first.track, common.split, common.tasks) != ("reference", "test", [*by_task]):
+        if (row.placing.track, common.split, common.tasks) != ("reference", "test", [*by_task]):
             continue
         if not declared or _is_ablation(declared.settings, common.benchmark):
             continue
@@ -54,13 +54,16 @@ def _is_ablation(settings: dict[str, Any], benchmark: str) -> bool:
     return settings.get("decoder", "lstm") != "lstm" or not is_whole
 
 
-def differences_table(frame: pd.DataFrame) -> list[Table]:
+def differences_table(board: Board, frame: pd.DataFrame) -> list[Table]:
     rows = []
     for line in lines_of(frame):
-        digits = 4 if line["metric"] in METRICS else 1
+        is_score = line["metric"] != "forgetting"
+        metric, digits = (
+            (board.metrics[line["metric"]].name, 4) if is_score else ("forgetting %", 1)
+        )
         rows.append(
             [
-                *(line["name"], line["task"], METRICS.get(line["metric"], "forgetting %")),
+                *(line["name"], line["task"], metric),
                 *(figure_text(line[key], digits) for key in ("ours", "paper", "difference")),
                 interval_text(line["difference_low"], line["difference_high"], digits),
             ]

@@ -2,18 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
 from cicbench.errors import CicbenchError, counted
 from cicbench.evaluation.result import FLOOR_NAME, Record
-from cicbench.leaderboard.seed import Seed
+from cicbench.evaluation.tracks import (
+    IGNORES_IMAGES,
+    Placing,
+    declared_placing,
+    ends_with_little_image_use,
+    ignores_images,
+)
+from cicbench.leaderboard.seed import Seed, forgetting_key
 from cicbench.metrics import bootstrap
 from cicbench.metrics.bootstrap import Interval
 from cicbench.metrics.continual import over_tasks
-from cicbench.metrics.ngrams import Floats, Statistics
-from cicbench.metrics.pooling import METRICS, defined
+from cicbench.metrics.ngrams import Floats
+from cicbench.metrics.pooling import defined
 from cicbench.notices import notice
 
 _TRACK_ORDER = ("reference", "memory", "open", "unranked")
@@ -32,12 +40,25 @@ class Row:
     def first(self) -> Record:
         """The record that speaks for the row: the first, or else the one that ranks least."""
         records = [seed.record for seed in self.seeds]
-        return max(records, key=lambda record: _TRACK_ORDER.index(record.track))
+        return max(records, key=lambda record: _TRACK_ORDER.index(_placing(record).track))
+
+    @cached_property
+    def placing(self) -> Placing:
+        """The rule on image use holds for the mean over the seeds, and not for each alone."""
+        placing, summaries = _placing(self.first), [seed.record.summary for seed in self.seeds]
+        is_blind = placing.track != "unranked" and ignores_images(summaries)
+        return IGNORES_IMAGES if is_blind else placing
+
+    @property
+    def has_little_image_use(self) -> bool:
+        """Whether it is ranked, but ends with captions that hardly depend on the image."""
+        summaries = [seed.record.summary for seed in self.seeds]
+        return self.placing.track != "unranked" and ends_with_little_image_use(summaries)
 
     @property
     def track(self) -> str:
         """There is one track for each encoder and kind of images, and for each size of memory."""
-        track, declared = self.first.track, self.first.declaration
+        track, declared = self.placing.track, self.first.declaration
         if track not in ("reference", "memory") or declared is None:
             return track
         kept = [f"{counted(declared.memory, 'image')} of each task"] if declared.memory else []
@@ -52,33 +73,31 @@ class Row:
         return defined(self.over_seeds(figure).mean())
 
     def finals(self, key: str) -> Floats:
-        """Each seed's final score in a metric, or its `forgetting`."""
-        return self.over_seeds(
-            lambda each: (each.summary.final | {"forgetting": each.summary.forgetting})[key]
-        )
+        """Each seed's final score in a metric, or its forgetting by `forgetting_key`."""
+        return self.over_seeds(lambda each: _finals(each).get(key))
 
     def final(self, key: str) -> float | None:
         return defined(self.finals(key).mean())
 
     def by_task(self, key: str) -> Floats:
-        """The same for each task. The last has no forgetting."""
+        """A metric's final scores, or `forgetting`, for each task. The last has no forgetting."""
         if key != "forgetting":
             return np.asarray(self.matrix(key)[-1])
         forgetting = self.over_seeds(lambda each: [*each.summary.forgetting_by_task, None])
         return np.asarray(forgetting.mean(axis=0))
 
     def matrix(self, metric: str) -> Floats:
-        return np.asarray(self.over_seeds(lambda each: each.scores[metric]).mean(axis=0))
+        unscored = np.full((len(self.first.tasks),) * 2, np.nan)
+        matrices = self.over_seeds(lambda each: each.scores.get(metric, unscored))
+        return np.asarray(matrices.mean(axis=0))
 
-    def before(self) -> Statistics | None:
-        """Each task's scores before any was learned, if every seed has them."""
-        stages = [seed.record.before for seed in self.seeds if seed.record.before]
-        if len(stages) < len(self.seeds):
-            return None
-        return {
-            metric: np.array([stage.scores[metric] for stage in stages], float).mean(axis=0)
-            for metric in METRICS
-        }
+    def before(self, metric: str) -> Floats:
+        """Each task's score before any was learned. It is NaN unless every seed has it."""
+        unscored = [None] * len(self.first.tasks)
+        scores = self.over_seeds(
+            lambda each: each.before.scores.get(metric, unscored) if each.before else unscored
+        )
+        return np.asarray(scores.mean(axis=0))
 
     def resampled(self, key: str) -> Floats:
         """`by_task` in each resample, which draws the seeds as well as the images.
@@ -92,32 +111,48 @@ class Row:
 
     def interval(self, key: str, less: "Row | None" = None) -> Interval:
         """Of `final`, or of its paired difference from another row's."""
+        seeds = self.seeds + (less.seeds if less else [])
+        if any(key not in seed.resampled for seed in seeds):
+            return None
         scores = over_tasks(self.resampled(key))
         if less:  # its undefined resamples count as lowest too, which makes the difference highest
             scores = scores - np.nan_to_num(over_tasks(less.resampled(key)), nan=-np.inf)
         return bootstrap.interval(scores)
 
 
-def ranked_rows(seeds: Sequence[Seed], rank_by: str) -> list[Row]:
+def ranked_rows(seeds: Sequence[Seed], rank_by: str, higher_is_better: bool) -> list[Row]:
     """The floor is no row here: every result carries it."""
     rows = _pool([seed for seed in seeds if seed.record.source != "floor"])
 
     def place(row: Row) -> tuple[int, str, float, str]:
         score = row.final(rank_by)
-        worse = np.inf if score is None else -score
-        return _TRACK_ORDER.index(row.first.track), row.track, worse, row.first.name
+        worse = np.inf if score is None else -score if higher_is_better else score
+        return _TRACK_ORDER.index(row.placing.track), row.track, worse, row.first.name
 
     rows.sort(key=place)
-    ranked = [r for r in rows if r.first.track != "unranked" and r.final(rank_by) is not None]
+    ranked = [r for r in rows if r.placing.track != "unranked" and r.final(rank_by) is not None]
     for _, rivals in groupby(ranked, key=lambda row: row.track):
         above = None
         for rank, row in enumerate(rivals, start=1):
             row.rank = above.rank if above and above.final(rank_by) == row.final(rank_by) else rank
             if above:
-                gap = above.interval(rank_by, less=row)
+                larger, smaller = (above, row) if higher_is_better else (row, above)
+                gap = larger.interval(rank_by, less=smaller)
                 row.is_like_above = gap is None or gap[0] <= 0
             above = row
     return rows
+
+
+def _placing(record: Record) -> Placing:
+    """Where a seed would be ranked, were it not for the rule on image use."""
+    placing = Placing(record.track, record.track_reason)
+    return declared_placing(record.declaration) if placing == IGNORES_IMAGES else placing
+
+
+def _finals(record: Record) -> dict[str, float | None]:
+    summary = record.summary
+    forgetting = {forgetting_key(key): each for key, each in summary.forgetting_by_metric.items()}
+    return summary.final | forgetting | {"forgetting": summary.forgetting}
 
 
 def _pool(seeds: Sequence[Seed]) -> list[Row]:
@@ -139,7 +174,7 @@ def _differences(one: Record, other: Record) -> list[str]:
     differences = one.declaration.differences(other.declaration)
     # With one role, a track can still differ through a missing stage.
     same_role = one.declaration.role == other.declaration.role
-    return differences + ["track"] * (same_role and one.track != other.track)
+    return differences + ["track"] * (same_role and _placing(one).track != _placing(other).track)
 
 
 def _check_seeds_of_one_entry(one: Seed, other: Seed) -> None:

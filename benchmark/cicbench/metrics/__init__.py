@@ -1,1 +1,1 @@
-"""Scores from tokens, scores from a matrix, and the bootstrap."""
+"""The `Metric` interface and one file for each metric; scores from a matrix; the bootstrap."""

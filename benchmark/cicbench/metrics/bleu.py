@@ -1,10 +1,43 @@
 """BLEU (Papineni et al., 2002), with the smoothing and reference length of pycocoevalcap."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cicbench.metrics.ngrams import ORDERS, Floats, ImageGrams, Integers, Statistics, sum_by
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.metric import Metric
+from cicbench.metrics.ngrams import ORDERS, Floats, Integers, Statistics, sum_by
+from cicbench.metrics.overlap import once, overlap_of
 
 _TINY, _SMALL = 1e-15, 1e-9
+
+
+class Bleu(Metric):
+    """BLEU up to n-grams of one order. All four orders have the same statistics."""
+
+    def __init__(self, order: int):
+        self.key, self.name, self._order = f"bleu{order}", f"BLEU-{order}", order
+
+    def statistics(self, hypotheses: Hypotheses, references: References) -> Statistics:
+        return counts_of(hypotheses, references)
+
+    def pool(self, sums: Statistics, images: int) -> Floats:
+        return score(sums, self._order)
+
+    def is_baseline(self, sums: Statistics, images: int) -> ArrayLike:
+        """With no match, smoothing alone makes the score, which is then tiny but not 0."""
+        return sums[f"matches{self._order}"] > 0
+
+
+@once
+def counts_of(hypotheses: Hypotheses, references: References) -> Statistics:
+    overlap = overlap_of(hypotheses, references)
+    grams, lengths = overlap.references, overlap.captions.lengths
+    matches = [
+        sum_by(slots.image, np.minimum(shared, slots.most), grams.images)
+        for slots, shared in zip(grams.slots, overlap.shared, strict=True)
+    ]
+    closest = closest_lengths(lengths[grams.image], grams.captions.lengths, grams.first)
+    return statistics(lengths, closest, matches)
 
 
 def closest_lengths(lengths: Integers, reference_lengths: Integers, first: Integers) -> Integers:
@@ -16,10 +49,6 @@ def closest_lengths(lengths: Integers, reference_lengths: Integers, first: Integ
     return np.minimum.reduceat(ranked, first) & 0xFFFFFFFF
 
 
-def clipped_matches(slots: ImageGrams, shared: Integers, images: int) -> Floats:
-    return sum_by(slots.image, np.minimum(shared, slots.most), images)
-
-
 def statistics(lengths: Integers, closest: Integers | Floats, matches: list[Floats]) -> Statistics:
     columns = {"length": lengths.astype(np.float64), "reference_length": closest.astype(np.float64)}
     for order, matched in zip(ORDERS, matches, strict=True):
@@ -28,14 +57,11 @@ def statistics(lengths: Integers, closest: Integers | Floats, matches: list[Floa
     return columns
 
 
-def pool(totals: Statistics) -> Statistics:
-    """BLEU-1 to 4 from statistics summed over the images."""
-    ratio = (totals["length"] + _TINY) / (totals["reference_length"] + _SMALL)
-    brevity = np.exp(np.minimum(0, 1 - 1 / ratio))
-    scores, product = {}, np.ones_like(ratio)
-    for order in ORDERS:
-        product = (
-            product * (totals[f"matches{order}"] + _TINY) / (totals[f"ngrams{order}"] + _SMALL)
-        )
-        scores[f"bleu{order}"] = product ** (1 / order) * brevity
+def score(sums: Statistics, order: int = 4) -> Floats:
+    """Give BLEU from statistics that are summed over the images."""
+    ratio = (sums["length"] + _TINY) / (sums["reference_length"] + _SMALL)
+    product = np.ones_like(ratio)
+    for each in ORDERS[:order]:
+        product = product * (sums[f"matches{each}"] + _TINY) / (sums[f"ngrams{each}"] + _SMALL)
+    scores: Floats = product ** (1 / order) * np.exp(np.minimum(0, 1 - 1 / ratio))
     return scores

@@ -1,13 +1,16 @@
 """Seeded bootstrap intervals."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
+from cicbench.metrics.calls import pooled
+from cicbench.metrics.metric import Metric
 from cicbench.metrics.ngrams import Floats, Statistics
-from cicbench.metrics.pooling import defined, pool_weighted
+from cicbench.metrics.pooling import defined
 
 RESAMPLES = 1000
 _SEED = 0
@@ -17,20 +20,39 @@ Cells = Mapping[tuple[int, int], Statistics]
 """The images' statistics of each R[i][j] that was scored, by (i, j)."""
 
 
-def matrices(cells: Cells, tasks: int) -> Statistics:
-    """Each metric's R as (1 + RESAMPLES, tasks, tasks): first as scored, then in each resample.
+class Resamples(NamedTuple):
+    """One metric's scores as (1 + RESAMPLES, tasks): first as scored, then in each resample."""
+
+    final: Floats
+    """R[T][j]."""
+    baseline: Floats
+    """R[j][j], and NaN where forgetting cannot be measured from it."""
+    floor: Floats
+    """The image-blind floor's scores."""
+
+
+def resample(
+    metrics: Sequence[Metric], entry: Cells, floor: Cells, tasks: int
+) -> dict[str, Resamples]:
+    """Score each metric in each resample of the images.
 
     A resample draws each task's images once, for all stages and all entries, so that differences
     between them are paired.
     """
-    stacks: Statistics = {}
-    for (stage, task), statistics in sorted(cells.items(), key=lambda cell: cell[0][1]):
-        drawn = weights(task, len(statistics["length"]))
-        for metric, scores in pool_weighted(statistics, drawn).items():
-            if metric not in stacks:
-                stacks[metric] = np.full((1 + RESAMPLES, tasks, tasks), np.nan)
-            stacks[metric][:, stage, task] = scores
-    return stacks
+    found = {m.key: Resamples(*np.full((3, 1 + RESAMPLES, tasks), np.nan)) for m in metrics}
+    for task in range(tasks):
+        cells = entry.get((tasks - 1, task)), entry.get((task, task)), floor.get((task, task))
+        for part, statistics in zip(Resamples._fields, cells, strict=True):
+            if statistics is None:
+                continue
+            table = np.column_stack(list(statistics.values()))
+            sums = dict(zip(statistics, (weights(task, len(table)) @ table).T, strict=True))
+            for metric in metrics:
+                scores = pooled(metric, sums, len(table))
+                if part == "baseline":
+                    scores[pooled(metric, sums, len(table), "is_baseline") == 0] = np.nan
+                getattr(found[metric.key], part)[:, task] = scores
+    return found
 
 
 @lru_cache(maxsize=16)

@@ -2,29 +2,34 @@
 
 import numpy as np
 
-from cicbench.metrics.ngrams import Captions, Counts, Floats, ImageGrams, Integers, sum_by
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.metric import Metric
+from cicbench.metrics.ngrams import Counts, Floats, ImageGrams, Integers, sum_by
+from cicbench.metrics.overlap import ReferenceGrams, once, overlap_of
 
 _SIGMA = 6.0
 
 
-class Cider:
-    def __init__(self, references: Captions, slots: list[ImageGrams], image_of_reference: Integers):
-        self._lengths, self._image = references.lengths, image_of_reference
-        self._references_per_image = np.bincount(image_of_reference)
-        self._orders = [
-            _Order(order, len(self._references_per_image), image_of_reference) for order in slots
-        ]
+class Cider(Metric):
+    """With one image every weight is 0, so it is undefined."""
 
-    def scores(self, hypotheses: Captions, shared: list[Integers]) -> Floats:
-        """Each image's score. With one image every weight is 0, so it is undefined (NaN)."""
-        images = len(self._references_per_image)
-        if images == 1:
+    key, name = "cider", "CIDEr"
+
+    def statistics(self, hypotheses: Hypotheses, references: References) -> Floats:
+        overlap = overlap_of(hypotheses, references)
+        grams, captions = overlap.references, overlap.captions
+        if grams.images == 1:
             return np.full(1, np.nan)
-        by_order = zip(self._orders, hypotheses.counts, shared, strict=True)
+        by_order = zip(_orders(grams), captions.counts, overlap.shared, strict=True)
         similarity = np.mean([order.similarity(own, both) for order, own, both in by_order], axis=0)
-        difference = hypotheses.lengths[self._image] - self._lengths
+        difference = captions.lengths[grams.image] - grams.captions.lengths
         penalised = similarity * np.exp(-(difference**2) / (2 * _SIGMA**2))
-        return 10 * sum_by(self._image, penalised, images) / self._references_per_image
+        return 10 * sum_by(grams.image, penalised, grams.images) / np.bincount(grams.image)
+
+
+@once
+def _orders(grams: ReferenceGrams) -> list["_Order"]:
+    return [_Order(slots, grams.images, grams.image) for slots in grams.slots]
 
 
 class _Order:

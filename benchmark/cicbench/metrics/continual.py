@@ -34,16 +34,20 @@ def zero_shot_score(matrix: Floats) -> Floats:
     return over_tasks(np.diagonal(matrix, offset=1, axis1=-2, axis2=-1))
 
 
-def forgetting(bleu4: Floats, baseline: Floats) -> Floats:
+def mean_over_stages(matrix: Floats) -> Floats:
+    """The mean over i of the mean of R[i][j] for j ≤ i."""
+    stages = [over_tasks(matrix[..., stage, : stage + 1]) for stage in range(matrix.shape[-1])]
+    return over_tasks(np.stack(stages, axis=-1))
+
+
+def forgetting(final: Floats, baseline: Floats, higher_is_better: bool = True) -> Floats:
     """100 × (1 − R[T][j] / R[j][j]) for each j < T (Del Chiaro et al., 2020).
 
-    `baseline` is the BLEU-4 matrix with NaN where no 4-gram matched.
+    `baseline` has R[j][j], or NaN where that is too low to divide by. If lower is better, the
+    sign is turned, so that a positive number is always a loss.
     """
-    return 100 * (1 - bleu4[..., -1, :-1] / _just_learned(baseline)[..., :-1])
-
-
-def mean_forgetting(bleu4: Floats, baseline: Floats) -> Floats:
-    return over_tasks(forgetting(bleu4, baseline))
+    kept = final[..., :-1] / baseline[..., :-1]
+    return 100 * (1 - kept if higher_is_better else kept - 1)
 
 
 def _just_learned(matrix: Floats) -> Floats:

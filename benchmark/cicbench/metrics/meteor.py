@@ -8,13 +8,13 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from cicbench.errors import CicbenchError, missing_extra
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.metric import GivenMetric, GivenMetrics, Metric, listed
 from cicbench.metrics.ngrams import Floats, Statistics
 from cicbench.text.protocols import Tokens
 
@@ -35,21 +35,25 @@ _MATCHER_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 _ANSWER_LENGTH = 23
 
 
-class Meteor:
-    """One Java process, for as long as the `with` block lasts."""
+class Meteor(Metric):
+    """Asks one Java process, which runs from `start` until `stop`."""
 
-    def __enter__(self) -> Self:
+    key, name, version = "meteor", "METEOR", "1.5"
+
+    def check(self) -> None:
+        _command()
+
+    def start(self) -> None:
         command = _command()
-        self._errors = tempfile.TemporaryFile()
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it)
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors
         )
         self._known: dict[bytes, Floats] = {}  # stages and entries repeat many captions
         self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def stop(self) -> None:
         self._process.kill()
         self._process.wait()
         assert self._process.stdin
@@ -57,12 +61,10 @@ class Meteor:
             self._process.stdin.close()
         self._errors.close()
 
-    def statistics(
-        self, hypotheses: Sequence[Tokens], references: Sequence[Sequence[Tokens]]
-    ) -> Statistics:
+    def statistics(self, hypotheses: Hypotheses, references: References) -> Statistics:
         questions = [
             " ||| ".join(["SCORE", *map(_text, options), _text(hypothesis)]) + "\n"
-            for hypothesis, options in zip(hypotheses, references, strict=True)
+            for hypothesis, options in zip(hypotheses.tokens, references.tokens, strict=True)
         ]
         keys = [hashlib.sha256(question.encode()).digest() for question in questions]
         new = {key: q for key, q in zip(keys, questions, strict=True) if key not in self._known}
@@ -70,6 +72,15 @@ class Meteor:
         threading.Thread(target=self._ask, args=["".join(new.values())], daemon=True).start()
         self._known |= {key: np.array(self._answer()) for key in new}
         return _additive(np.array([self._known[key] for key in keys]))
+
+    def pool(self, sums: Statistics, images: int) -> Floats:
+        matched, length, reference_matched, reference_length, chunks, aligned = (
+            sums[column] for column in COLUMNS
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            precision, recall = matched / length, reference_matched / reference_length
+            mean = precision * recall / (_ALPHA * precision + (1 - _ALPHA) * recall)
+            return np.where(aligned == 0, 0, mean * (1 - _GAMMA * (chunks / aligned) ** _BETA))
 
     def _ask(self, questions: str) -> None:
         assert self._process.stdin
@@ -98,18 +109,14 @@ class Meteor:
         self._errors.seek(0)
         output = self._errors.read().decode(errors="replace").strip()[-2000:] or "(none)"
         return CicbenchError(
-            f"Meteor {what}. It needs Java and 2 GB of memory; without --meteor, the other "
-            f"metrics need neither. Its error output: {output}"
+            f"Meteor {what}. It needs Java and 2 GB of memory; the other metrics need "
+            f"neither. Its error output: {output}"
         )
 
 
-def meteor_if(wanted: bool) -> contextlib.AbstractContextManager[Meteor | None]:
-    return Meteor() if wanted else contextlib.nullcontext()
-
-
-def check_meteor() -> None:
-    """Refuse now, not after hours of training, if Java or the extra is missing."""
-    _command()
+def with_meteor(metrics: GivenMetrics, meteor: bool) -> list[GivenMetric]:
+    """Give the metrics that `metrics=` and the older `meteor=` ask for together."""
+    return [*listed(metrics), *[Meteor.key] * bool(meteor)]
 
 
 def _command() -> list[str]:
@@ -149,13 +156,3 @@ def _additive(answers: Floats) -> Statistics:
         answers[:, 21:23].mean(axis=1),
     )
     return dict(zip(COLUMNS, columns, strict=True))
-
-
-def pool(totals: Statistics) -> Floats:
-    matched, length, reference_matched, reference_length, chunks, aligned = (
-        totals[column] for column in COLUMNS
-    )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        precision, recall = matched / length, reference_matched / reference_length
-        mean = precision * recall / (_ALPHA * precision + (1 - _ALPHA) * recall)
-        return np.where(aligned == 0, 0, mean * (1 - _GAMMA * (chunks / aligned) ** _BETA))

@@ -110,6 +110,13 @@ class ImageGrams:
         """The highest count in any one of the image's references."""
         np.maximum.at(self.most, self.slot_of_entry, counts.count)
 
+    def clipped_matches(self, hypotheses: Counts, image_of: Integers) -> Floats:
+        """BLEU's count of matches for each image, if hypothesis h is given to `image_of[h]`."""
+        image = image_of[hypotheses.caption]
+        place, found = look_up(self._keys, pair(image, hypotheses.gram))
+        matches = np.minimum(hypotheses.count[found], self.most[place[found]])
+        return sum_by(image[found], matches, len(image_of))
+
     def shared_with(self, hypotheses: Counts) -> Integers:
         """How often the image's hypothesis has each slot's n-gram."""
         place, found = look_up(self._keys, pair(hypotheses.caption, hypotheses.gram))

@@ -4,26 +4,35 @@ import numpy as np
 from rapidfuzz.distance import LCSseq
 from rapidfuzz.process import cpdist
 
-from cicbench.metrics.ngrams import Captions, Floats, Integers
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.metric import Metric
+from cicbench.metrics.ngrams import Captions, Floats
+from cicbench.metrics.overlap import ReferenceGrams, once, overlap_of
 
 _BETA = 1.2
 
 
-class Rouge:
-    def __init__(self, references: Captions, image_of_reference: Integers, first: Integers):
-        self._texts = _one_letter_a_word(references)
-        self._lengths = np.maximum(references.lengths, 1)
-        self._image, self._first = image_of_reference, first
+class RougeL(Metric):
+    """An F-measure of the longest common subsequence, with the best reference for each side."""
 
-    def scores(self, hypotheses: Captions) -> Floats:
-        texts = _one_letter_a_word(hypotheses)
-        paired = [texts[image] for image in self._image.tolist()]
-        common = cpdist(paired, self._texts, scorer=LCSseq.similarity, dtype=np.int32)
-        precision = np.maximum.reduceat(common, self._first) / np.maximum(hypotheses.lengths, 1)
-        recall = np.maximum.reduceat(common / self._lengths, self._first)
+    key, name = "rouge_l", "ROUGE-L"
+
+    def statistics(self, hypotheses: Hypotheses, references: References) -> Floats:
+        overlap = overlap_of(hypotheses, references)
+        grams, captions = overlap.references, overlap.captions
+        texts = _one_letter_a_word(captions)
+        paired = [texts[image] for image in grams.image.tolist()]
+        common = cpdist(paired, _reference_texts(grams), scorer=LCSseq.similarity, dtype=np.int32)
+        precision = np.maximum.reduceat(common, grams.first) / np.maximum(captions.lengths, 1)
+        recall = np.maximum.reduceat(common / np.maximum(grams.captions.lengths, 1), grams.first)
         weighted = np.where(recall == 0, 1, recall + _BETA**2 * precision)
         scores: Floats = (1 + _BETA**2) * precision * recall / weighted
         return scores
+
+
+@once
+def _reference_texts(grams: ReferenceGrams) -> list[str]:
+    return _one_letter_a_word(grams.captions)
 
 
 def _one_letter_a_word(captions: Captions) -> list[str]:

@@ -69,7 +69,9 @@ def _open(path: Path) -> Any:
     if path.stat().st_size > MAX_CHECKPOINT_BYTES:
         raise CicbenchError(f"{path} is larger than the limit of 4 GiB. {INSTEAD}")
     with path.open("rb") as file:  # first, since safetensors may call an unreadable file missing
-        is_pickle = file.read(4).startswith((b"PK\x03\x04", b"\x80"))  # torch.save's two forms
+        start = file.read(9)
+    # These are torch.save's two forms. In safetensors, any 8 bytes of a length come before a "{".
+    is_pickle = start.startswith((b"PK\x03\x04", b"\x80")) and start[8:] != b"{"
     try:
         return safetensors.safe_open(path, framework="pt")
     except safetensors.SafetensorError as error:

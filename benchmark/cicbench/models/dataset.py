@@ -10,9 +10,10 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from cicbench.errors import CicbenchError
-from cicbench.features.images import Folders, find_images, open_image
+from cicbench.features.images import Folders, find_images
 from cicbench.features.store import Features, Kind
 from cicbench.io.files import StrPath
+from cicbench.io.images import open_image
 from cicbench.splits.benchmark import Task
 from cicbench.text.vocabulary import PAD, encode
 

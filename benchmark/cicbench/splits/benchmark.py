@@ -157,6 +157,15 @@ class Task:
             by_image.setdefault(image_id, []).append(protocol.reference(tokens, self.vocabulary))
         return {key: found[: protocol.most_references] for key, found in by_image.items()}
 
+    def reference_texts(self, split: str) -> dict[str, list[str]]:
+        """The same references as `references` gives, as they were written."""
+        rows = self.benchmark._rows("captions", self.name, split)
+        by_image: dict[str, list[str]] = {}
+        for key, text in zip(rows["image_id"].to_pylist(), rows["text"].to_pylist(), strict=True):
+            by_image.setdefault(key, []).append(text)
+        most = self.benchmark.protocol.most_references
+        return {key: found[:most] for key, found in by_image.items()}
+
     def coco_json(self, split: str) -> dict[str, Any]:
         """The split as the content of a COCO captions file."""
         images, captions = self.images(split), self.captions(split)

@@ -8,9 +8,10 @@ from pathlib import Path
 from cicbench.errors import CicbenchError, counted
 from cicbench.evaluation.result import Result, check_comparable, load_result
 from cicbench.evaluation.signature import signature_fields
-from cicbench.features.images import Folders, ImageFolder, find_images, open_image
+from cicbench.features.images import Folders, ImageFolder, find_images
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, json_bytes
+from cicbench.io.images import open_image
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark

@@ -17,6 +17,7 @@ from cicbench.sweep.entries import Candidate, Entry, Trial, short_digest, slug_o
 from cicbench.sweep.feature_source import FeatureSource
 from cicbench.sweep.methods import Inputs
 from cicbench.sweep.plan import Plan
+from cicbench.sweep.scoring import PlanMetrics
 
 _ANY_DIGEST = "[0-9a-f]" * 8
 
@@ -27,6 +28,7 @@ class Order:
     entries: list[Entry]
     recipe: Recipe
     folder: Path
+    metrics: PlanMetrics
 
     @property
     def bench_folder(self) -> Path:
@@ -70,14 +72,15 @@ class Order:
             return entry.candidates[0]
         scores = [self.validation_score(entry, each) for each in entry.candidates]
         known = [score for score in scores if score is not None]
-        return entry.candidates[known.index(max(known))] if known == scores else None
+        best = max if self.metrics.tuned.higher_is_better else min
+        return entry.candidates[known.index(best(known))] if known == scores else None
 
-    def validation_score(self, entry: Entry, candidate: Candidate) -> float | None:
-        """Final BLEU-4, as a mean over the seeds."""
+    def validation_score(self, entry: Entry, candidate: Candidate, key: str = "") -> float | None:
+        """The final score in a metric, by default the plan's `tune_on`, as a mean over seeds."""
         folders = [self.result(Trial(entry, candidate, seed, "val")) for seed in entry.seeds]
         if not all(folder.exists() for folder in folders):
             return None
-        return fmean(read_record(folder).summary.final["bleu4"] or 0 for folder in folders)
+        return fmean(_final_score(folder, key or self.metrics.tuned.key) for folder in folders)
 
     def todo(self) -> list[Trial]:
         return [trial for trial in self.trials() if not self.result(trial).exists()]
@@ -121,3 +124,14 @@ class Order:
     def _settings(self, trial: Trial) -> list[tuple[str, object]]:
         expected = trial.candidate.method.expected(self.inputs(trial))
         return sorted(flat_settings(expected.settings).items())
+
+
+def _final_score(result: Path, key: str) -> float:
+    score = read_record(result).summary.final.get(key)
+    if score is None:
+        raise CicbenchError(
+            f"{result} has no final score in {key} to tune on. If it lacks that metric, add it "
+            "with `cicbench evaluate BENCH RESULT --metric NAME --out RESULT --force`. If the "
+            "metric is undefined there, choose another `tune_on`."
+        )
+    return score

@@ -43,7 +43,9 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
     features_precision: Literal["auto", "float32", "bfloat16"] = "auto"
     features: str = ""
     seeds: Seeds = msgspec.field(default_factory=lambda: [0])
+    metrics: list[str] = []
     meteor: bool = False
+    tune_on: str = "bleu4"
     baseline: str = ""
     threads: Annotated[int, msgspec.Meta(ge=1)] = 1
     device: str = "auto"

@@ -15,7 +15,6 @@ from cicbench.io.outputs import output_folder, working_folder, write_whole
 from cicbench.io.tables import write_csv
 from cicbench.leaderboard.board import make_board
 from cicbench.leaderboard.build import KIND, write_board
-from cicbench.metrics.meteor import check_meteor
 from cicbench.notices import notice
 from cicbench.splits.recipe import load_recipe
 from cicbench.splits.storage import load_benchmark
@@ -25,6 +24,7 @@ from cicbench.sweep.local import gpus_for, run_locally
 from cicbench.sweep.order import Order
 from cicbench.sweep.plan import load_plan
 from cicbench.sweep.scheduling import jobs_for
+from cicbench.sweep.scoring import PlanMetrics
 from cicbench.sweep.staleness import check_results
 from cicbench.sweep.stopping import exiting_on_sigterm
 from cicbench.sweep.summary import summary, tuning
@@ -79,8 +79,9 @@ def orders_of(
     recipe = load_benchmark(plan.bench).recipe if plan.bench else load_recipe(plan.recipe)
     entries = entries_of(plan, recipe.preset, path)
     recipes = [recipe.variant(order, f"{path}, orders") for order in plan.orders] or [recipe]
+    metrics = PlanMetrics(plan, path)
     return [
-        Order(plan, entries, each, Path(out).resolve() / f"order-{number}")
+        Order(plan, entries, each, Path(out).resolve() / f"order-{number}", metrics)
         for number, each in enumerate(recipes, start=1)
     ]
 
@@ -106,8 +107,8 @@ def listed_jobs(orders: Sequence[Order]) -> list[list[object]]:
 def _run_all(orders: Sequence[Order], runner: Runner, folder: Path) -> list[str]:
     check_results(orders)
     unfinished = [order for order in orders if order.todo()]
-    if unfinished and orders[0].plan.meteor:
-        check_meteor()
+    if unfinished:
+        orders[0].metrics.check()
     for order in unfinished:
         order.make_bench()
         order.features.check()

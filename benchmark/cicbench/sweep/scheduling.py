@@ -26,7 +26,7 @@ def _job(order: Order, submission: Path, trials: list[Trial]) -> Job:
             "features": inputs.features or None,
             "name": trial.entry.name,
             "split": trial.split,
-            "meteor": plan.meteor and trial.split == "test",
+            **order.metrics.arguments(trial.split),
             "task_identity": trial.entry.task_identity,
             "trust_code": True,  # the plan itself names the code
             "device": plan.device,

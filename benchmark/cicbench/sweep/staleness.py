@@ -14,7 +14,9 @@ def check_results(orders: Sequence[Order]) -> None:
         more = f"So do {len(stale) - 5} more.\n" * (len(stale) > 5)
         raise CicbenchError(
             "".join(f"{problem}\n" for problem in stale[:5])
-            + f"{more}Move such results away, give the entry another name, or choose another --out."
+            + f"{more}Move such results away, give the entry another name, or choose another "
+            "--out. To add only a metric, run `cicbench evaluate BENCH RESULT --metric NAME --out "
+            "RESULT --force`."
         )
 
 
@@ -47,8 +49,8 @@ def _differences(order: Order, trial: Trial, record: Record) -> list[str]:
         "split": record.split == trial.split,
         "task_identity": found.task_identity == trial.entry.task_identity
         or (trial.entry.task_identity and not found.is_of_a_run),
-        "meteor": record.has_meteor or not (order.plan.meteor and trial.split == "test"),
     }
     keys = [key for key, is_same in same.items() if not is_same]
+    keys += [f"the metric {key}" for key in order.metrics.lacking(record)]
     keys += order.features.differences(found) if method.reads else []
     return keys + method.differences(found, order.inputs(trial))

@@ -9,14 +9,10 @@ from cicbench.io.tables import lines_of
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.frames import bounds
 from cicbench.leaderboard.rows import Row
+from cicbench.metrics.registry import COCO_KEYS, featured
 from cicbench.sweep.order import Order
 from cicbench.ui.tables import Table, figure_text, interval_text
 
-_COMPARED = ("bleu4", "cider", "forgetting")
-_FIGURES = (
-    *("bleu4", "cider", "meteor", "forgetting", "learning_score", "floor_bleu4"),
-    *(f"{key}_difference{end}" for key in _COMPARED for end in ("", "_low", "_high")),
-)
 MEAN = "mean"
 
 
@@ -26,6 +22,10 @@ def summary(boards: Mapping[str, Board], orders: int, baseline: str) -> pd.DataF
     Orders share images and seeds, so they are no independent evidence: the bounds of a mean are
     the means of their bounds.
     """
+    scored = {key for board in boards.values() for key in board.metrics.scored}
+    compared = [*featured(scored.union(COCO_KEYS)), "forgetting"]
+    figures = [*compared, "learning_score", "floor_bleu4"]
+    figures += [f"{key}_difference{end}" for key in compared for end in ("", "_low", "_high")]
     records = []
     for order, board in boards.items():
         base = next((row for row in board.rows if row.first.name == baseline), None)
@@ -35,22 +35,22 @@ def summary(boards: Mapping[str, Board], orders: int, baseline: str) -> pd.DataF
             "baseline": baseline,
         }
         shared["floor_bleu4"] = board.common.floor.mean["bleu4"]
-        records += [shared | _figures(row, base) for row in board.rows]
-    columns = ["order", "tasks", "name", "track", "seeds", "baseline", *_FIGURES]
-    frame = pd.DataFrame(records, columns=columns).astype(dict.fromkeys(_FIGURES, float))
+        records += [shared | _figures(row, base, compared) for row in board.rows]
+    columns = ["order", "tasks", "name", "track", "seeds", "baseline", *figures]
+    frame = pd.DataFrame(records, columns=columns).astype(dict.fromkeys(figures, float))
     for name, rows in frame.groupby("name", sort=False):
         if len(rows) == orders > 1:
             labels = {"order": MEAN, "name": name, "track": rows["track"].iloc[0]}
             labels |= {"seeds": rows["seeds"].min(), "baseline": baseline}
-            frame.loc[len(frame)] = labels | rows[[*_FIGURES]].mean(skipna=False).to_dict()
+            frame.loc[len(frame)] = labels | rows[figures].mean(skipna=False).to_dict()
     return frame
 
 
-def _figures(row: Row, base: Row | None) -> dict[str, Any]:
+def _figures(row: Row, base: Row | None, compared: list[str]) -> dict[str, Any]:
     record: dict[str, Any] = {"name": row.first.label, "track": row.track, "seeds": len(row.seeds)}
-    record |= {key: row.final(key) for key in (*_COMPARED, "meteor")}
+    record |= {key: row.final(key) for key in compared}
     record["learning_score"] = row.mean(lambda each: each.summary.learning["bleu4"])
-    for key in _COMPARED if base and base is not row else ():
+    for key in compared if base and base is not row else ():
         ours, theirs = row.final(key), base.final(key) if base else None
         if ours is not None and theirs is not None:
             record[f"{key}_difference"] = ours - theirs
@@ -65,7 +65,8 @@ def tuning(orders: Sequence[Order]) -> pd.DataFrame:
             "order": order.folder.name,
             "name": entry.name,
             "setting": str(candidate),
-            "val_bleu4": order.validation_score(entry, candidate),
+            "val_bleu4": order.validation_score(entry, candidate, "bleu4"),
+            f"val_{order.metrics.tuned.key}": order.validation_score(entry, candidate),
             "picked": candidate is order.pick(entry),
         }
         for order in orders
@@ -82,6 +83,7 @@ def summary_table(frame: pd.DataFrame) -> Table:
         "name",
         "seeds",
         "BLEU-4",
+        "image use",
         "floor",
         "CIDEr",
         "forgetting %",
@@ -91,7 +93,7 @@ def summary_table(frame: pd.DataFrame) -> Table:
     rows = [
         [
             *(line[key] for key in ("order", "name", "seeds")),
-            *(figure_text(line[key]) for key in ("bleu4", "floor_bleu4", "cider")),
+            *(figure_text(line[key]) for key in ("bleu4", "image_use", "floor_bleu4", "cider")),
             figure_text(line["forgetting"], 1),
             figure_text(line["learning_score"]),
             figure_text(line["bleu4_difference"], absent=""),

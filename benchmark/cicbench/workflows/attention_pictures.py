@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 
 from cicbench.errors import CicbenchError
-from cicbench.features.images import open_image
 from cicbench.features.store import Transform
 from cicbench.io.files import StrPath
+from cicbench.io.images import open_image
 from cicbench.io.outputs import output_folder
 from cicbench.models.decoders.attention import AttentionDecoder
 from cicbench.text.vocabulary import END, START

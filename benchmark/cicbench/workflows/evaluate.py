@@ -2,15 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
+from cicbench.errors import CicbenchError
 from cicbench.evaluation.captioner import Factory
+from cicbench.evaluation.image_files import image_paths
+from cicbench.evaluation.measuring import Entry, measure_entry
 from cicbench.evaluation.plausibility import report_swapped_stages
-from cicbench.evaluation.result import Result, write_result
-from cicbench.evaluation.scoring import Entry, score_entry
-from cicbench.evaluation.stages import SplitImages, stage_name
+from cicbench.evaluation.rescoring import check_kept, stored_entry
+from cicbench.evaluation.result import RECORD_FILE, Result, load_result, write_result
+from cicbench.evaluation.scoring import result_of
+from cicbench.evaluation.stages import SplitImages, stage_files, stage_name
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
-from cicbench.metrics.meteor import meteor_if
+from cicbench.metrics.calls import started
+from cicbench.metrics.meteor import with_meteor
+from cicbench.metrics.metric import GivenMetric, GivenMetrics
+from cicbench.metrics.registry import ALWAYS_EVALUATED, find_metrics
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
 from cicbench.workflows.options import Options
@@ -27,6 +35,7 @@ def evaluate(
     images: StrPath | Sequence[StrPath] | None = None,
     name: str | None = None,
     split: str = "test",
+    metrics: GivenMetrics = (),
     meteor: bool = False,
     task_identity: bool = True,
     beam: int = 1,
@@ -43,8 +52,12 @@ def evaluate(
     `task_identity=False`, the model is not told the images' task. `beam` is the width of the
     search with cicbench's checkpoints, and `trust_code` lets them import the outside decoder or
     learner that they name. `id_key` and `caption_key` name unusual keys of caption files.
+
+    BLEU, ROUGE-L, CIDEr, image use and the share of distinct captions are always scored.
+    `metrics` and `meteor` add others, as for `score`. `submission` may also be a RESULT, whose
+    captions are then scored again, on its own split. It keeps its other metrics.
     """
-    wanted = SplitImages(as_benchmark(bench), split)
+    bench, request = as_benchmark(bench), _Request(with_meteor(metrics, meteor), images, out, force)
     options = Options(
         features=features,
         model=model,
@@ -56,8 +69,12 @@ def evaluate(
         id_key=id_key,
         caption_key=caption_key,
     )
-    opened = open_submission(submission, wanted, options)
-    result = _score(wanted, lambda: opened.entry(name), out, meteor, force)
+    if _is_result(submission):
+        stored = _open_result(submission, split, options)
+        entry = stored_entry(bench, stored, submission, name)
+        return request.score(bench, stored.split, lambda: entry, stored, submission)
+    opened = open_submission(submission, SplitImages(bench, split), options)
+    result = request.score(bench, split, lambda: opened.entry(name))
     if not opened.has_checked_order:
         report_swapped_stages(result)
     return result
@@ -68,11 +85,16 @@ def evaluate_floor(
     out: StrPath | None = None,
     *,
     split: str = "test",
+    metrics: GivenMetrics = (),
+    images: StrPath | Sequence[StrPath] | None = None,
     meteor: bool = False,
     force: bool = False,
 ) -> Result:
-    """Score the image-blind floor as an entry. It needs no images or features."""
-    return _score(SplitImages(as_benchmark(bench), split), lambda: None, out, meteor, force)
+    """Score the image-blind floor as an entry. It needs no features, and no model."""
+    wanted = SplitImages(as_benchmark(bench), split)
+    return _Request(with_meteor(metrics, meteor), images, out, force).score(
+        wanted.bench, split, lambda: None
+    )
 
 
 def check_submission(
@@ -102,25 +124,69 @@ def check_submission(
         id_key=id_key,
         caption_key=caption_key,
     )
+    if _is_result(submission):
+        raise CicbenchError(
+            f"{submission} is a result, not a submission. Check it with `leaderboard --verify`."
+        )
     opened = open_submission(submission, wanted, options)
     return [stage_name(wanted.bench, stage) for stage in opened.stages]
 
 
-def _score(
-    images: SplitImages,
-    entry: Callable[[], Entry | None],
-    out: StrPath | None,
-    meteor: bool,
-    force: bool,
-) -> Result:
-    with ExitStack() as stack:  # a taken folder or a missing Java shows before the slow work
-        folder = (
-            None
-            if out is None
-            else stack.enter_context(output_folder(out, "a result", force=force))
+def _is_result(path: StrPath) -> bool:
+    """A user's folder of captions may hold a result.json of their own."""
+    return (Path(path) / RECORD_FILE).is_file() and not stage_files(Path(path))
+
+
+def _open_result(path: StrPath, split: str, options: Options) -> Result:
+    stored = load_result(path)
+    asked = {
+        "--features": options.features,
+        "--model": options.model,
+        "--beam": options.beam != 1,
+        "--no-task-identity": not options.task_identity,
+        f"--split {split}": split not in ("test", stored.split),
+    }
+    if flags := [flag for flag, is_given in asked.items() if is_given]:
+        raise CicbenchError(
+            f"{path} is a result, and {flags[0]} cannot change its stored captions. Leave that "
+            "out, or evaluate the submission that the result was made from."
         )
-        java = stack.enter_context(meteor_if(meteor))
-        result = score_entry(images.bench, images.split, entry(), java)
-        if folder:
-            write_result(result, folder)
-    return result
+    return stored
+
+
+class _Request:
+    """The metrics that the user asked for, and where the result is to go."""
+
+    def __init__(
+        self,
+        metrics: list[GivenMetric],
+        images: StrPath | Sequence[StrPath] | None,
+        out: StrPath | None,
+        force: bool,
+    ):
+        self._metrics = find_metrics(metrics, ALWAYS_EVALUATED)
+        self._images, self._out, self._force = images, out, force
+
+    def score(
+        self,
+        bench: Benchmark,
+        split: str,
+        entry: Callable[[], Entry | None],
+        stored: Result | None = None,
+        origin: object = None,
+    ) -> Result:
+        """A taken folder, a missing image or a missing model shows before `entry` is called."""
+        paths = image_paths(bench, split, self._metrics, self._images)
+        with ExitStack() as stack:
+            folder = None
+            if self._out is not None:
+                writing = output_folder(self._out, "a result", force=self._force)
+                folder = stack.enter_context(writing)
+            stack.enter_context(started(self._metrics))
+            measured = measure_entry(bench, split, entry(), self._metrics, paths)
+            if stored:
+                check_kept(measured, stored, origin)
+            result = result_of(measured, stored, origin)
+            if folder:
+                write_result(result, folder)
+        return result

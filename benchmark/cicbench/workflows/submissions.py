@@ -13,8 +13,8 @@ from cicbench.evaluation.declaration import (
     read_declaration,
 )
 from cicbench.evaluation.history import History, read_history
+from cicbench.evaluation.measuring import Entry
 from cicbench.evaluation.predictions import SUFFIXES, Prediction, read_predictions, refuse
-from cicbench.evaluation.scoring import Entry
 from cicbench.evaluation.stages import (
     STAGE_PREFIX,
     SplitImages,

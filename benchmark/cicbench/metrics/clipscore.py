@@ -1,0 +1,46 @@
+"""CLIPScore (Hessel et al., 2021), which compares a caption with its image and no reference."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cicbench.metrics.embeddings import EmbeddingMetric, Embeddings
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.ngrams import Floats
+
+_PROMPT, _WEIGHT, _MOST_TOKENS = "A photo depicts ", 2.5, 77
+
+
+class ClipScore(EmbeddingMetric):
+    """2.5 times the cosine of CLIP's embeddings of the image and the caption, or 0 if negative."""
+
+    key, name = "clipscore", "CLIPScore"
+    model = "openai/clip-vit-base-patch32"
+    needs_images = True
+
+    def start(self) -> None:
+        self._processor, self._clip = self.load("CLIPProcessor"), self.load("CLIPModel").float()
+        self._texts, self._images = Embeddings(self._embed_texts), Embeddings(self._embed_images)
+
+    def stop(self) -> None:
+        del self._clip, self._texts, self._images
+
+    def statistics(self, hypotheses: Hypotheses, references: References) -> Floats:
+        texts, images = self._texts(hypotheses.texts), self._images(hypotheses.image_paths)
+        return np.asarray(_WEIGHT * np.maximum(np.einsum("ij,ij->i", texts, images), 0))
+
+    def _embed_texts(self, texts: list[str]) -> Any:
+        prompts = [_PROMPT + text for text in texts]
+        batch = self._processor.tokenizer(
+            prompts, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt"
+        )
+        states = self._clip.text_model(batch["input_ids"], batch["attention_mask"])
+        return self._clip.text_projection(states.pooler_output)
+
+    def _embed_images(self, paths: list[Path]) -> Any:
+        from cicbench.io.images import open_image  # the other metrics have no use for Pillow
+
+        batch = self._processor.image_processor(list(map(open_image, paths)), return_tensors="pt")
+        states = self._clip.vision_model(batch["pixel_values"])
+        return self._clip.visual_projection(states.pooler_output)

@@ -1,0 +1,67 @@
+"""What the metrics that compare a pretrained model's embeddings share."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cicbench.errors import CicbenchError, missing_extra
+from cicbench.metrics.metric import Metric
+from cicbench.metrics.ngrams import Floats
+from cicbench.ui.progress import progress_bar
+
+Item = TypeVar("Item")
+
+_BATCH = 64
+
+
+class EmbeddingMetric(Metric):
+    """Its `model` is `NAME` or `NAME@REVISION`.
+
+    That runs on the CPU in float32, so that any machine can verify the scores.
+    """
+
+    tolerance = 1e-5
+
+    def check(self) -> None:
+        if importlib.util.find_spec("transformers") is None:
+            raise missing_extra(f"The metric {self.key}", "hf")
+
+    def load(self, kind: str, **options: Any) -> Any:
+        """Load the part of `model` that this class of transformers reads, with no remote code."""
+        import transformers
+
+        name, _, revision = self.model.partition("@")
+        try:
+            return getattr(transformers, kind).from_pretrained(
+                name, revision=revision or "main", trust_remote_code=False, **options
+            )
+        except (OSError, ValueError) as error:
+            raise CicbenchError(
+                f"The metric {self.key} cannot load {name}: {str(error).splitlines()[0]} Run it "
+                "once with access to huggingface.co, or set HF_HOME to a cache that has the model."
+            ) from error
+
+
+class Embeddings(Generic[Item]):
+    """Embeds each distinct text or image once, however many stages and entries have it."""
+
+    def __init__(self, embed: Callable[[list[Item]], Any]):
+        self._embed = embed
+        self._known: dict[Item, NDArray[np.float32]] = {}
+
+    def __call__(self, items: Sequence[Item]) -> Floats:
+        """Give a row of length 1 for each item."""
+        import torch
+
+        new = [item for item in dict.fromkeys(items) if item not in self._known]
+        new.sort(key=lambda item: len(str(item)))  # texts of like length need little padding
+        with torch.inference_mode(), progress_bar("Embedding", len(new)) as bar:
+            for start in range(0, len(new), _BATCH):
+                batch = new[start : start + _BATCH]
+                self._known.update(zip(batch, self._embed(batch).numpy(), strict=True))
+                bar.advance(len(batch))
+        vectors = np.array([self._known[item] for item in items], dtype=np.float64)
+        return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))

@@ -1,0 +1,76 @@
+"""The interface of every metric, built in or a user's own."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.ngrams import Floats, Statistics
+
+
+class Metric:
+    """Gives numbers for each image, and pools their sums into a score.
+
+    A subclass needs only a `key` and `statistics`. Its score is then the mean over the images.
+    """
+
+    key: str = ""
+    """Its name in files and for `--rank-by`: lower-case letters, digits and underscores."""
+    name: str = ""
+    """Its name in tables and plots. By default that is the key."""
+    version: str = "1"
+    """Goes into the signature. Scores of different versions are never compared."""
+    model: str = ""
+    """The pretrained model that it uses, if any. This too goes into the signature."""
+    needs_images: bool = False
+    """Whether it reads `hypotheses.image_paths`. Tokens and raw text are always there."""
+    higher_is_better: bool = True
+    """Decides the order of a board, the pick of a sweep, and the sign of forgetting."""
+    tolerance: float = 1e-9
+    """How far an image's numbers may differ between machines and still pass `--verify`."""
+
+    def check(self) -> None:
+        """Raise a `CicbenchError` if a program or a package is missing, and load nothing.
+
+        A sweep calls this before it trains anything.
+        """
+
+    def start(self) -> None:
+        """Load a model or start a program, once for all the captions that a command scores."""
+
+    def stop(self) -> None:
+        """Let go of what `start` took."""
+
+    def statistics(
+        self, hypotheses: Hypotheses, references: References
+    ) -> ArrayLike | Mapping[str, ArrayLike]:
+        """Give one number for each image or, for `pool`, a dict of several such lists.
+
+        If the metric is undefined for this set of images, give NaN for all of them.
+        """
+        raise NotImplementedError("it has no method `statistics`")
+
+    def pool(self, sums: Statistics, images: int) -> Floats:
+        """Give the score from each statistic's sum over so many images.
+
+        Each sum is a NumPy array with one value for each bootstrap resample, and so is the score.
+        """
+        if self.key not in sums:
+            raise NotImplementedError("its `statistics` gives a dict, so it needs a method `pool`")
+        return sums[self.key] / images
+
+    def is_baseline(self, sums: Statistics, images: int) -> ArrayLike:
+        """Say where forgetting can be measured from this score. By default it must be above 0."""
+        return np.greater(self.pool(sums, images), 0)
+
+
+GivenMetric = str | type[Metric] | Metric
+"""A built-in metric's key, `module:Class`, a subclass of `Metric`, or an instance of one."""
+GivenMetrics = GivenMetric | Iterable[GivenMetric]
+
+
+def listed(metrics: GivenMetrics) -> list[GivenMetric]:
+    """One metric may stand for a list of one."""
+    is_one = isinstance(metrics, str | type | Metric) or not isinstance(metrics, Iterable)
+    return [metrics] if is_one else list(metrics)  # type: ignore[list-item, arg-type]

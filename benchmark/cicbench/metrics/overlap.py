@@ -1,0 +1,64 @@
+"""The n-grams that hypotheses share with their references, counted once for all metrics."""
+
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.ngrams import ImageGrams, Numbering
+
+Owner = TypeVar("Owner")
+Rest = ParamSpec("Rest")
+Value = TypeVar("Value")
+
+
+def once(
+    compute: Callable[Concatenate[Owner, Rest], Value],
+) -> Callable[Concatenate[Owner, Rest], Value]:
+    """Compute a value once for each first argument, and keep it for as long as that lives."""
+    known: WeakKeyDictionary[Owner, Value] = WeakKeyDictionary()
+
+    def remembered(owner: Owner, /, *others: Rest.args, **named: Rest.kwargs) -> Value:
+        if owner not in known:
+            known[owner] = compute(owner, *others, **named)
+        return known[owner]
+
+    return remembered
+
+
+class ReferenceGrams:
+    """The references as numbered n-grams."""
+
+    def __init__(self, references: References):
+        sizes = np.array([len(of_image) for of_image in references.tokens])
+        self.images = len(sizes)
+        self.image = np.repeat(np.arange(len(sizes)), sizes)
+        """The image of each reference."""
+        self.first = np.cumsum(sizes) - sizes
+        """The first reference of each image."""
+        self.number = Numbering([tokens for of_image in references.tokens for tokens in of_image])
+        self.captions = self.number.first
+        self.slots = [ImageGrams(counts, self.image) for counts in self.captions.counts]
+
+
+reference_grams = once(ReferenceGrams)
+
+
+class Overlap:
+    """The hypotheses, numbered as their references are."""
+
+    def __init__(self, hypotheses: Hypotheses, references: References):
+        self.references = grams = reference_grams(references)
+        if len(hypotheses.tokens) != grams.images:
+            raise ValueError(f"{len(hypotheses.tokens)} hypotheses for {grams.images} images")
+        self.captions = grams.number(hypotheses.tokens)
+        self.shared = [
+            slots.shared_with(counts)
+            for slots, counts in zip(grams.slots, self.captions.counts, strict=True)
+        ]
+        """For each order, how often the image's hypothesis has each slot's n-gram."""
+
+
+overlap_of = once(Overlap)

@@ -1,0 +1,96 @@
+"""The built-in metrics, and finding the ones that a user names."""
+
+import copy
+from collections.abc import Iterable
+
+from cicbench.errors import CicbenchError, unknown
+from cicbench.metrics.bleu import Bleu
+from cicbench.metrics.calls import blaming
+from cicbench.metrics.cider import Cider
+from cicbench.metrics.clipscore import ClipScore
+from cicbench.metrics.description import check_key, describe
+from cicbench.metrics.distinct import Distinct
+from cicbench.metrics.image_use import ImageUse
+from cicbench.metrics.meteor import Meteor
+from cicbench.metrics.metric import GivenMetric, Metric
+from cicbench.metrics.ngrams import ORDERS
+from cicbench.metrics.rouge import RougeL
+from cicbench.metrics.similarity import Similarity
+from cicbench.plugins import find_class
+
+_COCO = [*map(Bleu, ORDERS), Meteor(), RougeL(), Cider()]
+
+BUILT_IN = {m.key: m for m in (*_COCO, ImageUse(), Similarity(), ClipScore(), Distinct())}
+"""These are never started, and serve to pool stored statistics. `find_metrics` gives copies."""
+COCO_KEYS = tuple(metric.key for metric in _COCO)
+"""The metrics of the COCO caption server, for which `score` has a key even if it is None."""
+ALWAYS_SCORED = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider")
+ALWAYS_EVALUATED = (*ALWAYS_SCORED, "image_use", "distinct")
+_FIRST = ("bleu4", "image_use", "cider")
+_MINOR = ("bleu1", "bleu2", "bleu3", "rouge_l")
+
+
+def find_metrics(given: Iterable[GivenMetric], always: Iterable[str] = ()) -> list[Metric]:
+    """Give each metric once: the built-in ones in their usual order, and then the user's."""
+    found: dict[str, Metric] = {}
+    for metric in map(_find, [*always, *given]):
+        first = found.setdefault(metric.key, metric)
+        if describe(first) != describe(metric):
+            raise CicbenchError(
+                f"{describe(first).code} and {describe(metric).code} both have the key "
+                f"'{metric.key}'. Give each metric a key of its own."
+            )
+    return [found[key] for key in in_order(found)]
+
+
+def needs_images(metrics: Iterable[Metric], given: object) -> bool:
+    """Say whether any metric needs the image files, and refuse if the user has `given` none."""
+    needing = [metric.key for metric in metrics if metric.needs_images]
+    if needing and not given:
+        raise CicbenchError(f"The metric {needing[0]} needs the image files. Give --images.")
+    return bool(needing)
+
+
+def in_order(keys: Iterable[str]) -> list[str]:
+    wanted = set(keys)
+    return [key for key in BUILT_IN if key in wanted] + sorted(wanted.difference(BUILT_IN))
+
+
+def featured(keys: Iterable[str]) -> list[str]:
+    """Give those of these metrics that tables show, with image use beside BLEU-4."""
+    return [*_FIRST, *(key for key in in_order(keys) if key not in _FIRST + _MINOR)]
+
+
+def _find(given: GivenMetric) -> Metric:
+    if isinstance(given, str) and ":" not in given:
+        if given not in BUILT_IN:
+            error = unknown("metric", given, BUILT_IN)
+            raise CicbenchError(f"{error} Name a metric of your own as module:Class.")
+        return copy.copy(BUILT_IN[given])
+    if isinstance(given, Metric):
+        metric = given
+    else:
+        kind = find_class(given, Metric, {}, "metric")
+        with blaming(kind, "__init__"):
+            metric = kind()
+    if code := describe(metric).code:
+        _check_outside(metric, code)
+    return metric
+
+
+def _check_outside(metric: Metric, code: str) -> None:
+    kinds = dict.fromkeys(("key", "name", "version", "model"), (str, "text"))
+    flags = dict.fromkeys(("needs_images", "higher_is_better"), (bool, "True or False"))
+    for field, (kind, wanted) in (kinds | flags | {"tolerance": (int | float, "a number")}).items():
+        if not isinstance(value := getattr(metric, field), kind):
+            raise CicbenchError(f"The metric {code} has {field} = {value!r}. Make it {wanted}.")
+    try:
+        check_key(metric.key)
+    except ValueError as error:
+        raise CicbenchError(f"The metric {code}: {error}.") from None
+    for ours in BUILT_IN.values():
+        if metric.key == ours.key or metric.name == describe(ours).name:
+            raise CicbenchError(
+                f"The metric {code} has the key or the name of the built-in {ours.key}. Give it "
+                "a key and a name of its own."
+            )
