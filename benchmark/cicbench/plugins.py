@@ -48,8 +48,13 @@ def find_class(
     found = load_plugin(given) if isinstance(given, str) else given
     if not (isinstance(found, type) and issubclass(found, base)):
         raise CicbenchError(f"{given} is not a subclass of cicbench.{base.__name__}.")
-    if (settings := getattr(found, "Settings", None)) and not dataclasses.is_dataclass(settings):
-        raise CicbenchError(f"{found.__name__}.Settings must be a dataclass.")
+    if settings := getattr(found, "Settings", None):
+        # A subclass of a dataclass passes for one, but its own fields would be ignored.
+        is_undecorated = inspect.get_annotations(settings) and "__dataclass_fields__" not in vars(
+            settings
+        )
+        if is_undecorated or not dataclasses.is_dataclass(settings):
+            raise CicbenchError(f"{found.__name__}.Settings must be a dataclass. Add @dataclass.")
     return found
 
 
@@ -65,11 +70,18 @@ def is_outside(kind: type) -> bool:
 
 
 def source_digest(kind: type) -> str:
-    """Give a digest of an outside class's module, so that runs of other code are never mixed."""
-    if not is_outside(kind):
-        return ""
+    """Give a digest of the modules of an outside class and its outside bases.
+
+    With it, runs of other code are never mixed.
+    """
+    installed = (__package__, "torch", *sys.stdlib_module_names)
+    outside = [base for base in kind.__mro__ if base.__module__.partition(".")[0] not in installed]
+    sources = dict.fromkeys(map(_module_source, outside))
+    return hashlib.sha256("".join(sources).encode()).hexdigest() if sources else ""
+
+
+def _module_source(kind: type) -> str:
     try:
-        source = inspect.getsource(sys.modules[kind.__module__])
+        return inspect.getsource(sys.modules[kind.__module__])
     except (OSError, TypeError, KeyError):  # typed at a prompt or in a notebook
-        source = kind.__qualname__
-    return hashlib.sha256(source.encode()).hexdigest()
+        return kind.__qualname__

@@ -45,7 +45,11 @@ def test_a_program_gets_seeds_tuning_and_paired_differences(world, tmp_path):
     write(folder / "mine.py", PROGRAM)
     entries = [
         {"command": COMMAND, "tune": {"share": [0.2, 0.9]}},
-        {"command": COMMAND, "name": "half", "settings": {"share": 0.5}},
+        {
+            "command": COMMAND.replace("mine.py", "-m mine"),
+            "name": "half",
+            "settings": {"share": 0.5},
+        },
     ]
     path = plan(folder, world, entries, seeds=[0, 1], baseline="half")
     summary = cicbench.run_sweep(path, folder / "out", workers=2).set_index("name")

@@ -2,10 +2,13 @@
 
 import ast
 import json
+import random
+import shutil
 import sys
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -13,6 +16,7 @@ from torch.nn import functional
 
 import cicbench
 from cicbench.evaluation.history import read_history
+from cicbench.models.decoders import DECODERS
 from cicbench.training.registry import LEARNERS
 from helpers import (
     ROOT,
@@ -275,6 +279,14 @@ class Hoarding(cicbench.Learner):
         return sum(model(each).loss for each in [batch, self.lesson.batch(self.old or self.held)])
 
 
+class KeepingLessons(cicbench.Learner):
+    def start_task(self, model, lesson):
+        self.first = getattr(self, "first", lesson)
+
+    def loss(self, model, batch):
+        return model(self.first.batch(self.first.examples[:10])).loss + model(batch).loss
+
+
 @pytest.mark.parametrize(
     ("learner", "settings", "memory"),
     [
@@ -283,6 +295,7 @@ class Hoarding(cicbench.Learner):
         ("derpp", {"memory": 500}, 32),
         (Peeking, {}, 16),
         (Hoarding, {}, 3),
+        (KeepingLessons, {}, 2),
     ],
 )
 def test_old_data_is_measured(train, learner, settings, memory):
@@ -359,3 +372,155 @@ def test_decoder_is_the_same_as_the_setting(train, world, tmp_path):
     assert same_weights(tmp_path / "flag", train(decoder=TRANSFORMER, layers=1))
     with refused("no setting 'layers'"):
         train(out="plain", layers=1)
+
+
+def test_a_batch_of_unknown_origin_leaves_old_data_undeclared(train, evaluate, capsys):
+    class Dreaming(cicbench.Learner):
+        def loss(self, model, batch):
+            return model(replace(batch, examples=())).loss
+
+    found = evaluate(train(Dreaming, epochs=1)).declaration
+    assert (found.old_data, found.reasons_for_open_track()) == (None, ["old_data = false"])
+    assert capsys.readouterr().err.count("cannot tell whether it is old data") == 1
+
+
+class Interrupted(cicbench.Learner):
+    """It keeps a tensor of its state in an attribute too, and draws from the global generators."""
+
+    stops = False
+
+    def start_task(self, model, lesson):
+        self.total = self.state.setdefault("total", torch.zeros(()))
+
+    def loss(self, model, batch):
+        self.total += random.random() + np.random.rand()
+        return model(batch).loss * (2 + self.total.sin())
+
+    def end_epoch(self, model, epoch):
+        if self.stops and (epoch.task, epoch.epoch) == ("blocky", 2):
+            raise KeyboardInterrupt
+
+
+def test_aliases_and_global_generators_resume(train, monkeypatch):
+    state, whole = random.getstate(), train(Interrupted, "whole")
+    assert random.getstate() == state
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Interrupted, "stops", True)
+        train(Interrupted)
+    assert same_weights(whole, train(Interrupted))
+
+
+def test_a_run_does_not_resume_without_what_end_task_set(train):
+    class Forgetful(Interrupted):
+        stops = True
+
+        def end_task(self, model, lesson):
+            self.teacher = model
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Forgetful)
+    with refused("cannot resume", "sets teacher"):
+        train(Forgetful)
+
+
+class Cosine(nn.Linear):
+    def forward(self, hidden):
+        return 10 * functional.normalize(hidden) @ functional.normalize(self.weight).T
+
+
+class CosineLstm(DECODERS["lstm"]):
+    def __init__(self, architecture, words):
+        super().__init__(architecture, words)
+        self.classifier = Cosine(architecture.settings.hidden_size, words, bias=False)
+
+
+def test_a_classifier_of_your_own_is_called(context, train, evaluate):
+    made = context(decoder=CosineLstm)
+    model = made.new_model(0)
+    prediction = model(made.data.batch(model, made.data.training_examples(0)[:2], None))
+    expected = model.classifier(prediction.hidden)[:, model.architecture.task_words[0]]
+    torch.testing.assert_close(prediction.logits[0], expected)
+    run = train("lwf", decoder=CosineLstm)
+    assert diagonal(evaluate(run, split="val", trust_code=True)) == validation_scores(run)
+
+
+class TooFast(Prompts):
+    only_changes_weights = True
+
+    def attach(self, model, prompt):
+        model.image.register_forward_hook(lambda _, __, out: out + prompt)
+        model.lstm.register_forward_hook(lambda _, __, out: (-out[0], out[1]))
+
+
+def test_a_hook_that_the_stepper_passes_by_stops_the_run(train):
+    with refused("`stepper`", "`only_changes_weights`"):
+        train(TooFast)
+
+
+class Pool(Prompts):
+    def start_task(self, model, lesson):
+        super().start_task(model, lesson)
+        self.state["scale"], self.head = torch.ones((), requires_grad=True), nn.Linear(16, 1)
+
+    def loss(self, model, batch):
+        return model(batch).loss * self.state["scale"] + self.head(batch.features).mean()
+
+    def task_tensors(self, model):
+        return {"shared.prompt": self.state["prompt"] * 1}
+
+    def use_task(self, model, tensors, task):
+        self.attach(model, tensors[-1]["shared.prompt"])
+
+
+def test_a_shared_tensor_counts_once_and_unsaved_ones_are_named(train, capsys):
+    plain, _ = declared(train("ft", "ft", epochs=1)), train("ratt", "ratt", epochs=1)
+    assert "`state`" not in capsys.readouterr().err
+    found, notices = declared(train(Pool, epochs=1)), capsys.readouterr().err
+    assert (found["parameters"], found["parameters_per_task"]) == (plain["parameters"] + 16, 0)
+    assert "trains scale in its `state`" in notices
+    assert "head gets gradients" in notices
+
+
+def test_mistakes_in_a_users_classes(train):
+    class Counting(cicbench.Learner):
+        def start_task(self, model, lesson):
+            self.state["steps"] = 0
+
+    class Bare(cicbench.Learner):
+        def __init__(self):
+            pass
+
+    class Undecorated(Awkward):
+        class Settings(cicbench.DecoderSettings):
+            dropout: float = 0.1
+
+    with refused("state['steps']", "only tensors"):
+        train(Counting)
+    with refused("Bare.__init__", "settings"):
+        train(Bare)
+    with refused("Undecorated.Settings", "@dataclass"):
+        train(decoder=Undecorated)
+
+
+def test_a_setting_of_none_and_an_edited_base_class_are_declared(context, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    base = "import cicbench, dataclasses\nclass Base(cicbench.Learner):\n"
+    base += "  @dataclasses.dataclass\n  class Settings:\n    clip: float | None = 1.0\n"
+    write(tmp_path / "its_base.py", base)
+    write(tmp_path / "its_child.py", "from its_base import Base\nclass Child(Base): pass")
+    plain, unclipped = context("its_child:Child").declaration, context("its_child:Child", clip=None)
+    assert plain.differences(unclipped.declaration) == ["settings.Child.clip"]
+    assert (
+        context("its_child:Child", **unclipped.config.table()).config.learner.settings.clip is None
+    )
+    write(tmp_path / "its_base.py", f"{base}# edited")
+    assert plain.differences(context("its_child:Child").declaration) == ["settings.learner_digest"]
+
+
+def test_nan_in_the_grid_is_not_blamed_on_training(bench, world, tmp_path):
+    features = shutil.copytree(world / "features", tmp_path / "f")
+    grid, rows = np.load(features / "grid.npy"), cicbench.Features(features).rows
+    grid[rows(bench[0].images("train")["image_id"][:1].tolist())] = np.nan
+    np.save(features / "grid.npy", grid)
+    with refused("grid.npy holds NaN"):
+        cicbench.train(bench, features, tmp_path / "run", decoder="attention", settings=TINY)

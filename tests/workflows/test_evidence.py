@@ -42,13 +42,18 @@ def test_the_same_images_encoded_on_another_machine(bench, world, run, result, t
     assert cicbench.evaluate(bench, run, features=again).declaration == result.declaration
 
 
-def test_features_of_other_image_files(bench, world, run, tmp_path):
+def test_features_of_other_image_files(bench, world, run, tmp_path, capsys):
     data = shutil.copytree(world / "data", tmp_path / "data")
     one, other = bench.images("test")["file_name"][:2]
     shutil.copy(data / one, data / other)
     features = cicbench.extract_features(bench, data, tmp_path / "f", encoder="fixed-filters")
     with refused("other image files for test"):
         cicbench.evaluate(bench, run, features=features)
+    with refused("other image files for test"):
+        cicbench.evaluate(bench, run, model=cicbench.load_captioner, images=data)
+    (features / "origins.parquet").unlink()  # as in the first release
+    cicbench.evaluate(bench, run, features=features)
+    assert "cannot check" in capsys.readouterr().err
 
 
 def test_one_learners_checkpoints_with_anothers_declaration(train, evaluate):
@@ -64,7 +69,7 @@ def test_one_learners_checkpoints_with_anothers_declaration(train, evaluate):
         ('encoder = "fixed-filters"', 'encoder = "resnet152"'),
         ("\nparameters = ", "\nparameters = 9"),
         ("seed = 0", "seed = 1"),
-        ("epochs = 8", "epochs = 1"),
+        ("batch_size = 16", "batch_size = 1"),
     ],
 )
 def test_an_edited_declaration(run, evaluate, tmp_path, old, new):

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import pyarrow as pa
 
 from cicbench.errors import CicbenchError, counted, some
@@ -31,6 +32,11 @@ _COLUMNS = dict.fromkeys(["image_id", *Origin._fields], pa.string())
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]
+
+
+def split_digest(transform: object, sources: Iterable[str]) -> str:
+    """Give one digest for a transform and what it was applied to, in the order of the image ids."""
+    return digest_of(msgspec.json.encode(transform) + "".join(sources).encode())
 
 
 def origins_in(bench: Benchmark, contents: Mapping[str, str]) -> dict[str, Origin]:

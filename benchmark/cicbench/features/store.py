@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.features.origins import Origin, check_origins, digest_of, read_origins
+from cicbench.features.origins import Origin, check_origins, digest_of, read_origins, split_digest
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, read_manifest
 from cicbench.notices import notice
@@ -152,10 +152,9 @@ class Features:
             sources = self._number_digests
         else:
             sources = {key: origin.content for key, origin in self.origins.items()}
-        method = msgspec.json.encode(self.manifest.transform)
         splits = {split: sorted(bench.images(split)["image_id"]) for split in SPLITS}
         return {
-            split: digest_of(method + "".join(sources[key] for key in image_ids).encode())
+            split: split_digest(self.manifest.transform, (sources[key] for key in image_ids))
             for split, image_ids in splits.items()
             if sources and all(key in sources for key in image_ids)
         }

@@ -180,8 +180,8 @@ def _start(partial: Path, job: object, patterns: Sequence[str], force: bool) -> 
             return
         if is_resumable and not force:
             raise CicbenchError(
-                f"{partial} holds unfinished work with other settings (see {record}). "
-                "Repeat those to resume it, or start anew with --force."
+                f"{partial} holds unfinished work with other settings, or from another version of "
+                f"cicbench (see {record}). Repeat those to resume it, or start anew with --force."
             )
         _empty(partial)
     partial.mkdir(exist_ok=True)

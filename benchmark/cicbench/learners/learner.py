@@ -55,7 +55,7 @@ class Learner:
     needs_lstm: ClassVar[bool] = False
     """Whether the learner is defined only for the plain LSTM captioner."""
     needs_task: ClassVar[bool] = True
-    """Whether `use_task` must be given a task. If so, a router picks one when none is told."""
+    """Whether a router picks the task when none is told. If not, `use_task` then gets None."""
     only_changes_weights: ClassVar[bool] = False
     """Whether `use_task` adds no hook or module, which lets the model caption faster."""
     keeps_old_data: ClassVar[bool] = False
@@ -95,7 +95,8 @@ class Learner:
     def task_tensors(self, model: Model) -> dict[str, Tensor]:
         """Give the tensors that `use_task` will need for the current task.
 
-        They go into the checkpoint, and count as the parameters that the task adds.
+        They go into the checkpoint, and count as the parameters that the task adds. A tensor
+        whose name starts with `shared.` serves all tasks: only its latest value is kept.
         """
         return dict(zip(("gates.input", "gates.hidden"), self.gates() or (), strict=False))
 

@@ -60,5 +60,4 @@ class Lwf(Learner):
             model.embedding.weight.grad[: self._old_words] = 0
 
     def _old_logits(self, model: Decoder, hidden: Tensor) -> Tensor:
-        weight, bias = model.classifier.weight, model.classifier.bias
-        return functional.linear(hidden, weight[: self._old_words], bias[: self._old_words])
+        return model.word_logits(hidden, torch.arange(self._old_words, device=hidden.device))

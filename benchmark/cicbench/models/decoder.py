@@ -75,7 +75,8 @@ class Decoder(Model):
     @property
     def can_step(self) -> bool:
         """Whether captions are written with `stepper`, and not with a whole pass for each word."""
-        return type(self).stepper is not Decoder.stepper and not self.has_extra_parts
+        has_stepper = type(self).stepper is not Decoder.stepper
+        return has_stepper and _is_plain_linear(self.classifier) and not self.has_extra_parts
 
     def batch(self, examples: Sequence[Example], features: Tensor) -> Batch:
         # Every index is worked out on the CPU, so that a step never waits for the device.
@@ -97,7 +98,7 @@ class Decoder(Model):
         logits, losses = [], []
         sizes = [len(targets.labels) for targets in batch.targets]
         for targets, states in zip(batch.targets, hidden.split(sizes), strict=True):
-            logits.append(functional.linear(states, *self.classifier_rows(targets.words)))
+            logits.append(self.word_logits(states, targets.words))
             losses.append(functional.cross_entropy(logits[-1], targets.labels, reduction="sum"))
         return Prediction(hidden, logits, torch.stack(losses).sum() / len(hidden))
 
@@ -105,6 +106,13 @@ class Decoder(Model):
         """Give the hidden states of a batch's real tokens, with none of its padding's."""
         states = self.hidden_states(batch.features, embedded)
         return states.flatten(0, 1).index_select(0, batch.positions)
+
+    def word_logits(self, hidden: Tensor, words: Tensor) -> Tensor:
+        """Give the logits of these word ids. A plain classifier computes only their rows."""
+        if _is_plain_linear(self.classifier):
+            return functional.linear(hidden, *self.classifier_rows(words))
+        logits: Tensor = self.classifier(hidden)
+        return logits.index_select(1, words)
 
     def classifier_rows(self, words: Tensor) -> tuple[Tensor, Tensor]:
         """Give the classifier's weights and biases for these word ids."""
@@ -123,7 +131,15 @@ class Decoder(Model):
         return [join([words[i] for i in ids]) for ids in self.write(features, task, beam)]
 
     def grown(self, words: int) -> "Decoder":
-        """Give a copy with room for this many words, whose new rows are freshly drawn."""
+        """Give a copy with room for this many words, whose new rows are freshly drawn.
+
+        This is for a loop of your own. cicbench's builds each task's model with `build`.
+        """
         larger = type(self)(self.architecture, words).to(self.device)
         larger.load_tensors(self.trained_tensors(), grow=True)
         return larger
+
+
+def _is_plain_linear(module: nn.Module) -> bool:
+    is_changed = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    return type(module) is nn.Linear and module.bias is not None and not is_changed

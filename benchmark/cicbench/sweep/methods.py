@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -127,7 +128,10 @@ class Program:
     @cached_property
     def _files(self) -> dict[str, str]:
         """A digest of each script or text file that the command names, so that edits show."""
-        paths = {word: self.folder / word for word in words_of(self.command)}
+        words = words_of(self.command)
+        modules = [name.replace(".", "/") for flag, name in pairwise(words) if flag == "-m"]
+        words += [module + ending for module in modules for ending in (".py", "/__main__.py")]
+        paths = {word: self.folder / word for word in words}
         return {
             word: file_digest(path)
             for word, path in paths.items()

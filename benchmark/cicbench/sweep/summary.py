@@ -89,7 +89,9 @@ def summary_table(frame: pd.DataFrame) -> Table:
         "forgetting %",
         "learning score",
     ]
-    header += [f"BLEU-4 less {lines[0]['baseline']}'s", "95% interval"] * bool(lines[0]["baseline"])
+    header += [f"BLEU-4 difference from {lines[0]['baseline']}", "95% interval"] * bool(
+        lines[0]["baseline"]
+    )
     rows = [
         [
             *(line[key] for key in ("order", "name", "seeds")),

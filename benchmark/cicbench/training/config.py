@@ -1,6 +1,7 @@
 """The learner, decoder and settings that the user chose."""
 
 import dataclasses
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,10 +42,10 @@ class Config:
 
     def table(self) -> dict[str, Any]:
         """Give every setting. The learner's are in a table, so that no other learner takes them."""
-        own = dataclasses.asdict(self.learner.settings)
+        own = _values(self.learner.settings)
         return {
             "decoder": self.decoder_code.reference,
-            **dataclasses.asdict(self.decoder_settings),
+            **_values(self.decoder_settings),
             **dataclasses.asdict(self.settings),
             **({self.learner_name: own} if own else {}),
         }
@@ -73,7 +74,7 @@ def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
             "Use --decoder lstm, or another learner."
         )
     settings, decoder_settings, learner_settings = resolve_settings(layers, decoder, kind, name)
-    made = kind(learner_settings)
+    made = _new_learner(kind, learner_settings)
     return Config(
         learner_name=name,
         learner=made,
@@ -83,3 +84,20 @@ def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
         decoder_code=decoder_code(decoder, decoder_settings),
         settings=settings,
     )
+
+
+def _new_learner(kind: type[Learner], settings: Any) -> Learner:
+    if len(inspect.signature(kind).parameters) and hasattr(made := kind(settings), "state"):
+        return made
+    raise CicbenchError(
+        f"{kind.__name__}.__init__ must take `settings`, and call super().__init__(settings)."
+    )
+
+
+def _values(settings: Any) -> dict[str, Any]:
+    """TOML has no None, so one that is not the default is written as `--set` reads it."""
+    defaults = at_default(settings)
+    return {
+        key: "null" if value is None and key not in defaults else value
+        for key, value in dataclasses.asdict(settings).items()
+    }

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import math
+import random
 import time
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -11,19 +12,20 @@ import torch
 from torch import Tensor
 
 from cicbench.devices import autocast
-from cicbench.errors import CicbenchError, some
+from cicbench.errors import CicbenchError
 from cicbench.evaluation.history import Epoch
 from cicbench.learners.learner import Learner, Lesson
 from cicbench.learners.memory import Memory
 from cicbench.models.batches import Batch, Example
 from cicbench.models.checkpoint import Checkpoint
-from cicbench.models.model import Model, Tensors
+from cicbench.models.model import Model, Prediction, Tensors
 from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
-from cicbench.training import snapshot
+from cicbench.training import oversight, snapshot
 from cicbench.training.context import Context
 from cicbench.training.inference import TrainedModel
 from cicbench.training.logbook import Logbook
+from cicbench.training.measures import is_shared
 from cicbench.training.snapshot import Progress, Snapshot
 from cicbench.training.validation import Validator
 from cicbench.ui.progress import Bar, progress_bar
@@ -66,7 +68,10 @@ class TaskLoop:
         self._data, self._settings = context.data, context.config.settings
         self._learner, self._task = context.config.learner, self._data.tasks[progress.tasks_learned]
         self._epochs = self._settings.epochs if before else self._settings.first_task_epochs
-        self._earlier_tensors = before.task_tensors if before else []
+        self._earlier_tensors = [
+            {name: tensor for name, tensor in kept.items() if not is_shared(name)}
+            for kept in (before.task_tensors if before else [])
+        ]
         self._snapshot_path = folder / EPOCH_SNAPSHOT.format(self._task.name)
         self._clock = time.perf_counter()
 
@@ -78,7 +83,7 @@ class TaskLoop:
         self.lesson = self._new_lesson(old_words=len(before.header.words) if before else 0)
         self._count_old(self.lesson.memory.examples())
         self._learner.start_task(self.model, self.lesson)
-        self._report_unsaved_state()
+        oversight.check_state(self._learner, context.config.learner_name)
         self._optimizer = new_optimizer(self.model, self._learner, self._settings.learning_rate)
 
     def run(self) -> Checkpoint:
@@ -95,6 +100,8 @@ class TaskLoop:
         ):
             for epoch in range(done + 1, self._epochs + 1):
                 loss = self._train_epoch(epoch, log, bar)
+                if epoch == 1:
+                    oversight.report_unsaved(learner, model, self._context.config.learner_name)
                 trained = TrainedModel(self._checkpoint(), self._context.device, model.eval())
                 record = validator.epoch(trained, epoch, loss)
                 if self._mark_if_best(record):
@@ -108,8 +115,11 @@ class TaskLoop:
         snapshot.restore(best, model, learner)
         lesson.memory.load_state_dict(self.progress.best_memory)
         self._reseed("end")
+        before = oversight.attributes_of(learner)
         with torch.backends.cudnn.flags(enabled=False):  # it has no backward pass in eval mode
             learner.end_task(model.eval(), lesson)
+        changed = dict(oversight.attributes_of(learner).items() - before.items())
+        self.progress.unsaved_attributes = sorted({*self.progress.unsaved_attributes, *changed})
         self._take_stock()
         return self._checkpoint()
 
@@ -121,21 +131,23 @@ class TaskLoop:
         self._reseed(epoch)
         model, context, steps = self.model.train(), self._context, self._steps
         whole = torch.zeros((), device=context.device)
-        # The captions' own loss is reported, since a learner's penalty can be thousands. It is that
-        # of a step's first pass, as further ones are of a memory or the like.
-        passes: list[Tensor] = []
+        passes: list[tuple[Batch, Prediction]] = []
         losses = []
-        with model.register_forward_hook(lambda _, __, out: passes.append(out.loss.detach())):
+        with model.register_forward_hook(lambda _, given, out: passes.append((given[0], out))):
             for step, batch in enumerate(self.lesson.batches(), start=1):
                 loss = train_step(model, self._learner, self._optimizer, batch, context.precision)
                 whole += loss
-                losses.append((passes[0] if passes else loss).float())
+                # The captions' own loss is reported, since a learner's penalty can be thousands.
+                own = [out for given, out in passes if given is batch] or [o for _, o in passes]
+                losses.append((own[0].loss.detach() if own else loss).float())
+                self._count_used([given for given, _ in passes])
                 passes.clear()
                 bar.advance()
                 if step % self._settings.log_every == 0 or step == steps:
                     self._check_finite([whole], epoch)
                     bar.describe(log.heading(epoch, torch.stack(losses).mean().item()))
                     log.batch((epoch - 1) * steps + step, losses[-1].item())
+        oversight.check_state(self._learner, context.config.learner_name)
         self._check_finite([*model.parameters(), *self._learner.state.values()], epoch)
         return torch.stack(losses).mean().item()
 
@@ -174,6 +186,8 @@ class TaskLoop:
     def _reseed(self, purpose: object) -> None:
         seed = derived_seed(self._data.seed, self._task.index, purpose)
         torch.manual_seed(seed)
+        random.seed(seed)  # a user's learner may draw from these two as well
+        np.random.seed(seed % 2**32)
         self._draw = np.random.default_rng(seed)
 
     def _checkpoint(self) -> Checkpoint:
@@ -203,7 +217,21 @@ class TaskLoop:
     def _count_old(self, examples: Sequence[Example]) -> None:
         self.progress.measures.count_old(examples, self._task.index)
 
+    def _count_used(self, batches: Sequence[Batch]) -> None:
+        """Count what a step gave the model, however the learner came by it."""
+        measures = self.progress.measures
+        for batch in batches:
+            self._count_old(batch.examples)
+            if self._task.index and not (batch.examples or measures.has_unknown_data):
+                measures.has_unknown_data = True
+                notice(
+                    f"{self._context.config.learner_name} gave the model a batch with no "
+                    "`examples`, so cicbench cannot tell whether it is old data. Declare "
+                    "`old_data` and `memory` yourself, in the run's submission.toml."
+                )
+
     def _take_stock(self) -> None:
+        oversight.check_state(self._learner, self._context.config.learner_name)
         memory, measures = self.lesson.memory, self.progress.measures
         self.progress.memory = memory.state_dict()
         stored = self._data.features.array(self.model.reads)
@@ -231,17 +259,10 @@ class TaskLoop:
         notice(f"Resuming {self._task.name} after epoch {len(self._own_epochs())}.")
         return saved.group("best", device)
 
-    def _report_unsaved_state(self) -> None:
-        config = self._context.config
-        trained = [name for name, tensor in self._learner.state.items() if tensor.requires_grad]
-        if trained and not config.test_time_code:
-            notice(
-                f"{config.learner_name} trains {some(trained, 3)} in its `state`, which no "
-                "checkpoint holds. If captions depend on that, add `task_tensors` and `use_task`."
-            )
-
     def _check_finite(self, tensors: list[Tensor], epoch: int) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
+            for example in self.lesson.examples:  # this names the file if the features are at fault
+                self._data.features.read(self.model.reads, [example.image_id])
             raise CicbenchError(
                 f"The loss or a weight turned NaN or infinite in {self._task.name}, epoch {epoch}. "
                 f"Earlier tasks' checkpoints are in {self._folder}. Try a lower learning_rate or "

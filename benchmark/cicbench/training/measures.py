@@ -2,12 +2,12 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cicbench.devices import device_name
 from cicbench.evaluation.declaration import Costs
@@ -16,6 +16,7 @@ from cicbench.learners.learner import Learner
 from cicbench.models.batches import Example
 from cicbench.models.checkpoint import Checkpoint
 from cicbench.models.model import Model
+from cicbench.training.oversight import tensors_in
 
 
 class Measures(msgspec.Struct):
@@ -23,6 +24,8 @@ class Measures(msgspec.Struct):
 
     old_images: dict[int, set[str]] = {}
     """For each task, those of its images that were kept or used while a later one was learned."""
+    has_unknown_data: bool = False
+    """Whether a later task was trained on a batch that does not say what it was made of."""
     parameters: int = 0
     parameters_per_task: int = 0
     seconds: float = 0.0
@@ -36,16 +39,21 @@ class Measures(msgspec.Struct):
 
     def count_parameters(self, bare: Model, now: Checkpoint, before: Checkpoint | None) -> None:
         """A task adds the learner's tensors and the model's growth, but not its new words' rows."""
-        kept = [sum(map(Tensor.numel, tensors.values())) for tensors in now.task_tensors]
-        self.parameters = sum(map(Tensor.numel, bare.parameters())) + sum(kept)
-        growth = 0
-        if before:
-            vocabularies = len(before.header.words), len(now.header.words)
-            for name in now.weights.keys() & dict(bare.named_parameters()).keys():
-                old, new = before.weights.get(name, torch.empty(0)), now.weights[name]
-                if vocabularies not in zip(old.shape, new.shape, strict=False):
-                    growth += new.numel() - old.numel()
-        self.parameters_per_task = max(self.parameters_per_task, kept[-1] + growth)
+        kept = _numbers_kept(now)
+        self.parameters = sum(map(Tensor.numel, bare.parameters())) + kept
+        if before is None:
+            shared = sum(w.numel() for name, w in now.task_tensors[0].items() if is_shared(name))
+            self.parameters_per_task = kept - shared
+            return
+        growth = kept - _numbers_kept(before)
+        vocabularies = len(before.header.words), len(now.header.words)
+        for name, new in now.weights.items():
+            old = before.weights.get(name, torch.empty(0))
+            if new.is_floating_point() and vocabularies not in zip(
+                old.shape, new.shape, strict=False
+            ):
+                growth += new.numel() - old.numel()
+        self.parameters_per_task = max(self.parameters_per_task, growth)
 
     def count_time(self, since: float, device: torch.device) -> None:
         self.seconds += time.perf_counter() - since
@@ -55,18 +63,19 @@ class Measures(msgspec.Struct):
         """Count each tensor that the learner holds once, unless it is the model's own."""
         held, models = (
             {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in found}
-            for found in (_tensors_in(vars(learner)), _tensors_in(model))
+            for found in (tensors_in(vars(learner)), tensors_in(model))
         )
         own = sum(size for address, size in held.items() if address not in models)
         self.learner_bytes = max(self.learner_bytes, own + in_memory)
 
     def declared(self, learner: Learner) -> dict[str, Any]:
         memory = max(map(len, self.old_images.values()), default=0)
+        old_data = learner.keeps_old_data or memory > 0
         return {
             "parameters": self.parameters,
             "parameters_per_task": self.parameters_per_task,
-            "old_data": learner.keeps_old_data or memory > 0,
-            "memory": memory,
+            "old_data": None if self.has_unknown_data and not old_data else old_data,
+            "memory": None if self.has_unknown_data else memory,
         }
 
     def costs(self, device: torch.device, precision: str) -> Costs:
@@ -77,6 +86,11 @@ class Measures(msgspec.Struct):
             peak_memory=self.peak_memory or None,
             learner_bytes=self.learner_bytes,
         )
+
+
+def is_shared(name: str) -> bool:
+    """Whether a learner's tensor serves all tasks, so that only its latest value is kept."""
+    return name.startswith("shared.")
 
 
 def use_of_units(tasks: Sequence[str], used: Sequence[Mapping[str, Tensor]]) -> list[Units]:
@@ -92,14 +106,8 @@ def use_of_units(tasks: Sequence[str], used: Sequence[Mapping[str, Tensor]]) -> 
     return records
 
 
-def _tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor) and not value.is_sparse:
-        yield value
-    elif isinstance(value, nn.Module):
-        yield from (*value.parameters(), *value.buffers())
-    elif isinstance(value, dict | list | tuple):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(inner)
+def _numbers_kept(checkpoint: Checkpoint) -> int:
+    return sum(w.numel() for tensors in checkpoint.task_tensors for w in tensors.values())
 
 
 def _peak_memory(device: torch.device) -> int:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from cicbench.errors import CicbenchError
 from cicbench.models.batches import Batch
+from cicbench.models.decoder import Decoder
 from cicbench.models.model import Model
 from cicbench.training.inference import TrainedModel
 
@@ -35,6 +36,23 @@ def check_reloaded(live: Model, reloaded: TrainedModel, batch: Batch, learner_na
             "If the learner adds a hook or a module, return its tensors from `task_tensors`, and "
             "add it again in `use_task`. If the decoder keeps a tensor in a plain attribute, make "
             "that a parameter or a buffer. If it draws random numbers, do so only in training mode."
+        )
+    _check_stepper(reloaded.model_for(task), batch.features, task)
+
+
+def _check_stepper(model: Model, features: Tensor, task: int) -> None:
+    """The fast way to write captions must agree with the pass that was trained."""
+    if not (isinstance(model, Decoder) and model.can_step):
+        return
+    stepped = model.caption(features, task)
+    model.has_extra_parts = True
+    whole = model.caption(features, task)
+    model.has_extra_parts = False
+    if sum(map(str.__ne__, stepped, whole)) > len(whole) / 2:  # rounding may break a tie or two
+        raise CicbenchError(
+            f"The `stepper` of {type(model).__name__} writes other captions than the pass that was "
+            "trained. If the learner adds a hook or a module, take out its `only_changes_weights`. "
+            "Otherwise, make `first_state` and `stepper` agree with `hidden_states`."
         )
 
 

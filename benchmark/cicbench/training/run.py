@@ -1,6 +1,7 @@
 """A whole RUN: every task in turn, from wherever it was stopped."""
 
 import dataclasses
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from cicbench.devices import report_device, without_tf32
+from cicbench.errors import CicbenchError, some
 from cicbench.evaluation.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
 from cicbench.evaluation.history import HISTORY_FILE, History
 from cicbench.io.files import StrPath
@@ -78,7 +80,7 @@ def train(
         output_folder(
             out, "a run", force=force, job=context.job, writes=_FILES, scratch=RESUME_FOLDER
         ) as folder,
-        _own_torch_state(context.device),
+        _own_global_state(context.device),
         without_tf32(),
     ):
         report_device(f"Training {context.declaration.name}", context.device, context.precision)
@@ -92,11 +94,17 @@ def train(
 
 
 def _learn_tasks(context: Context, folder: Path) -> tuple[Progress, Checkpoint]:
-    """Each task starts from the files, so that a resumed run cannot differ from an unbroken one."""
+    """Each task starts from the files, so that a resumed run does not differ from a whole one."""
     tasks, finished = context.data.tasks, folder / RESUME_FOLDER / "finished.safetensors"
     saved = Snapshot(Progress(History(benchmark=context.data.bench.name)))
-    learned = Snapshot.load(finished).progress.tasks_learned if finished.exists() else 0
-    checkpoint = None
+    earlier = Snapshot.load(finished).progress if finished.exists() else saved.progress
+    learned, checkpoint = earlier.tasks_learned, None
+    if earlier.unsaved_attributes and learned < len(tasks):
+        raise CicbenchError(
+            f"This run cannot resume: {context.config.learner_name}'s `end_task` sets "
+            f"{some(earlier.unsaved_attributes)}, and only `state` is saved. Keep that in `state`, "
+            f"or delete {folder} to start anew."
+        )
     for task in tasks:
         if task.index < learned:
             notice(f"Task {task.name} is already learned.")
@@ -163,14 +171,17 @@ def _history(context: Context, progress: Progress, last: Checkpoint) -> History:
 
 
 @contextmanager
-def _own_torch_state(device: torch.device) -> Iterator[None]:
+def _own_global_state(device: torch.device) -> Iterator[None]:
     """Leave the caller's generators as they were, and spare the CPU numbers below 1e-38.
 
     Sigmoids near 0 and Adam's averages for rare words make such numbers, which are very slow.
     """
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(range(torch.cuda.device_count()) if device.type == "cuda" else []):
         torch.set_flush_denormal(True)
         try:
             yield
         finally:
             torch.set_flush_denormal(False)
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

@@ -1,5 +1,6 @@
 """All that training must remember to go on, or to go back to an epoch."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +26,8 @@ class Progress(msgspec.Struct):
     """The ids of the images that the learner keeps, by task."""
     best_memory: dict[int, list[str]] = {}
     """The same at the current task's best epoch."""
+    unsaved_attributes: list[str] = []
+    """The learner's attributes that its `end_task` has set, which a restart would lose."""
 
 
 @dataclass
@@ -85,9 +88,13 @@ def capture(model: Model, learner: Learner) -> Tensors:
 def restore(captured: Tensors, model: Model, learner: Learner) -> None:
     model.load_tensors(_part(captured, "model"))
     state = _part(captured, "learner")
-    for name, tensor in learner.state.items():
-        if tensor.requires_grad and name in state:  # in place, because Adam holds it
-            state[name] = tensor.copy_(state[name])
+    uses = Counter(map(id, learner.state.values()))
+    for name, live in learner.state.items():
+        saved = state.get(name)
+        fits = saved is not None and (saved.shape, saved.dtype) == (live.shape, live.dtype)
+        # In place, because Adam, a hook or an attribute may hold the same tensor.
+        if fits and (live.requires_grad or (uses[id(live)] == 1 and live.is_contiguous())):
+            state[name] = live.copy_(state[name])
     learner.state.clear()
     learner.state.update(state)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -13,8 +13,11 @@ from cicbench.evaluation.captioner import Captioner, Factory
 from cicbench.evaluation.declaration import MEASURED_KEYS, decoding_name
 from cicbench.evaluation.predictions import Prediction
 from cicbench.evaluation.stages import BEFORE, SplitImages
-from cicbench.features.images import find_images
+from cicbench.features.images import file_digest, find_images
+from cicbench.features.origins import split_digest
 from cicbench.features.store import Features
+from cicbench.models.checkpoint import Header
+from cicbench.notices import notice
 from cicbench.plugins import load_plugin
 from cicbench.training.inference import TrainedModel, open_checkpoint
 from cicbench.workflows.caption import CheckpointCaptioner, load_captioner
@@ -85,6 +88,11 @@ class CheckpointRoute(_Route):
         other = [
             s for s, digest in digests.items() if header.feature_digests.get(s, digest) != digest
         ]
+        if header.feature_digests and not digests and stage == len(bench) - 1:
+            notice(
+                f"{features.path} does not record what it was made from, so cicbench cannot check "
+                f"that it is of the images that {path.parent} was trained with."
+            )
         if header.imported_sample and header.imported_sample != features.imported_sample(bench):
             other.append("train")
         if other:
@@ -176,6 +184,21 @@ class ModelRoute(_Route):
             )
         if isinstance(captioner, CheckpointCaptioner) and stage != BEFORE:
             self._check_own(captioner.trained, path, stage)
+            self._check_files(captioner.trained.header, path)
         if isinstance(decoding := getattr(captioner, "decoding", None), str) and stage != BEFORE:
             self.evidence.decoding = decoding
         return captioner
+
+    def _check_files(self, header: Header, path: Path) -> None:
+        """The declaration describes the images that training had, so these must be the same."""
+        split = self._images.split
+        found = split_digest(header.features.transform, self._file_digests)
+        if header.feature_digests.get(split, found) != found:
+            raise CicbenchError(
+                f"--images has other image files for {split} than the features that {path.parent} "
+                "was trained with were made from. Give those images."
+            )
+
+    @cached_property
+    def _file_digests(self) -> list[str]:
+        return [file_digest(self._paths[key]) for key in sorted(self._paths)]
