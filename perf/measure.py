@@ -8,7 +8,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,18 +38,20 @@ def compare(name: str, ours: Prepare, peer: Prepare, *arguments: Any, rounds: in
     """Each side's best of some rounds. They take turns, so that a busy spell hits both."""
     costs = [[isolated(_cost, side, *arguments) for side in (ours, peer)] for _ in range(rounds)]
     best, peers = (min(side, key=lambda cost: cost.seconds) for side in zip(*costs, strict=True))
-    print(f"{name}: {peers.seconds / best.seconds:.1f}x (ours {best}; peer {peers})", flush=True)
+    _print_ratio(name, best, peers)
+
+
+def compare_programs(programs: Mapping[str, Sequence[object]], peer: Sequence[object]) -> None:
+    """As `compare`, but from start to exit. Each program is a list of arguments for Python."""
+    rounds = [[_program_cost(each) for each in (*programs.values(), peer)] for _ in range(5)]
+    *ours, peers = (min(side, key=lambda cost: cost.seconds) for side in zip(*rounds, strict=True))
+    for name, best in zip(programs, ours, strict=True):
+        _print_ratio(name, best, peers)
 
 
 def whole_command(name: str, *arguments: object) -> Cost:
     """From start to exit, with imports."""
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "cicbench", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{name} failed")
-    cost = Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+    cost = _program_cost(["-m", "cicbench", *arguments])
     print(f"{name}: {cost}", flush=True)
     return cost
 
@@ -63,3 +65,17 @@ def _cost(prepare: Prepare, *arguments: Any) -> Cost:
     taken = seconds(prepare(*arguments))
     peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
     return Cost(taken, int(peak) * 1024 / 1e9)
+
+
+def _program_cost(arguments: Sequence[object]) -> Cost:
+    start = time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"This failed: {' '.join(command)}")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+
+
+def _print_ratio(name: str, ours: Cost, peer: Cost) -> None:
+    print(f"{name}: {peer.seconds / ours.seconds:.1f}x (ours {ours}; peer {peer})", flush=True)

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 from measure import Cost, isolated, whole_command
+from splitting import RECIPE
 
 IMAGES, RESULTS, GRID_IMAGES = 8000, 20, 1000
-RECIPE = 'dataset = "table"\ntasks = [{ name = "a" }, { name = "b" }, { name = "c" }]\n'
 
 
 def run(data: Path, scratch: Path) -> None:

@@ -6,17 +6,48 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from measure import compare, isolated, whole_command
+from measure import compare, compare_programs, isolated, whole_command
 
 FIRST, FURTHER = "Vinyals-et-al-2017", "Dai-et-al-2017"
 
 
+OUR_PROGRAM = "import sys, cicbench; cicbench.score(*sys.argv[1:])"
+PEER_PROGRAM = """
+import sys
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+from pycocotools.coco import COCO
+
+references = COCO(sys.argv[1])
+sides = references, references.loadRes(sys.argv[2])
+tokens = [PTBTokenizer().tokenize(side.imgToAnns) for side in sides]
+tokens[1] = {image: tokens[1][image] for image in tokens[0]}
+for metric in (Bleu(4), Rouge(), Cider()):
+    metric.compute_score(*tokens)
+"""
+
+
 def run(data: Path, scratch: Path) -> None:
+    with_imports(data / "scoring")
     compare("score a first system", ours, peer, data / "scoring", False)
     compare("score a further system", ours, peer, data / "scoring", True)
     isolated(write_coco_submission, data, scratch)
     arguments = [scratch / "bench", scratch / "entry", "--out", scratch / "result"]
     whole_command("cicbench evaluate, five stages of coco", "evaluate", *arguments)
+
+
+def with_imports(folder: Path) -> None:
+    references, system = folder / "captions_val2017.json", folder / f"{FIRST}.json"
+    command = ["-m", "cicbench", "score", "--references", references, "--hypothesis", system]
+    compare_programs(
+        {
+            "cicbench score, with imports": command,
+            "cicbench.score, with imports": ["-c", OUR_PROGRAM, references, system],
+        },
+        peer=["-c", PEER_PROGRAM, references, system],
+    )
 
 
 def captions(folder: Path, name: str) -> dict[int, list[str]]:

@@ -1,12 +1,19 @@
 """`split`, against the usual way: pycocotools or a regular expression, and NLTK."""
 
+import csv
+import json
+import random
 import re
+import resource
 import shutil
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from measure import compare, whole_command
+from measure import compare, isolated, whole_command
+
+LARGE_TABLE_BYTES, ADDRESS_SPACE = 260 * 2**20, 4 * 10**9
+RECIPE = 'dataset = "table"\ntasks = [{ name = "a" }, { name = "b" }, { name = "c" }]\n'
 
 
 def run(data: Path, scratch: Path) -> None:
@@ -17,6 +24,25 @@ def run(data: Path, scratch: Path) -> None:
         arguments = [recipe, "--source", source, "--out", scratch / recipe]
         whole_command(f"cicbench split {recipe}", "split", *arguments)
     whole_command("cicbench --help", "--help")
+    for captions_each in (5, 1):
+        isolated(split_large_table, data, scratch, captions_each)
+
+
+def split_large_table(data: Path, scratch: Path, captions_each: int) -> None:
+    """COCO's captions drawn at random, with no more address space than `ulimit -v` would leave."""
+    records = json.loads((data / "scoring/captions_val2017.json").read_text())["annotations"]
+    texts, draw = [" ".join(record["caption"].split()) for record in records], random.Random(0)
+    with (scratch / "large.csv").open("w") as file:
+        table, rows = csv.writer(file), 0
+        size = table.writerow(["image", "caption", "label"])
+        while size < LARGE_TABLE_BYTES:
+            image, rows = rows // captions_each, rows + 1
+            size += table.writerow([f"{image}.jpg", draw.choice(texts), "abc"[image % 3]])
+    (scratch / "large.toml").write_text(RECIPE)
+    resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
+    arguments = ["--source", scratch / "large.csv", "--out", scratch / "large", "--force"]
+    name = f"cicbench split, {rows:,} captions, {captions_each} for each image"
+    whole_command(name, "split", scratch / "large.toml", *arguments)
 
 
 def ours(recipe: str, source: Path, out: Path) -> Callable[[], object]:

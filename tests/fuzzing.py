@@ -28,6 +28,18 @@ def tables(data, folder):
     assert "" not in read_caption_table(Sources([folder / "a.csv"])).images
 
 
+def captions(data, folder):
+    """With no ending, the content alone decides the layout. Each side also meets a good file."""
+    from cicbench import CicbenchError, score
+
+    path, good = folder / "captions", {1: "a dog", 2: "a cat"}
+    path.write_bytes(data)
+    for pair in ((path, good), (good, path)):
+        with suppress(CicbenchError):
+            assert 0 <= score(*pair, subset=True)["bleu1"] <= 1
+    assert 0 <= score(path, path)["bleu1"] <= 1
+
+
 def ids(data, folder):
     from cicbench.datasets.id_lists import read_id_lists
     from cicbench.io.ids import IdMatcher, exported_id
@@ -76,10 +88,30 @@ def samples():
         tables: b"image,comment_number,caption,label,split\n"
         b'1.jpg,0,"A cat, ""Tom""",cats;pets,train\n'
         b"2.jpg,1,A dog,dogs,test\n",
+        captions: b'[{"image_id": 1, "caption": ["A dog."], "score": NaN}]',
         ids: b"42\nCOCO_val2014_000000000007.jpg\n007\nval/a_b.PNG\n",
         recipes: (Path(__file__).parents[1] / "splits/example.toml").read_bytes(),
         checkpoints: _stored_checkpoint()[0]["__metadata__"]["cicbench"].encode(),
     }
+
+
+def other_layouts():
+    """More starting points for `captions`, since no small change turns one layout into another."""
+    import pandas as pd
+
+    return [
+        b'{"images": [{"id": 1, "file_name": "2.jpg"}], "annotations": [{"image_id": 1, '
+        b'"caption": "a dog", "is_rejected": true}]}',
+        b'{"images": [{"filename": "1.jpg", "cocoid": 1, "sentences": [{"raw": "a dog"}]}]}',
+        b'{"file_name": "1.jpg", "text": "a dog"}\n{"file_name": "2.jpg", "text": "a cat"}\n',
+        b'{"1": ["a dog"], "2": [{"caption": "a cat"}]}',
+        b'{"id": {"0": 1}, "caption_1": {"0": "a dog"}}',
+        b"image,captions,label\n1.jpg,\"['a dog', 'a pup']\",['x']\n",
+        b"image_name| comment_number| comment\n1.jpg| 0   a dog\n",
+        b"1.jpg#0\ta dog\n2.jpg#0\ta cat\n",
+        "<s> a dog 🐶\n\nकुत्ता 一只黑狗在跑\n".encode(),
+        pd.DataFrame({"image": [{"path": "1.jpg"}], "caption": [["a dog"]]}).to_parquet(),
+    ]
 
 
 def main(name, *options):
@@ -92,7 +124,9 @@ def main(name, *options):
     with tempfile.TemporaryDirectory() as scratch, quiet():
         folder, corpus = Path(scratch), Path(scratch, "corpus")
         corpus.mkdir()
-        (corpus / "sample").write_bytes(samples()[target])
+        starts = [samples()[target], *(other_layouts() if target is captions else [])]
+        for number, data in enumerate(starts):
+            (corpus / str(number)).write_bytes(data)
         with atheris.instrument_imports(include=["cicbench", "tomllib"]):
             target(samples()[target], folder)
 

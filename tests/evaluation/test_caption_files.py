@@ -87,7 +87,7 @@ def test_half_a_submission_gets_no_score(bench, good, tmp_path):
         ),
         (lambda good: [good[0] | {"caption": None}, *good[1:]], ["null", "@"]),
         (lambda good: [good[0] | {"caption": "a " * 6000}, *good[1:]], ["limit is 10,000", "@"]),
-        (lambda good: [{"image_id": 5}], ["It has: image_id", "--caption-key"]),
+        (lambda good: [{"image_id": 5}], ["Found: image_id", "--caption-key"]),
         (lambda good: ["a dog"], ["has no image ids", "should hold"]),
         (lambda good: [], ["holds no captions"]),
         (lambda good: json.dumps(good)[:99], ["truncated", "byte 99"]),

@@ -80,11 +80,14 @@ REFERENCE_FILES = {
     "json-lists.csv": table(["id", "text"], [(k, json.dumps(v)) for k, v in TRUTH.items()]),
     "numpy-lists.csv": table(["id", "text"], [(k, np.array(v)) for k, v in TRUTH.items()]),
     "tuples.csv": table(["id", "text"], [(k, tuple(v)) for k, v in TRUTH.items()]),
+    "sets.csv": table(["id", "text"], [(k, set(v)) for k, v in TRUTH.items()]),
+    "scalars.csv": table(["id", "text"], [(k, list(np.array(v))) for k, v in TRUTH.items()]),
     "wide.csv": table(["image", "caption_1", "caption_2"], [(k, *v) for k, v in TRUTH.items()]),
     "flickr.token": lines("{}.jpg#0\t{}", PAIRS),
     "flickr.token.txt": lines("{}.jpg#0\t{}", PAIRS),
     "no-header.tsv": lines("{}\t{}", PAIRS),
     "spaces.txt": lines("{}.jpg {}", PAIRS),
+    "colons.txt": lines("{}.jpg: {}", PAIRS),
     "rows.parquet": pd.DataFrame(ANNOTATIONS).to_parquet(),
     "lists.parquet": LISTS.to_parquet(),
     "hugging-face.parquet": LISTS.assign(
@@ -167,6 +170,10 @@ def test_the_references_own_file_names_decide(name):
 def test_an_id_that_its_file_name_contradicts():
     with refused("3 ids given the file name of another image", "--id-key"):
         cicbench.score(RENUMBERED, [r | {"file_name": f"{r['image_id']}.jpg"} for r in RECORDS])
+    renumbered = [{"image_id": k % 3 + 1, "file": f"{k}.jpg", "text": WRITTEN[k]} for k in WRITTEN]
+    with refused("3 ids given the file name of another image", "--id-key"):
+        cicbench.score(LISTS, renumbered)
+    assert scored(LISTS, renumbered, id_key="file") == right()
 
 
 def test_the_id_of_a_coco_caption_is_never_an_image_id():
@@ -231,6 +238,8 @@ def test_what_only_looks_like_an_id_or_a_list_is_text_with_a_notice(tmp_path, ca
     path = write(tmp_path / "a.txt", "2 dogs run\n3 cats sit\n")
     assert cicbench.score(path, ["2 birds fly", "3 fish swim"])["bleu1"] == pytest.approx(1 / 3)
     assert "most lines start with a number" in capsys.readouterr().err
+    cicbench.score(write(tmp_path / "b.txt", "rex\ta dog\ntom\ta cat\n"), ["a dog", "a cat"])
+    assert "hold a tab" in capsys.readouterr().err
     assert cicbench.score(["a dog ran"], ["['a dog"])["bleu1"] == pytest.approx(2 / 3)
     assert "starts like a list but is not one" in capsys.readouterr().err
 
@@ -261,6 +270,8 @@ def test_wrong_values(hypotheses, phrases):
         ("a.parquet", LISTS.to_parquet()[:-20], "not a whole Parquet file"),
         ("a.token", "1.jpg#0\ta dog\n2.jpg#0\ta cat\ntwo men\n", "line 3"),
         ("a.txt", "1.jpg,a dog\n2.jpg,a cat\n", "no header row"),
+        ("a.txt", "caption\na dog\na cat\n", "Found: caption"),
+        ("a.csv", "id,text\n1,[{'raw': 'a dog'}]\n", "not of quoted texts"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

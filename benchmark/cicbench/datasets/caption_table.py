@@ -24,12 +24,15 @@ def read_caption_table(sources: Sources, keys: Keys | None = None) -> Corpus:
 
 
 def corpus_of(tables: list[Captions], keys: Keys | None = None) -> Corpus:
+    """This empties the tables, so that millions of rows are never in memory twice."""
     (keys or Keys()).check_found([heading for table in tables for heading in table.header])
     corpus = Corpus(some(table.origin for table in tables))
     numbers = defaultdict[str, list[int]](list)
     for table in tables:
         blank = []
-        for row in table.rows:
+        table.rows.reverse()
+        while table.rows:
+            row = table.rows.pop()
             image_id, place = table.image_id(row), table.place(row)
             image = _image(corpus, image_id, row, "split" in table.columns, place)
             corpus.label(image, _labels(row.label))
@@ -49,9 +52,6 @@ def corpus_of(tables: list[Captions], keys: Keys | None = None) -> Corpus:
     check_distinct(
         ((without_ending(key).lower().lstrip("0"), key) for key in corpus.images), corpus.origin
     )
-    if flagged := sum(len(row.captions) for each in tables for row in each.rows if row.is_flagged):
-        many = counted(flagged, "caption")
-        notice(f"{corpus.origin} has {many} flagged as canned or rejected. They are kept.")
     return corpus
 
 

@@ -110,7 +110,7 @@ def _add_objects(path: Traversable, images: _Part, corpus: Corpus) -> None:
     if unnamed := {record.category_id for record in file.annotations} - names.keys():
         raise CicbenchError(f"{path}: category {min(unnamed)} is used but not in `categories`.")
     for record in file.annotations:
-        images.get(record.image_id, path).labels.add(names[record.category_id])
+        images.get(record.image_id, path).labels |= {names[record.category_id]}
 
 
 def _add_captions(path: Traversable, images: _Part) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
 from cicbench.io.ids import IdMatcher
@@ -24,7 +25,7 @@ class Image:
     split: str | None = None
     position: int | None = None
     """Its place in the list that gave its split. A cap keeps the first ones."""
-    labels: set[str] = field(default_factory=set)
+    labels: frozenset[str] = frozenset()
     captions: list[str] = field(default_factory=list)
 
 
@@ -50,7 +51,7 @@ class Corpus:
         return image
 
     def label(self, image: Image, labels: Iterable[str]) -> None:
-        image.labels.update(labels)
+        image.labels = _shared(image.labels.union(labels))
         self.categories |= image.labels
 
     def take_splits(self, listed: "Corpus", others: str | None = None) -> dict[str, Image]:
@@ -64,11 +65,11 @@ class Corpus:
             image.split, image.position = (twin.split, twin.position) if twin else (others, None)
         return matched
 
-    def take_labels(self, labels: Mapping[str, set[str]]) -> None:
+    def take_labels(self, labels: Mapping[str, frozenset[str]]) -> None:
         """Replace every image's labels."""
         self.categories, self.supercategories = set().union(*labels.values()), {}
         for image_id, image in self.images.items():
-            image.labels = labels.get(image_id, set())
+            image.labels = labels.get(image_id, frozenset())
 
     def _match(self, listed: "Corpus") -> dict[str, Image]:
         matcher = IdMatcher({key: img.file_name for key, img in self.images.items()})
@@ -80,6 +81,12 @@ class Corpus:
             )
         check_distinct(((str(key), written) for written, key in found.items()), listed.origin)
         return {str(image_id): listed.images[written] for written, image_id in found.items()}
+
+
+@lru_cache(maxsize=2**12)
+def _shared(labels: frozenset[str]) -> frozenset[str]:
+    """Give an equal set that other images have. One for each would outweigh their captions."""
+    return labels
 
 
 def check_distinct(spellings: Iterable[tuple[str, str]], origin: object) -> None:

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cicbench.errors import CicbenchError, counted, first_clash
+from cicbench.errors import CicbenchError, first_clash
 from cicbench.io.captions import Captions, read_captions
 from cicbench.io.cleaning import clean_caption, report_markers
 from cicbench.io.files import StrPath
 from cicbench.io.headings import Keys
 from cicbench.io.ids import merge_spellings
-from cicbench.notices import notice
 
 GivenReferences = StrPath | Mapping[Any, Any] | Iterable[Any]
 
@@ -48,11 +47,6 @@ def read_references(given: GivenReferences, keys: Keys) -> AnyReferences:
     if not by_image:
         raise CicbenchError(f"{_NAME} hold no captions.")
     report_markers(((key, text) for key, texts in by_image.items() for text in texts), _NAME)
-    if flagged := sum(len(row.captions) for _, row, _ in rows if row.is_flagged):
-        notice(
-            f"{_NAME} have {counted(flagged, 'caption')} flagged as canned or rejected. They "
-            "count, as they do in pycocoevalcap. To leave them out, remove them from the file."
-        )
     header = [heading for source in sources for heading in source.header]
     return AnyReferences(by_image, {key: file_names[key] for key in by_image}, have_ids, header)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from cicbench.errors import CicbenchError, some
+from cicbench.errors import CicbenchError, counted, some
 from cicbench.io.files import decode, read_bytes
 from cicbench.io.headings import Columns, Keys, bare
 from cicbench.io.ids import id_text
@@ -28,10 +28,11 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".token", ".parquet")
 SUFFIXES = (*_JSON_SUFFIXES, *_TABLE_SUFFIXES)
 """The endings that say that a file holds captions with image ids. A `.txt` may be anything."""
 
+_SAMPLE_ROWS = 100
 _JSON_START = re.compile(r'\s*(?:[\[\s]*\{\s*"|\[[\[\s]*"(?:[^"\\]|\\.)*"\s*[,\]])')
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_LIST_START = re.compile(r"""\[\s*(?:['"]|\{['"]|]$)|\('.*',""")
-_LIST = re.compile(rf"[\[(]\s*(?:(?:{_QUOTED.pattern})\s*(?:,\s*)?)*[\])]\s*")
+_LIST_START = re.compile(r"""(?:array\()?\[\s*(?:np\.str_\(|[\[{]?['"]|]$)|[({]'.*'[,}]""")
+_LIST = re.compile(rf"[\[({{]\s*(?:(?:np\.str_\()?(?:{_QUOTED.pattern})\)?\s*(?:,\s*)?)*[\])}}]\s*")
 
 
 class Row(msgspec.Struct, gc=False):
@@ -45,8 +46,6 @@ class Row(msgspec.Struct, gc=False):
     label: str = ""
     task: str = ""
     split: str = ""
-    is_flagged: bool = False
-    """Whether the dataset marks it as canned or rejected."""
 
 
 @dataclass(frozen=True)
@@ -86,10 +85,14 @@ def read_captions(
     sheet = _file_sheet(given, keys, required) if is_file else sheet_of(given, keys, origin)
     columns = keys.require(required, sheet.header, origin)
     unread = [key for key in sheet.header if key and not any(key in c for c in columns.values())]
-    rows, rivals = [], set[Any]()
+    flags = [key for key in unread if bare(key) in ("isprecanned", "isrejected")]  # VizWiz's
+    unread = [key for key in unread if key not in flags]
+    rows, rivals, flagged = [], set[Any](), 0
     for place, record in sheet.records:
         rows.append(_row(place, record, columns, f"{origin}, {sheet.unit} {place}"))
-        if len(rows) <= 100:
+        if flags and any(str(record.get(key)).lower() in ("true", "1") for key in flags):
+            flagged += len(rows[-1].captions)
+        if len(rows) <= _SAMPLE_ROWS:
             rivals.update(key for key in unread if _could_be_meant(key, record, columns, keys))
     if rivals:
         read = dict.fromkeys(key for found in columns.values() for key in found)
@@ -97,6 +100,11 @@ def read_captions(
             f"{origin}: reading the columns {some(read, 12)}, and passing over "
             f"{some((key for key in unread if key in rivals), 12)}. To take the ids or the "
             "captions from another column, name it with --id-key or --caption-key."
+        )
+    if flagged:
+        notice(
+            f"{origin}: {counted(flagged, 'caption')} flagged as canned or rejected will count, as "
+            "in pycocoevalcap. To leave them out, remove them from the file."
         )
     header = list(map(str, sheet.header))
     return Captions(origin, rows, header, columns, sheet.unit, sheet.ids_from)
@@ -130,9 +138,7 @@ def _row(number: int, record: Record, columns: Columns, place: str) -> Row:
     if len(columns.get("caption", ())) > 1:
         row.captions = tuple(filter(None, map(record.get, columns["caption"])))
     for kind, cell in cells.items():
-        if kind in ("canned", "rejected"):
-            row.is_flagged |= str(cell).lower() in ("true", "1")
-        elif isinstance(cell, str) and not cell.startswith("["):
+        if isinstance(cell, str) and not cell.startswith("["):
             setattr(row, kind, sys.intern(cell))  # a large table repeats these millions of times
         elif cell is not None:
             items = _items(_path_of(cell), place)
@@ -163,7 +169,11 @@ def _listed(cell: str, place: str) -> list[str]:
         # Python warns of a backslash that escapes nothing.
         with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
             return list(map(_unquoted, _QUOTED.findall(cell)))
-    # A model may write anything, so this is no reason to refuse its captions.
+    if cell.endswith(("]", "=object)")):
+        raise CicbenchError(
+            f"{place}: {cell[:40]!r} is a list, but not of quoted texts. Write one caption a row."
+        )
+    # A model may write anything, so a stray bracket is no reason to refuse its captions.
     notice(f"{place}: {cell[:40]!r} starts like a list but is not one, so it is read as one text.")
     return [cell]
 

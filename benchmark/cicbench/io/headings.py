@@ -15,8 +15,6 @@ _HEADINGS = {
     "label": "label labels category categories class task",
     "task": "task",
     "split": "split",
-    "canned": "is_precanned",
-    "rejected": "is_rejected",
 }
 """The headings that each kind of column goes by, best first."""
 _FLAGS = {"image": "--id-key", "caption": "--caption-key"}
@@ -46,7 +44,7 @@ class Keys(NamedTuple):
         if absent := [kind for kind in kinds if kind not in columns]:
             wanted = (f"the {kind} ({', '.join(_HEADINGS[kind].split()[:3])})" for kind in absent)
             raise WrongFileError(
-                f"{origin} has no header row or key for {' or '.join(wanted)}. It has: "
+                f"{origin}: no header row or key names {' or '.join(wanted)}. Found: "
                 f"{some((str(name)[:40] for name in header), 20)}. Rename them, or name the ones "
                 "that hold the image id and the caption with --id-key and --caption-key."
             )

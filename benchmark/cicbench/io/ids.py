@@ -65,7 +65,7 @@ class IdMatcher:
     def find_file(self, file_name: str) -> set[str]:
         """The images that are known to be in a file of this name."""
         found = self._spellings.get(("base", base_name(file_name).casefold()), set())
-        return {key for key in found if self._file_names[key]}
+        return {key for key in found if self._file_names[key] or _ENDING.search(key)}
 
     def _meanings(self, text: str) -> set[str]:
         known, plain = self._spellings, plain_id(text).casefold()

@@ -22,11 +22,11 @@ _ID_LINES = [
     for pattern in (
         rf"([^\t#]+{IMAGE_ENDING}|[^\s#]+)#([0-9]{{1,9}})(?:\s(.*))?",  # Flickr's 1.jpg#0
         rf"([^\t]+{IMAGE_ENDING}|(?=\S*[0-9])\S+)()\t([^\t]*)",
-        rf"({_ID})() ([^\t]*)",
+        rf"({_ID})():? ([^\t]*)",
     )
 ]
 _STARTS_WITH_ID = re.compile(rf'"?(?:{_ID})"?[\s,;|]', re.IGNORECASE)
-_MAY_BE_ID = re.compile(r"[^\s,;|]*[0-9]")
+_MAY_BE_ID = re.compile(r"[^\s,;|]*[0-9]|.*\S\t+\S")
 _ID_HEADER = ("image_id", "caption_number", "caption")
 
 
@@ -42,11 +42,11 @@ def sheet_of_text(
         is_keyed = sum(have_ids) > len(sample) / 2
         if is_keyed and _id_line(sample[0]):
             return Sheet(_ID_HEADER, _id_records(lines, origin), "line", "line")
-        if not (is_keyed or is_table):
+        if not (is_keyed or is_table or "caption" in keys.columns(lines[:1])):
             if sum(bool(_MAY_BE_ID.match(line)) for line in sample) > max(1, len(sample) / 2):
                 notice(
-                    f"{origin}: most lines start with a number, which is read as a word. If those "
-                    "are image ids, put a tab after each."
+                    f"{origin}: most lines start with a number or hold a tab, but each is read as "
+                    "one caption. If they have image ids or columns, add a header row."
                 )
             records = ((n, {"id": n, "caption": line}) for n, line in enumerate(lines, start=1))
             return Sheet(["id", "caption"], records, "line", "order")

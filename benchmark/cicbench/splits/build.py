@@ -21,13 +21,15 @@ from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
 from cicbench.splits.benchmark import COLUMNS, Benchmark, Manifest
 from cicbench.splits.digests import fingerprint_digest, membership_digest
-from cicbench.splits.membership import Members, assign_images
+from cicbench.splits.membership import Funnel, Members, assign_images
 from cicbench.splits.mixing import mixed_corpus, source_recipes
 from cicbench.splits.reading import download_sources, read_corpus
 from cicbench.splits.recipe import Recipe, load_recipe
 from cicbench.splits.storage import write_benchmark
 from cicbench.text.protocols import TextProtocol
 from cicbench.text.vocabulary import number_words
+
+_BATCH = 2**16  # images; tokenizing takes several times the memory of their text
 
 
 def build_benchmark(
@@ -78,19 +80,8 @@ def _build(
             corpus = read_corpus(recipe, sources, keys)
         for path in sources.unused():
             notice(f"The source {path} was not needed.")
-        return split_corpus(recipe, corpus)
-
-
-def split_corpus(recipe: Recipe, corpus: Corpus) -> Benchmark:
-    members = assign_images(recipe, corpus)
-    protocol = recipe.protocol
-    images = [_images(task, corpus) for task in members]
-    captions, counts = zip(*(_captions(table, corpus, protocol) for table in images), strict=True)
-    tables = {
-        "images": pa.concat_tables(images),
-        "captions": pa.concat_tables(captions),
-        "vocabulary": _vocabulary(recipe, counts),
-    }
+        tables, funnel = _split(recipe, corpus)
+        del corpus  # the digests need its memory
     membership = membership_digest(tables["images"])
     manifest = Manifest(
         name=recipe.name,
@@ -100,9 +91,27 @@ def split_corpus(recipe: Recipe, corpus: Corpus) -> Benchmark:
             membership, recipe.task_names, recipe, tables["captions"], tables["vocabulary"]
         ),
         recipe=recipe,
-        funnel={task.task: task.funnel for task in members},
+        funnel=funnel,
     )
     return Benchmark(manifest, tables)
+
+
+def _split(recipe: Recipe, corpus: Corpus) -> tuple[dict[str, pa.Table], dict[str, Funnel]]:
+    members = assign_images(recipe, corpus)
+    protocol = recipe.protocol
+    images = [_images(task, corpus) for task in members]
+    captions, counts = [], [Counter[str]() for _ in members]
+    for task_images, task_counts in zip(images, counts, strict=True):
+        for start in range(0, len(task_images), _BATCH):
+            table, found = _captions(task_images.slice(start, _BATCH), corpus, protocol)
+            captions.append(table)
+            task_counts.update(found)
+    tables = {
+        "images": pa.concat_tables(images),
+        "captions": pa.concat_tables(captions),
+        "vocabulary": _vocabulary(recipe, counts),
+    }
+    return tables, {task.task: task.funnel for task in members}
 
 
 def _images(task: Members, corpus: Corpus) -> pa.Table:
@@ -117,7 +126,7 @@ def _images(task: Members, corpus: Corpus) -> pa.Table:
 def _captions(
     images: pa.Table, corpus: Corpus, protocol: TextProtocol
 ) -> tuple[pa.Table, Counter[str]]:
-    """Give the captions of one task's images, and the word counts of its training captions."""
+    """Give the captions of some of a task's images, and the word counts of the training ones."""
     by_image = [corpus.images[image_id].captions for image_id in images["image_id"].to_pylist()]
     texts = list(chain.from_iterable(by_image))
     sizes = np.fromiter(map(len, by_image), np.int64)

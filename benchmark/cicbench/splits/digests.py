@@ -1,7 +1,8 @@
 """A benchmark's two digests, taken from its sorted content. docs/formats.md gives the rule."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,10 +11,11 @@ from cicbench.splits.recipe import Recipe
 from cicbench.text.protocols import text_protocol
 
 _RULE = 1
+_BATCH = 2**16
 
 
 def membership_digest(images: pa.Table) -> str:
-    return _digest([_lines(images["task"], images["split"], images["image_id"])])
+    return _digest(_lines(images["task"], images["split"], images["image_id"]))
 
 
 def fingerprint_digest(
@@ -29,11 +31,9 @@ def fingerprint_digest(
     text = f"{recipe.text}\t{recipe.language}" if recipe.language else recipe.text
     tokens = pc.binary_join(captions["tokens"], " ")
     return _digest(
-        [
-            "\n".join([membership, "\t".join(tasks), text, ""]).encode(),
-            _lines(captions["image_id"], captions["text"], tokens, is_reference),
-            _lines(vocabulary["task"], vocabulary["word"], vocabulary["word_id"]),
-        ]
+        ["\n".join([membership, "\t".join(tasks), text, ""]).encode()],
+        _lines(captions["image_id"], captions["text"], tokens, is_reference),
+        _lines(vocabulary["task"], vocabulary["word"], vocabulary["word_id"]),
     )
 
 
@@ -42,16 +42,19 @@ def short(digest: str) -> str:
     return digest[:14]
 
 
-def _lines(*columns: pa.ChunkedArray) -> bytes:
-    """One line for each row, with tabs between its cells, sorted."""
-    rows = pc.binary_join_element_wise(*(column.cast(pa.string()) for column in columns), "\t")
-    ordered = rows.take(pc.sort_indices(rows)).combine_chunks()
-    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(ordered)], ordered), "\n")
-    return bytes(joined[0].as_buffer()) + b"\n"
+def _lines(*columns: pa.ChunkedArray) -> Iterator[bytes]:
+    """One line for each row, with tabs between its cells, sorted. Batches save memory."""
+    cells = (column.cast(pa.string()) for column in columns)
+    rows = pc.binary_join_element_wise(*cells, "\t").combine_chunks()
+    order = pc.sort_indices(rows)
+    for start in range(0, len(rows) or 1, _BATCH):
+        batch = rows.take(order[start : start + _BATCH])
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(batch)], batch), "\n")
+        yield bytes(joined[0].as_buffer()) + b"\n"
 
 
-def _digest(parts: Iterable[bytes]) -> str:
+def _digest(*parts: Iterable[bytes]) -> str:
     sha = hashlib.sha256()
-    for part in parts:
-        sha.update(part)
+    for data in chain(*parts):
+        sha.update(data)
     return f"{_RULE}:{sha.hexdigest()}"
