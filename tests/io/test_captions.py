@@ -270,6 +270,7 @@ def test_wrong_values(hypotheses, phrases):
         ("a.parquet", LISTS.to_parquet()[:-20], "not a whole Parquet file"),
         ("a.token", "1.jpg#0\ta dog\n2.jpg#0\ta cat\ntwo men\n", "line 3"),
         ("a.txt", "1.jpg,a dog\n2.jpg,a cat\n", "no header row"),
+        ("a.token", "1.jpg#0\ta dog\t0.9\n2.jpg#0\ta cat\t0.4\n", "no header row"),
         ("a.txt", "caption\na dog\na cat\n", "Found: caption"),
         ("a.csv", "id,text\n1,[{'raw': 'a dog'}]\n", "not of quoted texts"),
     ],

@@ -27,6 +27,7 @@ _ID_LINES = [
 ]
 _STARTS_WITH_ID = re.compile(rf'"?(?:{_ID})"?[\s,;|]', re.IGNORECASE)
 _MAY_BE_ID = re.compile(r"[^\s,;|]*[0-9]|.*\S\t+\S")
+_THREE_CELLS = re.compile(r"\t[^\t]+\t+\S")
 _ID_HEADER = ("image_id", "caption_number", "caption")
 
 
@@ -40,7 +41,8 @@ def sheet_of_text(
     if not any(keys.columns(header).keys() >= set(required) for header in headers):
         have_ids = [bool(_id_line(line) or _STARTS_WITH_ID.match(line)) for line in sample]
         is_keyed = sum(have_ids) > len(sample) / 2
-        if is_keyed and _id_line(sample[0]):
+        has_more_columns = sum(map(bool, map(_THREE_CELLS.search, sample))) > len(sample) / 2
+        if is_keyed and _id_line(sample[0]) and not has_more_columns:
             return Sheet(_ID_HEADER, _id_records(lines, origin), "line", "line")
         if not (is_keyed or is_table or "caption" in keys.columns(lines[:1])):
             if sum(bool(_MAY_BE_ID.match(line)) for line in sample) > max(1, len(sample) / 2):
