@@ -1,6 +1,6 @@
 """A pretrained captioner: image features become a prefix for GPT-2, which LoRA fine-tunes.
 
-    pip install "cicbench[gpt2]"
+    pip install "cicbench[hf]"
     python baselines/gpt2_lora.py BENCH FEATURES OUT
 
 OUT then holds each stage's captions and its adapter, and enters by either route:

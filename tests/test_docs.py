@@ -11,6 +11,7 @@ from glob import glob
 from pathlib import Path
 
 import click
+import pandas as pd
 import pytest
 
 import cicbench
@@ -87,6 +88,29 @@ def test_a_learner_and_a_decoder_of_your_own(tmp_path):
     assert "\nmemory = 10\n" in (tmp_path / "runs/rehearsal/submission.toml").read_text()
     result = cicbench.load_result("results/gru")
     assert (result.name, result.declaration.parameters_per_task) == ("Prompts-Gru", 256)
+
+
+def test_a_metric_of_your_own(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    shutil.copytree(run, "runs/ft")
+    (code,) = blocks("metrics.md", "python")
+    assert len(code.splitlines()) < 20
+    write(tmp_path / "my_metric.py", code)
+    write(tmp_path / "plan.toml", *blocks("metrics.md", "toml"))
+    run_block("metrics.md", 2)
+    bench, result = cicbench.load_benchmark("bench"), cicbench.load_result("mine")
+    known = bench.captions("test").groupby("image_id")["tokens"].sum()
+    rows = result.captions.query("stage == 'pointed' and task == 'round'")
+    wrong = [
+        word not in known[row.image_id] for row in rows.itertuples() for word in row.text.split()
+    ]
+    assert result.scores["unsupported"][2][0] == pytest.approx(sum(wrong) / len(wrong))
+    tried = pd.read_csv("tuned/tuning.csv")
+    assert tried["picked"].idxmax() == tried["val_unsupported"].idxmin()
+    page = (tmp_path / "my-board/README.md").read_text("utf-8")
+    assert "ranked by unsupported words" in page
+    assert "not verified" not in page
+    assert pd.read_csv("my-board/leaderboard.csv")["unsupported_low"].notna().all()
 
 
 def test_submit_your_model(tmp_path, monkeypatch):

@@ -23,6 +23,8 @@ def test_each_board_verifies_and_is_up_to_date(results, real, java, tmp_path):
     bench = None if "coco" in results.name else real(results.name)  # ours has spliced captions
     board = cicbench.build_leaderboard(sorted(results.iterdir()), fresh, verify=bench)
     assert all("split:test" in signature for signature in board["signature"])
+    assert board[["image_use", "similarity"]].notna().all(axis=None)
+    assert not bench or "not verified" not in (fresh / "README.md").read_text("utf-8")
     assert {p.name for p in committed.iterdir()} == {p.name for p in fresh.iterdir()}
     for path in fresh.iterdir():
         if path.suffix == ".csv":
@@ -33,6 +35,12 @@ def test_each_board_verifies_and_is_up_to_date(results, real, java, tmp_path):
             assert without_pictures(committed / path.name) == without_pictures(path)
 
 
+def test_of_the_entries_only_the_three_strings_are_unranked_and_none_is_marked():
+    board = pd.read_csv(BOARDS / "flickr8k/leaderboard.csv").query("role == 'entry'")
+    assert board["name"][board["rank"].isna()].tolist() == ["three-strings"]
+    assert not board["little_image_use"].any()
+
+
 def test_the_readme_repeats_the_board():
     board = pd.read_csv(BOARDS / "flickr8k/leaderboard.csv").set_index("name")
     readme = (ROOT / "README.md").read_text("utf-8")
@@ -40,7 +48,8 @@ def test_the_readme_repeats_the_board():
     assert len(rows) >= 4
     for name, cells in rows:
         line = board.loc[name]
-        scores = [f"{line[key]:.3f}" for key in ("bleu4", "cider", "meteor", "learning_score")]
+        keys = ("bleu4", "image_use", "cider", "meteor", "similarity", "learning_score")
+        scores = [f"{line[key]:.3f}" for key in keys]
         assert cells.split(" | ") == [f"{line['seeds']:.0f}", *scores, f"{line['forgetting']:z.0f}"]
 
 

@@ -127,7 +127,7 @@ class Scorer:
         names = self._given.file_names
         if all(names[key] for key in image_ids):
             return find_images([names[key] for key in image_ids], folders, among=names.values())
-        return ImageFolder(folders).find_by_id(image_ids)
+        return ImageFolder(folders).find_by_id(image_ids, "give file names in the references")
 
     def _captions(self, given: Captions, subset: bool) -> dict[str, str]:
         predictions, origin, have_ids = predictions_of(given), given.origin, self._given.have_ids

@@ -73,15 +73,18 @@ class ImageFolder:
             )
         return min(paths)
 
-    def find_by_id(self, image_ids: Sequence[str]) -> list[Path]:
-        """For when the file names are not at hand: `42` finds COCO_val2014_000000000042.jpg."""
+    def find_by_id(self, image_ids: Sequence[str], otherwise: str) -> list[Path]:
+        """For when the file names are not at hand: `42` finds COCO_val2014_000000000042.jpg.
+
+        `otherwise` tells the user how to give the file names, if an id finds no file.
+        """
         files = {path for paths in self._by_name.values() for path in paths}
         matcher = IdMatcher({_plain_name(path.name): path.name for path in files})
         found = {image_id: matcher.find(image_id) for image_id in image_ids}
         if absent := [image_id for image_id, name in found.items() if name is None]:
             raise CicbenchError(
                 f"{self} has no single file named after {some(absent)}. Check the folder, or "
-                "give --bench, which has the images' file names."
+                f"{otherwise}."
             )
         return [self._only_one(self._by_name[str(found[image_id])]) for image_id in image_ids]
 

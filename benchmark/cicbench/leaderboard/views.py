@@ -84,6 +84,8 @@ def _columns(board: Board, lines: list[Line], brief: bool) -> Columns:
     leading = ["bleu4", "image_use"] if rank_by == "bleu4" else [rank_by]
     columns: Columns = [("rank", _rank)] if has("rank") else []
     columns += [("name", lambda line: line["name"]), ("seeds", lambda line: line["seeds"] or "")]
+    if not has("rank") and has("track_reason"):
+        columns += [("not ranked because", lambda line: line["track_reason"] or "")]
     columns += scores(leading)
     if not brief:
         of = f" of {board.metrics[rank_by].name}" if leading[1:] else ""
@@ -94,8 +96,6 @@ def _columns(board: Board, lines: list[Line], brief: bool) -> Columns:
         columns += [("before any task", _figure("before")), ("gain", _figure("gain"))]
     if not brief:
         columns += [("scored", lambda line: line["source"] or "")]
-    if not has("rank") and has("track_reason"):
-        columns += [("not ranked because", lambda line: line["track_reason"] or "")]
     return columns
 
 

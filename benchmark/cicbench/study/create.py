@@ -112,7 +112,9 @@ def _paths(
     origin: StrPath,
 ) -> list[Path]:
     if bench is None:
-        return ImageFolder(images).find_by_id(image_ids)
+        return ImageFolder(images).find_by_id(
+            image_ids, "give --bench, which has the images' file names"
+        )
     bench = as_benchmark(bench)
     bench.check_same(result.benchmark, result.fingerprint, origin)
     names = bench.images().set_index("image_id")["file_name"]
