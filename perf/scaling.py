@@ -32,6 +32,11 @@ def run(data: Path, scratch: Path) -> None:
     for name, (usual, large) in costs.items():
         ratios = large.seconds / usual.seconds, large.gigabytes / usual.gigabytes
         print(f"{name} at 10x: {ratios[0]:.1f}x the time, {ratios[1]:.1f}x the memory")
+    isolated(write_long_results, scratch / "long", 50, 10)
+    results = sorted(scratch.glob("long/result*"))
+    whole_command(
+        "leaderboard of 50 tasks", "leaderboard", *results, "--out", scratch / "long/board"
+    )
     for scale in (1, 10):
         folder = scratch / f"grid{scale}"
         write_table(folder, GRID_IMAGES * scale, 1)
@@ -66,6 +71,32 @@ def write_entry(bench_folder: Path, out: Path) -> None:
     entry = cicbench.SubmissionWriter(bench, out, name="copied", seed=0)
     for task in bench:
         entry.add(task, {key: sentence(draw) for key in bench.images("test")["image_id"]})
+
+
+def write_long_results(folder: Path, tasks: int, entries: int) -> None:
+    """Each task has 100 test images. An entry forgets more of a task with every later one."""
+    import cicbench
+
+    folder.mkdir()
+    draw, names = random.Random(0), [f"category-{number}" for number in range(tasks)]
+    listed = ", ".join(f'{{ name = "{name}" }}' for name in names)
+    (folder / "long.toml").write_text(f'dataset = "table"\ntasks = [{listed}]\n')
+    splits = ["train"] * 10 + ["test"] * 100
+    rows = [(f"{n}-{i}", sentence(draw), n, split) for n in names for i, split in enumerate(splits)]
+    with (folder / "a.csv").open("w") as file:
+        csv.writer(file).writerows([("image", "caption", "label", "split"), *rows])
+    bench = cicbench.build_benchmark(folder / "long.toml", folder / "a.csv", out=folder / "bench")
+    for number in range(entries):
+        entry = cicbench.SubmissionWriter(bench, folder / f"entry{number}", name=f"entry {number}")
+        for stage in bench:
+            kept = {t.name: 0.8 * (1 - number / 40) ** (stage.index - t.index) for t in bench}
+            captions = {
+                key: text if draw.random() < kept[task] else "w1 w2 w1"
+                for key, text, task, split in rows
+                if split == "test" and bench[task].index <= stage.index
+            }
+            entry.add(stage, captions)
+        cicbench.evaluate(bench, entry.path, folder / f"result{number}")
 
 
 def copies(result: Path, folder: Path, count: int) -> list[Path]:

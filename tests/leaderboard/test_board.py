@@ -194,3 +194,16 @@ def test_a_model_that_never_changes_and_a_copied_run_are_marked(entered, tmp_pat
     page = (tmp_path / "board/README.md").read_text("utf-8")
     assert page.count("never changes") == page.count("may be one run") == 1
     assert "seeds of still" in page
+
+
+def test_an_entry_alone_in_its_track_is_told_why(entered, tmp_path, capsys):
+    declared = {"a": {}, "b": {}, "c": {"images": "blurred"}, "d": {"decoding": "beam 3"}}
+    results = [entered(name, **keys) for name, keys in declared.items()]
+    capsys.readouterr()
+    cicbench.build_leaderboard(results, tmp_path / "board")
+    blurred, beam = sorted(capsys.readouterr().err.splitlines())
+    assert blurred.startswith("c is alone in its track")
+    assert blurred.endswith("its images = 'blurred', against 'original'.")
+    assert beam.endswith(
+        'd is in the open track, as the reference track needs decoding = "greedy".'
+    )

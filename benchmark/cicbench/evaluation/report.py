@@ -1,12 +1,16 @@
 """Results and histories as tables to print."""
 
+import numpy as np
+
 from cicbench.evaluation.history import History
 from cicbench.evaluation.result import FLOOR_NAME, Result
 from cicbench.metrics.bootstrap import Interval
+from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import featured
 from cicbench.ui.tables import Table, figure_text
 
 _WORDS_SHOWN = 10
+_MOST_TASKS_ACROSS = 6
 
 
 def training_table(history: History) -> Table:
@@ -24,7 +28,8 @@ def training_table(history: History) -> Table:
 
 
 def result_tables(result: Result) -> list[Table]:
-    tables = [_matrix(result, key) for key in featured(result.metrics)]
+    is_short = len(result.tasks) <= _MOST_TASKS_ACROSS
+    tables = [(_matrix if is_short else _by_task)(result, key) for key in featured(result.metrics)]
     tables += [
         _summary(result),
         _intervals(result),
@@ -33,7 +38,7 @@ def result_tables(result: Result) -> list[Table]:
     falls = [
         [task, fall.image_id, fall.before, fall.after]
         for task, forgotten in result.forgotten.items()
-        for fall in forgotten.images[:2]
+        for fall in forgotten.images[: 2 if is_short else 1]
     ]
     header = ["task", "image", "just learned", "at the end"]
     return tables + ([Table("Captions whose CIDEr fell most", header, falls)] if falls else [])
@@ -50,6 +55,19 @@ def _matrix(result: Result, metric: str) -> Table:
     rows.append([FLOOR_NAME, *map(figure_text, result.floor.scores[metric])])
     title = f"{result.label}: {result.metrics[metric].name} on each task's {result.split} images"
     return Table(title, ["", *result.tasks], rows)
+
+
+def _by_task(result: Result, metric: str) -> Table:
+    """The matrix of a long sequence is too wide for a terminal, so this gives a task a line."""
+    matrix = np.array(result.scores[metric], float)
+    columns = {"before any task": result.before.scores[metric]} if result.before else {}
+    so_far = np.tril(matrix).sum(axis=1) / np.arange(1, len(matrix) + 1)
+    for name, scores in {"just learned": matrix.diagonal(), "at the end": matrix[-1]}.items():
+        columns[name] = list(map(defined, scores))
+    columns |= {FLOOR_NAME: result.floor.scores[metric], "mean so far": list(map(defined, so_far))}
+    lines = zip(result.tasks, *columns.values(), strict=True)
+    title = f"{result.label}: {result.metrics[metric].name} on each task's {result.split} images"
+    return Table(title, ["task", *columns], [[task, *map(figure_text, s)] for task, *s in lines])
 
 
 def _summary(result: Result) -> Table:

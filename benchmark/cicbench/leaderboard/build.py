@@ -15,7 +15,9 @@ from cicbench.leaderboard.board import Board, Results, make_board
 from cicbench.leaderboard.figures import Figures
 from cicbench.leaderboard.latex import latex_tables
 from cicbench.leaderboard.pages import write_pages
+from cicbench.leaderboard.rows import lone_entries
 from cicbench.metrics.metric import GivenMetrics
+from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
 
@@ -59,6 +61,8 @@ def publish_board(
         verifier = None if verify is None else Verifier(as_benchmark(verify), metrics, images)
         board = make_board(results, rank_by, verifier)
         write_board(board, folder)
+    for text in lone_entries(board.rows):
+        notice(text)
     return board
 
 

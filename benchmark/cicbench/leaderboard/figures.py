@@ -17,7 +17,7 @@ from cicbench.leaderboard.rows import Row
 from cicbench.ui import plots
 
 MOST_SHOWN = 12
-_COLUMNS = 3
+_FEW_TASKS = 5
 _LONGEST_NAME = 32
 _DASHES: Any = {"reference": "-", "memory": (0, (6, 1)), "open": "--", "unranked": "-."}
 _FLOOR: Any = {"color": "0.45", "linestyle": ":"}
@@ -31,22 +31,53 @@ class Figures:
         self._shown = list(enumerate(board.rows[:MOST_SHOWN]))
         self._metric_name = board.metrics[board.rank_by].name
         self.drawn: dict[str, str] = {}
-        for draw in (self._stages, self._trade_off, self._matrices, self._epochs, self._units):
-            draw()
+        self._is_short = len(self._tasks) <= _FEW_TASKS
+        self._columns = 3 if self._is_short else 5
+        by_task = (self._stages, self._epochs, self._units)
+        for draw in (
+            self._summary,
+            self._stages,
+            self._trade_off,
+            self._matrices,
+            self._epochs,
+            self._units,
+        ):
+            if draw not in by_task or len(self._tasks) <= plots.MOST_NAMED_TASKS:
+                draw()
+
+    def _summary(self) -> None:
+        tasks, metric, metrics = self._tasks, self._board.rank_by, self._board.metrics
+        if len(tasks) == 1:
+            return
+        stages = np.arange(len(tasks)) + 1
+        title = f"{self._board.common.split} {self._metric_name}, as a mean over the tasks so far"
+        with self._figure("summary", title, 8, 5.4) as drawing:
+            axes = drawing.subplots()
+            for index, row in self._shown:
+                so_far = np.tril(row.matrix(metric)).sum(axis=1) / stages
+                axes.plot(stages, so_far, markevery=1 + len(tasks) // 25, **_style(index, row))
+            floors = [_or_nan(metrics.floor_by_task(metric, task)) for task in range(len(tasks))]
+            axes.plot(stages, np.cumsum(floors) / stages, **_FLOOR)
+            plots.mark_tasks(axes.xaxis, tasks)
+            axes.set(xlabel="after learning task", ylabel=self._metric_name)
+            axes.set_ylim(min(0, axes.get_ylim()[0]), None)
+            _legend(drawing, axes.lines, [*(_name(row) for _, row in self._shown), FLOOR_NAME])
 
     def _stages(self) -> None:
         """A line starts at the stage in which its task is learned."""
         tasks, metric, common = self._tasks, self._board.rank_by, self._board.common
         title = f"{common.split} {self._metric_name} on each task"
         with self._by_task("stages", title) as drawing:
-            panels = plots.panels(drawing, len(tasks), _COLUMNS, sharey=True)
+            panels = plots.panels(drawing, len(tasks), self._columns, sharey=True)
             for task, axes in enumerate(panels):
                 for index, row in self._shown:
                     scores = row.matrix(metric)[task:, task]
-                    axes.plot(range(task, len(tasks)), scores, **_style(index, row))
+                    stages = np.arange(task, len(tasks)) + 1
+                    axes.plot(stages, scores, ms=6 if self._is_short else 3, **_style(index, row))
                 axes.axhline(_or_nan(self._board.metrics.floor_by_task(metric, task)), **_FLOOR)
-                axes.set(title=tasks[task], xlabel="after learning", xlim=(-0.3, len(tasks) - 0.7))
-                axes.set_xticks(range(len(tasks)), tasks, rotation=20 if len(tasks) > 3 else 0)
+                axes.set(title=self._heading(task), xlim=(0.7, len(tasks) + 0.3))
+                axes.set_xlabel("after learning task")
+                plots.mark_tasks(axes.xaxis, tasks, self._is_short)
             panels[0].set(ylim=(min(0, panels[0].get_ylim()[0]), None), ylabel=self._metric_name)
             _legend(drawing, panels[0].lines, [*(_name(r) for _, r in self._shown), FLOOR_NAME])
 
@@ -56,14 +87,16 @@ class Figures:
         if not curves:
             return
         with self._by_task("epochs", "validation BLEU-4 on each task, epoch by epoch") as drawing:
-            panels = plots.panels(drawing, len(tasks), _COLUMNS, sharey=True)
-            for task, axes in zip(tasks, panels, strict=True):
+            panels = plots.panels(drawing, len(tasks), self._columns, sharey=True)
+            for place, (task, axes) in enumerate(zip(tasks, panels, strict=True)):
                 for index, row, found in curves:
-                    axes.plot([*found[task]], [*found[task].values()], ms=3, **_style(index, row))
-                axes.axvspan(tasks.index(task), tasks.index(task) + 1, color="0.94", zorder=0)
-                axes.set(title=task, xlabel="while learning", xlim=(0, len(tasks) + 0.05))
-                middles = np.arange(len(tasks)) + 0.5
-                axes.set_xticks(middles, tasks, rotation=20 if len(tasks) > 3 else 0)
+                    style = _style(index, row)
+                    style["ms"] = 3 if self._is_short else 1.5
+                    axes.plot([*found[task]], [*found[task].values()], **style)
+                axes.axvspan(place, place + 1, color="0.94", zorder=0)
+                axes.set(title=self._heading(place), xlim=(0, len(tasks) + 0.05))
+                axes.set_xlabel("while learning task")
+                plots.mark_tasks(axes.xaxis, tasks, self._is_short, shift=-0.5)
             panels[0].set(ylim=(0, None), ylabel="BLEU-4")
             _legend(drawing, panels[0].lines, [_name(row) for _, row, _ in curves])
 
@@ -73,14 +106,17 @@ class Figures:
             return
         matrices = [row.matrix(metric) for _, row in self._shown]
         top = max(np.nan_to_num(matrices).max(), 0) or 1
-        side, columns = 1.3 + 0.55 * len(self._tasks), 4 if len(self._tasks) < 4 else 3
+        side, columns = min(4.3, 1.3 + 0.55 * len(self._tasks)), 4 if len(self._tasks) < 4 else 3
         title = f"{self._metric_name} on each task (across) after learning each (down)"
         size = max(6, side * min(count, columns)), 0.6 + side * -(-count // columns)
         with self._figure("matrices", title, *size) as drawing:
-            panels = plots.panels(drawing, count, columns)
+            panels = plots.panels(drawing, count, columns, sharey=not self._is_short)
             for axes, matrix, (_, row) in zip(panels, matrices, self._shown, strict=True):
-                plots.heat_map(axes, matrix, self._tasks, top, ".3f")
+                form = ".3f" if self._is_short else None
+                image = plots.heat_map(axes, matrix, self._tasks, top, form)
                 axes.set_title(_name(row).replace(" (saw", "\n(saw"))
+            if not self._is_short:
+                drawing.colorbar(image, ax=panels, label=self._metric_name, shrink=0.6, aspect=30)
 
     def _trade_off(self) -> None:
         points = [(i, row) for i, row in self._shown if row.final("forgetting") is not None]
@@ -116,9 +152,14 @@ class Figures:
             names = ["new", "shared with earlier tasks", "earlier tasks' only"]
             _legend(d, panels[0].containers, names)
 
+    def _heading(self, task: int) -> str:
+        """A long sequence's axes give tasks by number, so a panel's title gives both."""
+        return self._tasks[task] if self._is_short else f"{task + 1}. {self._tasks[task]}"
+
     def _by_task(self, name: str, title: str) -> AbstractContextManager[Figure]:
-        width = max(8, 1 + 3.2 * min(len(self._tasks), _COLUMNS))
-        return self._figure(name, title, width, 1.5 + 3 * -(-len(self._tasks) // _COLUMNS))
+        across, down = (3.2, 3) if self._is_short else (2.3, 2.2)
+        width = max(8, 1 + across * min(len(self._tasks), self._columns))
+        return self._figure(name, title, width, 1.5 + down * -(-len(self._tasks) // self._columns))
 
     def _figure(self, name: str, title: str, *size: float) -> AbstractContextManager[Figure]:
         rows = len(self._board.rows)

@@ -1,5 +1,6 @@
 """A board's README.md and index.html."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from cicbench.leaderboard.figures import MOST_SHOWN
 from cicbench.splits.recipe import BEFORE_NAME
 from cicbench.ui.tables import Table
 from cicbench.ui.templating import data_address, write_page
+
+_MOST_TASKS_SAMPLED = 10
 
 
 class Sample(NamedTuple):
@@ -46,9 +49,10 @@ def write_pages(board: Board, tables: list[Table], plots: dict[str, str], folder
 def _samples(board: Board) -> dict[str, list[Sample]]:
     """For each stage that any entry has, the first seeds' captions of the same few images."""
     tasks, firsts = board.common.tasks, [row.seeds[0] for row in board.rows[:MOST_SHOWN]]
-    images = sorted({key[1:] for seed in firsts for key in seed.samples})
+    shown = tasks[:: -math.ceil(len(tasks) / _MOST_TASKS_SAMPLED)][::-1]  # always with the last
+    images = sorted({key[1:] for seed in firsts for key in seed.samples if key[1] in shown})
     stages = {}
-    for stage in (BEFORE_NAME, *tasks):
+    for stage in (BEFORE_NAME, *shown):
         samples = [
             Sample(task, image_id, captions | {FLOOR_NAME: blind})
             for task, blind in zip(tasks, board.common.floor.captions, strict=True)

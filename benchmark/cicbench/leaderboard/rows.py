@@ -1,6 +1,7 @@
 """A board's rows: seeds pooled, and entries ranked within their track."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -143,6 +144,33 @@ def ranked_rows(seeds: Sequence[Seed], rank_by: str, higher_is_better: bool) -> 
     return rows
 
 
+def lone_entries(rows: Sequence[Row]) -> Iterator[str]:
+    """Say of each entry that is first only for want of rivals what keeps it from the others."""
+    ranked = [row for row in rows if row.rank]
+    sizes = Counter(row.track for row in ranked)
+    for row in ranked:
+        if sizes[row.track] == 1 and len(sizes) > 1:
+            others = (other for other in ranked if other is not row)
+            other = max(
+                others, key=lambda r: (r.placing.track == row.placing.track, sizes[r.track])
+            )
+            yield (
+                f"{row.first.name} is alone in its track, so its rank says nothing. What keeps it "
+                f"from {other.first.name}'s track: {_separation(row, other)}."
+            )
+
+
+def _separation(row: Row, other: Row) -> str:
+    for each in (row, other):
+        if each.placing.track == "open":
+            return f"{each.first.name} is in the open track, as {each.placing.reason}"
+    pairs = {
+        key: [getattr(each.first.declaration, key) or 0 for each in (row, other)]
+        for key in ("encoder", "images", "memory")
+    }
+    return ", and ".join(f"its {k} = {a!r}, against {b!r}" for k, (a, b) in pairs.items() if a != b)
+
+
 def _placing(record: Record) -> Placing:
     """Where a seed would be ranked, were it not for the rule on image use."""
     placing = Placing(record.track, record.track_reason)
@@ -193,6 +221,11 @@ def _check_seeds_of_one_entry(one: Seed, other: Seed) -> None:
         raise CicbenchError(
             f"{both} are both '{name}', but one declares no seed, so they may be one run. "
             "Declare it, or leave it out."
+        )
+    if _placing(one.record).track != _placing(other.record).track:
+        notice(
+            f"{both} are seeds of '{name}', but one is from a release that did not rank it, so "
+            "the entry is not ranked. Train that seed again."
         )
     if one.digest == other.digest:
         notice(f"{both} declare different seeds, but have the same captions. Are they one run?")

@@ -60,10 +60,10 @@ def weights(stream: int, items: int) -> Floats:
     """How often each item counts: once in the first row, and then as each resample drew it."""
     # NumPy keeps RandomState's stream the same for ever, unlike Generator's.
     draw = np.random.RandomState([_SEED, stream])
-    counts = np.ones((1 + RESAMPLES, items))
-    for row in counts[1:]:
-        row[:] = np.bincount(draw.randint(items, size=items, dtype=np.int64), minlength=items)
-    return counts
+    drawn = draw.randint(items, size=(RESAMPLES, items), dtype=np.int64)
+    drawn += items * np.arange(RESAMPLES)[:, None]  # so that one count covers every resample
+    counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+    return np.vstack([np.ones(items), counts])
 
 
 def stream_of(*purpose: object) -> int:

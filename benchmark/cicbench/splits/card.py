@@ -13,6 +13,8 @@ from cicbench.ui import plots
 from cicbench.ui.tables import Table
 from cicbench.ui.templating import write_page
 
+_MOST_TASKS_WITH_NUMBERS = 10
+
 
 def describe(bench: Benchmark, text: TextDescription | None) -> list[Table]:
     return [sizes(bench, text is not None), funnel(bench), *(text.tables() if text else [])]
@@ -28,9 +30,13 @@ def write_card(
             _plot_lengths(bench, text, folder / "lengths.png")
         if text and len(bench) > 1:
             title = f"{bench.name}: share of a row's words that are also in the column"
-            side = 3.2 + 0.5 * len(bench)
+            is_small = len(bench) <= _MOST_TASKS_WITH_NUMBERS
+            side = 3.2 + 0.5 * min(len(bench), _MOST_TASKS_WITH_NUMBERS)
             with plots.figure(folder / "overlap.png", title, side + 1.5, side) as drawing:
-                plots.heat_map(drawing.subplots(), text.overlap, bench.task_names)
+                axes, form = drawing.subplots(), ".0%" if is_small else None
+                image = plots.heat_map(axes, text.overlap, bench.task_names, form=form)
+                if not is_small:
+                    drawing.colorbar(image, shrink=0.7)
         write_page(
             folder / "README.md",
             "card.md",

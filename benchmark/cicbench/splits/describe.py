@@ -13,6 +13,7 @@ from cicbench.text.vocabulary import SPECIAL_WORDS
 from cicbench.ui.tables import Table
 
 _WORDS_SHOWN = 8
+_MOST_TASKS_ACROSS = 10
 
 
 def sizes(bench: Benchmark, with_text: bool = True) -> Table:
@@ -87,7 +88,11 @@ class TextDescription:
             [name, *(f"{share:.0%}" for share in shares)]
             for name, shares in zip(names, self.overlap, strict=True)
         ]
-        return Table("Share of a row's words that are also in the column", ["task", *names], rows)
+        header = ["task", *names]
+        if len(names) > _MOST_TASKS_ACROSS:
+            rows = [[f"{number}. {name}", *rest] for number, (name, *rest) in enumerate(rows, 1)]
+            header[1:] = (str(number + 1) for number in range(len(names)))
+        return Table("Share of a row's words that are also in the column", header, rows)
 
     def _turnover(self) -> Table:
         rows = []
