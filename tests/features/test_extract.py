@@ -83,6 +83,12 @@ def test_a_failed_download_and_an_unknown_encoder(bench, world, tmp_path, monkey
     assert not list(tmp_path.iterdir())
 
 
+def test_an_encoder_with_several_maps_has_no_grid(random_weights, bench, world, tmp_path):
+    with refused("crossvit_tiny_240", "no single grid", "drop --grid"):
+        extract(bench, world / "data", tmp_path / "f", encoder="crossvit_tiny_240", grid=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_bfloat16_is_close_to_float32(random_weights):
     encoder, batch = Encoder("resnet10t", CPU, "float32"), torch.rand(1, 3, 64, 64)
     exact = encoder(batch)["pooled"]

@@ -72,13 +72,18 @@ class Encoder:
         """One vector for each image file, on the CPU."""
         return torch.cat(list(self.batches(image_paths, "pooled")))
 
-    def _cells(self, maps: Tensor) -> Tensor:
+    def _cells(self, maps: Tensor | Sequence[Tensor]) -> Tensor:
+        no_grid = CicbenchError(
+            f"{self.name} has no single grid of cells. Choose a ResNet or a ViT, or drop --grid."
+        )
+        if not isinstance(maps, Tensor):  # CrossViT, for one, has a map for each of its branches
+            raise no_grid
         if maps.ndim == 4:
             channels_are_last = getattr(self._model, "output_fmt", "") == "NHWC"
             return maps if channels_are_last else maps.permute(0, 2, 3, 1)
         shape = getattr(getattr(self._model, "patch_embed", None), "grid_size", None)
-        if shape is None or maps.shape[1] < shape[0] * shape[1]:
-            raise CicbenchError(f"{self.name} has no grid of cells. Choose a ResNet or a ViT.")
+        if shape is None or maps.ndim != 3 or maps.shape[1] < shape[0] * shape[1]:
+            raise no_grid
         cells: Tensor = maps[:, -shape[0] * shape[1] :].unflatten(1, shape)  # less class tokens
         return cells
 
