@@ -45,3 +45,5 @@ from .workflows.caption import load_captioner as load_captioner
 from .workflows.evaluate import check_submission as check_submission
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.evaluate import evaluate_floor as evaluate_floor
+
+__version__: str

@@ -33,7 +33,7 @@ class _Commands(click.Group):
         except OSError as error:
             if isinstance(error, BrokenPipeError):
                 raise  # click ends quietly
-            raise click.ClickException(f"{error}. Mend that, and run the command again.") from error
+            raise click.ClickException(f"{error}. Fix that, and run the command again.") from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

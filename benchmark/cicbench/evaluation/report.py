@@ -77,7 +77,7 @@ def _summary(result: Result) -> Table:
         "learning score": summary.learning,
         "mean over stages": summary.mean_over_stages,
         "backward transfer": summary.backward_transfer,
-        "zero-shot score": summary.zero_shot,
+        "next-task score": summary.zero_shot,
         FLOOR_NAME: result.floor.mean,
     }
     if result.before:

@@ -9,6 +9,7 @@ from cicbench.errors import CicbenchError, unknown
 from cicbench.evaluation.result import Record, Result, check_comparable, load_result, resamples_of
 from cicbench.evaluation.verification import Verifier
 from cicbench.io.files import StrPath
+from cicbench.leaderboard.citation import Citation, citation_of
 from cicbench.leaderboard.metric_set import MetricSet
 from cicbench.leaderboard.rows import Row, ranked_rows
 from cicbench.leaderboard.seed import Seed, seed_of
@@ -33,6 +34,11 @@ class Board:
         name = self.common.benchmark
         published = load_recipe(name).published if name in built_in_recipes() else Published()
         return published.status(self.common.membership, self.common.fingerprint)
+
+    @property
+    def citation(self) -> Citation:
+        records = [seed.record for row in self.rows for seed in row.seeds]
+        return citation_of(records or [self.common], self.status)
 
 
 def make_board(results: Results, rank_by: str = "bleu4", verifier: Verifier | None = None) -> Board:

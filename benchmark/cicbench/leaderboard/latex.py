@@ -1,10 +1,7 @@
 """table.tex: as in the paper, each task's scores after the last one, with an entry a column."""
 
-import re
 from collections.abc import Iterator
 from itertools import groupby
-
-from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.notes import LITTLE_IMAGE_USE_NOTE
@@ -12,30 +9,12 @@ from cicbench.leaderboard.rows import Row
 from cicbench.leaderboard.views import LITTLE_IMAGE_USE
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import featured
+from cicbench.ui.latex import as_latex, table_line
 from cicbench.ui.tables import figure_text
 
 _ENTRIES_ACROSS = 5
 _MOST_TASKS_IN_FULL = 5
 _ROWS_A_PAGE = 35
-# TeX's default font prints these as other signs, or joins them to their neighbours.
-_MISREAD = {
-    r"\|": r"\\textbar",
-    '"': r"\\texttt{\\char34}",
-    r"(-(?=-)|['`](?=['`])|[!?](?=`))": r"\1{}",
-}
-_encoder = UnicodeToLatexEncoder(
-    conversion_rules=[
-        UnicodeToLatexConversionRule(RULE_REGEX, [(re.compile(k), v) for k, v in _MISREAD.items()]),
-        "defaults",
-    ],
-    replacement_latex_protection="braces-all",
-    unknown_char_policy="unihex",
-    unknown_char_warning=False,
-)
-
-
-def as_latex(text: str) -> str:
-    return str(_encoder.unicode_to_latex(" ".join(text.split())))
 
 
 def latex_tables(board: Board) -> str:
@@ -81,7 +60,7 @@ def _lines(board: Board, rows: list[Row], task: int | None, keys: list[str]) -> 
             figures.append(metrics.floor(key) if task is None else metrics.floor_by_task(key, task))
         label = "mean" if task is None else board.common.tasks[task]
         heading = [as_latex(label) if key == keys[0] else "", as_latex(name)]
-        yield _line(heading + [_number(figure, digits) for figure in figures])
+        yield table_line(heading + [_number(figure, digits) for figure in figures])
 
 
 def _table(board: Board, track: str, rows: list[Row], body: list[str]) -> Iterator[str]:
@@ -89,8 +68,8 @@ def _table(board: Board, track: str, rows: list[Row], body: list[str]) -> Iterat
     title = as_latex(f"{common.benchmark}, {common.split}. Track: {track}")
     yield rf"\noindent\begin{{tabular}}{{ll{'r' * (len(rows) + 1)}}}"
     yield rf"\multicolumn{{{len(rows) + 3}}}{{l}}{{{title}}} \\ \hline"
-    yield _line(["", "", *map(_heading, rows), "floor"])
-    yield _line(["", "seeds", *(str(len(row.seeds)) for row in rows), ""]) + r" \hline"
+    yield table_line(["", "", *map(_heading, rows), "floor"])
+    yield table_line(["", "seeds", *(str(len(row.seeds)) for row in rows), ""]) + r" \hline"
     yield from body
     yield "\\end{tabular}\n"
     if any(row.has_little_image_use for row in rows):
@@ -104,7 +83,3 @@ def _heading(row: Row) -> str:
 
 def _number(figure: float | None, digits: int) -> str:
     return "--" if figure is None else f"${figure_text(figure, digits)}$"
-
-
-def _line(cells: list[str]) -> str:
-    return " & ".join(cells) + r" \\"

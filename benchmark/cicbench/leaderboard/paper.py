@@ -23,7 +23,7 @@ def reported(benchmark: str) -> dict[str, dict[str, dict[str, float]]]:
 
 
 def differences(board: Board) -> pd.DataFrame:
-    """paper.csv: ours less the paper's, for each reference learner on the board."""
+    """paper.csv: each reference learner's difference from the paper's figures."""
     common, paper, records = board.common, reported(board.common.benchmark), []
     for row in board.rows:
         declared = row.first.declaration
