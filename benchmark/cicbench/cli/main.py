@@ -19,11 +19,16 @@ from cicbench.cli import (
     train,
 )
 from cicbench.errors import CicbenchError
+from cicbench.ui.encoding import tolerate_missing_characters
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of the work, not of the alphabet
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        tolerate_missing_characters()
+        return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,14 +1,13 @@
 """Finding a dataset's files in folders and zips, however they were unpacked."""
 
 import io
-import os
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources.abc import Traversable
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import zipp
 
@@ -58,7 +57,7 @@ class Sources:
         """Find the one file of this name. Of several, take those closest to `near`."""
         found = self.search(re.escape(name))
         if near is not None and found:
-            shared = [len(os.path.commonpath([_place(near), _place(path)])) for path in found]
+            shared = [shared_folders(_place(near), _place(path)) for path in found]
             found = [path for path, n in zip(found, shared, strict=True) if n == max(shared)]
         if len(found) > 1 and len({read_bytes(path) for path in found}) > 1:
             raise CicbenchError(
@@ -94,6 +93,11 @@ class Sources:
             "Add the folder, zip or file with --source."
             + (f" Files compressed with gzip must be unpacked: {some(packed)}." if packed else "")
         )
+
+
+def shared_folders(one: PurePath, other: PurePath) -> int:
+    """Count the folders that two paths start with. On two drives there are none."""
+    return len({one, *one.parents} & {other, *other.parents})
 
 
 def _place(path: Traversable) -> Path:
