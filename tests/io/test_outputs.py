@@ -62,6 +62,17 @@ def test_places_that_cannot_be_outputs(tmp_path, monkeypatch):
         with refused("Choose another folder"):
             make(out, force=True)
     assert names(tmp_path) == ["file"]
+    write(tmp_path / "out.partial", "mine")
+    with refused("in the way"):
+        make("out", force=True)
+
+
+def test_a_loop_of_links_is_no_output(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    for out in ("loop", "loop/below"):
+        with refused(out, "loop of symbolic links"):
+            make(tmp_path / out, force=True)
+    assert names(tmp_path) == ["loop"]
 
 
 def test_force_never_replaces_another_kind_of_output(tmp_path):

@@ -45,23 +45,31 @@ def output_folder(
     failure, and the same job finds it again. It `writes` only names that match these patterns,
     and `scratch`, a subfolder that only resuming needs.
     """
-    shown, out = Path(out), Path(out).resolve()
-    partial = out.parent / f"{out.name}.partial"
-    with _locked(out):
-        _settle(out)
-        _check_replaceable(shown, kind, force)
-        _start(partial, job, [*writes, scratch or ""], force)
+    with _locked(out) as target:
+        partial = target.parent / f"{target.name}.partial"
+        _recover(target)
+        _check_replaceable(Path(out), kind, force)
+        if not _can_resume(partial, job, [*writes, scratch or ""], force):
+            _discard(partial, target)
+            partial.mkdir()
+            write_whole(partial / _JOB, json_bytes(job))
         try:
             yield partial
-            _check_replaceable(shown, kind, force)
+            _check_replaceable(Path(out), kind, force)
         except BaseException:
             if job is None or not _contents(partial):
-                _empty(partial)
-                shutil.rmtree(partial)
+                _discard(partial, target)
             raise
-        _publish(partial, out, kind)
+        _write_inventory(partial, kind, _contents(partial))
+        try:
+            if target.exists():
+                target.rename(_beside(target, "replaced"))
+            partial.rename(target)
+            (target / _JOB).unlink()
+        finally:
+            _recover(target)
         if scratch:  # last, so that a run which is stopped before this can still resume
-            shutil.rmtree(out / scratch, ignore_errors=True)
+            shutil.rmtree(target / scratch, ignore_errors=True)
 
 
 @contextmanager
@@ -70,8 +78,7 @@ def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
 
     One that was not made for this may hold only what the pattern `tolerated` matches.
     """
-    folder = Path(out).resolve()
-    with _locked(folder):
+    with _locked(out) as folder:
         folder.mkdir(exist_ok=True)
         if _inventory(folder).kind != kind:
             ours = set(folder.glob(tolerated))
@@ -81,16 +88,14 @@ def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
                     f"{out} is not the folder of {kind}: it holds {some(sorted(others))}. "
                     "Choose another folder."
                 )
-            write_whole(folder / _INVENTORY, json_bytes(_Inventory(kind, [])))
+            _write_inventory(folder, kind, [])
         yield
 
 
 def add_file(folder: Path, name: str, data: bytes) -> None:
     """Add a file to a finished output folder."""
     inventory = _inventory(folder)
-    write_whole(
-        folder / _INVENTORY, json_bytes(_Inventory(inventory.kind, [*inventory.files, name]))
-    )
+    _write_inventory(folder, inventory.kind, [*inventory.files, name])
     write_whole(folder / name, data)
 
 
@@ -102,7 +107,11 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 @contextmanager
-def _locked(out: Path) -> Iterator[None]:
+def _locked(given: StrPath) -> Iterator[Path]:
+    """Yield the output's real path, which no other cicbench may write meanwhile."""
+    out = Path(os.path.realpath(given))
+    if any(place.is_symlink() for place in (out, *out.parents)):
+        raise CicbenchError(f"{given} leads into a loop of symbolic links. Choose another folder.")
     path = _beside(out, "lock")
     lock = filelock.FileLock(path, timeout=0)
     try:
@@ -117,7 +126,7 @@ def _locked(out: Path) -> Iterator[None]:
             f"Cannot write in {out.parent}: {error.strerror}. Choose another folder."
         ) from error
     try:
-        yield
+        yield out
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
@@ -135,14 +144,8 @@ def _check_replaceable(out: Path, kind: str, force: bool) -> None:
         return
     if not out.is_dir() or Path.cwd().is_relative_to(out.resolve()):
         raise CicbenchError(f"{out} is a file, or holds the current folder. Choose another folder.")
-    # A browser's litter may go with the folder; other hidden files, such as .git, are the user's.
-    present = {
-        path.relative_to(out).as_posix()
-        for path in out.rglob("*")
-        if (path.is_symlink() or not path.is_dir()) and not _is_litter(path.name)
-    }
-    inventory = _inventory(out)
-    if foreign := sorted(present.difference(inventory.files)):
+    present, inventory = _contents(out), _inventory(out)
+    if foreign := sorted(set(present).difference(inventory.files)):
         raise CicbenchError(
             f"{out} holds files that cicbench did not write ({some(foreign)}). "
             "Move them, or choose another folder."
@@ -157,64 +160,41 @@ def _check_replaceable(out: Path, kind: str, force: bool) -> None:
         raise CicbenchError(f"{out} is read-only. Make it writable, or choose another folder.")
 
 
-def _is_litter(name: str) -> bool:
-    ours = name in (_INVENTORY, _JOB) or (is_stray(name) and name.endswith(".draft"))
-    return ours or name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
+def _can_resume(partial: Path, job: object, patterns: Sequence[str], force: bool) -> bool:
+    """Say whether `partial` holds this job's work. Refuse if it holds what must not be lost."""
+    record, present = partial / _JOB, _contents(partial)
+    if partial.is_file() or (present and not record.exists()):
+        raise CicbenchError(f"{partial} is in the way. Move it, or choose another folder.")
+    if not present or (earlier := record.read_bytes()) == json_bytes(None):
+        return False
+    tops = sorted({name.partition("/")[0] for name in present})
+    if foreign := [top for top in tops if not any(fnmatch(top, each) for each in patterns)]:
+        raise CicbenchError(
+            f"{partial} holds files that this command does not write ({some(foreign)}). "
+            "Move them, or choose another folder."
+        )
+    if earlier != json_bytes(job) and not force:
+        raise CicbenchError(
+            f"{partial} holds unfinished work with other settings, or from another version of "
+            f"cicbench (see {record}). Repeat those to resume it, or start anew with --force."
+        )
+    return earlier == json_bytes(job)
 
 
-def _start(partial: Path, job: object, patterns: Sequence[str], force: bool) -> None:
-    record, settings = partial / _JOB, json_bytes(job)
-    if partial.exists() and (present := _contents(partial)):
-        if not record.exists():
-            raise CicbenchError(f"{partial} is in the way. Move it, or choose another folder.")
-        earlier = record.read_bytes()
-        is_resumable = earlier != json_bytes(None)
-        tops = {name.partition("/")[0] for name in present}
-        foreign = [top for top in sorted(tops) if not any(fnmatch(top, p) for p in patterns)]
-        if is_resumable and foreign:
-            raise CicbenchError(
-                f"{partial} holds files that this command does not write ({some(foreign)}). "
-                "Move them, or choose another folder."
-            )
-        if is_resumable and earlier == settings:
-            return
-        if is_resumable and not force:
-            raise CicbenchError(
-                f"{partial} holds unfinished work with other settings, or from another version of "
-                f"cicbench (see {record}). Repeat those to resume it, or start anew with --force."
-            )
-        _empty(partial)
-    partial.mkdir(exist_ok=True)
-    write_whole(record, settings)
+def _recover(out: Path) -> None:
+    """Put back an output that was moved aside, or discard it if its successor is in place."""
+    replaced = _beside(out, "replaced")
+    if replaced.exists() and not out.exists():
+        replaced.rename(out)
+    _discard(replaced, out)
 
 
-def _publish(partial: Path, out: Path, kind: str) -> None:
-    write_whole(partial / _INVENTORY, json_bytes(_Inventory(kind, _contents(partial))))
-    try:
-        if out.exists():
-            out.rename(_beside(out, "replaced"))
-        partial.rename(out)
-        (out / _JOB).unlink()
-    finally:
-        _settle(out)
-
-
-def _settle(out: Path) -> None:
-    """Put back an output that was moved aside, or drop it if its successor is in place."""
-    replaced, dropped = _beside(out, "replaced"), _beside(out, "dropped")
+def _discard(folder: Path, out: Path) -> None:
+    """Rename a folder before deleting it, so that half of one is never resumed or put back."""
+    dropped = _beside(out, "dropped")
     shutil.rmtree(dropped, ignore_errors=True)
-    if replaced.exists():
-        replaced.rename(dropped if out.exists() else out)  # so half of one is never put back
-        shutil.rmtree(dropped, ignore_errors=True)
-
-
-def _empty(partial: Path) -> None:
-    """The job's record stays, but matches no job: this too may be interrupted."""
-    with suppress(OSError):  # the disk may be full
-        write_whole(partial / _JOB, json_bytes(None))
-    for path in partial.iterdir():
-        if path.name != _JOB:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if folder.exists():
+        shutil.rmtree(folder.rename(dropped), ignore_errors=True)
 
 
 def _beside(out: Path, purpose: str) -> Path:
@@ -222,10 +202,21 @@ def _beside(out: Path, purpose: str) -> Path:
 
 
 def _contents(folder: Path) -> list[str]:
-    files = (path for path in folder.rglob("*") if path.is_file() and not _is_litter(path.name))
-    return sorted(path.relative_to(folder).as_posix() for path in files)
+    """List the files and links below a folder, but for litter."""
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(p.relative_to(folder).as_posix() for p in paths if not _is_litter(p.name))
+
+
+def _is_litter(name: str) -> bool:
+    """Our records and a file browser's may go with a folder. Others, such as .git, may not."""
+    ours = name in (_INVENTORY, _JOB) or (is_stray(name) and name.endswith(".draft"))
+    return ours or name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 def _inventory(folder: Path) -> _Inventory:
     path = folder / _INVENTORY
     return read_json(path, _Inventory) if path.exists() else _Inventory("", [])
+
+
+def _write_inventory(folder: Path, kind: str, files: list[str]) -> None:
+    write_whole(folder / _INVENTORY, json_bytes(_Inventory(kind, files)))

@@ -1,5 +1,6 @@
 """A whole sweep, from wherever it was stopped."""
 
+import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
@@ -81,7 +82,7 @@ def orders_of(
     recipes = [recipe.variant(order, f"{path}, orders") for order in plan.orders] or [recipe]
     metrics = PlanMetrics(plan, path)
     return [
-        Order(plan, entries, each, Path(out).resolve() / f"order-{number}", metrics)
+        Order(plan, entries, each, Path(os.path.realpath(out), f"order-{number}"), metrics)
         for number, each in enumerate(recipes, start=1)
     ]
 
