@@ -10,7 +10,7 @@ Owner = TypeVar("Owner")
 
 
 class CicbenchError(Exception):
-    """A mistake that the user can mend. The message names the file, the place and the fix."""
+    """A mistake that the user can fix. The message names the file, the place and the fix."""
 
 
 class Problems:

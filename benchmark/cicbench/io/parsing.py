@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from cicbench.errors import CicbenchError, nearest
+from cicbench.errors import CicbenchError
 from cicbench.io.files import read_bytes, read_text, split_lines
+from cicbench.io.validation import explain
 
 T = TypeVar("T")
 
@@ -64,35 +65,26 @@ def _explained(kind: type, origin: object, data: bytes | str = "") -> Iterator[N
     try:
         yield
     except msgspec.ValidationError as error:
-        raise CicbenchError(f"{origin}: {error}. {_hint(str(error), kind)}".strip()) from error
+        raise CicbenchError(explain(error, kind, origin)) from error
     except (msgspec.DecodeError, ValueError) as error:  # TOML's and Unicode's are ValueErrors
-        fix = ". Fix it in that file" + (
-            ", and save it as UTF-8" if isinstance(data, bytes) else ""
-        )
-        if _ends_early(error):
-            size = len(data if isinstance(data, bytes) else data.encode())
-            fix = f". The file is truncated at byte {size:,}, so write or download it again"
-        raise CicbenchError(f"{origin} cannot be parsed: {error}{fix}.") from error
+        raise CicbenchError(f"{origin} {_syntax_fault(error, data)}.") from error
     except RecursionError as error:
-        raise CicbenchError(f"{origin} is nested past the parser's limit: {error}.") from error
+        raise CicbenchError(
+            f"{origin} is nested past the parser's limit. Check its brackets."
+        ) from error
 
 
-def _ends_early(error: Exception) -> bool:
+def _syntax_fault(error: Exception, data: bytes | str) -> str:
+    is_cut_off = "truncated" in str(error)
     if isinstance(error, json.JSONDecodeError):
-        return error.msg.startswith("Unterminated") or not error.doc[error.pos :].strip()
-    return "truncated" in str(error)
-
-
-def _hint(message: str, kind: type) -> str:
-    """Find the nearest right name for an unknown key or choice."""
-    wrong = re.search(
-        r"(?:unknown field `|Invalid enum value ')(.*?)[`'](?: - at `(.*)`)?$", message
-    )
-    if not wrong:
-        return ""
-    place: Any = msgspec.inspect.type_info(kind)
-    for key in re.findall(r"\.(\w+)", wrong[2] or ""):
-        place = {field.encode_name: field.type for field in place.fields}[key]
-        place = getattr(place, "item_type", place)
-    names = getattr(place, "values", None) or [f.encode_name for f in getattr(place, "fields", ())]
-    return nearest(wrong[1], names) if names else ""
+        is_cut_off = error.msg.startswith("Unterminated") or not error.doc[error.pos :].strip()
+    if is_cut_off:
+        size = len(data if isinstance(data, bytes) else data.encode())
+        return f"is truncated at byte {size:,}. Write or download it again"
+    language = "TOML" if isinstance(error, tomllib.TOMLDecodeError) else "JSON"
+    place = re.search(r"line \d+,? column \d+|(?<=\()byte \d+|end of document", str(error))
+    fault = f"is not valid {language} at {place[0]}" if place else f"cannot be read: {error}"
+    if "overwrite" in str(error) or "twice" in str(error):
+        return f"{fault}: a key is given twice. Keep one"
+    check = ". Check the quotes, commas and brackets there" if place else ". Fix it in that file"
+    return fault + check + (", and save it as UTF-8" if isinstance(data, bytes) else "")
