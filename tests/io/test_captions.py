@@ -7,7 +7,9 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+import torch
 
 import cicbench
 from helpers import SAVED_FORMS, as_records, cli, coco_oracle, refused, write
@@ -82,6 +84,14 @@ REFERENCE_FILES = {
     "tuples.csv": table(["id", "text"], [(k, tuple(v)) for k, v in TRUTH.items()]),
     "sets.csv": table(["id", "text"], [(k, set(v)) for k, v in TRUTH.items()]),
     "scalars.csv": table(["id", "text"], [(k, list(np.array(v))) for k, v in TRUTH.items()]),
+    "arrays.csv": table(["id", "text"], [(k, repr(np.array(v))) for k, v in TRUTH.items()]),
+    "r.csv": table(["id", "text"], [(k, f"c({json.dumps(v)[1:-1]})") for k, v in TRUTH.items()]),
+    "quotes.csv": table(
+        ["id", "text"], [(k, f"({json.dumps(v)[1:-1]})") for k, v in TRUTH.items()]
+    ),
+    "row-numbers.json": [{"id": k % 3 + 1, "cocoid": k, "sentences": v} for k, v in TRUTH.items()],
+    "nested.jsonl": json_lines({"filename": f"{k}.jpg", "sentences": {"raw": t}} for k, t in PAIRS),
+    "languages.txt": lines("{}.jpg#enc#0 {}", PAIRS),
     "wide.csv": table(["image", "caption_1", "caption_2"], [(k, *v) for k, v in TRUTH.items()]),
     "flickr.token": lines("{}.jpg#0\t{}", PAIRS),
     "flickr.token.txt": lines("{}.jpg#0\t{}", PAIRS),
@@ -132,6 +142,7 @@ def test_layouts_saved_another_way(tmp_path, name, form):
     [
         (TRUTH, {key: [text] for key, text in WRITTEN.items()}),
         (pd.DataFrame(ANNOTATIONS), pd.DataFrame(RECORDS)),
+        (pa.Table.from_pylist(ANNOTATIONS), {torch.tensor(k): t for k, t in WRITTEN.items()}),
         (LISTS, pd.Series(WRITTEN)),
         (LISTS.astype(str).set_index("image"), iter(RECORDS)),
         (karpathy(), {np.int64(key): text for key, text in WRITTEN.items()}),
@@ -213,6 +224,20 @@ def test_markers_in_references_are_named(capsys, markers):
     assert f"markers {', '.join(sorted(markers))} are in 3 captions" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("form", ["START {} END", "_start_ {} _end_", "<begin> {} <endofsentence>"])
+def test_rarer_markers(capsys, form):
+    cicbench.score({key: form.format(texts[0]) for key, texts in TRUTH.items()}, WRITTEN)
+    assert form.split()[0] in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("form", ["{} | {}", "{}|||{}", "{};{}", "{}\n{}", "[{}, {}]"])
+def test_captions_that_were_joined_in_one_cell_get_a_notice(capsys, form):
+    cicbench.score({key: form.format(*texts) for key, texts in TRUTH.items()}, WRITTEN)
+    assert "most captions look like several in one" in capsys.readouterr().err
+    cicbench.score(TRUTH | {1: form.format(*TRUTH[1])}, WRITTEN)
+    assert capsys.readouterr().err == ""
+
+
 def test_flagged_references_count_and_are_counted(capsys):
     canned = "quality issues are too severe to recognize visual content"
     annotations = [record | {"is_precanned": False, "is_rejected": False} for record in ANNOTATIONS]
@@ -272,6 +297,7 @@ def test_wrong_values(hypotheses, phrases):
         ("a.txt", "1.jpg,a dog\n2.jpg,a cat\n", "no header row"),
         ("a.token", "1.jpg#0\ta dog\t0.9\n2.jpg#0\ta cat\t0.4\n", "no header row"),
         ("a.txt", "caption\na dog\na cat\n", "Found: caption"),
+        ("a.tsv", '1\t{"caption": "a dog"}\n', "not of quoted texts"),
         ("a.csv", "id,text\n1,[{'raw': 'a dog'}]\n", "not of quoted texts"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -9,14 +9,12 @@ from typing import Any
 import msgspec
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io import captions as caption_files
 from cicbench.io.captions import Captions, read_captions
 from cicbench.io.cleaning import clean_caption, report_markers
 from cicbench.io.headings import Keys
 from cicbench.io.ids import IdMatcher
 from cicbench.notices import notice
 
-SUFFIXES = caption_files.SUFFIXES
 _COPIED_ROUGE_L = 0.9  # captions that people wrote reach about 0.5
 
 Predictions = Mapping[Any, Any] | Iterable[Any]
@@ -29,12 +27,6 @@ class Prediction(msgspec.Struct):
     image_id: Any
     caption: Any
     file_name: str = ""
-
-
-def read_predictions(
-    path: Path, *, id_key: str | None = None, caption_key: str | None = None
-) -> list[Prediction]:
-    return as_predictions(path, path, Keys(id_key, caption_key))
 
 
 def as_predictions(

@@ -6,13 +6,13 @@ from statistics import fmean
 
 from cicbench.errors import CicbenchError, nearest, some
 from cicbench.evaluation.predictions import (
-    SUFFIXES,
     Prediction,
     match_predictions,
     missing_captions,
     report_copies,
 )
 from cicbench.evaluation.scorer import scorer_of
+from cicbench.io.captions import SUFFIXES
 from cicbench.io.ids import IdMatcher
 from cicbench.metrics.rouge import RougeL
 from cicbench.notices import notice

@@ -31,8 +31,10 @@ SUFFIXES = (*_JSON_SUFFIXES, *_TABLE_SUFFIXES)
 _SAMPLE_ROWS = 100
 _JSON_START = re.compile(r'\s*(?:[\[\s]*\{\s*"|\[[\[\s]*"(?:[^"\\]|\\.)*"\s*[,\]])')
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_LIST_START = re.compile(r"""(?:array\()?\[\s*(?:np\.str_\(|[\[{]?['"]|]$)|[({]'.*'[,}]""")
-_LIST = re.compile(rf"[\[({{]\s*(?:(?:np\.str_\()?(?:{_QUOTED.pattern})\)?\s*(?:,\s*)?)*[\])}}]\s*")
+_LIST_START = re.compile(r"""(?:array\()?\[\s*(?:np\.str_\(|[\[{]?['"]|]$)|c?[({](['"]).*\1[,:}]""")
+_ITEMS = rf"(?:(?:np\.str_\()?(?:{_QUOTED.pattern})\)?\s*(?:,\s*)?)*"
+_LIST = re.compile(rf"(?:array\(|c)?[\[({{]\s*({_ITEMS})[\])}}](?:,\s*dtype=\S+|\))?\s*")
+_JOINED = re.compile(r"[|;\n] ?\w|^[\[{].*[]}]$")
 
 
 class Row(msgspec.Struct, gc=False):
@@ -106,6 +108,12 @@ def read_captions(
             f"{origin}: {counted(flagged, 'caption')} flagged as canned or rejected will count, as "
             "in pycocoevalcap. To leave them out, remove them from the file."
         )
+    sample = [str(text) for row in rows[:_SAMPLE_ROWS] for text in row.captions]
+    if len(joined := list(filter(_JOINED.search, sample))) > max(1, len(sample) / 2):
+        notice(
+            f"{origin}: most captions look like several in one, such as {joined[0][:80]!r}, but "
+            "each is read as one. If they are several, give each a row of its own."
+        )
     header = list(map(str, sheet.header))
     return Captions(origin, rows, header, columns, sheet.unit, sheet.ids_from)
 
@@ -160,18 +168,24 @@ def _items(cell: Any, place: str) -> Iterable[Any]:
     """A cell's one value, or all of them if it holds a list."""
     if isinstance(cell, str):
         return _listed(cell, place) if _LIST_START.match(cell) else [cell]
-    return cell if isinstance(cell, Iterable) and not isinstance(cell, Mapping | bytes) else [cell]
+    is_list = isinstance(cell, Iterable) and not isinstance(cell, Mapping | bytes)
+    # In Karpathy's layout and its copies, each caption is a record.
+    return [
+        each.get("raw", each.get("caption", each)) if isinstance(each, dict) else each
+        for each in (cell if is_list else [cell])
+    ]
 
 
 def _listed(cell: str, place: str) -> list[str]:
-    """Read a list as Python or JSON writes it, or as NumPy does, with no commas."""
-    if _LIST.fullmatch(cell):
+    """Read a list as Python, JSON or R writes it, or as NumPy does, with no commas."""
+    if found := _LIST.fullmatch(cell):
         # Python warns of a backslash that escapes nothing.
         with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-            return list(map(_unquoted, _QUOTED.findall(cell)))
-    if cell.endswith(("]", "=object)")):
+            return list(map(_unquoted, _QUOTED.findall(found[1])))
+    if cell.endswith(("]", "}", "=object)")):
         raise CicbenchError(
-            f"{place}: {cell[:40]!r} is a list, but not of quoted texts. Write one caption a row."
+            f"{place}: {cell[:40]!r} is a list or a record, but not of quoted texts. Write one "
+            "caption a row."
         )
     # A model may write anything, so a stray bracket is no reason to refuse its captions.
     notice(f"{place}: {cell[:40]!r} starts like a list but is not one, so it is read as one text.")

@@ -10,11 +10,12 @@ from cicbench.notices import notice
 MAX_CAPTION_CHARACTERS = 10_000
 _MARKER = re.compile(
     r"(?<!\. )<end>"  # `paper` itself may write "st. <end>"
-    r"|<(?:start|pad|[bes]os|/?s|\|\w+\|)>|\[(?:cls|sep|pad|start|end|[bes]os)]"
-    r"|(?:start|end)(?:of|_)?seq|^(?:start|[bs]os)(?= .* (?:end|eos)$)",
+    r"|<(?:(?:start|begin)\w*|end\w+|pad|[bes]os|/?s|\|\w+\|)>|\[(?:cls|sep|pad|start|end|[bes]os)]"
+    r"|(?:start|end)(?:of|_)?seq|^_*(?:start|[bs]os)_*(?= .* _*(?:end|eos)_*$)",
     re.IGNORECASE,
 )
-_MARKER_HINT = re.compile(r"[<\[]|seq|SEQ| end$| eos$")  # many times as quick to look for
+# This is many times as quick to look for.
+_MARKER_HINT = re.compile(r"[<\[_]|seq|SEQ| (?:end|eos|END|EOS)$")
 
 
 def clean_caption(text: object, place: object) -> str:

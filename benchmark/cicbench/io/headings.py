@@ -8,7 +8,7 @@ from cicbench.errors import CicbenchError, some, unknown
 from cicbench.io.files import WrongFileError
 
 _HEADINGS = {
-    "image": "image_id image image_name img file_name filename file image_path path id cocoid",
+    "image": "image_id image image_name img file_name filename file image_path path cocoid id",
     "file": "file_name filename file path image_path image_name image img",
     "caption": "caption comment text sentence captions sentences",
     "number": "comment_number caption_number caption_index",

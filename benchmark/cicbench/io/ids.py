@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from functools import cached_property
+from typing import Any
 
 from cicbench.io.cleaning import has_surrogate
 
@@ -32,10 +33,12 @@ def plain_id(written: str) -> str:
     return number[1] if number else name
 
 
-def id_text(written: object) -> str:
+def id_text(written: Any) -> str:
     """An id as text, or empty text for what cannot be one, such as `true` or 1.5."""
     if isinstance(written, str):
         return "" if has_surrogate(written) else written
+    if getattr(written, "shape", None) == ():  # a number of NumPy's or torch's
+        return id_text(written.item())
     if isinstance(written, float):
         return str(int(written)) if written.is_integer() else ""
     return "" if written is None or isinstance(written, bool | list | dict) else str(written)

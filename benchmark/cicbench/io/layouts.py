@@ -23,6 +23,7 @@ class Sheet(NamedTuple):
 
 
 def sheet_of(value: Any, keys: Keys, origin: object) -> Sheet:
+    value = value.to_pandas() if hasattr(value, "to_pandas") else value  # Arrow's, or the like
     if hasattr(value, "columns"):  # a pandas frame
         flat = value.reset_index() if value.index.name not in (None, *value.columns) else value
         return _numbered(flat.astype(object).where(flat.notna(), None).to_dict("records"))
@@ -39,7 +40,7 @@ def sheet_of(value: Any, keys: Keys, origin: object) -> Sheet:
     if not any(isinstance(item, Mapping) for item in items):
         return _by_id(enumerate(items, start=1))._replace(ids_from="order")
     if all(isinstance(item, Mapping) for item in items):
-        return _numbered(list(map(_flat, items)) if any(map(_is_karpathys, items)) else items)
+        return _numbered([_from_karpathy(item) if "sentences" in item else item for item in items])
     raise WrongFileError(f"{origin} mixes records with other values. Give only records.")
 
 
@@ -103,21 +104,17 @@ def _by_id(entries: Iterable[tuple[Any, Any]]) -> Sheet:
     return _numbered(records, "key")
 
 
-def _is_karpathys(record: Record) -> bool:
-    return "filename" in record and _are_records(record.get("sentences"))
-
-
-def _flat(record: Record) -> Record:
+def _from_karpathy(record: Record) -> Record:
     """Karpathy's layout has its own keys, and its `imgid` is a row number, not an image id."""
-    name, sentences = record.get("filename"), record.get("sentences")
-    if _are_records(sentences):
-        sentences = [each.get("raw", each.get("caption")) for each in record["sentences"]]
+    if not (name := record.get("filename")):
+        return record
     flat = {key: value for key, value in record.items() if key not in ("filepath", "cocoid")}
-    return flat | {
-        "image_id": name if record.get("cocoid") is None else record["cocoid"],
-        "filename": f"{record.get('filepath') or ''}/{name or ''}".lstrip("/"),
-        "sentences": sentences,
-    }
+    folder, image_id = record.get("filepath"), record.get("cocoid")
+    return (
+        {"image_id": name if image_id is None else image_id}
+        | flat
+        | {"filename": f"{folder}/{name}" if folder and folder != name else name}
+    )
 
 
 def _numbered(records: Sequence[Record], ids_from: str = "column") -> Sheet:

@@ -20,7 +20,7 @@ _ID = rf"[^\s,;|]+{IMAGE_ENDING}|(?=\S*[0-9]{{5}})[\w/-]+"
 _ID_LINES = [
     re.compile(pattern, re.IGNORECASE | re.DOTALL)
     for pattern in (
-        rf"([^\t#]+{IMAGE_ENDING}|[^\s#]+)#([0-9]{{1,9}})(?:\s(.*))?",  # Flickr's 1.jpg#0
+        rf"([^\t#]+{IMAGE_ENDING}|[^\s#]+)#(?:[a-z]+#)?([0-9]{{1,9}})(?:\s(.*))?",  # 1.jpg#0
         rf"([^\t]+{IMAGE_ENDING}|(?=\S*[0-9])\S+)()\t([^\t]*)",
         rf"({_ID})():? ([^\t]*)",
     )
@@ -124,5 +124,6 @@ def _cells(lines: list[str], origin: object) -> Iterator[tuple[int, list[str]]]:
             yield last_line, list(map(str.strip, cells))
     except csv.Error as error:
         raise CicbenchError(
-            f"{origin}, line {reader.line_num}: {error}. Check its double quotes, and its length."
+            f"{origin}, line {reader.line_num}: a cell does not end where it should. Check the "
+            "double quotes up to here, and write a quote inside a quoted cell twice."
         ) from error

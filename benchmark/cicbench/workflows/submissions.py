@@ -14,7 +14,7 @@ from cicbench.evaluation.declaration import (
 )
 from cicbench.evaluation.history import History, read_history
 from cicbench.evaluation.measuring import Entry
-from cicbench.evaluation.predictions import SUFFIXES, Prediction, read_predictions, refuse
+from cicbench.evaluation.predictions import Prediction, as_predictions, refuse
 from cicbench.evaluation.stages import (
     STAGE_PREFIX,
     SplitImages,
@@ -23,7 +23,9 @@ from cicbench.evaluation.stages import (
     by_stage,
     stage_files,
 )
+from cicbench.io.captions import SUFFIXES
 from cicbench.io.files import StrPath
+from cicbench.io.headings import Keys
 from cicbench.notices import notice
 from cicbench.ui.progress import progress_bar
 from cicbench.workflows.evidence import Evidence
@@ -170,7 +172,7 @@ def _read_captions(submission: Submission, paths: list[Path], problems: Problems
     problems.found += wrong_names
     for stage, path in files.items():
         with problems.collecting():
-            found = read_predictions(path, id_key=options.id_key, caption_key=options.caption_key)
+            found = as_predictions(path, path, Keys(options.id_key, options.caption_key))
             problems.found += submission.add_captions(stage, found, path)
 
 
