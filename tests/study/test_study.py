@@ -12,16 +12,6 @@ from helpers import cli, first_references, pets, refused, write
 POOR = "nothing at all"
 
 
-@pytest.fixture
-def study(entered, world, tmp_path):
-    entered("alpha-good", 1, out=tmp_path / "alpha", pretraining_saw_images=True)
-    entered("omega-poor", 0.25, out=tmp_path / "omega")
-    results = tmp_path / "alpha", tmp_path / "omega"
-    options = ["--images", world / "data", "--bench", world / "bench", "--out", tmp_path / "study"]
-    assert "Keep" in cli("study", "create", *results, *options).stdout
-    return tmp_path / "study"
-
-
 def saved(study, rater, systems):
     """The file of a rater who picks these systems."""
     key = json.loads((study / "key.json").read_text())
@@ -29,34 +19,6 @@ def saved(study, rater, systems):
     picks = [None if it is None else it ^ first for it, first in zip(systems, firsts, strict=True)]
     content = {"format": 1, "study": key["study"], "rater": rater, "picks": picks}
     return write(study.parent / f"{rater}.json", content)
-
-
-def test_rate_save_and_tally(study, page, tmp_path):
-    def start():
-        page.goto((study / "page.html").as_uri())
-        page.get_by_label("Your name").fill("script 1")
-        page.keyboard.press("Enter")
-
-    start()
-    places = []
-    for number in range(36):
-        if number == 5:
-            start()
-        assert page.locator("#count").inner_text() == f"{number + 1} of 36"
-        places.append(1 - page.locator(".caption").all_inner_texts().index(POOR))
-        if number == 7:
-            page.locator(".caption").nth(1 - places[-1]).click()
-            page.get_by_text("Back", exact=True).click()
-        page.keyboard.press(str(1 + places[-1]))
-    with page.expect_download() as download:
-        page.get_by_text("Save my picks").click()
-    download.value.save_as(tmp_path / "picks.json")
-    assert set(places) == {0, 1}
-
-    tally = cicbench.tally_study(study, [tmp_path / "picks.json"]).set_index(["task", "system"])
-    good = tally.loc["round", "alpha-good (saw the images)"]
-    assert good[["share", "picks", "same_caption"]].tolist() == [1, 12, 4]
-    assert tally.loc[("(all)", "omega-poor"), "share"] == 0
 
 
 def test_the_page_does_not_tell_who_wrote_what(study, bench, world, tmp_path):

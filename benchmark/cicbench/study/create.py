@@ -1,7 +1,6 @@
 """Two results and their images, to a page for raters."""
 
 import hashlib
-import io
 import secrets
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
 from cicbench.study.files import KEY_FILE, PAGE_FILE, Item, Key
 from cicbench.text.protocols import text_protocol
-from cicbench.ui.templating import data_address, write_page
+from cicbench.ui.templating import photograph_address, write_page
 
 _LONGEST_SIDE = 640
 
@@ -68,7 +67,7 @@ def create_study(
     with output_folder(out, "a study", force=force) as folder:
         shown = [
             {
-                "image": _picture(path),
+                "image": photograph_address(open_image(path), _LONGEST_SIDE),
                 "captions": [each[item.image_id] for each in captions][:: -1 if item.first else 1],
             }
             for item, path in zip(key.shown, paths, strict=True)
@@ -119,10 +118,3 @@ def _paths(
     bench.check_same(result.benchmark, result.fingerprint, origin)
     names = bench.images().set_index("image_id")["file_name"]
     return find_images(names[image_ids], images, among=names)
-
-
-def _picture(path: Path) -> str:
-    image, file = open_image(path), io.BytesIO()
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    image.save(file, "JPEG", quality=85)
-    return data_address("image/jpeg", file.getvalue())

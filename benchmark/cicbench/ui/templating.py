@@ -1,9 +1,11 @@
 """Pages from the package's templates. In HTML, every value is escaped."""
 
 import base64
+import io
 from pathlib import Path
 
 import jinja2
+from PIL import Image
 
 from cicbench.ui.tables import as_markdown
 
@@ -20,6 +22,14 @@ _pages.filters["markdown"] = as_markdown
 
 def write_page(path: Path, template: str, **values: object) -> None:
     path.write_bytes(_pages.get_template(template).render(values).encode())
+
+
+def photograph_address(image: Image.Image, longest_side: int) -> str:
+    """Give an address that holds the photograph itself, shrunk to fit, so a page needs no file."""
+    small, file = image.copy(), io.BytesIO()
+    small.thumbnail((longest_side, longest_side))
+    small.save(file, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def data_address(media_type: str, data: bytes) -> str:
