@@ -14,6 +14,12 @@ from .features.importing import import_features as import_features
 from .features.store import Features as Features
 from .features.store import load_features as load_features
 from .leaderboard.build import build_leaderboard as build_leaderboard
+from .leaderboard.comparison import compare as compare
+from .leaderboard.examples import report_examples as report_examples
+from .leaderboard.figures import report_plot as report_plot
+from .leaderboard.report import cite as cite
+from .leaderboard.report import results_frame as results_frame
+from .leaderboard.report_table import report_table as report_table
 from .learners.learner import Learner as Learner
 from .learners.learner import Lesson as Lesson
 from .learners.memory import Memory as Memory

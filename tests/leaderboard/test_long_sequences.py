@@ -6,10 +6,10 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 import cicbench
 from cicbench.evaluation.report import result_tables
+from cicbench.ui import plots
 from helpers import first_references, write, write_rows
 
 
@@ -34,16 +34,13 @@ def forgetful_result(folder, tasks):
 
 @pytest.fixture
 def drawings(monkeypatch):
-    found, save = {}, Figure.savefig
+    found, save = {}, plots.save
 
-    def keep(drawing, path, **options):
-        if path.suffix == ".png":
-            save(drawing, path, **options)
-            found[path.stem] = drawing
-        else:
-            path.touch()
+    def keep(drawing, path, title):
+        save(drawing, path, title) if path.suffix == ".png" else path.touch()
+        found[path.stem] = drawing
 
-    monkeypatch.setattr(Figure, "savefig", keep)
+    monkeypatch.setattr(plots, "save", keep)
     return found
 
 

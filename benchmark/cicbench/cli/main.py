@@ -6,12 +6,14 @@ import click
 
 from cicbench.cli import (
     caption,
+    compare,
     demo,
     describe,
     evaluate,
     export,
     features,
     leaderboard,
+    report,
     score,
     split,
     study,
@@ -57,6 +59,8 @@ for module in (
     evaluate,
     score,
     leaderboard,
+    compare,
+    report,
     caption,
     sweep,
     study,

@@ -11,6 +11,10 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
 
 bench = click.argument("bench", type=PATH)
+results = click.argument("results", type=PATH, nargs=-1, required=True)
+entries = click.option(
+    "--entries", metavar="NAME,...", default="", help="Only these entries, in this order."
+)
 force = click.option("--force", is_flag=True, help="Replace an earlier output.")
 meteor = click.option("--meteor", is_flag=True, help="The same as --metric meteor.")
 device = click.option(

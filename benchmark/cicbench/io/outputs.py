@@ -92,6 +92,24 @@ def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
         yield
 
 
+def output_file(out: StrPath, endings: Sequence[str], force: bool = False) -> Path:
+    """Check the name of a single file before the work that makes it, and make its folder."""
+    path = Path(out)
+    if path.is_dir() or path.suffix.lower() not in endings:
+        raise CicbenchError(f"{path}: give --out a file whose name ends in {' or '.join(endings)}.")
+    if path.exists() and not force:
+        raise CicbenchError(
+            f"{path} already exists. Choose another name, or replace it with --force."
+        )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CicbenchError(
+            f"Cannot write in {path.parent}: {error.strerror}. Choose another folder."
+        ) from error
+    return path
+
+
 def add_file(folder: Path, name: str, data: bytes) -> None:
     """Add a file to a finished output folder."""
     inventory = _inventory(folder)

@@ -1,19 +1,27 @@
 """Results to one board: checked, pooled and ranked."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.evaluation.result import Record, Result, check_comparable, load_result, resamples_of
+from cicbench.evaluation.result import (
+    RECORD_FILE,
+    Record,
+    Result,
+    check_comparable,
+    load_result,
+    read_record,
+    resamples_of,
+)
 from cicbench.evaluation.verification import Verifier
 from cicbench.io.files import StrPath
-from cicbench.leaderboard.citation import Citation, citation_of
+from cicbench.leaderboard.citation import Citation, citation_of, status_of
 from cicbench.leaderboard.metric_set import MetricSet
 from cicbench.leaderboard.rows import Row, ranked_rows
 from cicbench.leaderboard.seed import Seed, seed_of
-from cicbench.splits.recipe import Published, built_in_recipes, load_recipe
 
 Results = Iterable[Result | StrPath] | Result | StrPath
 
@@ -30,53 +38,61 @@ class Board:
 
     @property
     def status(self) -> str:
-        """Whether the results are of the split that a built-in recipe of that name publishes."""
-        name = self.common.benchmark
-        published = load_recipe(name).published if name in built_in_recipes() else Published()
-        return published.status(self.common.membership, self.common.fingerprint)
+        return status_of(self.common)
 
     @property
     def citation(self) -> Citation:
         records = [seed.record for row in self.rows for seed in row.seeds]
-        return citation_of(records or [self.common], self.status)
+        return citation_of(records or [self.common])
 
 
 def make_board(results: Results, rank_by: str = "bleu4", verifier: Verifier | None = None) -> Board:
-    seeds: list[Seed] = []
-    metrics = MetricSet()
     with verifier or nullcontext():
-        for origin, result in _opened(results):
-            if seeds:
-                check_comparable(seeds[0].record, seeds[0].origin, result, origin)
-            resamples = resamples_of(result, origin)
-            seeds.append(seed_of(result, origin, resamples))
-            metrics.add(seeds[-1].record, origin, {k: r.floor for k, r in resamples.items()})
-            if verifier:
-                verifier.verify(result, origin)
-    if not seeds:
-        raise CicbenchError("A leaderboard needs at least one result.")
-    rank_by = _key_to_rank_by(rank_by, metrics)
+        seeds, metrics = read_seeds(opened(results), verifier)
+    rank_by = metrics.find(rank_by, "--rank-by")
     rows = ranked_rows(seeds, rank_by, metrics[rank_by].higher_is_better)
     return Board(rows, seeds[0].record, metrics, rank_by, verifier.unchecked if verifier else None)
 
 
-def _key_to_rank_by(given: str, metrics: MetricSet) -> str:
-    """A user's metric may also be given as the `module:Class` that it was scored with."""
-    key = next((k for k, metric in metrics.scored.items() if given and metric.code == given), given)
-    if key not in metrics.keys:
-        raise unknown("metric", key, metrics.keys, "--rank-by")
-    if key not in metrics.scored:
-        raise CicbenchError(
-            f"No result has {metrics[key].name} to rank by. Add it to each with `cicbench evaluate "
-            f"BENCH RESULT --metric {key} --out NEW`."
-        )
-    return key
+def read_seeds(
+    results: Iterable[tuple[str, Result]], verifier: Verifier | None = None
+) -> tuple[list[Seed], MetricSet]:
+    """Take what is needed from each result, and refuse any that cannot stand beside the first."""
+    seeds: list[Seed] = []
+    metrics = MetricSet()
+    for origin, result in results:
+        if seeds:
+            check_comparable(seeds[0].record, seeds[0].origin, result, origin)
+        resamples = resamples_of(result, origin)
+        seeds.append(seed_of(result, origin, resamples))
+        metrics.add(seeds[-1].record, origin, {k: r.floor for k, r in resamples.items()})
+        if verifier:
+            verifier.verify(result, origin)
+    if not seeds:
+        raise CicbenchError("Give at least one result.")
+    return seeds, metrics
 
 
-def _opened(results: Results) -> Iterator[tuple[str, Result]]:
+def opened(results: Results, entries: Collection[str] = ()) -> Iterator[tuple[str, Result]]:
+    """Give each result with what to call it in a message. `entries` keeps those names only."""
     given = [results] if isinstance(results, Result | str | os.PathLike) else results
+    found: list[tuple[str, Result | StrPath]] = []
     for number, each in enumerate(given, start=1):
         if isinstance(each, Result):
-            yield f"result {number}", each
+            found.append((f"result {number}", each))
         else:
-            yield str(each), load_result(each)
+            found += [(str(folder), folder) for folder in _result_folders(each)]
+    if entries:
+        names = [(r if isinstance(r, Result) else read_record(Path(r))).name for _, r in found]
+        if absent := [name for name in entries if name not in names]:
+            raise unknown("entry", absent[0], set(names))
+        found = [each for each, name in zip(found, names, strict=True) if name in entries]
+    for origin, each in found:
+        yield origin, each if isinstance(each, Result) else load_result(each)
+
+
+def _result_folders(given: StrPath) -> Sequence[StrPath]:
+    """A folder of results stands for all of them, but for any that is still being written."""
+    inner = [path.parent for path in sorted(Path(given).glob(f"[!.]*/{RECORD_FILE}"))]
+    finished = [folder for folder in inner if folder.suffix != ".partial"]
+    return [given] if (Path(given) / RECORD_FILE).exists() or not finished else finished

@@ -7,6 +7,7 @@ from cicbench.errors import counted
 from cicbench.evaluation.result import Record
 from cicbench.evaluation.signature import signature_fields
 from cicbench.splits.digests import short
+from cicbench.splits.recipe import Published, built_in_recipes, load_recipe
 from cicbench.ui.latex import as_code, as_latex
 
 _MOST_TASKS_NAMED = 5
@@ -34,9 +35,16 @@ class Citation(NamedTuple):
     bibtex: str
 
 
-def citation_of(records: Sequence[Record], status: str) -> Citation:
-    """Describe results of one benchmark. `status` says whether that is a published split."""
-    common = records[0]
+def status_of(record: Record) -> str:
+    """Say whether a result is of the split that the built-in recipe of that name publishes."""
+    name = record.benchmark
+    published = load_recipe(name).published if name in built_in_recipes() else Published()
+    return published.status(record.membership, record.fingerprint)
+
+
+def citation_of(records: Sequence[Record]) -> Citation:
+    """Describe results of one benchmark."""
+    common, status = records[0], status_of(records[0])
     releases = {signature_fields(record.signature).get("cicbench", "") for record in records}
     versions = " and ".join(sorted(releases))
     tasks = counted(len(common.tasks), "task")

@@ -7,6 +7,7 @@ import pandas as pd
 from cicbench.evaluation.result import FLOOR_NAME
 from cicbench.evaluation.signature import metric_fields
 from cicbench.leaderboard.board import Board
+from cicbench.leaderboard.columns import CONTINUAL
 from cicbench.leaderboard.rows import Row
 from cicbench.leaderboard.seed import forgetting_key
 from cicbench.metrics.bootstrap import Interval, interval
@@ -19,13 +20,6 @@ DECLARED = (
     *("encoder", "images", "pretraining", "pretraining_saw_images", "from_scratch", "decoding"),
     *("task_identity", "old_data", "parameters", "parameters_per_task", "code"),
 )
-_CONTINUAL = {
-    "learning_score": "learning",
-    "mean_over_stages": "mean_over_stages",
-    "backward_transfer": "backward_transfer",
-    "zero_shot": "zero_shot",
-}
-"""Each column's field of a result's summary."""
 _WHOLE_NUMBERS = ("rank", "seeds", "parameters", "parameters_per_task")
 
 
@@ -34,7 +28,7 @@ def overview(board: Board) -> pd.DataFrame:
     pooled = [*dict.fromkeys([*featured(()), *board.metrics.keys]), "forgetting"]
     columns = [
         *("track", "rank", "name", "seeds", "like_above", "little_image_use", "unchanged"),
-        *(*pooled, *_CONTINUAL, "before", "gain"),
+        *(*pooled, *CONTINUAL, "before", "gain"),
         *(f"{key}_{part}" for key in pooled for part in ("sd", "low", "high")),
         *("role", "source", "track_reason", *DECLARED, "signature"),
     ]
@@ -77,7 +71,7 @@ def _continual(row: Row, metric: str) -> dict[str, float | None]:
     def mean(field: str) -> float | None:
         return row.mean(lambda each: getattr(each.summary, field).get(metric))
 
-    return {column: mean(field) for column, field in _CONTINUAL.items()}
+    return {column: mean(field) for column, (field, _) in CONTINUAL.items()}
 
 
 def _with_spread(row: Row, key: str, column: str) -> dict[str, float | None]:
@@ -97,7 +91,7 @@ def per_metric(board: Board) -> pd.DataFrame:
         for key in board.metrics.scored
     ]
     forgetting = [f"forgetting{part}" for part in ("", "_sd", "_low", "_high")]
-    columns = ["name", "metric", "final_score", *_CONTINUAL, *forgetting]
+    columns = ["name", "metric", "final_score", *CONTINUAL, *forgetting]
     return pd.DataFrame(records, columns=columns)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, unknown
 from cicbench.evaluation.result import Record
 from cicbench.metrics.description import Description, describe
 from cicbench.metrics.ngrams import Floats
@@ -50,6 +50,21 @@ class MetricSet:
     @property
     def keys(self) -> list[str]:
         return in_order([*BUILT_IN, *self._sources])
+
+    def find(self, given: str, place: str) -> str:
+        """Give a scored metric's key. A user's may also be given as its `module:Class`."""
+        key = next((k for k, each in self.scored.items() if given and each.code == given), given)
+        if key not in self.keys:
+            raise unknown("metric", key, self.keys, place)
+        if key not in self.scored:
+            raise self.lacking(key)
+        return key
+
+    def lacking(self, key: str) -> CicbenchError:
+        return CicbenchError(
+            f"No result has {self[key].name}. Add it to each with `cicbench evaluate BENCH RESULT "
+            f"--metric {key} --out NEW`."
+        )
 
     def floor(self, key: str) -> float | None:
         return self._sources[key].record.floor.mean[key] if key in self._sources else None

@@ -87,10 +87,13 @@ class Row:
         forgetting = self.over_seeds(lambda each: [*each.summary.forgetting_by_task, None])
         return np.asarray(forgetting.mean(axis=0))
 
-    def matrix(self, metric: str) -> Floats:
+    def matrices(self, metric: str) -> Floats:
+        """Each seed's matrix R."""
         unscored = np.full((len(self.first.tasks),) * 2, np.nan)
-        matrices = self.over_seeds(lambda each: each.scores.get(metric, unscored))
-        return np.asarray(matrices.mean(axis=0))
+        return self.over_seeds(lambda each: each.scores.get(metric, unscored))
+
+    def matrix(self, metric: str) -> Floats:
+        return np.asarray(self.matrices(metric).mean(axis=0))
 
     def before(self, metric: str) -> Floats:
         """Each task's score before any was learned. It is NaN unless every seed has it."""
@@ -106,9 +109,7 @@ class Row:
         Entries with the same seeds draw them alike: one seed gives them the same first weights.
         """
         numbers = [seed.number for seed in self.seeds]
-        drawn = bootstrap.weights(bootstrap.stream_of("seeds", numbers), len(numbers)).T[..., None]
-        scores = np.where(drawn > 0, [seed.resampled[key] for seed in self.seeds], 0)
-        return np.asarray((drawn * scores).mean(axis=0)[1:])
+        return bootstrap.over_seeds([seed.resampled[key] for seed in self.seeds], numbers)
 
     def interval(self, key: str, less: "Row | None" = None) -> Interval:
         """Of `final`, or of its paired difference from another row's."""
@@ -122,8 +123,7 @@ class Row:
 
 
 def ranked_rows(seeds: Sequence[Seed], rank_by: str, higher_is_better: bool) -> list[Row]:
-    """The floor is no row here: every result carries it."""
-    rows = _pool([seed for seed in seeds if seed.record.source != "floor"])
+    rows = pooled_rows(seeds)
 
     def place(row: Row) -> tuple[int, str, float, str]:
         score = row.final(rank_by)
@@ -183,10 +183,13 @@ def _finals(record: Record) -> dict[str, float | None]:
     return summary.final | forgetting | {"forgetting": summary.forgetting}
 
 
-def _pool(seeds: Sequence[Seed]) -> list[Row]:
-    """Results are seeds of one entry when their declarations differ in nothing that matters."""
+def pooled_rows(seeds: Sequence[Seed]) -> list[Row]:
+    """Results are seeds of one entry when their declarations differ in nothing that matters.
+
+    The floor is no row here: every result carries it.
+    """
     entries: dict[str, list[Seed]] = {}
-    for seed in seeds:
+    for seed in (seed for seed in seeds if seed.record.source != "floor"):
         if seed.record.name == FLOOR_NAME:
             raise CicbenchError(f"{seed.origin} has the floor's name. Give it another --name.")
         others = entries.setdefault(seed.record.name, [])

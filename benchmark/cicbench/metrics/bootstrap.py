@@ -66,6 +66,12 @@ def weights(stream: int, items: int) -> Floats:
     return np.vstack([np.ones(items), counts])
 
 
+def over_seeds(resampled: Sequence[Floats], numbers: Sequence[int | None]) -> Floats:
+    """Give the mean of seeds' scores in each resample, in which the seeds too are drawn anew."""
+    drawn = weights(stream_of("seeds", list(numbers)), len(numbers)).T[..., None]
+    return np.asarray((drawn * np.where(drawn > 0, resampled, 0)).mean(axis=0)[1:])
+
+
 def stream_of(*purpose: object) -> int:
     """Things that are resampled for the same purpose are drawn alike, and so are paired."""
     return zlib.crc32(repr(purpose).encode())

@@ -1,5 +1,7 @@
 """One style for every plot: safe for colour-blind readers, with users' text shown as typed."""
 
+import io
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +13,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.image import AxesImage
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
@@ -27,11 +31,32 @@ _STYLE: Any = {
     "axes.titlesize": 11,
     "font.size": 10,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # embedded TrueType, since publishers refuse the default, Type 3
+    "savefig.dpi": 110,
     "svg.fonttype": "none",  # text stays text, to select and to edit
     "svg.hashsalt": "cicbench",  # the same plot is the same file
     "text.parse_math": False,
     "text.usetex": False,
 }
+PAPER_SCALE = 0.7
+"""The size of a paper's type and lines, against those of a plot for the screen."""
+_PAPER_STYLE = {
+    **dict.fromkeys(["font.size", "axes.titlesize", "figure.labelsize"], 10 * PAPER_SCALE),
+    **dict.fromkeys(["axes.linewidth", "xtick.major.width", "ytick.major.width"], 0.5),
+    **dict.fromkeys(["xtick.major.size", "ytick.major.size", "axes.labelpad"], 2.5),
+    **dict.fromkeys(["xtick.major.pad", "ytick.major.pad", "axes.titlepad"], 2.5),
+    "lines.linewidth": 1,
+    "savefig.dpi": 300,
+    "svg.fonttype": "path",  # the letters' own outlines, so that no reader needs the font
+}
+_LEFT_OUT = {
+    ".pdf": ["Creator", "Producer", "CreationDate"],
+    ".svg": ["Creator", "Date"],
+    ".png": ["Software"],
+}
+FORMATS = tuple(_LEFT_OUT)
+LETTER_WIDTH = 0.08
+"""In inches, of an average letter in a plot for the screen."""
 
 
 def colour(index: int) -> str:
@@ -43,20 +68,49 @@ def series_style(index: int) -> dict[str, Any]:
     return {"color": colour(index), "marker": _MARKERS[index % len(_MARKERS)]}
 
 
+class _Drawing(Figure):
+    """Fonts and ticks are settled as a figure is saved, so it keeps its style for then."""
+
+    style: Any
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with matplotlib.rc_context(self.style):
+            super().savefig(*arguments, **options)
+
+
 @contextmanager
-def figure(
-    path: Path, title: str, width: float, height: float, also_svg: bool = False
-) -> Iterator[Figure]:
-    """Draw on the figure, and it is saved as the block ends. Sizes are in inches."""
-    with matplotlib.rc_context(_STYLE):
-        drawing = Figure((width, height), layout="constrained")
-        # matplotlib's own wrapping reads text between two $ as a formula, whatever it is told.
-        drawing.suptitle(textwrap.fill(title, int(width * _LETTERS_AN_INCH)))
+def styled(width: float, height: float, title: str | None = None) -> Iterator[Figure]:
+    """Give a figure to draw on, in inches. One with no title is for a paper, and has small type."""
+    style = _STYLE if title is not None else _STYLE | _PAPER_STYLE
+    with matplotlib.rc_context(style):
+        drawing = _Drawing((width, height), layout="constrained")
+        drawing.style = style
+        if title is not None:
+            # matplotlib's own wrapping reads text between two $ as a formula, whatever it is told.
+            drawing.suptitle(textwrap.fill(title, int(width * _LETTERS_AN_INCH)))
         yield drawing
-        drawing.savefig(path, dpi=110, metadata={"Title": title, "Software": None})
-        if also_svg:
-            metadata = {"Title": title, "Creator": None, "Date": None}
-            drawing.savefig(path.with_suffix(".svg"), metadata=metadata)
+
+
+def save(drawing: Figure, path: Path, title: str) -> None:
+    """Write the format that the name ends in, with no date, so that one plot is one file."""
+    kind, file = path.suffix.lower(), io.BytesIO()
+    metadata = {"Title": title} | dict.fromkeys(_LEFT_OUT[kind])
+    drawing.savefig(file, format=kind[1:], metadata=metadata)
+    path.write_bytes(file.getvalue())
+
+
+@contextmanager
+def figure(path: Path, title: str, width: float, height: float) -> Iterator[Figure]:
+    """Draw on the figure, and it is saved as the block ends."""
+    with styled(width, height, title) as drawing:
+        yield drawing
+    save(drawing, path, title)
+
+
+def text_width(text: str, points: float, **font: Any) -> float:
+    """In inches."""
+    properties = FontProperties(size=points, **font)
+    return float(text_to_path.get_text_width_height_descent(text, properties, False)[0]) / 72
 
 
 def panels(drawing: Figure, count: int, columns: int, **sharing: Any) -> list[Axes]:
@@ -67,11 +121,15 @@ def panels(drawing: Figure, count: int, columns: int, **sharing: Any) -> list[Ax
     return list(grid.flat[:count])
 
 
-def mark_tasks(axis: Axis, names: Sequence[str], by_name: bool = True, shift: float = 0) -> None:
-    """Mark an axis on which the first task is at 1, moved by `shift`."""
-    if by_name and len(names) <= MOST_NAMED_TASKS:
+def mark_tasks(axis: Axis, names: Sequence[str], room: float = math.inf, shift: float = 0) -> None:
+    """Mark an axis on which the first task is at 1, moved by `shift`.
+
+    The tasks are named if that fits in `room`, in inches for the screen, and else numbered.
+    """
+    each, is_across = room / len(names), isinstance(axis, XAxis)
+    if len(names) <= MOST_NAMED_TASKS and each >= (0.26 if is_across else 0.15):
         axis.set_ticks(np.arange(len(names)) + 1 + shift, names)
-        if isinstance(axis, XAxis) and len(names) > 3:
+        if is_across and each < LETTER_WIDTH * (max(map(len, names)) + 0.5):
             axis.set_ticklabels(names, rotation=35, ha="right", rotation_mode="anchor")
     else:
         steps = MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]).tick_values(1, len(names))
@@ -80,18 +138,23 @@ def mark_tasks(axis: Axis, names: Sequence[str], by_name: bool = True, shift: fl
 
 
 def heat_map(
-    axes: Axes, matrix: ArrayLike, names: Sequence[str], top: float = 1, form: str | None = ".0%"
+    axes: Axes,
+    matrix: ArrayLike,
+    names: Sequence[str],
+    top: float = 1,
+    form: str | None = ".0%",
+    room: float = math.inf,
 ) -> AxesImage:
     """Draw a square matrix of numbers from 0 to `top`. NaN is left blank.
 
     Each number is written in its cell in the format `form`. With None, the caller should add a
-    colour bar, and the columns are numbered.
+    colour bar, and the columns are numbered. `room` is that of `mark_tasks`, for the rows.
     """
     edges = 0.5, len(names) + 0.5
     image = axes.imshow(matrix, cmap="Blues", vmin=0, vmax=top, extent=(*edges, *edges[::-1]))
     numbered = [f"{name} ({number})" for number, name in enumerate(names, start=1)]
-    mark_tasks(axes.xaxis, names, by_name=form is not None)
-    mark_tasks(axes.yaxis, names if form else numbered)
+    mark_tasks(axes.xaxis, names, math.inf if form else 0)
+    mark_tasks(axes.yaxis, names if form else numbered, room)
     if form:
         axes.set_xticklabels(names, rotation=30, ha="right")
         for (row, column), value in np.ndenumerate(np.array(matrix)):

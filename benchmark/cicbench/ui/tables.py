@@ -20,9 +20,14 @@ class Table(NamedTuple):
         return column > 0 and any(re.fullmatch(r"-?[0-9][0-9.,%]*", cell) for cell in cells)
 
     def markdown(self) -> str:
-        rule = ["--:" if self.is_numeric(column) else "---" for column in range(len(self.header))]
         header, *rows = ([as_markdown(c) for c in row] for row in [self.header, *self.cells()])
-        return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+        return markdown_table(header, rows, list(map(self.is_numeric, range(len(header)))))
+
+
+def markdown_table(header: list[str], rows: list[list[str]], is_numeric: list[bool]) -> str:
+    """Join cells that are already Markdown."""
+    rule = ["--:" if each else "---" for each in is_numeric]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
 
 
 def as_markdown(text: str) -> str:

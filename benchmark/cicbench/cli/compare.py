@@ -1,0 +1,37 @@
+import json
+from pathlib import Path
+
+import click
+
+from cicbench.cli import options
+
+
+@click.command("compare")
+@options.results
+@click.option("--baseline", metavar="NAME", required=True, help="The entry to compare with.")
+@click.option(
+    "--metric",
+    "metrics",
+    metavar="KEY",
+    multiple=True,
+    help="Such as cider, cider_forgetting or cider@TASK; by default bleu4. May be repeated.",
+)
+@options.entries
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+def command(
+    results: tuple[Path, ...], baseline: str, metrics: tuple[str, ...], entries: str, as_json: bool
+) -> None:
+    """Test whether each entry differs from a baseline."""
+    from cicbench.io.tables import lines_of
+    from cicbench.leaderboard.comparison import Comparison
+    from cicbench.ui.terminal import print_tables
+
+    comparison = Comparison.of_results(results, baseline, ",".join(metrics), entries)
+    if as_json:
+        click.echo(json.dumps(lines_of(comparison.frame)))
+    else:
+        print_tables(*comparison.tables())
+    click.echo(
+        f"p is two-sided, and {comparison.correction()}. The intervals are not corrected.",
+        err=as_json,
+    )
