@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cicbench.errors import CicbenchError, counted
+from cicbench.errors import CicbenchError, counted, some
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_file, write_whole
 from cicbench.io.tables import write_csv
@@ -57,10 +57,13 @@ def report_table(
     comparison = None if baseline is None else Comparison(selection, baseline, testable)
     for column in chosen:
         if lacking := [row.first.name for row in selection.rows if column.mean(row) is None]:
-            notice(f"{column.key} is undefined or was not recorded for {', '.join(lacking)}.")
+            notice(f"{column.key} is undefined or was not recorded for {some(lacking)}.")
     frame = _frame(selection, chosen, comparison)
     if path:
         _write(frame, _table(selection, chosen, comparison, digits), path, width, notes)
+    if comparison and not path:
+        for text in comparison.caveats():
+            notice(text)
     return frame
 
 
@@ -100,7 +103,7 @@ def _table(
 ) -> PaperTable:
     rows, common = selection.rows, selection.common
     headings = [_heading(selection, column) for column in columns]
-    cells = [_cells(rows, column, comparison, digits) for column in columns]
+    cells = [cells_of(rows, column, comparison, digits) for column in columns]
     if len({len(row.seeds) for row in rows}) > 1:
         headings.insert(0, Heading("seeds"))
         cells.insert(0, [Cell(str(len(row.seeds))) for row in rows])
@@ -121,10 +124,10 @@ def _untasked(column: Column) -> str:
     return column.key.partition("@")[0]
 
 
-def _cells(
+def cells_of(
     rows: Sequence[Row], column: Column, comparison: Comparison | None, digits: int
 ) -> list[Cell]:
-    """Entries that tie for the best in the digits shown are all in bold."""
+    """Give each entry's cell. Entries that tie for the best in the digits shown are all in bold."""
     digits = digits if column.digits > 1 else column.digits
     rivals = [m for row in rows if _competes(row) and (m := column.mean(row)) is not None]
     best = None

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, product
 from typing import NamedTuple
 
 from cicbench.ui.latex import as_latex, table_line
@@ -11,6 +11,10 @@ from cicbench.ui.tables import as_markdown, markdown_table
 # Generous widths in a 10 pt document, in points, by which a wide table is folded.
 _LETTER, _SMALL_LETTER, _PADDING, _POINTS_AN_INCH = 5.0, 4.1, 12, 72.27
 _LETTERS_A_HEADING = 14
+PLAIN_RULES = (
+    r"\ifdefined\toprule\else\let\toprule\hline \let\midrule\hline \let\bottomrule\hline\fi"
+)
+"""LaTeX that lets a table with one line of headings do without booktabs."""
 
 
 class Heading(NamedTuple):
@@ -36,13 +40,16 @@ class PaperTable(NamedTuple):
     names: Sequence[str]
     headings: Sequence[Heading]
     columns: Sequence[Sequence[Cell]]
-    notes: Sequence[str]
-    source: str
+    notes: Sequence[str] = ()
+    source: str = ""
     """What was scored. It goes into a comment."""
+    corner: str = "method"
+    groups: Sequence[str] = ()
+    """For each row, the heading that it shares with its neighbours. Only LaTeX shows them."""
 
     def markdown(self, with_notes: bool = True) -> str:
         header = [
-            "method",
+            self.corner,
             *(f"{h.name}{' on ' * bool(h.part)}{h.part}{h.arrow}" for h in self.headings),
         ]
         rows = [
@@ -55,22 +62,35 @@ class PaperTable(NamedTuple):
 
     def latex(self, width: float, with_notes: bool = True) -> str:
         """Give a `tabular` for a float of the user's own. Without its notes, they are a comment."""
-        blocks = self._blocks(width * _POINTS_AN_INCH)
-        across = len(blocks[0])
         lines = [f"% {as_latex(self.source)}. It needs \\usepackage{{booktabs}}."]
-        # A mean and its spread are two columns, so that means line up with or without one.
-        lines += [rf"\begin{{tabular}}{{@{{}}l{'r@{}l' * across}@{{}}}}"]
-        for block in blocks:
-            lines += [r"\toprule" if block is blocks[0] else r"\midrule", *self._block(block)]
-        lines += [r"\bottomrule", r"\end{tabular}%"]
+        lines += self._tabular(self._blocks(width))
         notes = " ".join(map(as_latex, self.notes))
         lines += [rf"\par\smallskip{{\footnotesize {notes}\par}}" if with_notes else f"% {notes}"]
         return "\n".join(lines) + "\n"
 
-    def _blocks(self, room: float) -> list[range]:
-        """Fold the columns into the fewest equal blocks that fit."""
+    def latex_in_parts(self, width: float, most_rows: int) -> Iterator[str]:
+        """Give a `tabular` for each block and each page of rows, so that any table fits."""
+        for block, start in product(self._blocks(width), range(0, len(self.names), most_rows)):
+            rows = slice(start, start + most_rows)
+            columns = [cells[rows] for cells in self.columns]
+            page = self._replace(names=self.names[rows], groups=self.groups[rows], columns=columns)
+            yield "\n".join(page._tabular([block]))
+
+    def _tabular(self, blocks: Sequence[range]) -> Iterator[str]:
+        # A mean and its spread are two columns, so that means line up with or without one.
+        layout = "l" * bool(self.groups) + "l" + "r@{}l" * len(blocks[0])
+        yield rf"\begin{{tabular}}{{@{{}}{layout}@{{}}}}"
+        for block in blocks:
+            yield r"\toprule" if block is blocks[0] else r"\midrule"
+            yield from self._block(block)
+        yield from (r"\bottomrule", r"\end{tabular}%")
+
+    def _blocks(self, width: float) -> list[range]:
+        """Fold the columns into the fewest equal blocks that fit in `width` inches."""
         widths = [_width(*each) for each in zip(self.headings, self.columns, strict=True)]
-        room -= _LETTER * max(map(len, ["method", *self.names]))
+        room = width * _POINTS_AN_INCH - _LETTER * max(map(len, [self.corner, *self.names]))
+        if self.groups:
+            room -= _PADDING + _LETTER * max(map(len, self.groups))
         for count in range(1, len(widths) + 1):
             across = -(-len(widths) // count)
             if sum(max(widths[place::across]) for place in range(across)) <= room:
@@ -79,17 +99,22 @@ class PaperTable(NamedTuple):
 
     def _block(self, block: range) -> Iterator[str]:
         headings = [self.headings[place] for place in block]
+        left = [""] * bool(self.groups) + [as_latex(self.corner)]
         if any(heading.part for heading in headings):
-            yield from _groups(headings)
+            yield from _upper_headings(headings, len(left))
         lowest = (_spanning(h.part or h.name + h.arrow) for h in headings)
-        yield from (table_line(["method", *lowest]), r"\midrule")
-        for name, *cells in zip(self.names, *(self.columns[place] for place in block), strict=True):
+        yield table_line([*left, *lowest])
+        for row, name in enumerate(self.names):
+            group = self.groups[row : row + 1]
+            if is_first := row == 0 or group != self.groups[row - 1 : row]:
+                yield r"\midrule"
             # Braces keep a name's leading [ or * from being read as part of the line before.
-            yield table_line([f"{{{as_latex(name)}}}", *map(_latex_cell, cells)])
+            texts = [f"{{{as_latex(text)}}}" for text in [*(g * is_first for g in group), name]]
+            yield table_line(texts + [_latex_cell(self.columns[place][row]) for place in block])
 
 
-def _groups(headings: Sequence[Heading]) -> Iterator[str]:
-    cells, rules, start = [""], [], 2
+def _upper_headings(headings: Sequence[Heading], skipped: int) -> Iterator[str]:
+    cells, rules, start = [""] * skipped, [], skipped + 1
     for name, members in groupby(headings, lambda h: h.name + h.arrow if h.part else ""):
         count = len(list(members))
         cells.append(_spanning(name, count))
