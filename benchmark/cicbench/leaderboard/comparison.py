@@ -78,7 +78,7 @@ class Comparison:
         return f"corrected for {counted(count, 'comparison')} by Holm's method"
 
     def caveats(self) -> list[str]:
-        """Say where single runs keep the test from covering the luck of training."""
+        """Say where a test cannot cover the luck of training, or could not be made."""
         label, texts = self._selection.label, []
         if single := [label(row) for row in self._others if self._covers(row) == _COVERS[0]]:
             texts.append(
@@ -91,7 +91,18 @@ class Comparison:
                 f"With only one seed of {', '.join(map(label, lone))}, the test assumes the same "
                 "spread between seeds as on the other side."
             )
+        untested = self.frame[self.frame["p"].isna() & self.frame["difference"].notna()]
+        for key, names in untested.groupby("metric", sort=False)["name"]:
+            texts.append(
+                f"There is no test of {self._name(str(key))} for "
+                f"{', '.join(map(self._selection.text, names))}, since it is undefined in too "
+                "many resamples of the images."
+            )
         return texts
+
+    def _name(self, key: str) -> str:
+        column = self._columns[key]
+        return column.heading + (f" on {self._selection.text(column.task)}" if column.task else "")
 
     def tables(self) -> list[Table]:
         tables = []
@@ -108,10 +119,9 @@ class Comparison:
                 ]
                 for row, line in zip(self._others, lines_of(lines), strict=True)
             ]
-            name = column.heading + (f" on {column.task}" if column.task else "")
             title = (
-                f"{name} difference from {self._selection.label(self.baseline)}, which has "
-                f"{figure_text(column.mean(self.baseline), digits)} over "
+                f"{self._name(column.key)} difference from {self._selection.label(self.baseline)}, "
+                f"which has {figure_text(column.mean(self.baseline), digits)} over "
                 f"{counted(len(self.baseline.seeds), 'seed')} "
                 f"({'higher' if column.higher_is_better else 'lower'} is better)"
             )
