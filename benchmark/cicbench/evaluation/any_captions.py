@@ -1,7 +1,9 @@
 """Scoring any captions against any references, with no benchmark."""
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,18 @@ GivenHypotheses = StrPath | Predictions
 _TOKENIZERS = ("standard", "none")
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Reading makes many small objects and no cycles, so searching them for cycles is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Scorer:
     """References, prepared once for any number of systems. `score` explains the arguments."""
 
@@ -55,12 +69,16 @@ class Scorer:
         self._tokenizer, self._language = tokenizer, (language or "").lower()
         self._protocol = text_protocol("standard", language=self._language)
         self._keys = Keys(id_key, caption_key)
-        self._given = read_references(references, self._keys)
-        by_image = self._given.by_image
+        split = self._protocol.tokenize if tokenizer == "standard" else str.split
+        with _without_garbage_collection():
+            self._given = read_references(references, self._keys)
+            by_image = self._given.by_image
+            self._tokens = {
+                image_id: [tuple(split(text)) for text in texts]
+                for image_id, texts in by_image.items()
+            }
         if not language:
             report_script([text for texts in by_image.values() for text in texts], "The references")
-        split = self._protocol.tokenize if tokenizer == "standard" else str.split
-        self._tokens = {image_id: list(map(split, texts)) for image_id, texts in by_image.items()}
         if blank := [image_id for image_id, found in self._tokens.items() if not all(found)]:
             notice(
                 f"A reference is empty for {counted(len(blank), 'image')} ({some(blank, 2)}). It "

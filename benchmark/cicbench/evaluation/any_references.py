@@ -39,8 +39,9 @@ def read_references(given: GivenReferences, keys: Keys) -> AnyReferences:
     merged = {} if is_one_mapping else merge_spellings(file_names)
     by_image: dict[str, list[str]] = {}
     for source, row, key in rows:
-        texts = (clean_caption(text, source.place(row)) for text in row.captions)
-        by_image.setdefault(merged.get(key, key), []).extend(texts)
+        texts = by_image.setdefault(merged.get(key, key), [])
+        for text in row.captions:
+            texts.append(clean_caption(text, source.place(row)))
 
     if bare := [image_id for image_id, texts in by_image.items() if not texts]:
         raise CicbenchError(f"Image {bare[0]} has no reference. Give every image one or more.")

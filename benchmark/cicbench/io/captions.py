@@ -141,12 +141,15 @@ def _could_be_meant(key: Any, record: Record, columns: Columns, keys: Keys) -> b
 
 
 def _row(number: int, record: Record, columns: Columns, place: str) -> Row:
-    cells = {kind: record.get(found[0]) for kind, found in columns.items()}
-    row = Row(number, _path_of(cells.pop("image")), tuple(_items(cells.pop("caption", ()), place)))
-    if len(columns.get("caption", ())) > 1:
-        row.captions = tuple(filter(None, map(record.get, columns["caption"])))
-    for kind, cell in cells.items():
-        if isinstance(cell, str) and not cell.startswith("["):
+    row = Row(number, None, ())
+    for kind, found in columns.items():
+        cell = record.get(found[0])
+        if kind == "image":
+            row.image = _path_of(cell)
+        elif kind == "caption":
+            texts = filter(None, map(record.get, found)) if found[1:] else _items(cell, place)
+            row.captions = tuple(texts)
+        elif isinstance(cell, str) and not cell.startswith("["):
             setattr(row, kind, sys.intern(cell))  # a large table repeats these millions of times
         elif cell is not None:
             items = _items(_path_of(cell), place)

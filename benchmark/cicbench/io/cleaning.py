@@ -14,8 +14,6 @@ _MARKER = re.compile(
     r"|(?:start|end)(?:of|_)?seq|^_*(?:start|[bs]os)_*(?= .* _*(?:end|eos)_*$)",
     re.IGNORECASE,
 )
-# This is many times as quick to look for.
-_MARKER_HINT = re.compile(r"[<\[_]|seq|SEQ| (?:end|eos|END|EOS)$")
 
 
 def clean_caption(text: object, place: object) -> str:
@@ -43,7 +41,7 @@ def has_surrogate(text: str) -> bool:
 
 def report_markers(captions: Iterable[tuple[str, str]], origin: object) -> None:
     """Name any start and end markers among these pairs of an image id and a caption."""
-    hinted = ((key, text) for key, text in captions if _MARKER_HINT.search(text))
+    hinted = ((key, text) for key, text in captions if _may_have_marker(text.lower()))
     if marked := [(key, found) for key, text in hinted if (found := _MARKER.findall(text))]:
         markers = sorted({marker for _, found in marked for marker in found})
         named = f"markers {some(markers)} are" if markers[1:] else f"marker {markers[0]} is"
@@ -52,3 +50,9 @@ def report_markers(captions: Iterable[tuple[str, str]], origin: object) -> None:
             f"{origin}: the {named} in {counted(len(marked), 'caption')} ({images}). A marker "
             "counts as a word and changes the scores, so strip them first."
         )
+
+
+def _may_have_marker(text: str) -> bool:
+    """This is many times as quick as the search itself."""
+    has_sign = "<" in text or "[" in text or "_" in text or "seq" in text
+    return has_sign or text.endswith((" end", " eos"))

@@ -37,6 +37,8 @@ def id_text(written: Any) -> str:
     """An id as text, or empty text for what cannot be one, such as `true` or 1.5."""
     if isinstance(written, str):
         return "" if has_surrogate(written) else written
+    if type(written) is int:
+        return str(written)
     if getattr(written, "shape", None) == ():  # a number of NumPy's or torch's
         return id_text(written.item())
     if isinstance(written, float):

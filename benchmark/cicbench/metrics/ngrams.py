@@ -93,7 +93,8 @@ def sum_by(group: Integers, values: Integers | Floats, groups: int) -> Floats:
 
 
 def _count(owner: Integers, grams: Integers) -> Counts:
-    keys, count = np.unique(pair(owner, grams), return_counts=True)
+    # With `return_index`, NumPy merges sorted runs. The owners are in order, so that is quicker.
+    keys, _, count = np.unique(pair(owner, grams), return_index=True, return_counts=True)
     return Counts(*unpair(keys), count)
 
 
@@ -102,9 +103,8 @@ class ImageGrams:
 
     def __init__(self, counts: Counts, image_of_reference: Integers):
         self.counts = counts
-        self._keys, self.slot_of_entry = np.unique(
-            pair(image_of_reference[counts.caption], counts.gram), return_inverse=True
-        )
+        keys = pair(image_of_reference[counts.caption], counts.gram)
+        self._keys, _, self.slot_of_entry = np.unique(keys, return_index=True, return_inverse=True)
         self.image, self.gram = unpair(self._keys)
         self.most = np.zeros(len(self._keys), np.int64)
         """The highest count in any one of the image's references."""

@@ -3,6 +3,7 @@
 import html
 import re
 from functools import lru_cache
+from itertools import chain
 
 from cicbench.text.characters import HYPHENS, MARKS, plain_form
 
@@ -53,12 +54,14 @@ _TOKEN = re.compile("|".join(_RULES))
 
 def tokenize(text: str) -> list[str]:
     """Lower-case Penn Treebank tokens, without punctuation."""
-    return [token for chunk in text.lower().split() for token in _chunk_tokens(chunk)]
+    return list(chain.from_iterable(map(_chunk_tokens, text.lower().split())))
 
 
 @lru_cache(maxsize=2**18)
 def _chunk_tokens(chunk: str) -> tuple[str, ...]:
     """Tokenize text that has no spaces. Captions repeat few words, so each is done once."""
+    if chunk.isascii() and chunk.isalpha() and chunk not in _FUSED:
+        return (chunk,)
     plain = _ENTITY.sub(lambda entity: html.unescape(entity[0]), chunk)
     pieces = _TOKEN.findall(_NOT_PLAIN.sub(lambda found: plain_form(found[0]), plain))
     return tuple(

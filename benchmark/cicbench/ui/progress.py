@@ -1,12 +1,16 @@
 """Progress bars, on standard error."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-
-from rich import progress
+from typing import TYPE_CHECKING
 
 from cicbench.notices import console
+
+if TYPE_CHECKING:
+    from rich import progress
 
 
 @dataclass
@@ -27,14 +31,16 @@ class Bar:
 @contextmanager
 def progress_bar(description: str, total: int | None) -> Iterator[Bar]:
     """Show a bar with the time left, on a terminal only."""
+    from rich import progress  # slow to import, and `score` seldom needs a bar
+
     with progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(),
-        console=console,
+        console=console(),
         transient=True,
         redirect_stdout=False,
-        disable=not console.is_terminal,
+        disable=not console().is_terminal,
     ) as display:
         yield Bar(display, display.add_task(description, total=total))
