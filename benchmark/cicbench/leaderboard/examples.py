@@ -61,7 +61,7 @@ def report_examples(
     # The last task is just learned at the end, so it shows no change.
     tasks, count = tasks or common.tasks[:-1] or common.tasks, count or 3
     if named:
-        chosen, how = _named(named, table, common.split), "The images were chosen by hand."
+        chosen, how = _named(named, table, common.split), "The images were named by the authors."
     elif most_forgotten:
         chosen = _most_forgotten(firsts, tasks)[:count]
         how = (

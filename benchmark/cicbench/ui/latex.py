@@ -11,9 +11,13 @@ _MISREAD = {
     '"': r"\\texttt{\\char34}",
     r"(-(?=-)|['`](?=['`])|[!?](?=`))": r"\1{}",
 }
+# The text forms of these come from a font that some installations have only as bitmaps.
+_AS_MATH = {"↑": r"\\ensuremath{\\uparrow}", "↓": r"\\ensuremath{\\downarrow}"}
 _encoder = UnicodeToLatexEncoder(
     conversion_rules=[
-        UnicodeToLatexConversionRule(RULE_REGEX, [(re.compile(k), v) for k, v in _MISREAD.items()]),
+        UnicodeToLatexConversionRule(
+            RULE_REGEX, [(re.compile(k), v) for k, v in (_MISREAD | _AS_MATH).items()]
+        ),
         "defaults",
     ],
     replacement_latex_protection="braces-all",
@@ -27,8 +31,10 @@ def as_latex(text: str) -> str:
 
 
 def as_code(text: str) -> str:
-    """Set text as code. It may be broken anywhere, since a digest is wider than a column."""
-    return r"\texttt{" + r"\allowbreak{}".join(as_latex(letter) or " " for letter in text) + "}"
+    """Set text as code. A line may end early within it, since a digest is wider than a column."""
+    words = (re.findall(r"[^|/@]{1,32}[|/@]?|.", word) for word in text.split())
+    code = " ".join(r"\hfil\allowbreak\hfilneg{}".join(map(as_latex, parts)) for parts in words)
+    return r"\texttt{" + code.replace(r"{\textbar}", "|") + "}"
 
 
 def table_line(cells: Iterable[str]) -> str:
