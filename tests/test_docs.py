@@ -73,6 +73,24 @@ def test_boards_no_task_identity_and_a_study(bench, run, train, tmp_path):
     assert "(all),ratt,1.0" in (tmp_path / "tally/tally.csv").read_text()
 
 
+def test_from_results_to_a_paper(entered, tmp_path):
+    if not all(map(shutil.which, ["pdflatex", "bibtex", "pdftotext"])):
+        pytest.skip("needs pdflatex, bibtex and pdftotext")
+    for name, share in (("ft", 0.3), ("ewc", 0.5), ("ratt", 1)):
+        for seed in range(2):
+            entered(name, share, seed, out=tmp_path / f"results/{name}-{seed}")
+    run_block("paper.md", 0)
+    exec(*blocks("paper.md", "python"), {})
+    write(tmp_path / "paper/main.tex", *blocks("paper.md", "latex"))
+    latex = "pdflatex -halt-on-error main"
+    for command in (latex, "bibtex main", latex, latex, "pdftotext -layout main.pdf"):
+        subprocess.run(command.split(), cwd="paper", check=True, stdin=subprocess.DEVNULL)
+    assert not re.search("Overfull|undefined", (tmp_path / "paper/main.log").read_text())
+    text = " ".join((tmp_path / "paper/main.txt").read_text("utf-8").split())
+    for phrase in ("RATT 1.000", "after learning task", "with seed 0", "Riccardo Del Chiaro"):
+        assert phrase in text
+
+
 def test_a_sweep(tmp_path):
     write(tmp_path / "plan.toml", *blocks("sweeps.md", "toml"))
     run_block("sweeps.md", 0)
