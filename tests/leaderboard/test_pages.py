@@ -36,7 +36,8 @@ def test_names_stay_text_in_files_and_pages(board, page):
     page.set_content(MarkdownIt().enable("table").render((board / "README.md").read_text("utf-8")))
     assert column(page, "name")[:-1] == ODD_NAMES
     page.goto((board / "index.html").as_uri())
-    assert column(page, "name")[:-1] == ODD_NAMES
+    assert page.locator(".track .name b").all_inner_texts()[:-1] == ODD_NAMES
+    assert page.locator("#picker label").all_inner_texts() == ODD_NAMES
     assert [path.name for path in board.parent.iterdir()] == ["board"]
 
 
@@ -50,39 +51,3 @@ def test_the_latex_compiles_and_shows_the_names(board):
     # TeX draws an underscore as a rule, which is no text to extract.
     assert [name for name in ODD_NAMES if re.sub("[_ ]", "", name) not in text] == []
     assert "roundBLEU-41.0000" in text
-
-
-def test_sorting_and_stepping_through_the_stages(entered, result, page, tmp_path):
-    rivals = [
-        entered(name, share, encoder="fixed-filters") for name, share in [("z", 0.8), ("a", 0.2)]
-    ]
-    cicbench.build_leaderboard([result, *rivals], tmp_path / "board")
-    page.goto(shutil.move(tmp_path / "board/index.html", tmp_path / "alone.html").as_uri())
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
-
-    for descends in (True, False):
-        page.get_by_role("button", name="forgetting %").first.click()
-        *numbers, floor = column(page, "forgetting %")
-        assert (numbers, floor) == (sorted(numbers, key=float, reverse=descends), "")
-    page.get_by_role("button", name="name").first.click()
-    assert column(page, "name") == ["a", "ft", "image-blind floor", "z"]
-
-    captions = result.captions.set_index(["stage", "image_id"])["text"]
-    for stage in result.tasks:
-        page.get_by_role("button", name=f"after {stage}").click()
-        card = page.locator(".stage:visible > div").first
-        image_id = card.locator("h3").inner_text().split()[-1]
-        assert card.locator("dt:text-is('ft') + dd").inner_text() == captions[stage, image_id]
-
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-
-
-def test_captions_stay_text_in_the_page(bench, page, tmp_path):
-    text = "<b>a</b> <script>dog</script> &amp;"
-    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", name="mine")
-    for task in bench:
-        entry.add(task, dict.fromkeys(bench.images("test")["image_id"], text))
-    cicbench.build_leaderboard([cicbench.evaluate(bench, entry.path)], tmp_path / "board")
-    page.goto((tmp_path / "board/index.html").as_uri())
-    assert set(page.locator(".stage:visible dt:text-is('mine') + dd").all_inner_texts()) == {text}

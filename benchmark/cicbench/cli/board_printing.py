@@ -4,13 +4,14 @@ import click
 
 from cicbench.leaderboard import frames, notes
 from cicbench.leaderboard.board import Board
-from cicbench.leaderboard.views import LIKE_ABOVE, track_tables
+from cicbench.leaderboard.views import LIKE_ABOVE, track_views
 from cicbench.ui.terminal import print_tables
 
 
 def print_board(board: Board) -> None:
-    print_tables(*track_tables(board, frames.overview(board), brief=True))
+    print_tables(*(view.table for view in track_views(board, frames.overview(board), brief=True)))
     for note in notes.warnings(board):
         click.echo(f"{note}\n")
     if any(row.is_like_above for row in board.rows):
-        click.echo(f"{LIKE_ABOVE} cannot be told from the entry above.\n")
+        metric = board.metrics[board.rank_by].name
+        click.echo(f"{LIKE_ABOVE} cannot be told from the entry above in {metric}.\n")

@@ -17,7 +17,11 @@ from cicbench.cli import options
     help="Score every stored caption again, and fail on any difference.",
 )
 @options.metrics("Your own module:Class, which --verify may then import and check.")
-@options.images("A folder that holds the images, to verify a metric that needs them.")
+@options.images(
+    "With --verify, a folder of the images: to show some on the page, and to verify a metric that "
+    "needs them."
+)
+@click.option("--note", metavar="TEXT", default="", help="A note for the top of the pages.")
 @options.force
 def command(results: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Rank results of one benchmark, as CSVs, plots, pages and LaTeX."""

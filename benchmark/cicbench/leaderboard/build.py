@@ -1,5 +1,6 @@
 """A leaderboard folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -14,8 +15,9 @@ from cicbench.leaderboard import frames, paper, views
 from cicbench.leaderboard.board import Board, Results, make_board
 from cicbench.leaderboard.figures import Figures
 from cicbench.leaderboard.latex import latex_tables
-from cicbench.leaderboard.pages import write_pages
+from cicbench.leaderboard.pages import Contents, write_pages
 from cicbench.leaderboard.rows import lone_entries
+from cicbench.leaderboard.samples import Sample, illustrated, samples_of
 from cicbench.metrics.metric import GivenMetrics
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
@@ -32,6 +34,7 @@ def build_leaderboard(
     verify: Benchmark | StrPath | None = None,
     metrics: GivenMetrics = (),
     images: Folders | None = None,
+    note: str = "",
     force: bool = False,
 ) -> pd.DataFrame:
     """Write one board, of results or RESULT folders, and give its leaderboard.csv as a frame.
@@ -39,8 +42,12 @@ def build_leaderboard(
     With the benchmark as `verify`, every stored caption is scored again, and a result whose
     figures differ is refused. A user's metric is verified only if it is among `metrics`, and one
     that needs the image files only with `images`. The pages name any that was not.
+
+    With `images`, index.html also shows each sample's photograph and a reference caption. A `note`
+    is shown at the top of both pages.
     """
-    return frames.overview(publish_board(results, out, rank_by, verify, metrics, images, force))
+    board = publish_board(results, out, rank_by, verify, metrics, images, note, force)
+    return frames.overview(board)
 
 
 def publish_board(
@@ -50,23 +57,33 @@ def publish_board(
     verify: Benchmark | StrPath | None = None,
     metrics: GivenMetrics = (),
     images: Folders | None = None,
+    note: str = "",
     force: bool = False,
 ) -> Board:
     if verify is None and (metrics or images):
         raise CicbenchError(
-            "--metric and --images serve only to verify a board, so give --verify too. A board "
+            "--metric and --images need the benchmark, so give --verify too. A board "
             "shows every metric that its results have, and `evaluate` adds one to a result."
         )
     with output_folder(out, KIND, force=force) as folder:
-        verifier = None if verify is None else Verifier(as_benchmark(verify), metrics, images)
+        bench = None if verify is None else as_benchmark(verify)
+        verifier = None if bench is None else Verifier(bench, metrics, images)
         board = make_board(results, rank_by, verifier)
-        write_board(board, folder)
+        samples = samples_of(board)
+        if bench is not None and images and samples:
+            samples = illustrated(samples, bench, board.common.split, images)
+            notice(
+                "index.html holds photographs and reference captions, so their terms apply to it."
+            )
+        write_board(board, folder, samples, note)
     for text in lone_entries(board.rows):
         notice(text)
     return board
 
 
-def write_board(board: Board, folder: Path) -> None:
+def write_board(
+    board: Board, folder: Path, samples: Sequence[Sample] | None = None, note: str = ""
+) -> None:
     overview, per_metric = frames.overview(board), frames.per_metric(board)
     from_paper = paper.differences(board)
     write_csv(overview, folder / "leaderboard.csv")
@@ -75,6 +92,14 @@ def write_board(board: Board, folder: Path) -> None:
     if not from_paper.empty:
         write_csv(from_paper, folder / "paper.csv")
     (folder / "table.tex").write_bytes(latex_tables(board).encode())
-    tables = views.track_tables(board, overview) + views.continual_tables(board, per_metric)
-    tables += views.declared_table(overview) + paper.differences_table(board, from_paper)
-    write_pages(board, tables, Figures(board, folder).drawn, folder)
+    details = views.continual_views(board, per_metric)
+    details += map(views.paper_view, paper.differences_table(board, from_paper))
+    contents = Contents(
+        tracks=views.track_views(board, overview),
+        details=details,
+        declared=views.declared_views(overview),
+        plots=Figures(board, folder).drawn,
+        samples=samples_of(board) if samples is None else samples,
+        note=note,
+    )
+    write_pages(board, contents, folder)

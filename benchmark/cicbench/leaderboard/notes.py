@@ -1,15 +1,88 @@
 """The sentences that tell a reader how to read a board."""
 
-from cicbench.evaluation.result import FLOOR_NAME
+import re
+import textwrap
+from itertools import groupby
+from typing import NamedTuple
+
+from cicbench.errors import counted
 from cicbench.evaluation.tracks import IGNORES_IMAGES
 from cicbench.leaderboard.board import Board
-from cicbench.leaderboard.views import LIKE_ABOVE, LITTLE_IMAGE_USE
-from cicbench.metrics.continual import FORGETTING_FORMULA, UNDEFINED_FORGETTING
+from cicbench.leaderboard.rows import lone_entries
+from cicbench.leaderboard.views import LITTLE_IMAGE_USE
+from cicbench.metrics.continual import UNDEFINED_FORGETTING
 
+_MOST_TASKS_NAMED = 10
+FLOOR = (
+    "This is not an entry: it gives all of a task's images the same training caption. Other fixed "
+    "strings can score more, so a BLEU-4 above the floor does not show that an entry looks."
+)
 LITTLE_IMAGE_USE_NOTE = (
     f"{LITTLE_IMAGE_USE} marks an entry whose final captions hardly depend on the image: its image "
     "use is under a quarter of its BLEU-4. It keeps its rank, but most of its score needs no image."
 )
+
+
+class Paragraph(NamedTuple):
+    text: str
+    is_code: bool
+
+
+def paragraphs(note: str) -> list[Paragraph]:
+    """Split a board's own note at its blank lines. A paragraph that is indented is a command."""
+    parts = [part for part in re.split(r"\n\s*\n", "\n".join(note.splitlines())) if part.strip()]
+    return [Paragraph(textwrap.dedent(p).strip(), p.startswith(("    ", "\t"))) for p in parts]
+
+
+def introduction(board: Board) -> str:
+    common, tasks = board.common, board.common.tasks
+    named = tasks if len(tasks) <= _MOST_TASKS_NAMED else [*tasks[:3], "…", tasks[-1]]
+    return (
+        "cicbench is a benchmark for continual image captioning: a model learns to describe images "
+        "one task after another, and is scored on how well it learns each task and how much it "
+        f"forgets. The {common.benchmark} benchmark has {counted(len(tasks), 'task')}: "
+        f"{', '.join(named)}."
+    )
+
+
+def headline(board: Board) -> str:
+    """Give the result in one sentence, from the first track that has rivals."""
+    ranked = (row for row in board.rows if row.rank)
+    tracks = [list(rows) for _, rows in groupby(ranked, lambda row: row.track)]
+    if not tracks:
+        return "No entry is ranked yet."
+    best, *rest = next((rows for rows in tracks if len(rows) > 1), tracks[0])
+    kind, name = best.placing.track, best.first.label
+    has_namesakes = sum(rows[0].placing.track == kind for rows in tracks) > 1
+    track = f"the {kind} track{best.track.removeprefix(kind) if has_namesakes else ''}"
+    score = f"{board.metrics[board.rank_by].name} ({best.final(board.rank_by):z.3f})"
+    if not rest:
+        return f"{name} has no rival yet in {track}, so its {score} ranks it against nothing."
+    second = rest[0].first.label
+    if rest[0].rank == best.rank:
+        return f"In {track}, {name} and {second} share the lead in {score}."
+    if rest[0].is_like_above:
+        return f"In {track}, {name} leads in {score}, but cannot be told from {second}."
+    return f"In {track}, {name} leads in {score}, and can be told from the next, {second}."
+
+
+def provenance(board: Board) -> str:
+    return (
+        f"Scores are on the {board.common.split} images after the last task, as means over the "
+        f"tasks and the seeds. Entries are ranked by {board.metrics[board.rank_by].name} within "
+        f"each track. Status: {board.status}. {verification(board)}"
+    )
+
+
+def how_to_submit(board: Board) -> list[str]:
+    return [
+        f"Build the {board.common.benchmark} benchmark with “cicbench split”, and check that it "
+        "has the fingerprint below.",
+        "Score your checkpoints or your captions with “cicbench evaluate”, once for each seed. "
+        "docs/submit.md in cicbench's repository explains how.",
+        "Send the result folders to whoever keeps this board. For cicbench's own boards, that is a "
+        "pull request, as leaderboard/README.md in the repository explains.",
+    ]
 
 
 def verification(board: Board) -> str:
@@ -48,33 +121,12 @@ def warnings(board: Board) -> list[str]:
 
 
 def how_to_read(board: Board) -> list[str]:
-    notes = [
-        "Scores are means over the tasks and the seeds, and sd is the spread between seeds. "
-        "Intervals resample seeds and images; a single run's leaves out the luck of training.",
-        f"{LIKE_ABOVE} marks an entry that a paired bootstrap cannot tell from the one above it.",
-        "Image use is the part of BLEU-4 that is lost when each image is given other images' "
-        "captions. It is 0 for an entry that does not look. Distinct captions is the number of "
-        "different captions, as a share of a task's images.",
-        f"Forgetting is {FORGETTING_FORMULA}, over all tasks but the last, and likewise in other "
-        "metrics. A model that learns nothing forgets nothing, so read it beside the learning "
-        "score: BLEU-4 on each task when just learned. Backward transfer is the mean change since "
-        "then. The mean over stages averages each stage's mean over the tasks learned by then.",
-        f"The {FLOOR_NAME} gives all of a task's images one training caption. Other fixed strings "
-        "can score more, so a BLEU-4 above the floor does not show that an entry looks.",
-        *warnings(board),
-    ]
-    for metric in board.metrics.scored.values():
-        if metric.model or metric.code:
-            way = "Higher" if metric.higher_is_better else "Lower"
-            source = metric.code or metric.model.partition("@")[0]
-            notes.append(f"The metric {metric.name} is computed with {source}. {way} is better.")
+    notes = [*warnings(board), *lone_entries(board.rows)]
     notes += [
         f"Some seeds of {row.first.name} have the very same captions, so they may be one run."
         for row in board.rows
         if len({seed.digest for seed in row.seeds}) < len(row.seeds)
     ]
-    if any(row.first.before for row in board.rows):
-        notes.append("Gain is the final BLEU-4 less that of the same model before any task.")
     if any(row.first.saw_images for row in board.rows):
         notes.append("An entry that saw the images declares that its pretraining data held them.")
     return notes

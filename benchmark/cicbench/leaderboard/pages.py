@@ -1,70 +1,67 @@
 """A board's README.md and index.html."""
 
-import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cicbench.evaluation.result import FLOOR_NAME
 from cicbench.leaderboard import notes
 from cicbench.leaderboard.board import Board
-from cicbench.leaderboard.figures import MOST_SHOWN
-from cicbench.splits.recipe import BEFORE_NAME
-from cicbench.ui.tables import Table
-from cicbench.ui.templating import data_address, write_page
+from cicbench.leaderboard.curves import curves_of
+from cicbench.leaderboard.entries import entries_of
+from cicbench.leaderboard.samples import Sample
+from cicbench.leaderboard.views import LIKE_ABOVE, LITTLE_IMAGE_USE, View
+from cicbench.ui.templating import packed, write_page
 
-_MOST_TASKS_SAMPLED = 10
+_DRAWN_BY_THE_PAGE = ("summary", "stages")
+_DOWNLOADS = {
+    "leaderboard.csv": "a row for each entry",
+    "per_metric.csv": "the continual scores in each metric",
+    "per_task.csv": "every score on every task after every stage",
+    "paper.csv": "the differences from the paper",
+    "table.tex": "the final scores as LaTeX",
+}
 
 
-class Sample(NamedTuple):
-    task: str
-    image_id: str
-    captions: dict[str, str]
-    """By entry."""
+class Contents(NamedTuple):
+    tracks: list[View]
+    details: list[View]
+    """Further tables of scores."""
+    declared: list[View]
+    plots: dict[str, str]
+    """The title of each plot that is in the folder."""
+    samples: Sequence[Sample]
+    note: str
 
 
-def write_pages(board: Board, tables: list[Table], plots: dict[str, str], folder: Path) -> None:
-    """`plots` has the title of each plot that is in the folder."""
-    common = board.common
-    shared = {
-        "title": f"{common.benchmark} leaderboard",
-        "summary": (
-            f"Scores on the {common.split} images after learning {', '.join(common.tasks)}, ranked "
-            f"by {board.metrics[board.rank_by].name} within each track. "
-            f"Status: {board.status}. " + notes.verification(board)
-        ),
-        "fingerprint": common.fingerprint,
-        "tables": tables,
+def write_pages(board: Board, contents: Contents, folder: Path) -> None:
+    """The folder must already hold the CSVs, the LaTeX and the plots."""
+    downloads = {name: holds for name, holds in _DOWNLOADS.items() if (folder / name).exists()}
+    shared = contents._asdict() | {
+        "title": f"{board.common.benchmark} leaderboard",
+        "introduction": notes.introduction(board),
+        "headline": notes.headline(board),
+        "provenance": notes.provenance(board),
+        "note": notes.paragraphs(contents.note),
+        "entries": entries_of(board),
+        "floor": {"name": FLOOR_NAME, "explanation": notes.FLOOR},
         "notes": notes.how_to_read(board),
+        "downloads": downloads,
+        "citation": board.citation,
+        "submitting": notes.how_to_submit(board),
+        "fingerprint": board.common.fingerprint,
+    }
+    columns = {column.key: column for view in contents.tracks for column in view.columns}
+    write_page(folder / "README.md", "board.md", **shared, columns=columns.values())
+
+    plots = {name: text for name, text in contents.plots.items() if name not in _DRAWN_BY_THE_PAGE}
+    files = [*downloads, *(f"{name}.svg" for name in plots)]
+    samples = [sample._asdict() for sample in contents.samples]
+    page = {
         "plots": plots,
+        "files": {name: packed((folder / name).read_bytes()) for name in files},
+        "marks": {"like_above": LIKE_ABOVE, "little_image_use": LITTLE_IMAGE_USE},
+        "ranked_by": board.metrics[board.rank_by].name,
+        "data": curves_of(board) | {"samples": samples, "floorName": FLOOR_NAME},
     }
-    write_page(folder / "README.md", "board.md", **shared)
-    pictures = {
-        name: data_address("image/svg+xml", (folder / f"{name}.svg").read_bytes()) for name in plots
-    }
-    write_page(
-        folder / "index.html", "board.html", **shared, pictures=pictures, stages=_samples(board)
-    )
-
-
-def _samples(board: Board) -> dict[str, list[Sample]]:
-    """For each stage that any entry has, the first seeds' captions of the same few images."""
-    tasks, firsts = board.common.tasks, [row.seeds[0] for row in board.rows[:MOST_SHOWN]]
-    shown = tasks[:: -math.ceil(len(tasks) / _MOST_TASKS_SAMPLED)][::-1]  # always with the last
-    images = sorted({key[1:] for seed in firsts for key in seed.samples if key[1] in shown})
-    stages = {}
-    for stage in (BEFORE_NAME, *shown):
-        samples = [
-            Sample(task, image_id, captions | {FLOOR_NAME: blind})
-            for task, blind in zip(tasks, board.common.floor.captions, strict=True)
-            for image_id in (image_id for of_task, image_id in images if of_task == task)
-            if (
-                captions := {
-                    seed.record.label: seed.samples[stage, task, image_id]
-                    for seed in firsts
-                    if (stage, task, image_id) in seed.samples
-                }
-            )
-        ]
-        if samples:
-            stages["before any task" if stage == BEFORE_NAME else f"after {stage}"] = samples
-    return stages
+    write_page(folder / "index.html", "board.html", **shared | page)

@@ -1,6 +1,7 @@
 """Pages from the package's templates. In HTML, every value is escaped."""
 
 import base64
+import gzip
 import io
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _pages = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _pages.filters["markdown"] = as_markdown
+_pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
@@ -32,6 +34,6 @@ def photograph_address(image: Image.Image, longest_side: int) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def data_address(media_type: str, data: bytes) -> str:
-    """A picture that lies inside its page."""
-    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+def packed(data: bytes) -> str:
+    """Give a file as short text, which a page's script can unpack."""
+    return base64.b64encode(gzip.compress(data, mtime=0)).decode()
