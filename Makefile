@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test perf
+.PHONY: demo test perf boards
 
 demo: .venv/installed
 	$(BIN)/cicbench demo --force
@@ -15,6 +15,27 @@ test: .venv/installed-dev
 
 perf: .venv/installed-dev
 	$(BIN)/python perf/run.py
+
+# Rebuilds the boards in leaderboard/ from their results, with the cicbench that PYTHON has.
+BOARDS ?= $(notdir $(wildcard leaderboard/results/*))
+DATA ?= data
+BENCHES ?= $(DATA)/benches
+SOURCES_flickr8k := flickr8k flickr30k
+SOURCES_mixed := flickr8k flickr30k rsicd
+SOURCES_coco-karpathy := coco coco-karpathy
+SOURCES_coco-long := coco coco-karpathy
+sources = $(or $(SOURCES_$1),$(firstword $(subst -, ,$1)))
+
+boards: $(BOARDS:%=board-%)
+
+board-%: | $(BENCHES)/%
+	$(PYTHON) -m cicbench leaderboard leaderboard/results/$*/* --verify $(BENCHES)/$* \
+		$(foreach file,$(wildcard leaderboard/notes/$*.txt),--note "$$(cat $(file))") \
+		--out leaderboard/$* --force
+
+.PRECIOUS: $(BENCHES)/%
+$(BENCHES)/%:
+	$(PYTHON) -m cicbench split $* $(addprefix --source $(DATA)/,$(call sources,$*)) --out $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

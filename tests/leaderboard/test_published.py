@@ -1,27 +1,36 @@
 """The boards in leaderboard/, against their results."""
 
+import base64
+import gzip
+import json
 import re
+import shlex
+import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
 
 import cicbench
 from cicbench.leaderboard.paper import reported
-from helpers import ROOT
+from helpers import ROOT, cli, write
 
 BOARDS = ROOT / "leaderboard"
+PACKED = re.compile('<script id="packed" type="application/json">(.*?)</script>')
 
 
-def without_pictures(path):
-    """Plots differ in their bytes between releases of matplotlib."""
-    return re.sub(r'"data:image/[^"]*"', "", path.read_text("utf-8"))
+def without_copies(path):
+    """Plots and compressed files differ in their bytes between releases of the libraries."""
+    return PACKED.sub("", path.read_text("utf-8"))
 
 
 @pytest.mark.parametrize("results", sorted(BOARDS.glob("results/*")), ids=lambda path: path.name)
 def test_each_board_verifies_and_is_up_to_date(results, real, java, tmp_path):
     committed, fresh = BOARDS / results.name, tmp_path / "board"
     bench = None if "coco" in results.name else real(results.name)  # ours has spliced captions
-    board = cicbench.build_leaderboard(sorted(results.iterdir()), fresh, verify=bench)
+    note = "".join(path.read_text("utf-8") for path in BOARDS.glob(f"notes/{results.name}.txt"))
+    board = cicbench.build_leaderboard(sorted(results.iterdir()), fresh, verify=bench, note=note)
     assert all("split:test" in signature for signature in board["signature"])
     assert board[["image_use", "similarity"]].notna().all(axis=None)
     assert not bench or "not verified" not in (fresh / "README.md").read_text("utf-8")
@@ -32,7 +41,37 @@ def test_each_board_verifies_and_is_up_to_date(results, real, java, tmp_path):
                 pd.read_csv(committed / path.name), pd.read_csv(path), rtol=1e-8
             )
         elif path.suffix in ((".md", ".tex", ".html") if bench else (".tex",)):
-            assert without_pictures(committed / path.name) == without_pictures(path)
+            assert without_copies(committed / path.name) == without_copies(path)
+
+
+@pytest.mark.parametrize("path", sorted(BOARDS.glob("*/index.html")), ids=lambda p: p.parent.name)
+def test_each_page_holds_its_boards_files_and_nothing_of_the_dataset(path):
+    source = path.read_text("utf-8")
+    for name, copy in json.loads(PACKED.search(source)[1]).items():
+        assert gzip.decompress(base64.b64decode(copy)) == (path.parent / name).read_bytes(), name
+    assert not re.search('"(photograph|reference)":"[^"]', source)
+
+
+def test_the_command_in_flickr8ks_note_plans_the_boards_learners(tmp_path, monkeypatch):
+    note = (BOARDS / "notes/flickr8k.txt").read_text("utf-8")
+    program, *arguments = shlex.split(note.splitlines()[-1])
+    shutil.copytree(ROOT / "baselines", tmp_path / "baselines")
+    monkeypatch.chdir(tmp_path)
+    listed = cli(*arguments, "--dry-run")
+    assert (program, listed.exit_code) == ("cicbench", 0)
+    assert all(f" {name}, seed 2, on test" in listed.stdout for name in ("ft", "ewc", "lwf", "ratt"))
+
+
+def test_make_builds_a_board_for_a_new_folder_of_results(world, result, tmp_path):
+    if not shutil.which("make"):
+        pytest.skip("needs make")
+    shutil.copytree(world / "result", tmp_path / "leaderboard/results/bench/ft")
+    write(tmp_path / "leaderboard/notes/bench.txt", 'It costs "$HOME".')
+    command = ["make", "-f", ROOT / "Makefile", "boards", f"BENCHES={world}"]
+    subprocess.run([*command, f"PYTHON={sys.executable}"], cwd=tmp_path, check=True)
+    page = (tmp_path / "leaderboard/bench/README.md").read_text("utf-8")
+    assert r'> It costs "\$HOME".' in page
+    assert "scored again" in page
 
 
 def test_of_the_entries_only_the_three_strings_are_unranked_and_none_is_marked():
