@@ -1,4 +1,4 @@
-"""A pretrained captioner: image features become a prefix for GPT-2, which LoRA fine-tunes.
+"""A loop of your own: image features become a prefix for GPT-2, which LoRA fine-tunes.
 
     pip install "cicbench[hf]"
     python baselines/gpt2_lora.py BENCH FEATURES OUT
@@ -23,6 +23,7 @@ from torch import Tensor, nn
 
 import cicbench
 
+BASE = "distilbert/distilgpt2"
 PREFIX_LENGTH = 4
 LORA_RANK = 8
 BATCH_SIZE = 32
@@ -55,17 +56,17 @@ class PrefixCaptioner(nn.Module):
         captions = [torch.tensor([*ids, end]) for ids in self.tokenizer(list(texts))["input_ids"]]
         targets = nn.utils.rnn.pad_sequence(captions, True, padding_value=-1).to(device)
         words = self.gpt2.get_input_embeddings()(targets[:, :-1].clamp(min=0))
-        inputs = torch.cat([self.prefix(features.to(device)), words], 1)
+        inputs = torch.cat([self.prefix(features.to(device)).to(words.dtype), words], 1)
         states = self.gpt2.transformer(inputs_embeds=inputs, use_cache=False).last_hidden_state
         is_real = targets >= 0  # logits for the padding would be half of the work
         logits = self.gpt2.lm_head(states[:, PREFIX_LENGTH - 1 :][is_real])
-        return nn.functional.cross_entropy(logits, targets[is_real])
+        return nn.functional.cross_entropy(logits.float(), targets[is_real])
 
     @torch.no_grad()
     def write(self, features: Tensor) -> list[str]:
         texts = []
         for batch in features.split(64):
-            prefix = self.prefix(batch.to(self.gpt2.device))
+            prefix = self.prefix(batch.to(self.gpt2.device)).to(self.gpt2.dtype)
             tokens = self.gpt2.generate(
                 inputs_embeds=prefix,
                 attention_mask=prefix.new_ones(prefix.shape[:2], dtype=torch.long),
@@ -127,7 +128,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Fine-tune GPT-2 with LoRA, task by task.")
     for name in ("bench", "features", "out"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--base", default="distilbert/distilgpt2", help="a GPT-2's name or folder")
+    parser.add_argument("--base", default=BASE, help="a GPT-2's name or folder")
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
@@ -137,6 +138,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     transformers.set_seed(options.seed)
     model = PrefixCaptioner(options.base, features.size, features.method)
     model.to("cuda" if torch.cuda.is_available() else "cpu")
+    is_known = options.base == BASE and features.encoder.endswith((".a1_in1k", ".tv_in1k"))
     entry = cicbench.SubmissionWriter(
         bench,
         options.out,
@@ -145,9 +147,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         code="baselines/gpt2_lora.py",
         encoder=features.encoder,
         images=features.images,
-        # True of GPT-2 with an ImageNet encoder. Change both if you change either.
-        pretraining="web text; ImageNet",
-        pretraining_saw_images=False,
+        # Only what you know: GPT-2 read no images, and those encoders saw only ImageNet.
+        pretraining="web text; ImageNet" if is_known else "unknown",
+        pretraining_saw_images=False if is_known else None,
         from_scratch=False,
         decoding="greedy",
         parameters=sum(weights.numel() for weights in model.parameters()),

@@ -20,10 +20,11 @@ def run(data: Path, scratch: Path) -> None:
 def ours(name: str) -> Callable[[], object]:
     import torch
 
-    from cicbench.features.encoders import CPU_BATCH, Encoder
+    from cicbench.features.encoder import CPU_BATCH
+    from cicbench.features.encoders import open_encoder
 
     torch.set_num_threads(1)
-    encoder, images = Encoder(name, torch.device("cpu")), torch.rand(IMAGES, 3, 224, 224)
+    encoder, images = open_encoder(name, torch.device("cpu")), torch.rand(IMAGES, 3, 224, 224)
     encoder(images[:1])
     return lambda: [encoder(batch) for batch in images.split(CPU_BATCH)]
 
@@ -32,7 +33,7 @@ def peer(name: str) -> Callable[[], object]:
     import timm
     import torch
 
-    from cicbench.features.encoders import CPU_BATCH
+    from cicbench.features.encoder import CPU_BATCH
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)

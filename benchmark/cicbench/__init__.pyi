@@ -28,6 +28,7 @@ from .metrics.inputs import References as References
 from .metrics.metric import Metric as Metric
 from .models.batches import Batch as Batch
 from .models.batches import Example as Example
+from .models.batches import shuffled_by_image as shuffled_by_image
 from .models.dataset import CaptionDataset as CaptionDataset
 from .models.decoder import Decoder as Decoder
 from .models.decoder import DecoderSettings as DecoderSettings
@@ -51,5 +52,6 @@ from .workflows.caption import load_captioner as load_captioner
 from .workflows.evaluate import check_submission as check_submission
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.evaluate import evaluate_floor as evaluate_floor
+from .workflows.export import export_adapter as export_adapter
 
 __version__: str

@@ -11,8 +11,9 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 
 import cicbench
-from cicbench.features.encoders import PAPER_ENCODER, Encoder
+from cicbench.features.encoders import PAPER_ENCODER
 from cicbench.features.store import Features
+from cicbench.features.timm_encoder import TimmEncoder
 from cicbench.io.images import open_image
 from helpers import PETS, cli, pets, refused, write
 
@@ -61,13 +62,13 @@ def test_real_images_give_what_timm_gives(data, tmp_path):
     ],
 )
 def test_shapes(random_weights, name, cells):
-    encoder = Encoder(name, CPU, "float32")
+    encoder = TimmEncoder(name, CPU, "float32")
     arrays = encoder(encoder.prepare(Image.new("RGB", (300, 200)))[None], grid=True)
     assert (arrays["grid"].shape, arrays["pooled"].shape) == ((1, *cells), (1, cells[2]))
 
 
 def test_the_default_encoder_has_the_papers_transform(random_weights):
-    transform = Encoder(PAPER_ENCODER, CPU).transform
+    transform = TimmEncoder(PAPER_ENCODER, CPU).transform
     assert (transform.input_size, 224 / transform.crop_pct) == ((3, 224, 224), 256)
 
 
@@ -90,7 +91,7 @@ def test_an_encoder_with_several_maps_has_no_grid(random_weights, bench, world, 
 
 
 def test_bfloat16_is_close_to_float32(random_weights):
-    encoder, batch = Encoder("resnet10t", CPU, "float32"), torch.rand(1, 3, 64, 64)
+    encoder, batch = TimmEncoder("resnet10t", CPU, "float32"), torch.rand(1, 3, 64, 64)
     exact = encoder(batch)["pooled"]
     encoder.precision = "bfloat16"
     assert 0 < (encoder(batch)["pooled"] - exact).norm() < 0.05 * exact.norm()
@@ -283,14 +284,14 @@ def test_wrong_imports(bench, tmp_path, change, phrase):
 def test_a_stopped_extraction_resumes_even_after_the_images_have_moved(
     bench, world, images, tmp_path, monkeypatch, capsys
 ):
-    encode, calls = Encoder.__call__, count()
+    encode, calls = TimmEncoder.__call__, count()
 
     def stop_once(*arguments, **options):
         if next(calls) == 23:
             raise KeyboardInterrupt
         return encode(*arguments, **options)
 
-    monkeypatch.setattr(Encoder, "__call__", stop_once)
+    monkeypatch.setattr(TimmEncoder, "__call__", stop_once)
     with pytest.raises(KeyboardInterrupt):
         extract(bench, images, tmp_path / "f")
     found = extract(bench, world / "data", tmp_path / "f").array("pooled")
@@ -299,4 +300,4 @@ def test_a_stopped_extraction_resumes_even_after_the_images_have_moved(
 
 
 def test_a_bare_name_is_recorded_with_its_weights(random_weights):
-    assert Encoder("resnet18", CPU).name == "resnet18.a1_in1k"
+    assert TimmEncoder("resnet18", CPU).name == "resnet18.a1_in1k"

@@ -21,25 +21,7 @@ from helpers import (
     refused,
     write,
 )
-
-
-def tiny_gpt2(bench, folder):
-    import transformers
-
-    blank = transformers.GPT2TokenizerFast(
-        *(
-            str(write(folder / name, text))
-            for name, text in [("v.json", '{"<|endoftext|>": 0}'), ("m.txt", "")]
-        )
-    )
-    tokenizer = blank.train_new_from_iterator(bench.captions("train")["text"], 400)
-    ends = dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.eos_token_id)
-    sizes = {"n_positions": 64, "n_embd": 32, "n_layer": 1, "n_head": 2, "initializer_range": 0.2}
-    transformers.set_seed(0)
-    config = transformers.GPT2Config(vocab_size=len(tokenizer), **sizes, **ends)
-    for part in (tokenizer, transformers.GPT2LMHeadModel(config)):
-        part.save_pretrained(folder)
-    return folder
+from tiny_models import tiny_gpt2
 
 
 def test_the_pretrained_example_by_both_routes(bench, world, tmp_path, monkeypatch):
@@ -55,6 +37,15 @@ def test_the_pretrained_example_by_both_routes(bench, world, tmp_path, monkeypat
     assert (as_model.name, as_model.source) == ("tiny-lora", "checkpoints")
     assert declared_track(as_model).track == "open"
     assert as_model.captions.groupby("stage")["text"].agg(tuple).nunique() == 4
+
+
+def test_the_pretrained_example_with_a_half_precision_base(bench, world, tmp_path):
+    base = tiny_gpt2(bench, tmp_path / "tiny", "bfloat16")
+    arguments = [world / "bench", world / "features", tmp_path / "out", "--base", base]
+    runpy.run_path(ROOT / "baselines/gpt2_lora.py")["main"](list(map(str, arguments)))
+    result = cicbench.evaluate(bench, tmp_path / "out")
+    assert result.captions.groupby("stage")["text"].agg(tuple).nunique() > 1
+    assert (result.declaration.pretraining, result.saw_images) == ("unknown", None)
 
 
 def test_the_stage_before_is_beside_the_matrix(entered, tmp_path):

@@ -11,7 +11,13 @@ from cicbench.cli import options
 @click.argument("submission", type=options.PATH, required=False)
 @options.out("RESULT", required=False)
 @click.option("--features", type=options.PATH, metavar="FEATURES", help="For our checkpoints.")
-@click.option("--model", metavar="MODULE:FACTORY", help="Opens your own checkpoints.")
+@click.option(
+    "--model",
+    metavar="MODULE:FACTORY|hf:MODEL",
+    help="A function that opens your own checkpoints, or a pretrained model to score untrained.",
+)
+@click.option("--prompt", metavar="TEXT", help="What hf:MODEL is asked about each image.")
+@options.images_are
 @options.images("A folder that holds the images, for --model or a metric.")
 @click.option("--name", help="The entry's name, in place of the declared one.")
 @click.option("--split", type=click.Choice(["test", "val"]), default="test", show_default=True)
@@ -23,6 +29,12 @@ from cicbench.cli import options
     help="Whether the model is told the images' task. By default it is.",
 )
 @options.beam
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Take a quick look at N images of each task. It cannot go on a board.",
+)
 @options.trust_code
 @options.id_key
 @options.caption_key
@@ -48,16 +60,19 @@ def command(
 
     SUBMISSION is a RUN, one checkpoint, a folder of after-<task>.json caption files, or with
     --model a folder of your own after-<task> checkpoints. It may also be a RESULT, whose stored
-    captions are scored again, to add a metric.
+    captions are scored again, to add a metric. With --model hf:MODEL, give no SUBMISSION.
     """
     from cicbench.evaluation.report import result_tables
     from cicbench.ui.terminal import print_tables
     from cicbench.workflows.evaluate import check_submission, evaluate, evaluate_floor
 
-    if floor == (submission is not None):
-        raise click.UsageError("Give either a SUBMISSION or --floor.")
-    if check and floor:
-        raise click.UsageError("--check is for a SUBMISSION; the floor has nothing to check.")
+    scoring_only = {key: inputs.pop(key) for key in ("prompt", "images_are", "limit")}
+    if floor == bool(submission or inputs["model"]):
+        raise click.UsageError("Give either a SUBMISSION or --floor, or --model hf:MODEL.")
+    if check and not submission:
+        raise click.UsageError("--check is for a SUBMISSION; nothing else has files to check.")
+    if floor and scoring_only["limit"]:
+        raise click.UsageError("The floor is always scored whole. Leave out --limit.")
     if check and submission:
         stages = check_submission(bench, submission, split=split, **inputs)
         click.echo(f"{submission} has no problems. Its stages are: {', '.join(stages)}.")
@@ -65,10 +80,11 @@ def command(
     if out is None:
         raise click.UsageError("Give --out, the folder to write the result to.")
     shared: dict[str, Any] = {"split": split, "metrics": metrics, "meteor": meteor, "force": force}
-    if submission:
-        result = evaluate(bench, submission, out, name=name, device=device, **shared, **inputs)
-    else:
+    if floor:
         result = evaluate_floor(bench, out, images=inputs["images"], **shared)
+    else:
+        inputs |= shared | scoring_only
+        result = evaluate(bench, submission, out, name=name, device=device, **inputs)
     print_tables(*result_tables(result))
     if result.router_accuracy is not None:
         click.echo(

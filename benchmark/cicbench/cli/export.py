@@ -6,15 +6,26 @@ from cicbench.cli import options
 
 
 @click.command("export")
-@options.bench
-@click.option("--format", "form", type=click.Choice(["coco", "nlg-eval"]), required=True)
+@click.argument("source", metavar="BENCH|CHECKPOINT", type=options.PATH)
+@click.option("--format", "form", type=click.Choice(["coco", "nlg-eval", "peft"]), required=True)
+@click.option("--task", help="With peft, the task whose adapter to write, if each has its own.")
+@options.trust_code
 @options.out("DIR")
 @options.force
-def command(bench: Path, form: str, out: Path, force: bool) -> None:
-    """Write each task and split in another tool's format."""
-    from cicbench.splits.export import export_coco, export_nlg_eval
-    from cicbench.splits.storage import load_benchmark
+def command(
+    source: Path, form: str, task: str | None, trust_code: bool, out: Path, force: bool
+) -> None:
+    """Write a benchmark's tasks, or a checkpoint's adapter, in another tool's format."""
+    if form == "peft":
+        from cicbench.workflows.export import export_adapter
 
-    export = export_coco if form == "coco" else export_nlg_eval
-    export(load_benchmark(bench), out, force)
+        export_adapter(source, out, task=task, trust_code=trust_code, force=force)
+    elif task:
+        raise click.UsageError("--task is for --format peft. The other formats write every task.")
+    else:
+        from cicbench.splits.export import export_coco, export_nlg_eval
+        from cicbench.splits.storage import load_benchmark
+
+        export = export_coco if form == "coco" else export_nlg_eval
+        export(load_benchmark(source), out, force)
     click.echo(f"Written to {out}")

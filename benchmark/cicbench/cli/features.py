@@ -10,7 +10,11 @@ from cicbench.cli import options
 @options.bench
 @options.images("A folder that holds images, at any depth.")
 @options.out("FEATURES")
-@click.option("--encoder", metavar="TIMM_NAME", help="By default the paper's, resnet152.tv_in1k.")
+@click.option(
+    "--encoder",
+    metavar="TIMM_NAME|hf:MODEL",
+    help="By default the paper's, resnet152.tv_in1k. hf:MODEL stores that model's image tokens.",
+)
 @click.option("--grid", is_flag=True, help="Also store the grid of cells, for attention.")
 @click.option(
     "--views",
@@ -19,12 +23,7 @@ from cicbench.cli import options
     help="Also store this many random crops and flips of each training image.",
 )
 @click.option("--seed", default=0, help="The seed of the views.")
-@click.option(
-    "--images-are",
-    metavar="TEXT",
-    default="original",
-    help="Declare what was done to the images, such as 'resized to 224x224'.",
-)
+@options.images_are
 @click.option(
     "--import",
     "imported",

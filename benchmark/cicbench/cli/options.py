@@ -20,6 +20,12 @@ meteor = click.option("--meteor", is_flag=True, help="The same as --metric meteo
 device = click.option(
     "--device", default="auto", help="cpu, cuda, cuda:1... By default CUDA when present."
 )
+images_are = click.option(
+    "--images-are",
+    metavar="TEXT",
+    default="original",
+    help="Declare what was done to the images, such as 'resized to 224x224'.",
+)
 trust_code = click.option(
     "--trust-code",
     is_flag=True,

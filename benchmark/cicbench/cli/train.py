@@ -24,9 +24,9 @@ def _parse_settings(
 @click.option(
     "--learner",
     default="ft",
-    help="ft (the default), ewc, lwf, ratt, replay, derpp, adapters, joint or module:Class.",
+    help="ft (the default), ewc, lwf, ratt, replay, derpp, adapters, olora, joint or module:Class.",
 )
-@click.option("--decoder", help="lstm (the default), attention or module:Class.")
+@click.option("--decoder", help="lstm (the default), attention, gpt2, hf:MODEL or module:Class.")
 @options.out("RUN")
 @click.option("--seed", default=0, show_default=True)
 @click.option(

@@ -1,8 +1,8 @@
 """The whole job on synthetic data, with no download."""
 
 from cicbench.demo import shapes
-from cicbench.features.encoders import WEIGHTLESS_ENCODER
 from cicbench.features.extract import extract_features
+from cicbench.features.timm_encoder import WEIGHTLESS_ENCODER
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
 from cicbench.leaderboard.board import Board

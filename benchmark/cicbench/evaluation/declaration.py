@@ -15,6 +15,8 @@ from cicbench.notices import notice
 
 DECLARATION_FILE = "submission.toml"
 NO_TASK_SUFFIX = "-no-task"
+UNKNOWN = "unknown"
+"""The `pretraining` of a model whose makers' data cicbench cannot know."""
 MEASURED_KEYS = ("parameters", "parameters_per_task", "old_data", "memory")
 """These keys are measured as training goes on, so only the last checkpoint has their values."""
 RECORDED_KEYS = (

@@ -30,6 +30,7 @@ class Entry:
     history: History | None = None
     task_identity: bool = True
     router_accuracy_by_task: list[float] | None = None
+    limit: int | None = None
 
 
 class Measured(NamedTuple):
@@ -52,7 +53,7 @@ def measure_entry(
     image_paths: Mapping[str, Path],
 ) -> Measured:
     """The metrics have been started. With no entry, the floor itself is the entry."""
-    scorers = [scorer_of(task, split) for task in bench]
+    scorers = [scorer_of(task, split, entry.limit if entry else None) for task in bench]
     blind = [floor_caption(task) for task in bench]
     entry = entry or _floor_entry(scorers, blind)
     texts = {

@@ -40,6 +40,7 @@ def stored_entry(
         declaration=declared,
         history=result.history,
         router_accuracy_by_task=result.router_accuracy_by_task,
+        limit=result.limit,
         task_identity=(
             declared.task_identity is not False if declared else "task_identity" not in signed
         ),
@@ -47,7 +48,7 @@ def stored_entry(
 
 
 def _stages(bench: Benchmark, result: Result, origin: object) -> Stages:
-    images = SplitImages(bench, result.split)
+    images = SplitImages(bench, result.split, result.limit)
     stages: Stages = {}
     for stage in range(BEFORE, len(bench)):
         rows = result.captions[result.captions["stage"] == stage_name(bench, stage)]

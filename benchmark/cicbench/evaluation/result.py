@@ -83,6 +83,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     forgotten: dict[str, Forgotten]
     router_accuracy_by_task: list[float] | None = None
     """The share of each task's images that the last stage's router gave to that task."""
+    limit: int | None = None
+    """For a quick look, how many images of each task were scored."""
 
     def __post_init__(self) -> None:
         if self.format == 1 and not self.metrics:
@@ -164,6 +166,14 @@ def resamples_of(result: Result, origin: object) -> dict[str, Resamples]:
     return stored_resamples(
         result.metrics, result.tasks, result.statistics, result.resamples, origin
     )
+
+
+def check_whole(result: Record, origin: object) -> None:
+    if result.limit:
+        raise CicbenchError(
+            f"{origin} is a quick look at {result.limit} images of each task, so it cannot go on a "
+            "board or be compared. Evaluate it again without --limit."
+        )
 
 
 def check_comparable(one: Record, one_origin: str, other: Record, other_origin: str) -> None:

@@ -1,6 +1,7 @@
 """Scoring one task's captions."""
 
-from collections.abc import Container, Mapping, Sequence
+import hashlib
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -41,12 +42,18 @@ class TaskScorer:
         return measure(hypotheses, self.references, metrics)
 
 
-_scorers: WeakKeyDictionary[Task, dict[str, TaskScorer]] = WeakKeyDictionary()
+_scorers: WeakKeyDictionary[Task, dict[object, TaskScorer]] = WeakKeyDictionary()
 
 
-def scorer_of(task: Task, split: str) -> TaskScorer:
+def scorer_of(task: Task, split: str, limit: int | None = None) -> TaskScorer:
     """Prepared once, for every stage and entry, and kept for as long as the benchmark is."""
-    by_split = _scorers.setdefault(task, {})
-    if split not in by_split:
-        by_split[split] = TaskScorer(task, split)
-    return by_split[split]
+    known = _scorers.setdefault(task, {})
+    if (split, limit) not in known:
+        only = set(in_mixed_order(task.images(split)["image_id"])[:limit]) if limit else None
+        known[split, limit] = TaskScorer(task, split, only)
+    return known[split, limit]
+
+
+def in_mixed_order(image_ids: Iterable[str]) -> list[str]:
+    """Give one fixed order that says nothing of an image's task or class, as its id may."""
+    return sorted(image_ids, key=lambda image_id: hashlib.sha256(image_id.encode()).digest())

@@ -67,6 +67,7 @@ def result_of(measured: Measured, stored: Result | None = None, origin: object =
         declaration=entry.declaration,
         forgotten=_forgotten(measured, cells),
         router_accuracy_by_task=entry.router_accuracy_by_task,
+        limit=entry.limit,
         captions=captions,
         statistics=statistics,
         resamples=resamples_table(described, resamples),
@@ -93,6 +94,8 @@ def _signature(
     bench: Benchmark, split: str, entry: Entry, metrics: Mapping[str, Description]
 ) -> str:
     fields = {"decoding": entry.decoding or "undeclared"}
+    if entry.limit:
+        fields["limit"] = str(entry.limit)
     if not entry.task_identity:
         fields["task_identity"] = "no"
     if entry.declaration and entry.declaration.pretraining_saw_images:
@@ -104,7 +107,7 @@ def _forgotten(measured: Measured, cells: Cells) -> dict[str, Forgotten]:
     bench, stages, last = measured.bench, measured.entry.stages, len(measured.bench) - 1
     return {
         bench[task].name: what_was_forgotten(
-            scorer_of(bench[task], measured.split),
+            scorer_of(bench[task], measured.split, measured.entry.limit),
             stages[task],
             stages[last],
             cells[task, task]["cider"],
@@ -116,6 +119,8 @@ def _forgotten(measured: Measured, cells: Cells) -> dict[str, Forgotten]:
 
 
 def _placing(bench: Benchmark, entry: Entry, summary: Summary) -> Placing:
+    if entry.limit:
+        return Placing("unranked", f"it is a quick look at {entry.limit} images of each task")
     declared = declared_placing(entry.declaration)
     if declared.track == "unranked":
         return declared

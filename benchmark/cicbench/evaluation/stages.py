@@ -41,18 +41,23 @@ def stage_stem(name: str) -> str:
 
 
 class SplitImages:
-    """The images that a submission has to caption."""
+    """The images that a submission has to caption: all, or `limit` of each task."""
 
-    def __init__(self, bench: Benchmark, split: str):
+    def __init__(self, bench: Benchmark, split: str, limit: int | None = None):
         if split not in ("val", "test"):
             raise CicbenchError(f"Only the splits val and test are scored, not '{split}'.")
         images = bench.images(split)
         if images.empty:
             raise CicbenchError(f"{bench.name} has no {split} images, so nothing to score.")
-        self.bench, self.split = bench, split
+        if limit is not None and limit < 1:
+            raise CicbenchError(f"The limit must be 1 or more images of each task, not {limit}.")
+        self.bench, self.split, self.limit = bench, split, limit
+        self._matcher = IdMatcher(bench._file_names, only=set(images["image_id"]))
+        if limit:
+            chosen = [key for task in bench for key in scorer_of(task, split, limit).image_ids]
+            images = images[images["image_id"].isin(chosen)]
         self.file_names = dict(zip(images["image_id"], images["file_name"], strict=True))
         self.by_task = [images["image_id"][images["task"] == task.name].tolist() for task in bench]
-        self._matcher = IdMatcher(bench._file_names, only=self.file_names)
 
     def required_at(self, stage: int) -> range:
         """The tasks that a stage must cover: those learned or, before any is, all of them."""
@@ -84,7 +89,7 @@ class SplitImages:
 
     def _rouge_l(self, captions: dict[str, str]) -> float:
         scorers = [
-            scorer_of(task, self.split)
+            scorer_of(task, self.split, self.limit)
             for task, image_ids in zip(self.bench, self.by_task, strict=True)
             if image_ids and image_ids[0] in captions
         ]

@@ -4,15 +4,15 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from PIL import Image
 
 from cicbench.devices import choose_device, report_device
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder
+from cicbench.features.encoder import CPU_BATCH, Encoder
+from cicbench.features.encoders import PAPER_ENCODER, open_encoder
 from cicbench.features.images import Folders, ImageFolder, file_digest, random_view
 from cicbench.features.origins import write_origins
 from cicbench.features.store import MANIFEST, Features, Manifest
@@ -47,12 +47,15 @@ def extract_features(
 ) -> Path:
     """Store the features of every image of a benchmark, going on from an unfinished folder.
 
-    `images` is one folder or several, which are searched at any depth. `grid` also stores the
+    `images` is one folder or several, which are searched at any depth. `encoder` is a name in
+    timm, or `hf:MODEL` for the image tokens of a vision-language model. `grid` also stores a timm
     encoder's cells. `views` also stores that many crops and flips of each training image, drawn
     from `seed`. `images_are` declares what was done to the files, such as "resized to 224x224".
     """
     bench, folder = as_benchmark(bench), ImageFolder(images)
-    model = Encoder(encoder, choose_device(device), precision)
+    model = open_encoder(encoder, choose_device(device), precision)
+    model.check()
+    grid = grid or model.always_stores_grid
     manifest = _manifest(bench, model, grid, views, seed, images_are)
     pictures = _pictures(bench, folder, manifest)
     batch_size = batch_size or (CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH)
@@ -71,7 +74,7 @@ def extract_features(
                 good = {key: item for key, item in loaded.items() if isinstance(item, _Loaded)}
                 if good:
                     pixels, contents = zip(*good.values(), strict=True)
-                    arrays = model(torch.stack(pixels), grid)
+                    arrays = model(pixels, grid)
                     writer.put({key: pictures[key] for key in good}, list(contents), arrays)
                 if count % _BATCHES_BETWEEN_SAVES == 0:
                     writer.save()
@@ -91,7 +94,7 @@ def extract_features(
 
 
 class _Loaded(NamedTuple):
-    pixels: Tensor
+    pixels: Any
     content: str
     """The digest of the file."""
 
@@ -118,7 +121,7 @@ def _still_to_encode(pictures: list[Picture], writer: FeatureWriter) -> list[int
 def _manifest(
     bench: Benchmark, model: Encoder, grid: bool, views: int, seed: int, images_are: str
 ) -> Manifest:
-    probe = model(torch.zeros(1, *model.transform.input_size), grid)
+    probe = model([model.prepare(Image.new("RGB", (224, 224)))], grid)
     size = probe["pooled"].shape[1]
     if grid and probe["grid"].shape[3] != size:
         raise CicbenchError(f"The cells of {model.name} differ in size from its pooled vector.")

@@ -41,8 +41,8 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
 
     dataset: str
     encoder: str
-    transform: Transform | None
-    """None for imported features."""
+    transform: Transform | str | None
+    """For a model of transformers this is its revision, and for imported features None."""
     precision: str
     images: str = "original"
 

@@ -12,6 +12,7 @@ from cicbench.evaluation.result import (
     Record,
     Result,
     check_comparable,
+    check_whole,
     load_result,
     read_record,
     resamples_of,
@@ -61,6 +62,7 @@ def read_seeds(
     seeds: list[Seed] = []
     metrics = MetricSet()
     for origin, result in results:
+        check_whole(result, origin)
         if seeds:
             check_comparable(seeds[0].record, seeds[0].origin, result, origin)
         resamples = resamples_of(result, origin)

@@ -37,8 +37,7 @@ class Adapters(Learner):
         self._old_words, self._word_rows = lesson.old_words, []
         if lesson.index == 0 and model.from_scratch is not False:
             return
-        for name in model.adapter_sites():
-            rows, columns = model.get_parameter(name).shape
+        for name, (rows, columns) in model.adapter_sites().items():
             self.state[f"A.{name}"] = torch.randn(self.settings.rank, columns) / columns**0.5
             self.state[f"B.{name}"] = torch.zeros(rows, self.settings.rank)
         if isinstance(model, Decoder):
@@ -59,8 +58,7 @@ class Adapters(Learner):
             if getattr(module, "track_running_stats", False):
                 module.eval()
         tensors = {name: buffer.clone() for name, buffer in model.named_buffers()}
-        for name, change in _changes(self.task_tensors(model)).items():
-            tensors[name] = model.get_parameter(name) + change
+        tensors |= _adapted(model, self.task_tensors(model))
         loss: Tensor = functional_call(model, tensors, (batch,)).loss
         return loss
 
@@ -77,16 +75,18 @@ class Adapters(Learner):
         self, model: Model, tensors: Sequence[Mapping[str, Tensor]], task: int | None
     ) -> None:
         assert task is not None
-        for name, change in _changes(tensors[task]).items():
-            # Later tasks have added rows for their words, which this task never uses.
-            model.get_parameter(name)[tuple(map(slice, change.shape))] += change
+        for name, weights in _adapted(model, tensors[task]).items():
+            model.get_parameter(name).data = weights
 
 
-def _changes(adapter: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Give what an adapter adds to each of the model's parameters. Its B is already scaled."""
-    changes = {}
+def _adapted(model: Model, adapter: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Give the parameters that an adapter changes, as it changes them. Its B is already scaled."""
+    tensors: dict[str, Tensor] = {}
     for key, tensor in adapter.items():
         kind, _, name = key.partition(".")
-        if kind != "A":
-            changes[name] = tensor @ adapter[f"A.{name}"] if kind == "B" else tensor
-    return changes
+        if kind == "B":
+            tensors |= model.adapted(name, adapter[f"A.{name}"], tensor)
+        elif kind == "offset":
+            tensors[name] = model.get_parameter(name).clone()
+            tensors[name][: len(tensor)] += tensor  # later tasks have added their words' biases
+    return tensors

@@ -54,6 +54,8 @@ class Learner:
     """A "bound" is shown on a board for comparison, but is not ranked."""
     needs_lstm: ClassVar[bool] = False
     """Whether the learner is defined only for the plain LSTM captioner."""
+    needs_pretrained: ClassVar[bool] = False
+    """Whether the learner is defined only for a pretrained model."""
     needs_task: ClassVar[bool] = True
     """Whether a router picks the task when none is told. If not, `use_task` then gets None."""
     only_changes_weights: ClassVar[bool] = False

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from cicbench import CicbenchError, Example
+from cicbench import CicbenchError, Example, shuffled_by_image
 
 
 class Memory:
@@ -18,8 +18,10 @@ class Memory:
         task: int = 0,
         examples_of: Callable[[int], list[Example]] = lambda _: [],
         draw: Callable[[], np.random.Generator] = np.random.default_rng,
+        by_image: bool = False,
     ):
         self._task, self._examples_of, self._draw = task, examples_of, draw
+        self._by_image = by_image
         self._examples: dict[int, list[Example]] = {}
         self._everything: list[Example] = []
 
@@ -54,7 +56,12 @@ class Memory:
         return list(dict.fromkeys(example.image_id for example in self.examples(task)))
 
     def sample(self, count: int) -> list[Example]:
-        """Draw this many different examples, or all if there are fewer. The run's seed decides."""
+        """Draw this many different examples, or all if there are fewer. The run's seed decides.
+
+        With the setting `group_by_image`, an image's captions are drawn together.
+        """
+        if self._by_image:
+            return shuffled_by_image(self._everything, self._draw())[:count]
         size = len(self._everything)
         chosen = self._draw().choice(size, min(count, size), replace=False)
         return [self._everything[place] for place in chosen]

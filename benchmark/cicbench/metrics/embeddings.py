@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cicbench.errors import CicbenchError, missing_extra
+from cicbench import hub
+from cicbench.errors import missing_extra
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.ngrams import Floats
 from cicbench.ui.progress import progress_bar
@@ -31,18 +32,7 @@ class EmbeddingMetric(Metric):
 
     def load(self, kind: str, **options: Any) -> Any:
         """Load the part of `model` that this class of transformers reads, with no remote code."""
-        import transformers
-
-        name, _, revision = self.model.partition("@")
-        try:
-            return getattr(transformers, kind).from_pretrained(
-                name, revision=revision or "main", trust_remote_code=False, **options
-            )
-        except (OSError, ValueError) as error:
-            raise CicbenchError(
-                f"The metric {self.key} cannot load {name}: {str(error).splitlines()[0]} Run it "
-                "once with access to huggingface.co, or set HF_HOME to a cache that has the model."
-            ) from error
+        return hub.load(kind, self.model, **options)
 
 
 class Embeddings(Generic[Item]):

@@ -74,6 +74,13 @@ def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
     return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
 
 
+def shuffled_by_image(examples: Sequence[Example], draw: np.random.Generator) -> list[Example]:
+    """Put the images in a random order, and keep each one's captions together."""
+    image_ids = list(dict.fromkeys(example.image_id for example in examples))
+    places = dict(zip(image_ids, draw.permutation(len(image_ids)), strict=True))
+    return sorted(examples, key=lambda example: places[example.image_id])
+
+
 def epoch_order(
     examples: Sequence[Example], size: int, draw: np.random.Generator, group_by_length: bool
 ) -> list[list[Example]]:

@@ -106,7 +106,8 @@ class Checkpoint:
     def build_model(self, decoder: type[Model], device: torch.device) -> Model:
         """Build the model with these weights, in eval mode. No learner has set it up yet."""
         architecture = self.header.architecture(decoder, self.origin)
-        if not self.header.decoder.is_outside:  # a damaged header must not make us allocate
+        # A damaged header must not make us allocate. A pretrained model's size is not in it.
+        if decoder.from_scratch and not self.header.decoder.is_outside:
             with torch.device("meta"):
                 self._check_shapes(decoder.build(architecture).trained_tensors(), self.weights)
         with torch.random.fork_rng(devices=[]):

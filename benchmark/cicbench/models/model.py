@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from cicbench.features.store import Kind
+from cicbench.features.store import Kind, Provenance
 from cicbench.models.batches import Batch, Example
 from cicbench.models.settings import NoSettings
 from cicbench.text.protocols import TextProtocol
@@ -71,6 +71,8 @@ class Model(nn.Module):
     """The stored features that it takes: "pooled" vectors, or a "grid" of cells."""
     from_scratch: ClassVar[bool | None] = None
     """Whether it has no pretrained weights. The reference track needs True; None is undeclared."""
+    preset: ClassVar[Mapping[str, Any]] = {}
+    """Settings that suit this model. They replace the recipe's, and the user's replace them."""
     has_extra_parts: bool = False
     """This is set once a learner may have added hooks or modules. `caption` must then go through
     `forward`, and take no shortcut that could pass them by."""
@@ -83,6 +85,15 @@ class Model(nn.Module):
     def build(cls, architecture: Architecture) -> Self:
         """Make an untrained model."""
         return cls(architecture)
+
+    @classmethod
+    def label(cls, settings: Any) -> str:
+        """Give what an entry's name should call this model, if not the name of its class."""
+        return ""
+
+    @classmethod
+    def check_features(cls, settings: Any, made_by: Provenance) -> None:
+        """Raise an error before training if the model cannot read this encoder's features."""
 
     def batch(self, examples: Sequence[Example], features: Tensor) -> Batch:
         """Make a batch of examples that are sorted by task, with their features on the device."""
@@ -118,9 +129,16 @@ class Model(nn.Module):
                 owner, _, leaf = name.rpartition(".")
                 setattr(self.get_submodule(owner), leaf, saved.to(self.device, copy=True))
 
-    def adapter_sites(self) -> list[str]:
-        """Name the weight matrices that a low-rank adapter may change."""
-        return [name for name, w in self.named_parameters() if w.ndim == 2 and w.requires_grad]
+    def adapter_sites(self) -> dict[str, tuple[int, int]]:
+        """Name the weight matrices that a low-rank adapter may change, with their shapes."""
+        trained = {name: w.shape for name, w in self.named_parameters() if w.requires_grad}
+        return {name: (shape[0], shape[1]) for name, shape in trained.items() if len(shape) == 2}
+
+    def adapted(self, site: str, a: Tensor, b: Tensor) -> Tensors:
+        """Give, by name, the parameters that would add B·A at a site. Nothing is changed yet."""
+        weights, change = self.get_parameter(site).clone(), b @ a
+        weights[: len(b), : a.shape[1]] += change  # later tasks may have added rows for their words
+        return {site: weights}
 
     @property
     def device(self) -> torch.device:

@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 
 from cicbench.errors import CicbenchError, counted
-from cicbench.evaluation.result import Result, check_comparable, load_result
+from cicbench.evaluation.result import Result, check_comparable, check_whole, load_result
 from cicbench.evaluation.signature import signature_fields
 from cicbench.features.images import Folders, ImageFolder, find_images
 from cicbench.io.files import StrPath
@@ -39,6 +39,8 @@ def create_study(
     picks. `bench` is needed only where the images' files are not named by their ids.
     """
     results = load_result(one), load_result(other)
+    check_whole(results[0], one)
+    check_whole(results[1], other)
     check_comparable(results[0], str(one), results[1], str(other))
     captions = _final_captions(results[0], one), _final_captions(results[1], other)
     items = [

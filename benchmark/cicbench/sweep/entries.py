@@ -11,7 +11,7 @@ from cicbench.errors import CicbenchError, unknown
 from cicbench.evaluation.declaration import NO_TASK_SUFFIX, Declaration
 from cicbench.io.formats import json_bytes
 from cicbench.io.parsing import convert
-from cicbench.sweep.methods import Method, Program, Training
+from cicbench.sweep.methods import Method, Program, Training, zero_shot
 from cicbench.sweep.plan import Plan, PlannedEntry
 from cicbench.sweep.program import placeholders_in
 from cicbench.training.config import configure
@@ -76,6 +76,8 @@ def _entry(plan: Plan, planned: PlannedEntry, preset_name: str, path: Path, plac
         if planned.command:
             _check_command(plan, planned)
             return Program(plan, planned.command, planned.settings | tuned, path.resolve().parent)
+        if planned.model:
+            return zero_shot(plan, planned.model, planned.settings | tuned)
         layers = [preset(preset_name), (f"{path}, settings", plan.settings)]
         layers += [(place, planned.settings), (f"{place}, tune", tuned)]
         learner = planned.learner or "ft"
@@ -89,7 +91,8 @@ def _entry(plan: Plan, planned: PlannedEntry, preset_name: str, path: Path, plac
     suffix = "" if planned.task_identity else NO_TASK_SUFFIX
     name = planned.name or candidates[0].method.name + suffix
     convert({"name": name}, Declaration, place)
-    return Entry(name, planned.seeds or plan.seeds, planned.task_identity, candidates)
+    seeds = [0] if planned.model else planned.seeds or plan.seeds
+    return Entry(name, seeds, planned.task_identity, candidates)
 
 
 def _check_command(plan: Plan, planned: PlannedEntry) -> None:

@@ -1,4 +1,4 @@
-"""The two ways in which an entry makes a submission: the one loop, or an outside program."""
+"""How an entry gets its captions: by the one loop, an outside program or an untrained model."""
 
 import os
 from dataclasses import dataclass
@@ -7,14 +7,19 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from cicbench import hub
+from cicbench.errors import CicbenchError, unknown
 from cicbench.evaluation.declaration import Declaration
 from cicbench.features.images import file_digest
+from cicbench.features.prompts import Prompter
 from cicbench.features.store import Kind
 from cicbench.io.formats import as_stored
+from cicbench.io.parsing import convert
 from cicbench.sweep.jobs import Step
 from cicbench.sweep.plan import Plan
 from cicbench.sweep.program import placeholders_in, words_of
 from cicbench.training.config import Config
+from cicbench.workflows.zero_shot import zero_shot_name
 
 _LARGEST_SOURCE = 2**20
 
@@ -47,13 +52,18 @@ class Method(Protocol):
 
     def folder_suffix(self, split: str) -> str:
         """Give "" if one submission serves every split."""
+        return ""
 
-    def step(self, out: Path, inputs: Inputs) -> Step:
-        """Give the step that makes the submission `out`."""
+    def steps(self, out: Path, inputs: Inputs) -> list[Step]:
+        """Give the steps that make the submission `out`."""
+
+    def to_evaluate(self, out: Path) -> dict[str, Any]:
+        """Give the arguments that tell `evaluate` what to score."""
+        return {"submission": str(out)}
 
 
 @dataclass(frozen=True)
-class Training:
+class Training(Method):
     plan: Plan
     learner: str
     config: Config
@@ -73,10 +83,7 @@ class Training:
     def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
         return self.expected(inputs).differing_settings(found)
 
-    def folder_suffix(self, split: str) -> str:
-        return ""
-
-    def step(self, out: Path, inputs: Inputs) -> Step:
+    def steps(self, out: Path, inputs: Inputs) -> list[Step]:
         arguments: dict[str, Any] = {
             "bench": inputs.bench,
             "features": inputs.features,
@@ -84,11 +91,11 @@ class Training:
         }
         arguments |= {"learner": self.learner, "settings": self.config.table()}
         arguments |= {"device": self.plan.device, "precision": self.plan.precision}
-        return Step("train", str(out), arguments)
+        return [Step("train", str(out), arguments)]
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(Method):
     plan: Plan
     command: str
     settings: dict[str, Any]
@@ -114,7 +121,7 @@ class Program:
     def folder_suffix(self, split: str) -> str:
         return f"-{split}"
 
-    def step(self, out: Path, inputs: Inputs) -> Step:
+    def steps(self, out: Path, inputs: Inputs) -> list[Step]:
         expected = self.expected(inputs)
         arguments = {
             "folder": str(self.folder),
@@ -123,7 +130,7 @@ class Program:
             "declared": {key: getattr(expected, key) for key in ("name", "seed", "settings")}
             | {"features_digest": inputs.features_digest},
         }
-        return Step("program", str(out), arguments)
+        return [Step("program", str(out), arguments)]
 
     @cached_property
     def _files(self) -> dict[str, str]:
@@ -137,6 +144,47 @@ class Program:
             for word, path in paths.items()
             if os.path.isfile(path) and _is_source(path)  # noqa: PTH113 (any word is safe here)
         }
+
+
+@dataclass(frozen=True)
+class ZeroShot(Method):
+    plan: Plan
+    base: str
+    prompt: str
+
+    @property
+    def name(self) -> str:
+        return zero_shot_name(self.base)
+
+    @property
+    def reads(self) -> None:
+        return None
+
+    def expected(self, inputs: Inputs) -> Declaration:
+        return Declaration(name=self.name, settings={"base": self.base, "prompt": self.prompt})
+
+    def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
+        keys = [
+            key for key in self.expected(inputs).differing_settings(found) if key != "precision"
+        ]
+        return keys + ["images_are"] * (found.images != self.plan.images_are)
+
+    def steps(self, out: Path, inputs: Inputs) -> list[Step]:
+        return []
+
+    def to_evaluate(self, out: Path) -> dict[str, Any]:
+        images = {"images": self.plan.images, "images_are": self.plan.images_are}
+        return {"model": hub.HF_PREFIX + self.base, "prompt": self.prompt, **images}
+
+
+def zero_shot(plan: Plan, model: str, settings: dict[str, Any]) -> ZeroShot:
+    if others := settings.keys() - {"prompt"}:
+        raise unknown("setting of an untrained model", min(others), ["prompt"])
+    if not plan.images:
+        raise CicbenchError("An untrained model needs the image files. Give the plan `images`.")
+    base = hub.pinned(model.removeprefix(hub.HF_PREFIX))
+    prompt = convert(settings["prompt"], str, "prompt") if settings else None
+    return ZeroShot(plan, base, Prompter(base, prompt).prompt)
 
 
 def _is_source(path: Path) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 
 from cicbench.errors import CicbenchError
 from cicbench.features.encoders import PAPER_ENCODER
+from cicbench.hub import HF_PREFIX
 from cicbench.io.files import StrPath
 from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
@@ -20,6 +21,7 @@ Values = Annotated[list[Any], msgspec.Meta(min_length=1)]
 class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
     learner: str = ""
     command: str = ""
+    model: str = ""
     name: str = ""
     settings: dict[str, Any] = {}
     tune: dict[str, Values] = {}
@@ -27,8 +29,10 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
     task_identity: bool = True
 
     def __post_init__(self) -> None:
-        if self.learner and self.command:
-            raise ValueError("give either `learner` or `command`")
+        if sum(map(bool, (self.learner, self.command, self.model))) > 1:
+            raise ValueError("give only one of `learner`, `command` and `model`")
+        if self.model and (self.seeds or not self.model.startswith(HF_PREFIX)):
+            raise ValueError('an untrained `model` is written "hf:MODEL", and has no `seeds`')
 
 
 class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):

@@ -18,11 +18,10 @@ def jobs_for(order: Order, trials: Iterable[Trial]) -> list[Job]:
 
 def _job(order: Order, submission: Path, trials: list[Trial]) -> Job:
     plan, inputs = order.plan, order.inputs(trials[0])
-    steps = [trials[0].candidate.method.step(submission, inputs)]
+    steps = trials[0].candidate.method.steps(submission, inputs)
     for trial in trials:
         arguments = {
             "bench": inputs.bench,
-            "submission": str(submission),
             "features": inputs.features or None,
             "name": trial.entry.name,
             "split": trial.split,
@@ -30,6 +29,7 @@ def _job(order: Order, submission: Path, trials: list[Trial]) -> Job:
             "task_identity": trial.entry.task_identity,
             "trust_code": True,  # the plan itself names the code
             "device": plan.device,
+            **trial.candidate.method.to_evaluate(submission),
         }
         steps.append(Step("evaluate", str(order.result(trial)), arguments))
     title = f"{order.folder.name}: {'; '.join(map(str, trials))}"

@@ -45,7 +45,7 @@ def _differences(order: Order, trial: Trial, record: Record) -> list[str]:
         "benchmark": not is_built or record.fingerprint == order.bench.fingerprint,
         "tasks": record.tasks == order.recipe.task_names,
         "name": record.name == trial.entry.name,
-        "seed": found.seed == trial.seed,
+        "seed": found.seed == method.expected(order.inputs(trial)).seed,
         "split": record.split == trial.split,
         "task_identity": found.task_identity == trial.entry.task_identity
         or (trial.entry.task_identity and not found.is_of_a_run),

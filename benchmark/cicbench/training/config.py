@@ -2,11 +2,12 @@
 
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cicbench.errors import CicbenchError
+from cicbench.hub import HF_PREFIX
 from cicbench.io.formats import as_stored
 from cicbench.learners.learner import Learner
 from cicbench.models.checkpoint import Code
@@ -37,7 +38,8 @@ class Config:
 
     @property
     def entry_name(self) -> str:
-        decoder = self.decoder_code.reference.rpartition(":")[2]
+        label = self.decoder.label(self.decoder_settings)
+        decoder = label or self.decoder_code.reference.rpartition(":")[2]
         return self.learner_name if decoder == "lstm" else f"{self.learner_name}-{decoder}"
 
     def table(self) -> dict[str, Any]:
@@ -63,7 +65,8 @@ class Config:
 
 
 def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
-    """Check all that can be checked of a run without its data."""
+    """Check all that can be checked of a run without its data. The first layer is the preset."""
+    layers = [(origin, _with_base(layer)) for origin, layer in layers]
     kind = find_learner(learner)
     name = str(learner) if learner in LEARNERS else kind.__name__
     chosen = ["lstm", *(layer["decoder"] for _, layer in layers if "decoder" in layer)][-1]
@@ -73,6 +76,11 @@ def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
             f"{name.upper()} is defined only for the plain LSTM captioner. "
             "Use --decoder lstm, or another learner."
         )
+    if kind.needs_pretrained and decoder.from_scratch is not False:
+        raise CicbenchError(
+            f"{name} is defined only for a pretrained model. Use --decoder gpt2 or hf:MODEL."
+        )
+    layers.insert(1, (f"The preset of {decoder.__name__}", decoder.preset))
     settings, decoder_settings, learner_settings = resolve_settings(layers, decoder, kind, name)
     made = _new_learner(kind, learner_settings)
     return Config(
@@ -84,6 +92,14 @@ def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
         decoder_code=decoder_code(decoder, decoder_settings),
         settings=settings,
     )
+
+
+def _with_base(layer: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`hf:MODEL` is short for the decoder `hf` with that `base`."""
+    decoder = layer.get("decoder")
+    if isinstance(decoder, str) and decoder.startswith(HF_PREFIX):
+        return {**layer, "decoder": "hf", "base": decoder.removeprefix(HF_PREFIX)}
+    return layer
 
 
 def _new_learner(kind: type[Learner], settings: Any) -> Learner:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from cicbench.devices import choose_device, choose_precision
-from cicbench.evaluation.declaration import Declaration, features_digest
+from cicbench.evaluation.declaration import UNKNOWN, Declaration, features_digest
 from cicbench.features.store import Features
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, read_toml
@@ -45,6 +45,7 @@ class Context:
             "notes": f"Trained by cicbench on {data.bench.name}.",
             "encoder": features.encoder,
             "images": features.images,
+            "pretraining": UNKNOWN if config.decoder.from_scratch is False else "",
             "from_scratch": config.decoder.from_scratch,
             "decoding": "greedy",
             "task_identity": True,
@@ -112,6 +113,7 @@ def prepare(
     layers += [(config, read_toml(Path(config)))] if config else []
     chosen = configure(learner, [*layers, ("--set", settings or {})])
     data = TrainingData(bench, Features(features), chosen.settings, seed, overfit)
+    chosen.decoder.check_features(chosen.decoder_settings, data.features.provenance)
     data.check(chosen.decoder.reads)
     where = choose_device(device)
     return Context(chosen, data, where, choose_precision(precision, where), name)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError
 from cicbench.features.store import Features, Kind
-from cicbench.models.batches import Batch, Example, epoch_order, to_device
+from cicbench.models.batches import Batch, Example, epoch_order, shuffled_by_image, to_device
 from cicbench.models.model import Model
 from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
@@ -77,8 +77,12 @@ class TrainingData:
         self, model: Model, examples: Sequence[Example], draw: np.random.Generator
     ) -> Iterator[Batch]:
         """Give one epoch: every example once, in a random order."""
-        settings = self.settings
-        chosen = epoch_order(examples, settings.batch_size, draw, settings.group_by_length)
+        size = self.settings.batch_size
+        if self.settings.group_by_image:
+            ordered = shuffled_by_image(examples, draw)
+            chosen = [ordered[start : start + size] for start in range(0, len(ordered), size)]
+        else:
+            chosen = epoch_order(examples, size, draw, self.settings.group_by_length)
         for number, members in enumerate(chosen):
             progress = number / (len(chosen) - 1) if len(chosen) > 1 else 1.0
             yield dataclasses.replace(self.batch(model, members, draw), progress=progress)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import msgspec
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from cicbench.learners.learner import Learner
 from cicbench.models.checkpoint import INSTEAD, Checkpoint, Code
 from cicbench.models.checkpoint_file import load_checkpoint
 from cicbench.models.model import Model
+from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
 from cicbench.plugins import source_digest
 from cicbench.training.registry import find_decoder, find_learner
@@ -67,6 +69,16 @@ class TrainedModel:
                 learner.use_task(model, tensors, task)
             self._latest = task, model.to(self._device).eval()
         return self._latest[1]
+
+    def untrained(self) -> "TrainedModel":
+        """Give the model as its run built it for the first task, with no learner."""
+        header = msgspec.structs.replace(self.header, tasks=self.header.tasks[:1], learner=None)
+        seed = derived_seed(header.declared.get("seed"), 0, "start")
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            model = self.decoder.build(header.architecture(self.decoder, self.checkpoint.origin))
+        checkpoint = Checkpoint(header, model.trained_tensors(), [{}])
+        return TrainedModel(checkpoint, self._device, model.to(self._device).eval())
 
     def task_index(self, name: str) -> int:
         if name not in self.header.task_names:

@@ -135,6 +135,7 @@ class TaskLoop:
         losses = []
         with model.register_forward_hook(lambda _, given, out: passes.append((given[0], out))):
             for step, batch in enumerate(self.lesson.batches(), start=1):
+                self._follow_schedule((epoch - 1) * steps + step - 1)
                 loss = train_step(model, self._learner, self._optimizer, batch, context.precision)
                 whole += loss
                 # The captions' own loss is reported, since a learner's penalty can be thousands.
@@ -151,10 +152,15 @@ class TaskLoop:
         self._check_finite([*model.parameters(), *self._learner.state.values()], epoch)
         return torch.stack(losses).mean().item()
 
+    def _follow_schedule(self, steps_taken: int) -> None:
+        if self._settings.learning_rate_schedule == "linear":
+            left = 1 - steps_taken / (self._epochs * self._steps)
+            self._optimizer.param_groups[0]["lr"] = self._settings.learning_rate * left
+
     def _new_lesson(self, old_words: int) -> Lesson:
         data, task = self._data, self._task
         examples_of = cache(data.training_examples)
-        memory = Memory(task.index, examples_of, lambda: self._draw)
+        memory = Memory(task.index, examples_of, lambda: self._draw, self._settings.group_by_image)
         memory.load_state_dict(self.progress.memory)
         earlier = list(map(examples_of, range(task.index if self._learner.keeps_old_data else 0)))
         for examples in earlier:

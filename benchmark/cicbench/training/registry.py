@@ -13,6 +13,7 @@ from cicbench.learners.ewc import Ewc
 from cicbench.learners.joint import Joint
 from cicbench.learners.learner import Learner
 from cicbench.learners.lwf import Lwf
+from cicbench.learners.olora import Olora
 from cicbench.learners.ratt import Ratt
 from cicbench.learners.replay import Replay
 from cicbench.models.checkpoint import Code
@@ -29,6 +30,7 @@ LEARNERS: dict[str, type[Learner]] = {
     "replay": Replay,
     "derpp": Derpp,
     "adapters": Adapters,
+    "olora": Olora,
     "joint": Joint,
 }
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 from cicbench.errors import CicbenchError, unknown
 from cicbench.io.formats import read_toml
@@ -33,6 +33,10 @@ class Settings:
     """Follows `epochs`, unless it is given with it or after it."""
     max_words: MostWords
     """The longest caption that is decoded. Training captions are never cut."""
+    learning_rate_schedule: Literal["constant", "linear"] = "constant"
+    """With "linear", the learning rate falls to 0 over each task's epochs."""
+    group_by_image: bool = False
+    """Batch an image's captions together, and not by length, so that they can share its prefix."""
     group_by_length: bool = True
     """Batch captions of like length, which saves padding."""
     augment: bool = True
@@ -53,8 +57,8 @@ def resolve_settings(
 ) -> tuple[Settings, Any, Any]:
     """Give the loop's settings, the decoder's and the learner's. Later layers win.
 
-    One preset or plan serves several models and methods. So the settings of the other built-in
-    decoders, and the tables of the other built-in learners, are checked and then passed over.
+    One preset or plan serves several models and methods. So the LSTM's settings, and the tables
+    of the other built-in learners, are checked and then passed over.
     """
     loop_names = {"decoder", *_names(Settings)}
     for kind in (decoder, learner):
@@ -64,7 +68,7 @@ def resolve_settings(
             )
     tables = {name: each.Settings for name, each in {**LEARNERS, learner_name: learner}.items()}
     kinds: dict[str, Any] = {"decoder": Any}
-    for each in (*DECODERS.values(), decoder):
+    for each in (DECODERS["lstm"], decoder):
         kinds |= _kinds(each.Settings)
     own_kinds, taken = _kinds(learner.Settings), loop_names | _names(decoder.Settings)
     kinds |= _kinds(Settings)

@@ -36,6 +36,11 @@ def draw_attention(
             f"This checkpoint's decoder, {header.decoder.reference}, has no attention to draw. "
             "Train one with --decoder attention."
         )
+    if isinstance(transform := captioner.encoder.transform, str):
+        raise CicbenchError(
+            f"The image tokens of {header.features.encoder} have no places in the image to draw. "
+            "Train on the grid of a timm encoder."
+        )
     index = captioner.task_index(task)
     model = cast(AttentionDecoder, trained.model_for(index))
     captions = []
@@ -51,7 +56,7 @@ def draw_attention(
             written = [header.words[word] for word in [*words, END][: header.max_words]]
             _draw(
                 open_image(path),
-                captioner.encoder.transform,
+                transform,
                 list(zip(written, weights, strict=False)),
                 f"{path.name} (trained on {header.benchmark}): {captions[-1]}",
                 folder / f"{number}-{path.stem}.png",

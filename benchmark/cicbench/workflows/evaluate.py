@@ -13,6 +13,7 @@ from cicbench.evaluation.rescoring import check_kept, stored_entry
 from cicbench.evaluation.result import RECORD_FILE, Result, load_result, write_result
 from cicbench.evaluation.scoring import result_of
 from cicbench.evaluation.stages import SplitImages, stage_files, stage_name
+from cicbench.hub import HF_PREFIX
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
 from cicbench.metrics.calls import started
@@ -27,7 +28,7 @@ from cicbench.workflows.submissions import open_submission
 
 def evaluate(
     bench: Benchmark | StrPath,
-    submission: StrPath,
+    submission: StrPath | None = None,
     out: StrPath | None = None,
     *,
     features: StrPath | None = None,
@@ -42,6 +43,9 @@ def evaluate(
     trust_code: bool = False,
     id_key: str | None = None,
     caption_key: str | None = None,
+    prompt: str | None = None,
+    images_are: str = "original",
+    limit: int | None = None,
     device: str = "auto",
     force: bool = False,
 ) -> Result:
@@ -52,6 +56,10 @@ def evaluate(
     `task_identity=False`, the model is not told the images' task. `beam` is the width of the
     search with cicbench's checkpoints, and `trust_code` lets them import the outside decoder or
     learner that they name. `id_key` and `caption_key` name unusual keys of caption files.
+
+    With no `submission`, `model="hf:MODEL"` scores a pretrained model untrained, on `images`. It
+    is asked `prompt`, and `images_are` declares what was done to the files. `limit` scores only
+    that many images of each task, for a quick look that cannot go on a board.
 
     BLEU, ROUGE-L, CIDEr, image use and the share of distinct captions are always scored.
     `metrics` and `meteor` add others, as for `score`. `submission` may also be a RESULT, whose
@@ -68,12 +76,26 @@ def evaluate(
         trust_code=trust_code,
         id_key=id_key,
         caption_key=caption_key,
+        prompt=prompt,
+        images_are=images_are,
     )
+    if submission is None:
+        if not (isinstance(model, str) and model.startswith(HF_PREFIX)):
+            raise CicbenchError("Give a submission, or a pretrained model as --model hf:MODEL.")
+        from cicbench.workflows.zero_shot import zero_shot_entry  # it imports torch
+
+        wanted = SplitImages(bench, split, limit)
+        return request.score(bench, split, lambda: zero_shot_entry(wanted, options, name))
+    if prompt is not None or images_are != "original":
+        raise CicbenchError(
+            "--prompt and --images-are are for --model hf:MODEL alone. A submission declares its "
+            "own, and a run is given its prompt with `train --set prompt=TEXT`."
+        )
     if _is_result(submission):
-        stored = _open_result(submission, split, options)
+        stored = _open_result(submission, split, limit, options)
         entry = stored_entry(bench, stored, submission, name)
         return request.score(bench, stored.split, lambda: entry, stored, submission)
-    opened = open_submission(submission, SplitImages(bench, split), options)
+    opened = open_submission(submission, SplitImages(bench, split, limit), options)
     result = request.score(bench, split, lambda: opened.entry(name))
     if not opened.has_checked_order:
         report_swapped_stages(result)
@@ -137,12 +159,13 @@ def _is_result(path: StrPath) -> bool:
     return (Path(path) / RECORD_FILE).is_file() and not stage_files(Path(path))
 
 
-def _open_result(path: StrPath, split: str, options: Options) -> Result:
+def _open_result(path: StrPath, split: str, limit: int | None, options: Options) -> Result:
     stored = load_result(path)
     asked = {
         "--features": options.features,
         "--model": options.model,
         "--beam": options.beam != 1,
+        "--limit": limit not in (None, stored.limit),
         "--no-task-identity": not options.task_identity,
         f"--split {split}": split not in ("test", stored.split),
     }

@@ -20,3 +20,5 @@ class Options:
     trust_code: bool
     id_key: str | None
     caption_key: str | None
+    prompt: str | None = None
+    images_are: str = "original"

@@ -1,6 +1,5 @@
 """Captions from checkpoints: cicbench's own, or a user's through their factory."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from cicbench.errors import CicbenchError
 from cicbench.evaluation.captioner import Captioner, Factory
 from cicbench.evaluation.declaration import MEASURED_KEYS, decoding_name
 from cicbench.evaluation.predictions import Prediction
+from cicbench.evaluation.scorer import in_mixed_order
 from cicbench.evaluation.stages import BEFORE, SplitImages
 from cicbench.features.images import file_digest, find_images
 from cicbench.features.origins import split_digest
@@ -35,6 +35,8 @@ class _Route:
         self._device = choose_device(options.device)
         self._first: tuple[Path, str] | None = None
         self.evidence = Evidence()
+        self.can_caption_before = False
+        """Whether the first stage's file also gives the stage before any task."""
 
     def _check_own(self, trained: TrainedModel, path: Path, stage: int | None) -> int:
         """Hold one of cicbench's checkpoints against its place in the submission."""
@@ -84,6 +86,7 @@ class CheckpointRoute(_Route):
         header, bench, features = trained.header, self._images.bench, self._features
         features.check_made_like(header.features, header.feature_size, path.parent)
         features.array(trained.decoder.reads)
+        self.can_caption_before = trained.decoder.from_scratch is False
         digests = features.split_digests(bench) if header.feature_digests else {}
         other = [
             s for s, digest in digests.items() if header.feature_digests.get(s, digest) != digest
@@ -111,9 +114,10 @@ class CheckpointRoute(_Route):
         assert self._features
         options, features = self._options, self._features
         trained = open_checkpoint(path, self._device, options.trust_code)
+        trained = trained.untrained() if stage == BEFORE else trained
         predictions: list[Prediction] = []
         for task, image_ids in self._tasks_as_told(stage):
-            told = task if options.task_identity else None
+            told = task if options.task_identity and stage != BEFORE else None
             texts = trained.caption_stored(features, image_ids, told, options.beam)
             predictions += map(Prediction, image_ids, texts)
         if (
@@ -157,9 +161,7 @@ class ModelRoute(_Route):
         groups: Iterable[tuple[str | None, list[str]]]
         if stage == BEFORE or not self._options.task_identity:
             # The tasks are mixed, so that no batch gives its task away.
-            groups = [
-                (None, sorted(self._paths, key=lambda k: hashlib.sha256(k.encode()).digest()))
-            ]
+            groups = [(None, in_mixed_order(self._paths))]
         else:
             groups = [(names[task], image_ids) for task, image_ids in self._tasks_as_told(stage)]
         predictions: list[Prediction] = []
@@ -193,7 +195,7 @@ class ModelRoute(_Route):
         """The declaration describes the images that training had, so these must be the same."""
         split = self._images.split
         found = split_digest(header.features.transform, self._file_digests)
-        if header.feature_digests.get(split, found) != found:
+        if header.feature_digests.get(split, found) != found and not self._images.limit:
             raise CicbenchError(
                 f"--images has other image files for {split} than the features that {path.parent} "
                 "was trained with were made from. Give those images."

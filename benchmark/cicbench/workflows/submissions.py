@@ -16,6 +16,7 @@ from cicbench.evaluation.history import History, read_history
 from cicbench.evaluation.measuring import Entry
 from cicbench.evaluation.predictions import Prediction, as_predictions, refuse
 from cicbench.evaluation.stages import (
+    BEFORE,
     STAGE_PREFIX,
     SplitImages,
     Stages,
@@ -99,6 +100,7 @@ class Submission:
             history=self.history,
             task_identity=self.task_identity,
             router_accuracy_by_task=evidence.router_accuracy_by_task,
+            limit=self.images.limit,
         )
 
     def _default_name(self) -> str:
@@ -191,6 +193,8 @@ def _check_models(submission: Submission, paths: list[Path], problems: Problems)
         for stage, path in files.items():
             with problems.collecting():
                 submission.models[route.check(path, stage)] = path
+        if route.can_caption_before and 0 in submission.models and BEFORE not in submission.stages:
+            submission.models[BEFORE] = submission.models[0]
         submission.check_declaration()
 
 

@@ -1,7 +1,14 @@
 """The built-in captioners, one file each."""
 
 from cicbench.models.decoders.attention import AttentionDecoder
+from cicbench.models.decoders.gpt2 import Gpt2Decoder
 from cicbench.models.decoders.lstm import LstmDecoder
+from cicbench.models.decoders.vision_language import VisionLanguageDecoder
 from cicbench.models.model import Model
 
-DECODERS: dict[str, type[Model]] = {"lstm": LstmDecoder, "attention": AttentionDecoder}
+DECODERS: dict[str, type[Model]] = {
+    "lstm": LstmDecoder,
+    "attention": AttentionDecoder,
+    "gpt2": Gpt2Decoder,
+    "hf": VisionLanguageDecoder,
+}

@@ -1,0 +1,91 @@
+"""Pretrained models, loaded by name and revision, from safetensors and with no remote code."""
+
+import hashlib
+import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cicbench.errors import CicbenchError, missing_extra
+
+HF_PREFIX = "hf:"
+"""What a model's name starts with as `--encoder`, `--decoder` or `--model`."""
+
+
+def split_revision(model: str) -> tuple[str, str]:
+    """Give the two parts of `NAME@REVISION`. A folder's own name may hold an @ too."""
+    if "@" not in model or Path(model).is_dir():
+        return model, ""
+    name, _, revision = model.rpartition("@")
+    return name, revision
+
+
+def short_name(model: str) -> str:
+    return Path(split_revision(model)[0]).name
+
+
+def pinned(model: str) -> str:
+    """Give `NAME@REVISION`, which always means the same weights.
+
+    The revision is the Hub's commit or, for a folder, a digest of its files.
+    """
+    name, revision = split_revision(model)
+    if len(revision) == 40:
+        return model
+    if Path(name).is_dir():
+        return f"{Path(name).resolve()}@{_folder_digest(Path(name))}"
+    with _loading(name) as transformers:
+        config = transformers.utils.cached_file(name, "config.json", revision=revision or "main")
+    return f"{name}@{Path(config).parent.name}"
+
+
+def load(kind: str, model: str, **options: Any) -> Any:
+    """Load the part of `NAME` or `NAME@REVISION` that this class of transformers reads."""
+    name, revision = split_revision(model)
+    if revision and Path(name).is_dir() and _folder_digest(Path(name)) != revision:
+        raise CicbenchError(
+            f"The model in {name} has changed since it was used here. Put its files back, or "
+            "encode and train again."
+        )
+    with _loading(name) as transformers:
+        return getattr(transformers, kind).from_pretrained(
+            name, revision=revision or "main", trust_remote_code=False, **options
+        )
+
+
+def load_weights(kind: str, model: str, precision: str) -> Any:
+    """Load a model, frozen and in eval mode."""
+    return load(kind, model, dtype=precision, use_safetensors=True).eval().requires_grad_(False)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[Any]:
+    if not all(map(importlib.util.find_spec, ("transformers", "peft"))):
+        raise missing_extra(f"The model {name}", "hf")
+    import transformers
+
+    try:
+        yield transformers
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise CicbenchError(
+            f"Cannot load the model {name}: {reason}\nCheck its name. Its first use needs access "
+            "to huggingface.co, or HF_HOME set to a cache that has it."
+        ) from error
+
+
+def _folder_digest(folder: Path) -> str:
+    files = [path for path in sorted(folder.iterdir()) if path.suffix in (".json", ".safetensors")]
+    digests = [_file_digest(path, path.stat().st_mtime_ns) for path in files]
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:40]
+
+
+@cache
+def _file_digest(path: Path, modified: int) -> bytes:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.digest()

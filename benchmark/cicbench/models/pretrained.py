@@ -1,0 +1,172 @@
+"""A frozen language model with LoRA (Hu et al., 2022), which writes after an image's prefix."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import msgspec
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cicbench import hub
+from cicbench.errors import CicbenchError
+from cicbench.features.prompts import MOST_NEW_TOKENS, as_captions
+from cicbench.models.batches import Batch, Example
+from cicbench.models.frozen import FrozenWeight, frozen_base
+from cicbench.models.model import Architecture, Model, Prediction, Tensors
+from cicbench.models.packing import PackedBatch, pack
+from cicbench.models.settings import MostWords, Positive
+
+_CAPTIONS_AT_ONCE = 32
+_A, _B = ".lora_A.default.weight", ".lora_B.default.weight"
+
+
+@dataclass(frozen=True)
+class PretrainedSettings:
+    base: str
+    """The model's name or folder. Its revision is added, as NAME@REVISION."""
+    base_precision: Literal["float32", "bfloat16"] = "float32"
+    """How the frozen weights are held. What is trained is always float32."""
+    lora_rank: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 8
+    lora_alpha: Positive = 16.0
+    """LoRA's change is scaled by lora_alpha / lora_rank."""
+    max_new_tokens: MostWords = MOST_NEW_TOKENS
+    """The longest caption, in the model's own tokens."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "base", hub.pinned(self.base))
+
+
+class PretrainedModel(Model):
+    """A subclass gives `prefix` and `caption_tokens`. It has one vocabulary for all tasks."""
+
+    from_scratch = False
+    preset: ClassVar[Mapping[str, Any]] = {
+        "epochs": 1,
+        "batch_size": 20,
+        "learning_rate": 1e-3,
+        "learning_rate_schedule": "linear",
+        "group_by_image": True,
+        "adapters": {"rank": 8, "scale": 2},
+    }
+
+    def __init__(self, architecture: Architecture, kind: str, tokenizer: Any):
+        super().__init__(architecture)
+        self.settings: PretrainedSettings = architecture.settings
+        self.tokenizer = tokenizer
+        base = frozen_base(kind, self.settings.base, self.settings.base_precision)
+        self.lora, self._layers = _with_lora(base, self.settings)
+        own = base.generation_config.eos_token_id
+        ends = [own] if isinstance(own, int) else own or [tokenizer.eos_token_id]
+        self._ends = sorted(ends, key=lambda token: token != tokenizer.eos_token_id)
+
+    @classmethod
+    def label(cls, settings: Any) -> str:
+        return hub.short_name(settings.base)
+
+    @property
+    def base(self) -> Any:
+        """The model of transformers, with LoRA in it."""
+        return self.lora.get_base_model()
+
+    def prefix(self, features: Tensor) -> Tensor:
+        """Give what the model reads before a caption, in the shape (images, tokens, size)."""
+        raise NotImplementedError
+
+    def caption_tokens(self, text: str) -> list[int]:
+        """Give a caption's token ids, without the one that ends it."""
+        raise NotImplementedError
+
+    def batch(self, examples: Sequence[Example], features: Tensor) -> Batch:
+        captions = [[*self.caption_tokens(each.text), self._ends[0]] for each in examples]
+        return pack(examples, captions, features)
+
+    def forward(self, batch: Batch) -> Prediction:
+        assert isinstance(batch, PackedBatch)
+        prefix = self.prefix(batch.features[batch.first_examples])
+        words = self.base.get_input_embeddings()(batch.inputs)
+        states = self.base.get_decoder()(
+            inputs_embeds=torch.cat([prefix.to(words.dtype), words], 1),
+            attention_mask=batch.attention_mask(prefix.shape[1], words.dtype),
+            position_ids=batch.position_ids(prefix.shape[1]),
+            use_cache=False,
+        ).last_hidden_state
+        hidden = states[:, prefix.shape[1] - 1 :].flatten(0, 1)[batch.positions]
+        logits = self.base.get_output_embeddings()(hidden).float()
+        return Prediction(hidden, [logits], functional.cross_entropy(logits, batch.labels))
+
+    @torch.no_grad()
+    def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:
+        captions = []
+        for some_features in features.split(max(1, _CAPTIONS_AT_ONCE // beam)):
+            prefix = self.prefix(some_features).to(self.base.dtype)
+            tokens = self.base.generate(
+                inputs_embeds=prefix,
+                attention_mask=prefix.new_ones(prefix.shape[:2], dtype=torch.long),
+                max_new_tokens=self.settings.max_new_tokens,
+                do_sample=False,
+                num_beams=beam,
+                eos_token_id=self._ends,
+                pad_token_id=self._ends[0],
+            )
+            captions += as_captions(self.tokenizer, tokens)
+        return captions
+
+    def train(self, mode: bool = True) -> Self:
+        """The frozen base never uses its dropout."""
+        super().train(mode)
+        self.lora.eval()
+        return self
+
+    def trained_tensors(self) -> Tensors:
+        weights = {n: w for n, w in self.named_parameters() if not isinstance(w, FrozenWeight)}
+        return {**weights, **{n: b for n, b in self.named_buffers() if not n.startswith("lora.")}}
+
+    def adapter_sites(self) -> dict[str, tuple[int, int]]:
+        outside = {n: s for n, s in super().adapter_sites().items() if not n.startswith("lora.")}
+        layers: dict[str, Any] = {name: self.get_submodule(name) for name in self._layers}
+        return outside | {n: (m.out_features, m.in_features) for n, m in layers.items()}
+
+    def adapted(self, site: str, a: Tensor, b: Tensor) -> Tensors:
+        """The base is shared and never changed. The adapter adds to LoRA's rank instead."""
+        if site not in self._layers:
+            return super().adapted(site, a, b)
+        scale = self.settings.lora_alpha / self.settings.lora_rank
+        return {
+            site + _A: torch.cat([self.get_parameter(site + _A), a]),
+            site + _B: torch.cat([self.get_parameter(site + _B), b / scale], 1),
+        }
+
+    def export(self, folder: Path) -> None:
+        """Write LoRA as peft does, and anything else that was trained to prefix.safetensors."""
+        lora, trained = copy.deepcopy(self.lora), self.trained_tensors()
+        config, rank = lora.active_peft_config, len(trained[self._layers[0] + _A])
+        config.r, config.lora_alpha = rank, config.lora_alpha * rank / config.r
+        lora.save_pretrained(folder, save_embedding_layers=False)
+        (folder / "README.md").unlink()  # an empty form for a model card
+        if others := {name: w for name, w in trained.items() if not name.startswith("lora.")}:
+            safetensors.torch.save_file(others, folder / "prefix.safetensors")
+
+
+def _with_lora(base: Any, settings: PretrainedSettings) -> tuple[Any, list[str]]:
+    """Put LoRA on each projection of the language model, and give those layers' names."""
+    import peft
+    from transformers.pytorch_utils import Conv1D
+
+    inside = set(base.get_decoder().modules()) - {base.get_output_embeddings()}
+    kinds = (torch.nn.Linear, Conv1D)
+    layers = {n: m for n, m in base.named_modules() if m in inside and isinstance(m, kinds)}
+    if not layers:
+        raise CicbenchError(f"{settings.base} has no linear layer for LoRA. Choose another base.")
+    config = peft.LoraConfig(
+        r=settings.lora_rank,
+        lora_alpha=settings.lora_alpha,
+        target_modules="|".join(layers),  # peft would shorten a list, and save it in any order
+        fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in layers.values()),
+        revision=hub.split_revision(settings.base)[1],
+    )
+    return peft.get_peft_model(base, config), [f"lora.base_model.model.{name}" for name in layers]
