@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("splitting", "scoring", "training", "decoding", "encoding", "scaling")
+NAMES = ("splitting", "scoring", "training", "decoding", "encoding", "pretrained", "scaling")
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or NAMES

@@ -17,7 +17,11 @@ from helpers import REFERENCE_TRACK, TINY, first_references
 def pytest_runtest_makereport(item, call):
     """CI has all that the tests need, so there a skip hides a fault."""
     report = yield
-    if report.skipped and os.environ.get("CICBENCH_NO_SKIPS"):
+    if (
+        report.skipped
+        and os.environ.get("CICBENCH_NO_SKIPS")
+        and not item.get_closest_marker("cuda")
+    ):
         report.outcome, report.longrepr = "failed", f"No test may skip here. {report.longrepr[2]}"
     return report
 

@@ -29,8 +29,11 @@ def caption(model, processor, path, tokens, prompt=PROMPT):
 
 def summed_loss(model, processor, path, text):
     """Give the loss of one caption, as a sum over its tokens, and how many those are."""
-    given = inputs(processor, path, ending=f" {text}{processor.tokenizer.eos_token}")
+    answer = f" {text}{processor.tokenizer.eos_token}"
+    given, tokens = (
+        inputs(processor, path, ending=answer),
+        len(processor.tokenizer.tokenize(answer)),
+    )
     labels = given["input_ids"].clone()
-    labels[:, : inputs(processor, path)["input_ids"].shape[1]] = -100
-    tokens = int((labels != -100).sum())
+    labels[:, :-tokens] = -100
     return model(**given, labels=labels).loss * tokens, tokens

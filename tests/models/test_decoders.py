@@ -151,3 +151,16 @@ def test_short_and_long_batches_alternate(context):
     lengths = np.array([len(batch.positions) for batch in made.batches(model, examples, DRAW)])
     is_long = lengths > np.median(lengths)
     assert set(np.convolve(is_long, np.ones(4), "valid")) <= {1, 2, 3}
+
+
+def test_the_lstm_is_out_of_autocast_on_cuda(context):
+    run, seen = context(), []
+    model = run.new_model(0)
+    for module in (model.image, model.lstm):
+        module.register_forward_hook(lambda *_: seen.append(torch.is_autocast_enabled("cuda")))
+    torch.set_autocast_enabled("cuda", True)  # unlike torch.autocast, this needs no GPU
+    try:
+        model(run.data.batch(model, run.data.training_examples(0)[:2], None))
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+    assert seen == [True, False]

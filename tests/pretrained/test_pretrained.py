@@ -71,7 +71,9 @@ def test_every_learner(family, learner, tiny, small, tmp_path):
     made = tiny(family)
     run = made.train(tmp_path / "run", learner, batch_size=20)
     result = cicbench.evaluate(small, run, features=made.features, split="val")
-    untaught = np.log(transformers.AutoConfig.from_pretrained(made.folder).get_text_config().vocab_size)
+    untaught = np.log(
+        transformers.AutoConfig.from_pretrained(made.folder).get_text_config().vocab_size
+    )
     assert all(epoch.val_loss < untaught - 0.5 for epoch in result.history.epochs)
     for task in small.task_names:
         assert captions_of(result, task, task) != captions_of(result, "before", task)

@@ -35,7 +35,10 @@ class LstmDecoder(Decoder):
         self.lstm = nn.LSTM(sizes.embedding_size, sizes.hidden_size, batch_first=True)
 
     def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:
-        states: Tensor = self.lstm(torch.cat([self.image(features)[:, None], embedded], 1))[0]
+        inputs = torch.cat([self.image(features)[:, None], embedded], 1)
+        # Asked for bfloat16, cuDNN would use float16, whose small gradients vanish.
+        with torch.autocast("cuda", enabled=False):
+            states: Tensor = self.lstm(inputs)[0]
         return states
 
     def first_state(self, features: Tensor) -> State:

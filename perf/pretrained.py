@@ -1,0 +1,121 @@
+"""SmolVLM on `mixed`: training from stored image tokens, against a pass from pixels per caption."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from measure import isolated, seconds, whole_command
+
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+IMAGES = 8
+RECIPE = f"""
+name = "some-animals"
+min_count = 1
+caps = {{ train = {IMAGES}, val = 4, test = 1 }}
+tasks = [{{ name = "animals", from = "flickr8k" }}]
+"""
+
+
+def run(data: Path, scratch: Path) -> None:
+    import torch
+
+    import cicbench
+    from cicbench.devices import choose_precision
+
+    precision, images = choose_precision("auto", torch.device("cpu")), data / "flickr8k"
+    bench, features, recipe = scratch / "bench", scratch / "features", scratch / "recipe.toml"
+    recipe.write_text(RECIPE)
+    cicbench.build_benchmark(recipe, [images, data / "flickr30k"], out=bench)
+    whole_command(
+        "features",
+        "features",
+        bench,
+        f"--images={images}",
+        f"--out={features}",
+        f"--encoder=hf:{MODEL}",
+    )
+    encoding, epoch, usual = (
+        isolated(_timed, side, bench, features, images, precision)
+        for side in (encode, train_from_tokens, train_from_pixels)
+    )
+    print(
+        f"In {precision}, an image takes {encoding:.2f} s to encode and {epoch:.2f} s to train on. "
+        f"The usual way takes {usual:.2f} s.\nOne epoch with the encoding: "
+        f"{usual / (encoding + epoch):.1f}x\nEach further epoch: {usual / epoch:.1f}x"
+    )
+    chosen = [
+        f"--decoder=hf:{MODEL}",
+        f"--set=base_precision={precision}",
+        f"--precision={precision}",
+    ]
+    whole_command(
+        "train", "train", bench, f"--features={features}", f"--out={scratch}/run", *chosen
+    )
+
+
+def _timed(side: Callable[..., Callable[[], object]], *arguments: Any) -> float:
+    import torch
+
+    torch.set_num_threads(1)
+    return seconds(side(*arguments)) / IMAGES
+
+
+def _captions(bench: Path, images: Path) -> list[tuple[Path, str]]:
+    import cicbench
+
+    task = cicbench.load_benchmark(bench)[0]
+    rows = task.captions("train")[["image_id", "text"]].merge(task.images("train"), on="image_id")
+    return list(zip(cicbench.find_images(rows["file_name"], images), rows["text"], strict=True))
+
+
+def encode(bench: Path, features: Path, images: Path, precision: str) -> Callable[[], object]:
+    import cicbench
+
+    encoder = cicbench.load_encoder(cicbench.Features(features).method, "cpu")
+    paths = list(dict(_captions(bench, images)))
+    return lambda: list(encoder.batches(paths, "grid"))
+
+
+def train_from_tokens(
+    bench: Path, features: Path, images: Path, precision: str
+) -> Callable[[], object]:
+    import numpy as np
+
+    from cicbench.training.context import prepare
+    from cicbench.training.loop import new_optimizer, train_step
+
+    settings = {"decoder": f"hf:{MODEL}", "base_precision": precision}
+    context = prepare(bench, features, settings=settings, device="cpu")
+    model, learner = context.new_model(0).train(), context.config.learner
+    optimizer, examples = new_optimizer(model, learner, 1e-3), context.data.training_examples(0)
+    batches = context.data.batches(model, examples, np.random.default_rng(0))
+    return lambda: [train_step(model, learner, optimizer, batch, precision) for batch in batches]
+
+
+def train_from_pixels(
+    bench: Path, features: Path, images: Path, precision: str
+) -> Callable[[], object]:
+    """The same LoRA and the same captions for each step, with the vision side frozen."""
+    import peft
+    import torch
+
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    import plain_transformers  # type: ignore[import-not-found]
+
+    base, processor = plain_transformers.load(MODEL)
+    lora = peft.LoraConfig(r=8, lora_alpha=16, target_modules=r".*text_model.*_proj")
+    model = peft.get_peft_model(base.to(getattr(torch, precision)), lora).train()
+    optimizer = torch.optim.Adam([w for w in model.parameters() if w.requires_grad], 1e-3)
+    captions = _captions(bench, images)
+
+    def epoch() -> None:
+        for number, (path, text) in enumerate(captions, start=1):
+            with torch.autocast("cpu", enabled=precision == "bfloat16"):
+                loss, _ = plain_transformers.summed_loss(model, processor, path, text)
+            loss.backward()
+            if number % 20 == 0:
+                optimizer.step()
+                optimizer.zero_grad()
+
+    return epoch
