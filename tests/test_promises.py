@@ -39,8 +39,12 @@ def test_stored_files_open_and_score_the_same(folder, tmp_path):
     then, now = (
         tomllib.loads((each / "submission.toml").read_text()) for each in (folder / "run", run)
     )
-    keys = then.keys() - {"costs"}
+    keys = then.keys() - {"costs", "settings", "defaults"}
     assert {key: now[key] for key in keys} == {key: then[key] for key in keys}
+    assert now["settings"].items() >= then["settings"].items()
+    assert set(now["defaults"]) >= {*then.get("defaults", []), *now["settings"]} - {
+        *then["settings"]
+    }
 
 
 def arguments(name, function):
@@ -86,5 +90,6 @@ def public_names():
 
 def test_no_public_name_argument_or_flag_goes_away():
     recorded = set((STORED / "public.txt").read_text().splitlines())
-    assert sorted(recorded - public_names()) == [], "users' programs need these"
+    now_optional = {name.partition(" = ")[0] for name in public_names()}
+    assert sorted(recorded - public_names() - now_optional) == [], "users' programs need these"
     assert sorted(public_names() - recorded) == [], "add these to stored/public.txt"

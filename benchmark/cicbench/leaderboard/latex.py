@@ -54,7 +54,7 @@ def _lines(board: Board) -> list[tuple[str, str, Column]]:
     """A long sequence has one line for each task, in the ranking's metric, so that it fits."""
     tasks, known = board.common.tasks, all_scores(board.metrics)
     keys = dict.fromkeys([*featured(board.metrics.scored), board.rank_by, "forgetting"])
-    means = [("mean", known[key].heading, known[key]) for key in keys]
+    means = [("mean", known[key].heading, known[key]) for key in keys if key in known]
     if len(tasks) > _MOST_TASKS_IN_FULL:
         ranked = known[board.rank_by]
         return [(ranked.heading, task, of_task(ranked, tasks, task)) for task in tasks] + means
