@@ -77,7 +77,17 @@ def test_the_comparison_is_paired(entered):
     ahead = msgspec.structs.replace(behind, name="ahead", statistics=statistics)
     rows = make_board([ahead, behind], "cider").rows
     assert rows[0].interval("cider")[0] < rows[1].interval("cider")[1]
-    assert rows[0].interval("cider", less=rows[1]) == pytest.approx((0.01, 0.01))
+    assert rows[0].difference_interval("cider", rows[1]) == pytest.approx((0.01, 0.01))
+
+
+def test_a_board_tells_entries_apart_as_compare_does(entered):
+    """Resampling these three seeds would call the lead sure."""
+    results = [entered("a", share, seed) for seed, share in enumerate([0.6, 0.8, 1])]
+    results += [entered("b", 0.5, seed) for seed in range(3)]
+    above, below = make_board(results).rows
+    (tested,) = cicbench.compare(results, "b").itertuples()
+    assert above.difference_interval("bleu4", below) == pytest.approx((tested.low, tested.high))
+    assert (tested.p > 0.05, below.is_like_above) == (True, True)
 
 
 def test_the_order_of_the_results_changes_nothing(entered, tmp_path):

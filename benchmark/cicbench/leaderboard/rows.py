@@ -23,6 +23,7 @@ from cicbench.metrics.bootstrap import Interval
 from cicbench.metrics.continual import over_tasks
 from cicbench.metrics.ngrams import Floats
 from cicbench.metrics.pooling import defined
+from cicbench.metrics.significance import difference
 from cicbench.notices import notice
 
 _TRACK_ORDER = ("reference", "memory", "open", "unranked")
@@ -104,22 +105,22 @@ class Row:
         return np.asarray(scores.mean(axis=0))
 
     def resampled(self, key: str) -> Floats:
-        """`by_task` in each resample, which draws the seeds as well as the images.
-
-        Entries with the same seeds draw them alike: one seed gives them the same first weights.
-        """
+        """`by_task` in each resample, which draws the seeds as well as the images."""
         numbers = [seed.number for seed in self.seeds]
         return bootstrap.over_seeds([seed.resampled[key] for seed in self.seeds], numbers)
 
-    def interval(self, key: str, less: "Row | None" = None) -> Interval:
-        """Of `final`, or of its paired difference from another row's."""
-        seeds = self.seeds + (less.seeds if less else [])
-        if any(key not in seed.resampled for seed in seeds):
+    def interval(self, key: str) -> Interval:
+        """Give the 95% interval of `final`."""
+        is_scored = all(key in seed.resampled for seed in self.seeds)
+        return bootstrap.interval(over_tasks(self.resampled(key))) if is_scored else None
+
+    def difference_interval(self, key: str, other: "Row") -> Interval:
+        """Give the 95% interval of the paired difference from another row, as `compare` does."""
+        if any(key not in seed.resampled for seed in self.seeds + other.seeds):
             return None
-        scores = over_tasks(self.resampled(key))
-        if less:  # its undefined resamples count as lowest too, which makes the difference highest
-            scores = scores - np.nan_to_num(over_tasks(less.resampled(key)), nan=-np.inf)
-        return bootstrap.interval(scores)
+        sides = (np.array([over_tasks(s.resampled[key]) for s in r.seeds]) for r in (self, other))
+        found = difference(*sides)
+        return None if np.isnan(found.low) else (found.low, found.high)
 
 
 def ranked_rows(seeds: Sequence[Seed], rank_by: str, higher_is_better: bool) -> list[Row]:
@@ -138,7 +139,7 @@ def ranked_rows(seeds: Sequence[Seed], rank_by: str, higher_is_better: bool) -> 
             row.rank = above.rank if above and above.final(rank_by) == row.final(rank_by) else rank
             if above:
                 larger, smaller = (above, row) if higher_is_better else (row, above)
-                gap = larger.interval(rank_by, less=smaller)
+                gap = larger.difference_interval(rank_by, smaller)
                 row.is_like_above = gap is None or gap[0] <= 0
             above = row
     return rows

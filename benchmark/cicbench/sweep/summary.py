@@ -50,11 +50,13 @@ def _figures(row: Row, base: Row | None, compared: list[str]) -> dict[str, Any]:
     record: dict[str, Any] = {"name": row.first.label, "track": row.track, "seeds": len(row.seeds)}
     record |= {key: row.final(key) for key in compared}
     record["learning_score"] = row.mean(lambda each: each.summary.learning["bleu4"])
-    for key in compared if base and base is not row else ():
-        ours, theirs = row.final(key), base.final(key) if base else None
+    if base is None or base is row:
+        return record
+    for key in compared:
+        ours, theirs = row.final(key), base.final(key)
         if ours is not None and theirs is not None:
             record[f"{key}_difference"] = ours - theirs
-            record |= bounds(f"{key}_difference", row.interval(key, less=base))
+            record |= bounds(f"{key}_difference", row.difference_interval(key, base))
     return record
 
 
