@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,7 +48,7 @@ def test_it_opens_with_the_benchmark_and_one_sentence_of_result(entered, show, p
     sure, half, less = entered("sure", 1), entered("half"), entered("less", 0.42)
     for results, pattern in [
         ([less, half], "half leads in BLEU-4 .*, but cannot be told from less.$"),
-        ([sure, half], r"sure leads in BLEU-4 \(1.000\), and can be told from the next, half.$"),
+        ([sure, half], r"sure leads in BLEU-4 \(1.000\), ahead of half \(0.609\).$"),
         ([sure, entered("twin", 1)], "sure and twin share the lead"),
         ([sure], "sure has no rival"),
     ]:
@@ -100,6 +101,15 @@ def test_what_a_pretrained_model_saw_is_unknown_unless_declared(entered, show, p
         "scratch": [],
     }
     expect(page.locator(".entries dt:text-is('silent') + dd")).to_contain_text("unknown whether")
+
+
+def test_a_routed_entry_is_explained_and_so_is_its_being_alone(entered, show, page):
+    routed = entered("routed", task_identity=False)
+    routed = msgspec.structs.replace(routed, router_accuracy_by_task=[0.8, 0.8, 0.92])
+    show([routed, entered("a"), entered("b")])
+    expect(page.locator(".entries dt:text-is('routed') + dd")).to_contain_text("right for 84%")
+    (alone,) = [text for text in texts(page, "li") if "alone in its track" in text]
+    assert re.fullmatch("routed .* needs task_identity = true.", alone)
 
 
 def test_alone_it_still_gives_its_files_and_says_how_to_cite_and_submit(page, tmp_path):

@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
@@ -67,6 +67,21 @@ def test_plots_and_tables_of_many_tasks(tmp_path, drawings, tasks):
     learned, final, _, so_far = np.array([row[1:] for row in table.rows], float).T
     assert (set(learned), final.sum(), final[-1]) == ({1}, 3, 1)
     assert so_far == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("tasks", "panels"), [(10, 10), (21, 0)])
+def test_the_page_of_many_tasks_fits_a_phone(tmp_path, page, tasks, panels):
+    cicbench.build_leaderboard(forgetful_result(tmp_path, tasks), tmp_path / "board")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((tmp_path / "board/index.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.locator("#panels figure").count() == panels
+    assert page.locator("#tasks tbody tr").count() == tasks
+    *numbers, _ = (each.bounding_box() for each in page.locator("#mean [text-anchor=middle]").all())
+    assert len(numbers) >= 5
+    assert all(one["x"] + one["width"] < other["x"] for one, other in pairwise(numbers))
+    stages = page.locator(".captions.entry dt").all_inner_texts()
+    assert (len(stages), stages[-1]) == (4, f"after category-{tasks - 1}")
 
 
 def test_the_latex_of_many_tasks_fits_its_pages(tmp_path):

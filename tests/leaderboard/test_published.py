@@ -59,7 +59,9 @@ def test_the_command_in_flickr8ks_note_plans_the_boards_learners(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     listed = cli(*arguments, "--dry-run")
     assert (program, listed.exit_code) == ("cicbench", 0)
-    assert all(f" {name}, seed 2, on test" in listed.stdout for name in ("ft", "ewc", "lwf", "ratt"))
+    assert all(
+        f" {name}, seed 2, on test" in listed.stdout for name in ("ft", "ewc", "lwf", "ratt")
+    )
 
 
 def test_make_builds_a_board_for_a_new_folder_of_results(world, result, tmp_path):

@@ -9,6 +9,8 @@ import pytest
 
 import cicbench
 from cicbench.evaluation.result import FLOOR_NAME
+from cicbench.leaderboard.board import make_board
+from cicbench.leaderboard.notes import headline
 from helpers import REFERENCE_TRACK, ROOT, cli, coco_oracle, first_references
 
 PUBLISHED = ROOT / "leaderboard/results/flickr8k"
@@ -113,6 +115,7 @@ def test_a_blind_entry_is_not_ranked_and_one_that_goes_blind_is_marked(looking, 
         )
         assert "almost as well for the wrong images" in text
     assert r"fades {\textdagger}" in (out / "table.tex").read_text("utf-8")
+    assert headline(make_board(fades)).startswith("fades, whose captions hardly depend on the")
 
 
 def test_the_rule_holds_for_the_mean_over_the_seeds(looking, tmp_path):

@@ -56,6 +56,8 @@ def headline(board: Board) -> str:
     has_namesakes = sum(rows[0].placing.track == kind for rows in tracks) > 1
     track = f"the {kind} track{best.track.removeprefix(kind) if has_namesakes else ''}"
     score = f"{board.metrics[board.rank_by].name} ({best.final(board.rank_by):z.3f})"
+    if best.has_little_image_use:
+        name += ", whose captions hardly depend on the image,"
     if not rest:
         return f"{name} has no rival yet in {track}, so its {score} ranks it against nothing."
     second = rest[0].first.label
@@ -63,7 +65,9 @@ def headline(board: Board) -> str:
         return f"In {track}, {name} and {second} share the lead in {score}."
     if rest[0].is_like_above:
         return f"In {track}, {name} leads in {score}, but cannot be told from {second}."
-    return f"In {track}, {name} leads in {score}, and can be told from the next, {second}."
+    # With few seeds the board's intervals are too narrow to claim that a lead is real.
+    behind = f"{second} ({rest[0].final(board.rank_by):z.3f})"
+    return f"In {track}, {name} leads in {score}, ahead of {behind}."
 
 
 def provenance(board: Board) -> str:
