@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test perf boards
+.PHONY: demo test quick perf boards
 
 demo: .venv/installed
 	$(BIN)/cicbench demo --force
@@ -11,7 +12,11 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
+
+quick: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(PYTEST) -m "not slow"
 
 perf: .venv/installed-dev
 	$(BIN)/python perf/run.py

@@ -4,6 +4,7 @@ import random
 import shutil
 from pathlib import Path
 
+import huggingface_hub.constants
 import pytest
 import torch
 
@@ -11,6 +12,36 @@ import cicbench
 from cicbench.demo import shapes
 from cicbench.training.context import prepare
 from helpers import REFERENCE_TRACK, TINY, first_references
+
+# A test is slow if it is marked so, needs one of these fixtures, or is in one of these places.
+SLOW_FIXTURES = {"data", "java", "page", "run", "train"}
+SLOW_PLACES = {
+    *("demo", "leaderboard", "pretrained", "study", "sweep", "workflows"),
+    *("test_docs", "test_faults", "test_fuzzing", "test_limits"),
+    *("test_embeddings", "test_extract", "test_own_metrics", "test_significance"),
+}
+
+
+def pytest_configure():
+    """Only the tests with real data may download a model."""
+    if not os.environ.get("CICBENCH_TEST_DATA"):
+        os.environ["HF_HUB_OFFLINE"], huggingface_hub.constants.HF_HUB_OFFLINE = "1", True
+
+
+def is_in_a_slow_place(path):
+    return bool(SLOW_PLACES.intersection([path.stem, path.parent.name]))
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Even importing the slow tests takes seconds."""
+    return (config.option.markexpr == "not slow" and is_in_a_slow_place(collection_path)) or None
+
+
+def pytest_itemcollected(item):
+    if "data" in item.fixturenames:
+        item.add_marker("real_data")
+    if SLOW_FIXTURES.intersection(item.fixturenames) or is_in_a_slow_place(item.path):
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -19,6 +19,7 @@ STORED = ROOT / "tests/stored"
 
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_stored_files_open_and_score_the_same(folder, tmp_path):
     bench, stored = (
         cicbench.load_benchmark(folder / "bench"),

@@ -95,6 +95,7 @@ def looking(bench, tmp_path):
     return enter
 
 
+@pytest.mark.slow
 def test_a_blind_entry_is_not_ranked_and_one_that_goes_blind_is_marked(looking, world, tmp_path):
     blind = looking("blind", lambda stage, task: False)
     fades = looking("fades", lambda stage, task: stage < 2)
@@ -118,6 +119,7 @@ def test_a_blind_entry_is_not_ranked_and_one_that_goes_blind_is_marked(looking, 
     assert headline(make_board(fades)).startswith("fades, whose captions hardly depend on the")
 
 
+@pytest.mark.slow
 def test_the_rule_holds_for_the_mean_over_the_seeds(looking, tmp_path):
     seeds = [looking("a", lambda stage, task: False), looking("a", lambda stage, task: True, 1)]
     assert [seed.track for seed in seeds] == ["unranked", "reference"]

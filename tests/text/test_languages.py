@@ -24,6 +24,7 @@ def test_chinese_needs_its_language_and_is_then_scored_by_characters(tmp_path):
     assert ("|language:zh|" in scores["signature"], done.stderr) == (True, "")
 
 
+@pytest.mark.slow
 def test_a_recipes_language_is_kept_and_signed(tmp_path):
     text = "L'oiseau vole jusqu'à l'arbre."
     rows = [PETS[0], *([image, text, *rest] for image, _, *rest in PETS[1:])]
