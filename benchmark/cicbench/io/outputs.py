@@ -1,24 +1,22 @@
 """Output folders that appear whole or not at all, and never replace a user's own files."""
 
-import errno
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 
-import filelock
 import msgspec
 
 from cicbench.errors import CicbenchError, some
 from cicbench.io.files import StrPath, is_stray
 from cicbench.io.formats import json_bytes
 from cicbench.io.parsing import read_json
+from cicbench.io.swapping import locked
 
 _INVENTORY = ".cicbench"
 _JOB = ".job.json"  # what an unfinished folder was started with
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Inventory(msgspec.Struct):
@@ -45,12 +43,11 @@ def output_folder(
     failure, and the same job finds it again. It `writes` only names that match these patterns,
     and `scratch`, a subfolder that only resuming needs.
     """
-    with _locked(out) as target:
-        partial = target.parent / f"{target.name}.partial"
-        _recover(target)
+    with locked(out) as place:
+        partial = place.partial
         _check_replaceable(Path(out), kind, force)
         if not _can_resume(partial, job, [*writes, scratch or ""], force):
-            _discard(partial, target)
+            place.discard(partial)
             partial.mkdir()
             write_whole(partial / _JOB, json_bytes(job))
         try:
@@ -58,18 +55,13 @@ def output_folder(
             _check_replaceable(Path(out), kind, force)
         except BaseException:
             if job is None or not _contents(partial):
-                _discard(partial, target)
+                place.discard(partial)
             raise
         _write_inventory(partial, kind, _contents(partial))
-        try:
-            if target.exists():
-                target.rename(_beside(target, "replaced"))
-            partial.rename(target)
-            (target / _JOB).unlink()
-        finally:
-            _recover(target)
+        place.swap()
+        (place.path / _JOB).unlink()
         if scratch:  # last, so that a run which is stopped before this can still resume
-            shutil.rmtree(target / scratch, ignore_errors=True)
+            shutil.rmtree(place.path / scratch, ignore_errors=True)
 
 
 @contextmanager
@@ -78,7 +70,8 @@ def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
 
     One that was not made for this may hold only what the pattern `tolerated` matches.
     """
-    with _locked(out) as folder:
+    with locked(out) as place:
+        folder = place.path
         folder.mkdir(exist_ok=True)
         if _inventory(folder).kind != kind:
             ours = set(folder.glob(tolerated))
@@ -124,39 +117,6 @@ def write_whole(path: Path, data: bytes) -> None:
     draft.replace(path)
 
 
-@contextmanager
-def _locked(given: StrPath) -> Iterator[Path]:
-    """Yield the output's real path, which no other cicbench may write meanwhile."""
-    out = Path(os.path.realpath(given))
-    if any(place.is_symlink() for place in (out, *out.parents)):
-        raise CicbenchError(f"{given} leads into a loop of symbolic links. Choose another folder.")
-    path = _beside(out, "lock")
-    lock = filelock.FileLock(path, timeout=0)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise CicbenchError(
-            f"Another cicbench is writing {out}. Wait for it, or choose another folder."
-        ) from None
-    except OSError as error:
-        raise CicbenchError(
-            f"Cannot write in {out.parent}: {error.strerror}. Choose another folder."
-        ) from error
-    try:
-        yield out
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        raise CicbenchError(
-            f"Cannot write {out}: {error.strerror}. Make room, and run the command again."
-        ) from error
-    finally:
-        with suppress(OSError):
-            path.unlink()
-        lock.release()
-
-
 def _check_replaceable(out: Path, kind: str, force: bool) -> None:
     if not out.exists():
         return
@@ -197,26 +157,6 @@ def _can_resume(partial: Path, job: object, patterns: Sequence[str], force: bool
             f"cicbench (see {record}). Repeat those to resume it, or start anew with --force."
         )
     return earlier == json_bytes(job)
-
-
-def _recover(out: Path) -> None:
-    """Put back an output that was moved aside, or discard it if its successor is in place."""
-    replaced = _beside(out, "replaced")
-    if replaced.exists() and not out.exists():
-        replaced.rename(out)
-    _discard(replaced, out)
-
-
-def _discard(folder: Path, out: Path) -> None:
-    """Rename a folder before deleting it, so that half of one is never resumed or put back."""
-    dropped = _beside(out, "dropped")
-    shutil.rmtree(dropped, ignore_errors=True)
-    if folder.exists():
-        shutil.rmtree(folder.rename(dropped), ignore_errors=True)
-
-
-def _beside(out: Path, purpose: str) -> Path:
-    return out.parent / f".{out.name}.cicbench-{purpose}"
 
 
 def _contents(folder: Path) -> list[str]:
