@@ -1,16 +1,21 @@
-"""What Windows does differently, as far as it can be tried elsewhere."""
+"""What other machines do differently, as far as it can be tried on Linux."""
 
+import gc
 import os
 import subprocess
 import sys
 import tomllib
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
+import pytest
+import torch
 from packaging.requirements import Requirement
 
 from cicbench.datasets.sources import shared_folders
-from helpers import ROOT
+from cicbench.demo import run as demo
+from cicbench.devices import choose_precision
+from helpers import ROOT, TINY
 
 
 def test_numpy_has_64_bit_integers_on_windows_too():
@@ -20,6 +25,7 @@ def test_numpy_has_64_bit_integers_on_windows_too():
     assert np.__version__ in numpy.specifier
 
 
+@pytest.mark.slow
 def test_output_that_is_redirected_as_cp1252(entered, tmp_path):
     def printed(encoding):
         command = ["leaderboard", tmp_path / "a", tmp_path / "b", "--out", tmp_path / encoding]
@@ -40,3 +46,32 @@ def test_sources_on_two_drives():
     near = PureWindowsPath(r"C:\data\entities\Sentences\1.txt")
     others = [r"D:\data\entities\train.txt", r"C:\data\train.txt", r"C:\data\entities\train.txt"]
     assert [shared_folders(near, PureWindowsPath(other)) for other in others] == [0, 2, 3]
+
+
+@pytest.mark.slow
+def test_the_demo_renames_no_folder_that_has_a_mapped_file(tmp_path, monkeypatch):
+    """Windows would refuse."""
+    renamed, rename = [], Path.rename
+
+    def as_on_windows(folder, target):
+        assert f"{folder}/" not in Path("/proc/self/maps").read_text()
+        renamed.append(folder.name)
+        return rename(folder, target)
+
+    monkeypatch.setattr(Path, "rename", as_on_windows)
+    monkeypatch.setattr(demo, "LEARNERS", ["ft"])
+    monkeypatch.setattr(demo, "SETTINGS", TINY | {"epochs": 1})
+    gc.disable()  # a map must not wait for the collector to close it
+    try:
+        demo.run_demo(tmp_path / "demo")
+    finally:
+        gc.enable()
+    assert {"features.partial", "demo.partial"} <= set(renamed)
+
+
+def test_bfloat16_is_chosen_only_where_the_processor_has_it(monkeypatch):
+    has_it = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    can_tell, cpu = hasattr(torch.cpu, "get_capabilities"), torch.device("cpu")
+    assert choose_precision("auto", cpu) == ("bfloat16" if has_it and can_tell else "float32")
+    monkeypatch.delattr(torch.cpu, "get_capabilities", raising=False)
+    assert choose_precision("auto", cpu) == "float32"

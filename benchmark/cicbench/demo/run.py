@@ -1,5 +1,7 @@
 """The whole job on synthetic data, with no download."""
 
+import gc
+
 from cicbench.demo import shapes
 from cicbench.features.extract import extract_features
 from cicbench.features.timm_encoder import WEIGHTLESS_ENCODER
@@ -51,4 +53,5 @@ def run_demo(out: StrPath, force: bool = False) -> Board:
                     bench, features, folder / "runs" / learner, learner=learner, settings=SETTINGS
                 )
             results.append(evaluate(bench, run, folder / "results" / learner, features=features))
+        gc.collect()  # this unmaps the features, without which Windows cannot rename the folder
         return publish_board(results, folder / "leaderboard", verify=bench)
