@@ -63,6 +63,17 @@ def test_sources(tmp_path, make, phrase):
     assert phrase in capped("split", recipe, "--source", make(tmp_path), "--out", tmp_path / "b")
 
 
+def test_a_table_that_does_not_fit_in_memory(tmp_path):
+    recipe, table = write(tmp_path / "pets.toml", PETS_RECIPE), tmp_path / "a.csv"
+    with table.open("wb") as file:
+        file.write(b"image,caption,label\n")
+        file.writelines([b"1.jpg,a cat,cats\n" * 2**16] * 256)
+    said = capped("split", recipe, "--source", table, "--out", tmp_path / "b")
+    table.unlink()
+    assert "`cicbench split` ran out of memory" in said
+    assert list(tmp_path.iterdir()) == [recipe]
+
+
 def test_depth(tmp_path):
     deep = write(tmp_path / "a.json", '{"x":' + "[" * 10**6)
     assert "nested past" in capped("score", "--references", deep, "--hypothesis", deep)
@@ -82,7 +93,8 @@ def test_pixels_and_checkpoints(world, tmp_path):
     data[16:24] = struct.pack(">II", 60_000, 60_000)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     huge = sparse(tmp_path / "huge.safetensors", 50 * GIB)
-    assert "exceeds limit" in capped("caption", huge, write(tmp_path / "huge.png", bytes(data)))
+    too_large = write(tmp_path / "huge.png", bytes(data))
+    assert "limit of 178,956,970 pixels" in capped("caption", huge, too_large)
     Image.new("L", (1, 60_000)).save(tmp_path / "thin.png")
     assert "limit of 100 to 1" in capped("caption", huge, tmp_path / "thin.png")
     assert "limit of 4 GiB" in capped("caption", huge, picture)

@@ -41,6 +41,12 @@ class _Commands(click.Group):
             if isinstance(error, BrokenPipeError):
                 raise  # click ends quietly
             raise click.ClickException(f"{error}. Fix that, and run the command again.") from error
+        except MemoryError:
+            pass  # leaving this block lets go of the data, which makes room for the message
+        raise click.ClickException(
+            f"`cicbench {ctx.invoked_subcommand}` ran out of memory. Give it more, or make its "
+            "input smaller."
+        )
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

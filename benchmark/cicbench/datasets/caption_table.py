@@ -17,10 +17,8 @@ from cicbench.notices import notice
 
 
 def read_caption_table(sources: Sources, keys: Keys | None = None) -> Corpus:
-    search = TableSearch(sources, keys)
-    if tables := search.find(["image", "caption"]):
-        return corpus_of(tables, keys)
-    raise search.lack("a caption table", "a table or JSON file with image and caption columns")
+    wanted = "a caption table", "a table or JSON file with image and caption columns"
+    return corpus_of(TableSearch(sources, keys).require(*wanted, ["image", "caption"]), keys)
 
 
 def corpus_of(tables: list[Captions], keys: Keys | None = None) -> Corpus:

@@ -21,9 +21,8 @@ _LISTS = {
 
 def read_flickr8k(sources: Sources, splits_from_lists: bool, keys: Keys) -> Corpus:
     token_file, search = sources.find(_TOKEN_FILE), TableSearch(sources, keys)
-    tables = [read_captions(token_file)] if token_file else search.find(["image", "caption"])
-    if not tables:
-        raise search.lack("Flickr8k's captions", f"{_TOKEN_FILE} or a caption table")
+    wanted = "Flickr8k's captions", f"{_TOKEN_FILE} or a caption table", ["image", "caption"]
+    tables = [read_captions(token_file)] if token_file else search.require(*wanted)
     corpus = corpus_of(tables, keys)
     check_distinct(((stem(written), written) for written in corpus.images), corpus.origin)
     corpus.images = {

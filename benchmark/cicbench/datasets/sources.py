@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 import zipp
 
 from cicbench.errors import CicbenchError, some
-from cicbench.io.files import StrPath, files_below, is_stray, read_bytes
+from cicbench.io.files import StrPath, damaged_zip, files_below, is_stray, read_bytes
 
 _MAX_ZIP_DEPTH = 2  # GitHub's zip of Flickr30k Entities holds annotations.zip
 
@@ -117,8 +117,8 @@ def _tree(source: Path) -> _Tree:
 def _zip_tree(path: Traversable, depth: int) -> _Tree:
     try:
         archive = zipfile.ZipFile(path if isinstance(path, Path) else io.BytesIO(read_bytes(path)))
-    except (zipfile.BadZipFile, OSError) as error:
-        raise CicbenchError(f"Cannot open {path}: {error}. Download it again.") from error
+    except (zipfile.BadZipFile, NotImplementedError, OSError) as error:
+        raise damaged_zip(path) from error
     archive.filename = str(path)
     names = [
         name

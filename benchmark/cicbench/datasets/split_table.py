@@ -9,10 +9,9 @@ from cicbench.io.headings import Keys
 
 def read_split_table(sources: Sources, keys: Keys) -> Corpus:
     """Each image's one label is its task."""
-    search = TableSearch(sources, keys)
-    tables = search.find(["image", "task", "split"]) or search.find(["image", "label", "split"])
-    if not tables:
-        raise search.lack("a split table", "a table with image, task and split columns")
+    wanted = "a split table", "a table with image, task and split columns"
+    choices = ["image", "task", "split"], ["image", "label", "split"]
+    tables = TableSearch(sources, keys).require(*wanted, *choices)
     corpus = Corpus(some(table.origin for table in tables))
     for table in tables:
         for row in table.rows:

@@ -17,15 +17,23 @@ _OTHER_TABLES = r"(?!instances_)[^/]+\.(?:jsonl?|ndjson|parquet|token)"  # less 
 
 
 class TableSearch:
-    """Looks for one table, or for one file for each split. `misses` says why files would not do."""
+    """Looks for one table, or for one file for each split."""
 
     def __init__(self, sources: Sources, keys: Keys | None = None):
         self._sources, self._keys = sources, keys
-        self.misses: dict[Traversable, WrongFileError] = {}
+        self._misses: dict[Traversable, WrongFileError] = {}
 
-    def find(self, columns: Sequence[str]) -> list[Captions]:
-        """The tables that have these columns. A `split` may come from a file's name instead."""
-        self.misses = {}
+    def require(self, dataset: str, looked_for: str, *choices: Sequence[str]) -> list[Captions]:
+        """The tables with the first choice of columns that any has."""
+        if tables := next(filter(None, map(self._find, choices)), None):
+            return tables
+        reasons = "".join(f"\n- {error}" for error in list(self._misses.values())[:5])
+        lack = self._sources.lack(dataset, looked_for)
+        raise CicbenchError(f"{lack} These files will not do:{reasons}") if reasons else lack
+
+    def _find(self, columns: Sequence[str]) -> list[Captions]:
+        """A `split` may come from a file's name, in place of a column."""
+        self._misses = {}
         by_depth = (self._sources.search_by_depth(name) for name in (_TEXT_TABLES, _OTHER_TABLES))
         for text_files, other_files in zip(*by_depth, strict=True):
             tables = self._read(text_files, columns)
@@ -43,11 +51,6 @@ class TableSearch:
                 return self._chosen(tables, columns)
         return []
 
-    def lack(self, dataset: str, looked_for: str) -> CicbenchError:
-        reasons = "".join(f"\n- {error}" for error in list(self.misses.values())[:5])
-        lack = self._sources.lack(dataset, looked_for)
-        return CicbenchError(f"{lack} These files will not do:{reasons}") if reasons else lack
-
     def _read(
         self, paths: Iterable[Traversable], columns: Sequence[str]
     ) -> dict[Traversable, Captions]:
@@ -61,7 +64,7 @@ class TableSearch:
                     raise WrongFileError(f"{path} has no header row or key for the image.")
                 tables[path] = table
             except WrongFileError as error:
-                self.misses[path] = error
+                self._misses[path] = error
         return tables
 
     def _chosen(
@@ -80,7 +83,7 @@ class TableSearch:
                 "only the one you mean as a --source, or one each named train, val and test."
             )
         suffixes = {PurePath(path.name).suffix for path in tables}
-        for path, error in self.misses.items():
+        for path, error in self._misses.items():
             if are_splits and _split_of(path) and PurePath(path.name).suffix in suffixes - {".txt"}:
                 raise error  # passing over it would lose part of a split
         for table in distinct.values():

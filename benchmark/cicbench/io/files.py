@@ -62,7 +62,14 @@ def read_bytes(path: Traversable) -> bytes:
     except OSError as error:
         raise CicbenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise CicbenchError(f"Cannot unzip {path}: {error}. Download it again.") from error
+        raise damaged_zip(path) from error
+
+
+def damaged_zip(path: object) -> CicbenchError:
+    return CicbenchError(
+        f"Cannot unzip {path}: it is cut off, damaged or protected. Download it again, or unpack "
+        "it yourself."
+    )
 
 
 def _size(path: Traversable) -> int | None:

@@ -7,6 +7,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.resources.abc import Traversable
 from typing import Any, TypeVar
 
@@ -33,7 +34,8 @@ def read_json(path: Traversable, kind: type[T]) -> T:
 
 def json_values(text: str, origin: object) -> list[Any]:
     """Parse one JSON value, or many as in JSON Lines, with the NaN that Python writes."""
-    decoder, values, end = json.JSONDecoder(object_pairs_hook=_without_repeats), [], 0
+    decoder = json.JSONDecoder(object_pairs_hook=partial(_without_repeats, origin))
+    values, end = [], 0
     with _explained(list, origin, text):
         while start := _VALUE_START.search(text, end):
             value, end = decoder.raw_decode(text, start.start())
@@ -41,11 +43,11 @@ def json_values(text: str, origin: object) -> list[Any]:
     return values
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(origin: object, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A parser would keep only the last of two captions under one id."""
     if len(record := dict(pairs)) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key '{key}' more than once")
+        raise CicbenchError(f"{origin} has the key '{key}' more than once in an object. Keep one.")
     return record
 
 
@@ -83,8 +85,10 @@ def _syntax_fault(error: Exception, data: bytes | str) -> str:
         return f"is truncated at byte {size:,}. Write or download it again"
     language = "TOML" if isinstance(error, tomllib.TOMLDecodeError) else "JSON"
     place = re.search(r"line \d+,? column \d+|(?<=\()byte \d+|end of document", str(error))
-    fault = f"is not valid {language} at {place[0]}" if place else f"cannot be read: {error}"
+    fault = f"is not valid {language}"
+    if place:
+        fault += f" at {place[0].replace('end of document', 'its end')}"
     if "overwrite" in str(error) or "twice" in str(error):
         return f"{fault}: a key is given twice. Keep one"
-    check = ". Check the quotes, commas and brackets there" if place else ". Fix it in that file"
+    check = ". Check the quotes, commas and brackets there" if place else ". Check its values"
     return fault + check + (", and save it as UTF-8" if isinstance(data, bytes) else "")

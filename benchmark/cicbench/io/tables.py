@@ -47,9 +47,11 @@ def read_parquet(path: Path, columns: Mapping[str, pa.DataType]) -> pa.Table:
         for name, kind in columns.items():
             table = table.set_column(table.column_names.index(name), name, table[name].cast(kind))
             if table[name].null_count and not pa.types.is_floating(kind):
-                raise ValueError(f"its column {name} has empty cells")
+                raise CicbenchError(f"{path} has empty cells in its column {name}. Make it again.")
+    except MemoryError:  # Arrow's is also an ArrowException
+        raise
     except (OSError, ValueError, pa.ArrowException) as error:
-        raise CicbenchError(f"{path} is missing or damaged ({error}). Make it again.") from error
+        raise CicbenchError(f"{path} is missing or damaged. Make it again.") from error
     return table
 
 
@@ -66,8 +68,10 @@ def parquet_records(data: bytes, origin: object) -> list[Line]:
                 names = dict(enumerate(feature["names"]))
                 for record in records:
                     record[heading] = names.get(record.get(heading, -1))
+    except MemoryError:
+        raise
     except (OSError, ValueError, TypeError, AttributeError, OverflowError, pa.ArrowException) as e:
-        raise CicbenchError(f"{origin} is not a whole Parquet file ({e}). Save it again.") from e
+        raise CicbenchError(f"{origin} is not a whole Parquet file. Save it again.") from e
     return records
 
 

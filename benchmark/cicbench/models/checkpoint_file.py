@@ -78,7 +78,7 @@ def _open(path: Path) -> Any:
         what = (
             "is a pickle or a zip. cicbench opens no pickle, since one can run code; unpack a zip"
             if is_pickle
-            else f"is cut off, or is not a safetensors file ({error})"
+            else "is cut off, or is not a safetensors file"
         )
         raise CicbenchError(f"{path} {what}. {INSTEAD}") from error
 

@@ -69,7 +69,7 @@ class Snapshot:
                     snapshot.groups.setdefault(group, {})[name] = tensor
         except safetensors.SafetensorError as error:
             raise CicbenchError(
-                f"{path} is damaged ({error}). Delete {path.parents[1]} to start anew."
+                f"{path} is damaged. Delete {path.parents[1]} to start anew."
             ) from error
         return snapshot
 
