@@ -1,3 +1,5 @@
+import ast
+import inspect
 import subprocess
 import sys
 
@@ -44,7 +46,12 @@ def test_scoring_english_imports_nothing_heavy():
 
 
 def test_every_public_name_is_there_and_documented():
-    assert all(getattr(cicbench, name).__doc__ for name in cicbench.__all__)
+    def docstring(value):  # from the source, since a dataclass makes up a `__doc__` of its own
+        return ast.get_docstring(ast.parse(inspect.getsource(value)).body[0])
+
+    values = [getattr(cicbench, name) for name in cicbench.__all__]
+    defined = [value for value in values if inspect.isclass(value) or inspect.isfunction(value)]
+    assert [value.__name__ for value in defined if not docstring(value)] == []
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,11 @@ def test_shell_completion(installed):
 def test_it_ranks_the_four_learners(demo):
     board = pd.read_csv(demo[0] / "leaderboard/leaderboard.csv").dropna(subset="rank")
     assert sorted(board["name"]) == ["ewc", "ft", "lwf", "ratt"]
+    assert board["rank"].tolist() == [1, 2, 3, 4]
+    assert board["bleu4"].is_monotonic_decreasing
+    assert board["name"].iloc[0] == "ratt"
+    forgetting = board.set_index("name")["forgetting"]
+    assert forgetting["ratt"] < 1 < 20 < forgetting["ft"]
     assert all(phrase in demo[1] for phrase in ("ratt", str(demo[0]), "cicbench split flickr8k"))
 
 

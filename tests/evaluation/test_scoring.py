@@ -1,5 +1,6 @@
 import json
 import random
+import subprocess
 from importlib.metadata import version
 
 import pandas as pd
@@ -7,7 +8,6 @@ import pytest
 
 import cicbench
 from cicbench.evaluation.floor import floor_caption
-from cicbench.metrics.meteor import Meteor
 from cicbench.metrics.pooling import pool
 from helpers import (
     PETS,
@@ -141,15 +141,20 @@ def test_the_floor_on_real_data(real, recipe, bleu4, cider):
 
 
 def test_meteor_takes_one_process_for_the_whole_evaluation(java, bench, tmp_path, monkeypatch):
-    started, start = [], Meteor.start
-    monkeypatch.setattr(Meteor, "start", lambda self: started.append(self) or start(self))
+    started, start = [], subprocess.Popen.__init__
+
+    def spy(process, command, **options):
+        start(process, command, **options)
+        started.extend([process] * ("-jar" in command))
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", spy)
     entry = cicbench.SubmissionWriter(bench, tmp_path / "entry")
     for task in bench:
         entry.add(task, first_references(bench))
     result = cicbench.evaluate(bench, entry.path, meteor=True)
     assert result.summary.final["meteor"] == pytest.approx(1)
     assert 0 < result.floor.mean["meteor"] < 1
-    assert [meteor._process.poll() is not None for meteor in started] == [True]
+    assert [process.poll() is not None for process in started] == [True]
 
 
 REFERENCES = [["A dog runs.", "A café dog"], ["", "A cat sits"], ["Two birds fly", "Birds fly by"]]

@@ -82,10 +82,14 @@ def test_similarity_is_the_formula_with_each_text_alone(bert):
 
 
 def test_each_distinct_text_is_embedded_once(bert, bench, world, result, monkeypatch):
-    seen, embed = [], Similarity._embed
-    monkeypatch.setattr(
-        Similarity, "_embed", lambda m, texts: seen.extend(texts) or embed(m, texts)
-    )
+    seen, kind = [], type(bert.tokenizer)
+    tokenize = kind.__call__
+
+    def spy(tokenizer, texts, **options):
+        seen.extend(texts)
+        return tokenize(tokenizer, texts, **options)
+
+    monkeypatch.setattr(kind, "__call__", spy)
     cicbench.evaluate(bench, world / "result", metrics=["similarity"])
     texts = {*bench.captions("test")["text"], *result.captions["text"], *result.floor.captions}
     assert sorted(seen) == sorted(texts)

@@ -1,6 +1,7 @@
 import importlib.util
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -72,5 +73,5 @@ def test_a_german_locale_and_a_path_with_spaces_and_accents(java, tmp_path, monk
     monkeypatch.syspath_prepend(copy.parent)
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
-    assert any("für alle" in part for part in meteor._command())
+    assert Path(importlib.util.find_spec("pycocoevalcap").origin).parent == copy
     assert score()["meteor"] == pytest.approx(1)

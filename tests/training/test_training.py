@@ -14,7 +14,6 @@ import cicbench
 from cicbench.evaluation.history import read_history
 from cicbench.features.store import Features
 from cicbench.models import checkpoint_file
-from cicbench.splits.benchmark import Benchmark
 from cicbench.training import loop
 from cicbench.training.context import prepare
 from cicbench.training.registry import LEARNERS
@@ -78,14 +77,16 @@ def test_ratt_records_its_units(train):
 
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_what_a_learner_reads(train, bench, monkeypatch, learner):
-    """Every caption comes through Benchmark._rows, and every feature through Features.array."""
+    """Every caption comes through two methods of Task, and every feature through Features.array."""
     reads, current, images = set(), [None], bench.images().set_index("image_id")
-    rows, array, start = Benchmark._rows, Features.array, loop.TaskLoop.__init__
+    array, start = Features.array, loop.TaskLoop.__init__
 
-    def spy_rows(self, table, task=None, split=None):
-        if table == "captions":
-            reads.add((current[0], task, split))
-        return rows(self, table, task, split)
+    def spying(read):
+        def spy(task, split=None):
+            reads.add((current[0], task.name, split))
+            return read(task, split)
+
+        return spy
 
     class SpyArray:
         def __init__(self, features, *arguments):
@@ -106,7 +107,8 @@ def test_what_a_learner_reads(train, bench, monkeypatch, learner):
         current[0] = bench[progress.tasks_learned].name
         start(self, context, progress, *rest)
 
-    monkeypatch.setattr(Benchmark, "_rows", spy_rows)
+    for name in ("captions", "reference_texts"):
+        monkeypatch.setattr(cicbench.Task, name, spying(getattr(cicbench.Task, name)))
     monkeypatch.setattr(Features, "array", lambda *arguments: SpyArray(*arguments))
     for checksum in ("digest", "split_digests"):  # no learner sees these
         monkeypatch.setattr(Features, checksum, lambda *_: {})
