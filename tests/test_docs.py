@@ -91,6 +91,23 @@ def test_from_results_to_a_paper(entered, tmp_path):
         assert phrase in text
 
 
+def test_the_tutorial(world, tmp_path, monkeypatch):
+    """The demo has tests of its own, so a smaller world stands in for it, with shorter runs."""
+    folder = tmp_path / "empty"
+    shutil.copytree(world / "data", folder / "demo/data")
+    shutil.copy(world / "recipe.toml", folder / "demo")
+    monkeypatch.chdir(folder)
+    for name, text in zip(["small", "plan"], blocks("tutorial.md", "toml"), strict=True):
+        shorter = text.replace("epochs = 10", "epochs = 1").replace("[0, 1, 2]", "[0]")
+        write(folder / f"{name}.toml", shorter)
+    write(folder / "anchor.py", *blocks("tutorial.md", "python"))
+    for number in range(1, len(blocks("tutorial.md", "sh"))):
+        run_block("tutorial.md", number)
+    tried = pd.read_csv("sweep/tuning.csv")
+    assert (len(tried), tried["picked"].sum()) == (2, 1)
+    assert "Ours &" in (folder / "paper/table.tex").read_text("utf-8")
+
+
 def test_a_sweep(tmp_path):
     write(tmp_path / "plan.toml", *blocks("sweeps.md", "toml"))
     run_block("sweeps.md", 0)

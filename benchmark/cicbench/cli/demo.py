@@ -12,9 +12,9 @@ In {out}:
   results/  runs/    each learner's scores and captions; its checkpoints
   data/  bench/  features/
 
-On real data, with Flickr8k and Flickr30k Entities under data/ (see docs/data.md):
-  cicbench split flickr8k --source data/flickr8k --source data/flickr30k --out bench
-  cicbench features bench --images data/flickr8k --encoder resnet50.a1_in1k --out features
+On real data, with RSICD under data/rsicd (see docs/data.md):
+  cicbench split rsicd --source data/rsicd --out bench
+  cicbench features bench --images data/rsicd --encoder resnet50.a1_in1k --out features
   cicbench train bench --features features --learner ft --out runs/ft
   cicbench evaluate bench runs/ft --features features --out results/ft
   cicbench leaderboard results/ft --out board"""
