@@ -116,8 +116,9 @@ def _forgotten(result: Result) -> Table:
             task,
             figure_text(by_task[task], 1),
             len(lost.words),
-            " ".join([*lost.words][:_WORDS_SHOWN]),
+            ", ".join([*lost.words][:_WORDS_SHOWN]),
         ]
         for task, lost in result.forgotten.items()
     ]
-    return Table("What was forgotten", ["task", "forgetting %", "words lost", "most used"], rows)
+    headings = ["task", "forgetting %", "words lost", "the most common of them"]
+    return Table("What was forgotten", headings, rows)

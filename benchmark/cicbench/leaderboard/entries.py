@@ -44,6 +44,8 @@ def _particulars(row: Row) -> list[str]:
     if declared is None:
         return [f"It has no {DECLARATION_FILE}, so nothing is known of it."]
     sentences = []
+    if (learner := declared.settings.get("learner")) and str(learner) not in LEARNERS:
+        sentences.append(f"Its learner is “{learner}”, which is not part of cicbench.")
     if (decoder := declared.settings.get("decoder", "lstm")) != "lstm":
         sentences.append(f"Its decoder is “{decoder}”.")
     if declared.from_scratch is False:

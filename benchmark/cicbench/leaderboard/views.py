@@ -167,8 +167,9 @@ def _rank(board: Board) -> Column:
 
     metric = board.metrics[board.rank_by].name
     meaning = (
-        f"The place within the track, by {metric}. {LIKE_ABOVE} marks an entry whose {metric} a "
-        "paired bootstrap cannot tell from that of the entry ranked just above it."
+        f"The place within the track, by {metric}. {LIKE_ABOVE} marks an entry that cannot be told "
+        f"from the one above it: the 95% interval of their difference in {metric} includes 0. That "
+        "test is cautious when there are few seeds, so their own intervals need not overlap."
     )
     return Column("rank", "rank", cell, meaning, is_main=True)
 

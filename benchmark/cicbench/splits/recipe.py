@@ -71,7 +71,7 @@ class Published(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_de
         if self.membership is None and self.fingerprint:
             return "NOT the published split"
         if self.membership is None:
-            return "no published digests to compare with"
+            return "not one of the published benchmarks"
         if self.membership != membership:
             return "NOT the published split: its images differ"
         if self.fingerprint is None:

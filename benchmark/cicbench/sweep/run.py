@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cicbench.errors import CicbenchError, counted
+from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.images import Folders
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
@@ -92,7 +92,7 @@ def listed_jobs(orders: Sequence[Order]) -> list[list[object]]:
     check_results(orders)
     rows: list[list[object]] = []
     for order in orders:
-        name = f"{order.folder.name} ({', '.join(order.recipe.task_names)})"
+        name = f"{order.folder.name} ({some(order.recipe.task_names, 3)})"
         rows += [
             [name, it, "done" if order.result(it).exists() else "to do"] for it in order.trials()
         ]
