@@ -17,8 +17,10 @@ from cicbench.evaluation.tracks import declared_placing
 from cicbench.io.formats import toml_bytes
 from cicbench.metrics.inputs import Hypotheses, References
 from cicbench.metrics.pooling import DEFAULT_METRICS, measure
+from cicbench.training.registry import LEARNERS
 
 ROOT = Path(__file__).parents[1]
+LEARNERS_FROM_SCRATCH = [name for name, kind in LEARNERS.items() if not kind.needs_pretrained]
 TINY = {
     "embedding_size": 16,
     "hidden_size": 32,

@@ -59,7 +59,7 @@ def test_every_command_in_the_manual_is_one_that_cicbench_takes():
 def test_boards_no_task_identity_and_a_study(bench, run, train, tmp_path):
     for name, trained in (("ft", shutil.copytree(run, "runs/ft")), ("ratt", train("ratt"))):
         cicbench.evaluate(bench, trained, f"results/{name}", features="features")
-    run_block("pretrained.md", 1)
+    run_block("pretrained.md", -1)
     run_block("boards.md", 0)
     assert "ft-no-task" in (tmp_path / "board/README.md").read_text("utf-8")
     run_block("study.md", 0)

@@ -113,7 +113,7 @@ def test_a_model_or_an_extra_that_is_missing(bert, bench, world, result, tmp_pat
     stored = cicbench.evaluate(bench, world / "result", metrics=["similarity"])
     for path in (tmp_path / "bert").iterdir():
         path.unlink()
-    with refused("similarity cannot load", "huggingface.co"):
+    with refused("Cannot load the model", "huggingface.co"):
         cicbench.score([["a"]], ["a"], metrics=["similarity"])
     cicbench.build_leaderboard([stored], tmp_path / "board", verify=bench)
     page = (tmp_path / "board/README.md").read_text("utf-8")

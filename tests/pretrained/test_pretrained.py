@@ -69,7 +69,8 @@ def test_the_shared_prefix_gives_transformers_own_loss_and_gradients(
 @pytest.mark.parametrize(("family", "learner"), [*itertools.product([*FAMILIES, "gpt2"], LEARNERS)])
 def test_every_learner(family, learner, tiny, small, tmp_path):
     made = tiny(family)
-    run = made.train(tmp_path / "run", learner, batch_size=20)
+    gentle = {"strength": 0.1} if learner == "ewc" else {}  # the default holds a tiny model still
+    run = made.train(tmp_path / "run", learner, batch_size=20, **gentle)
     result = cicbench.evaluate(small, run, features=made.features, split="val")
     untaught = np.log(
         transformers.AutoConfig.from_pretrained(made.folder).get_text_config().vocab_size

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -205,7 +206,7 @@ def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
         ([{}, {}], {}, ["two entries are called 'ft'"]),
         ([{}], {"seeds": [1, 1]}, ["1 is twice"]),
         ([{}], {"baseline": "ftt"}, ["Did you mean 'ft'"]),
-        ([{"learner": "ft", "command": "x {out}"}], {}, ["either `learner` or `command`"]),
+        ([{"learner": "ft", "command": "x {out}"}], {}, ["only one of `learner`, `command`"]),
         ([{"command": "python mine.py"}], {}, ["entry 1", "needs {out}"]),
         ([{"command": "x {out} {seeds}"}], {}, ["Did you mean 'seed'"]),
         ([{"command": "x '{out}"}], {}, ["cannot be split"]),
@@ -231,7 +232,9 @@ def test_a_folder_of_the_users_is_left_alone(world, tmp_path):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("baselines/*.toml")), ids=lambda path: path.stem)
 def test_the_published_plans_list_their_jobs_with_no_data(path, tmp_path):
     done = cli("sweep", path, "--out", tmp_path / "out", "--dry-run")
-    assert done.stdout.count("seed 0, on test") == path.read_text("utf-8").count("[[entries]]")
+    plan = tomllib.loads(path.read_text("utf-8"))
+    seeds = sum(len(entry.get("seeds", plan.get("seeds", [0]))) for entry in plan["entries"])
+    assert done.stdout.count(", on test") == seeds
     assert not (tmp_path / "out").exists()
 
 

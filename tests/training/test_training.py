@@ -16,8 +16,8 @@ from cicbench.features.store import Features
 from cicbench.models import checkpoint_file
 from cicbench.training import loop
 from cicbench.training.context import prepare
-from cicbench.training.registry import LEARNERS
 from helpers import (
+    LEARNERS_FROM_SCRATCH,
     ROOT,
     TINY,
     TRANSFORMER,
@@ -75,7 +75,7 @@ def test_ratt_records_its_units(train):
     assert tomllib.loads((run / "submission.toml").read_text())["parameters_per_task"] == 16 + 32
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", LEARNERS_FROM_SCRATCH)
 def test_what_a_learner_reads(train, bench, monkeypatch, learner):
     """Every caption comes through two methods of Task, and every feature through Features.array."""
     reads, current, images = set(), [None], bench.images().set_index("image_id")
@@ -152,7 +152,8 @@ def test_the_best_epoch_is_kept_and_was_scored_without_teacher_forcing(train, ev
 
 
 @pytest.mark.parametrize(
-    ("learner", "decoder"), [*((each, "lstm") for each in [*LEARNERS, SI]), ("derpp", TRANSFORMER)]
+    ("learner", "decoder"),
+    [*((each, "lstm") for each in [*LEARNERS_FROM_SCRATCH, SI]), ("derpp", TRANSFORMER)],
 )
 def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
     train, monkeypatch, learner, decoder
@@ -233,7 +234,7 @@ def test_nan_stops_the_run_and_earlier_checkpoints_stay(train, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", LEARNERS_FROM_SCRATCH)
 def test_a_step_never_waits_for_the_device(train, monkeypatch, learner):
     step, calls = loop.train_step, []
 
@@ -277,10 +278,10 @@ def test_tensorboard(train):
 
 @pytest.mark.parametrize(
     ("learner", "decoder"),
-    [(each, "lstm") for each in LEARNERS]
+    [(each, "lstm") for each in LEARNERS_FROM_SCRATCH]
     + [
         (each, decoder)
-        for each in LEARNERS
+        for each in LEARNERS_FROM_SCRATCH
         if each != "ratt"
         for decoder in ("attention", TRANSFORMER)
     ],

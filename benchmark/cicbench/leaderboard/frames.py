@@ -87,11 +87,12 @@ def per_metric(board: Board) -> pd.DataFrame:
         {"name": row.first.label, "metric": key, "final_score": row.final(key)}
         | _continual(row, key)
         | _with_spread(row, forgetting_key(key), "forgetting")
+        | {"signature": row.first.signature}
         for row in board.rows
         for key in board.metrics.scored
     ]
     forgetting = [f"forgetting{part}" for part in ("", "_sd", "_low", "_high")]
-    columns = ["name", "metric", "final_score", *CONTINUAL, *forgetting]
+    columns = ["name", "metric", "final_score", *CONTINUAL, *forgetting, "signature"]
     return pd.DataFrame(records, columns=columns)
 
 

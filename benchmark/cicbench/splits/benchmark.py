@@ -127,6 +127,8 @@ class Benchmark:
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """One task of a benchmark, with its images, captions and vocabulary."""
+
     benchmark: Benchmark
     name: str
     index: int

@@ -17,6 +17,7 @@ from cicbench.text.protocols import ProtocolName, TextProtocol, text_protocol
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+Preset = Literal["coco", "flickr30k", "flickr8k", "flickr8k-single", "mixed", "rsicd"]
 
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 BEFORE_NAME = "before"
@@ -98,7 +99,7 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     min_count: Positive = 5
     text: ProtocolName = "standard"
     language: str = ""
-    preset: Literal["coco", "flickr30k", "flickr8k", "flickr8k-single", "rsicd"] = "flickr8k"
+    preset: Preset = "flickr8k"
     published: Published = Published()
 
     def __post_init__(self) -> None:
