@@ -76,6 +76,20 @@ def java():
 
 
 @pytest.fixture
+def jobs_in_this_process(monkeypatch):
+    """A process of its own costs each job of a sweep seconds of imports. Other tests have those."""
+
+    from cicbench.sweep import jobs  # it imports timm, which the quick tests do not need
+
+    def run_here(files, **_):
+        for file in files:
+            jobs.work(file)
+            yield file, file.with_suffix(".log")
+
+    monkeypatch.setattr("cicbench.sweep.run.run_locally", run_here)
+
+
+@pytest.fixture
 def page():
     """A tab of headless Chromium, in which a script's error or any request fails the test."""
     from playwright.sync_api import sync_playwright

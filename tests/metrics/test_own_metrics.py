@@ -114,6 +114,7 @@ def test_scores_from_before_and_after_an_edit_are_not_mixed(scored, code, bench,
         cicbench.build_leaderboard(scored, tmp_path / "board", verify=bench, metrics=[SPREAD])
 
 
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_sweep_picks_the_lowest_if_lower_is_better(code, world, tmp_path):
     entries = [{"tune": {"learning_rate": [1e-7, 0.02]}}]
     path = plan(tmp_path, world, entries, metrics=[SPREAD], tune_on="spread")

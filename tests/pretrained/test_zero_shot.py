@@ -68,6 +68,7 @@ def test_mistakes(small, world, run):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_sweep_from_images(tiny, world, tmp_path):
     made = tiny("smolvlm")
     table = {"bench": str(world / "small"), "images": str(world / "data"), "encoder": made.name}

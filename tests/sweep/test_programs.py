@@ -40,6 +40,7 @@ time.sleep(300)
 """
 
 
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_program_gets_seeds_tuning_and_paired_differences(world, tmp_path):
     folder = tmp_path / "a folder"
     write(folder / "mine.py", PROGRAM)

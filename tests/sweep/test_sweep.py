@@ -108,6 +108,7 @@ def test_results_are_kept_without_their_runs_unless_the_plan_has_changed(swept, 
         cicbench.run_sweep(changed, copy)
 
 
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_stale_result_is_reported_before_any_tuning(world, tmp_path):
     entries = [{"learner": "ratt", "task_identity": False, "tune": {"strength": [1, 2]}}]
     out = tmp_path / "out"
@@ -120,6 +121,7 @@ def test_a_stale_result_is_reported_before_any_tuning(world, tmp_path):
     assert sorted(out.rglob("*")) == before
 
 
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_results_of_features_that_were_replaced_are_stale(bench, world, tmp_path):
     def replace_features(last_row):
         features = np.eye(192)
@@ -147,6 +149,7 @@ def test_images_that_changed_after_they_were_encoded(swept, world, tmp_path):
         cicbench.run_sweep(path, out, images=data)
 
 
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_sweep_from_before_a_setting_existed_goes_on(swept, tmp_path):
     """Its folders were named by a digest of other settings."""
     path, out = swept
