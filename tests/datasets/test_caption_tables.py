@@ -135,6 +135,14 @@ def test_a_mistyped_label_is_reported(tmp_path, capsys):
     )
 
 
+@pytest.mark.parametrize("in_recipe", ["b\u00eates", "be\u0302tes"])
+def test_a_labels_accents_may_be_composed_or_not(tmp_path, in_recipe):
+    rows = [[cell.replace("dogs", "b\u00eates") for cell in row] for row in PETS]
+    rows[-1][2] = "Be\u0302tes"
+    bench = pets(tmp_path, rows, f'{PETS_RECIPE}categories = ["{in_recipe}"]')
+    assert bench["dogs"].images("test")["image_id"].tolist() == ["7.jpg", "8.jpg"]
+
+
 def test_a_newcomers_first_tries_are_told_the_way(tmp_path):
     with refused("has no `categories`", "Did you mean 'big cats'"):
         rows = [[cell.replace("cats", "Big cats") for cell in row] for row in PETS]

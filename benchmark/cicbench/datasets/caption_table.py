@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import lru_cache
 from itertools import chain, repeat
 
-from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image, check_distinct
+from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image, check_distinct, plain_label
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
 from cicbench.errors import CicbenchError, counted, some
@@ -69,7 +69,7 @@ def _image(corpus: Corpus, image_id: str, row: Row, has_splits: bool, place: str
 
 @lru_cache(maxsize=2**12)
 def _labels(cell: str) -> frozenset[str]:
-    return frozenset(filter(None, map(str.strip, re.split(r"[,;|]", cell.lower()))))
+    return frozenset(filter(None, map(str.strip, re.split(r"[,;|]", plain_label(cell)))))
 
 
 def _number(row: Row, place: str) -> int:

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 import msgspec
 
-from cicbench.datasets.corpus import HELD_OUT, Corpus, Image
+from cicbench.datasets.corpus import HELD_OUT, Corpus, Image, plain_label
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError
 from cicbench.io.cleaning import clean_caption
@@ -102,10 +102,10 @@ def _id(written: int | str) -> str:
 def _add_objects(path: Traversable, images: _Part, corpus: Corpus) -> None:
     file = read_json(path, _InstancesFile)
     images.add(file.images, path)
-    names = {category.id: category.name.lower() for category in file.categories}
+    names = {category.id: plain_label(category.name) for category in file.categories}
     corpus.categories.update(names.values())
     for category in file.categories:
-        group = corpus.supercategories.setdefault(category.supercategory.lower(), set())
+        group = corpus.supercategories.setdefault(plain_label(category.supercategory), set())
         group.add(names[category.id])
     if unnamed := {record.category_id for record in file.annotations} - names.keys():
         raise CicbenchError(f"{path}: category {min(unnamed)} is used but not in `categories`.")

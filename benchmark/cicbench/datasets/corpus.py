@@ -1,5 +1,6 @@
 """What every reader gives: images with their split, labels and captions."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -87,6 +88,11 @@ class Corpus:
 def _shared(labels: frozenset[str]) -> frozenset[str]:
     """Give an equal set that other images have. One for each would outweigh their captions."""
     return labels
+
+
+def plain_label(label: str) -> str:
+    """Give the form in which labels are compared: lower case, with accents composed."""
+    return unicodedata.normalize("NFC", label.lower())
 
 
 def check_distinct(spellings: Iterable[tuple[str, str]], origin: object) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from cicbench.datasets.corpus import Corpus
+from cicbench.datasets.corpus import Corpus, plain_label
 from cicbench.datasets.karpathy import read_karpathy_json
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
@@ -25,5 +25,5 @@ def read_rsicd(sources: Sources) -> Corpus:
                 "complete files."
             )
         for key in image_ids:
-            corpus.label(corpus.images[key], [PurePath(path.name).stem.lower()])
+            corpus.label(corpus.images[key], [plain_label(PurePath(path.name).stem)])
     return corpus

@@ -10,7 +10,7 @@ from itertools import cycle
 
 import msgspec
 
-from cicbench.datasets.corpus import HELD_OUT, UNDIVIDED, Corpus
+from cicbench.datasets.corpus import HELD_OUT, UNDIVIDED, Corpus, plain_label
 from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
 from cicbench.notices import notice
 from cicbench.splits.recipe import Recipe, TaskRecipe
@@ -108,11 +108,11 @@ def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:
             f"{place}: {corpus.origin} has no labels. Add a label column, or make one task "
             "with every_image = true."
         )
-    names = {name.lower() for name in task.categories}
+    names = set(map(plain_label, task.categories))
     for group in task.supercategories:
-        if group.lower() not in corpus.supercategories:
+        if plain_label(group) not in corpus.supercategories:
             raise unknown("supercategory", group, corpus.supercategories or ["none"], place)
-        names |= corpus.supercategories[group.lower()]
+        names |= corpus.supercategories[plain_label(group)]
     if not names:
         names, place = {task.name}, f"{place}, which has no `categories` and so takes its name"
     if wrong := names - corpus.categories:
