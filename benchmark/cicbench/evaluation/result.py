@@ -141,7 +141,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         return Meteor.key in self.metrics
 
     def gain(self, metric: str) -> float | None:
-        """The final score less that of the stage before any task."""
+        """The gain of the final score over the stage before any task."""
         final, before = (
             self.summary.final.get(metric),
             self.before.mean.get(metric) if self.before else None,

@@ -56,7 +56,7 @@ def read_parquet(path: Path, columns: Mapping[str, pa.DataType]) -> pa.Table:
 
 
 def parquet_records(data: bytes, origin: object) -> list[Line]:
-    """Read anyone's Parquet file, less the images that Hugging Face stores in one."""
+    """Read anyone's Parquet file, without the images that Hugging Face stores in one."""
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         leaves = [leaf.path for leaf in file.schema if not leaf.path.endswith(".bytes")]

@@ -22,7 +22,7 @@ from cicbench.io.files import StrPath
 from cicbench.leaderboard.citation import Citation, citation_of, status_of
 from cicbench.leaderboard.metric_set import MetricSet
 from cicbench.leaderboard.rows import Row, ranked_rows
-from cicbench.leaderboard.seed import Seed, seed_of
+from cicbench.leaderboard.run_scores import RunScores, run_scores_of
 
 Results = Iterable[Result | StrPath] | Result | StrPath
 
@@ -57,16 +57,16 @@ def make_board(results: Results, rank_by: str = "bleu4", verifier: Verifier | No
 
 def read_seeds(
     results: Iterable[tuple[str, Result]], verifier: Verifier | None = None
-) -> tuple[list[Seed], MetricSet]:
+) -> tuple[list[RunScores], MetricSet]:
     """Take what is needed from each result, and refuse any that cannot stand beside the first."""
-    seeds: list[Seed] = []
+    seeds: list[RunScores] = []
     metrics = MetricSet()
     for origin, result in results:
         check_whole(result, origin)
         if seeds:
             check_comparable(seeds[0].record, seeds[0].origin, result, origin)
         resamples = resamples_of(result, origin)
-        seeds.append(seed_of(result, origin, resamples))
+        seeds.append(run_scores_of(result, origin, resamples))
         metrics.add(seeds[-1].record, origin, {k: r.floor for k, r in resamples.items()})
         if verifier:
             verifier.verify(result, origin)

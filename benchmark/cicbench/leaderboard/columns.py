@@ -9,7 +9,7 @@ from cicbench.errors import CicbenchError, nearest, unknown
 from cicbench.evaluation.declaration import Costs, Declaration
 from cicbench.leaderboard.metric_set import MetricSet
 from cicbench.leaderboard.rows import Row
-from cicbench.leaderboard.seed import Seed, forgetting_key
+from cicbench.leaderboard.run_scores import RunScores, forgetting_key
 from cicbench.metrics.bootstrap import RESAMPLES
 from cicbench.metrics.continual import over_tasks
 from cicbench.metrics.ngrams import Floats
@@ -31,7 +31,7 @@ class Column:
     key: str
     heading: str
     digits: int
-    of_seed: Callable[[Seed], object]
+    of_seed: Callable[[RunScores], object]
     """Gives a seed's figure or None. If `is_testable`, that is followed by its resamples."""
     higher_is_better: bool | None = None
     """None where no entry is called the best, as in a cost."""
@@ -105,7 +105,7 @@ def of_task(column: Column, tasks: list[str], task: str) -> Column:
 def _resampled(
     key: str, heading: str, digits: int, way: bool | None, task: str | None = None, index: int = 0
 ) -> Column:
-    def of_seed(seed: Seed) -> Floats:
+    def of_seed(seed: RunScores) -> Floats:
         if key not in seed.resampled:
             return np.full(1 + RESAMPLES, np.nan)
         return seed.resampled[key][:, index] if task else over_tasks(seed.resampled[key])
@@ -113,7 +113,7 @@ def _resampled(
     return Column(f"{key}@{task}" if task else key, heading, digits, of_seed, way, True, task)
 
 
-def _summary(part: str, metric: str) -> Callable[[Seed], object]:
+def _summary(part: str, metric: str) -> Callable[[RunScores], object]:
     return lambda seed: getattr(seed.record.summary, part).get(metric)
 
 
@@ -121,7 +121,7 @@ def _costs() -> dict[str, Column]:
     def cost(
         key: str, heading: str, figure: Callable[[Declaration], float | None], unit: float = 1
     ) -> Column:
-        def of_seed(seed: Seed) -> float | None:
+        def of_seed(seed: RunScores) -> float | None:
             value = figure(seed.record.declaration) if seed.record.declaration else None
             return None if value is None else value / unit
 

@@ -14,7 +14,7 @@ from cicbench.leaderboard.board import Board, Results
 from cicbench.leaderboard.histories import unit_shares, validation_curves
 from cicbench.leaderboard.plotter import KINDS, NothingToDrawError, Plotter
 from cicbench.leaderboard.rows import Row
-from cicbench.leaderboard.seed import forgetting_key
+from cicbench.leaderboard.run_scores import forgetting_key
 from cicbench.leaderboard.selection import Names, Selection, check_width, listed, select
 from cicbench.notices import notice
 from cicbench.ui import plots

@@ -9,7 +9,7 @@ from cicbench.evaluation.signature import metric_fields
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.columns import CONTINUAL
 from cicbench.leaderboard.rows import Row
-from cicbench.leaderboard.seed import forgetting_key
+from cicbench.leaderboard.run_scores import forgetting_key
 from cicbench.metrics.bootstrap import Interval, interval
 from cicbench.metrics.continual import over_tasks
 from cicbench.metrics.pooling import defined

@@ -12,7 +12,7 @@ from cicbench.evaluation.declaration import marked
 from cicbench.evaluation.result import FLOOR_NAME
 from cicbench.leaderboard.histories import unit_shares, validation_curves
 from cicbench.leaderboard.rows import Row
-from cicbench.leaderboard.seed import forgetting_key
+from cicbench.leaderboard.run_scores import forgetting_key
 from cicbench.leaderboard.selection import Selection
 from cicbench.ui import plots
 

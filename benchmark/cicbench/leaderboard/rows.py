@@ -17,7 +17,7 @@ from cicbench.evaluation.tracks import (
     ends_with_little_image_use,
     ignores_images,
 )
-from cicbench.leaderboard.seed import Seed, forgetting_key
+from cicbench.leaderboard.run_scores import RunScores, forgetting_key
 from cicbench.metrics import bootstrap
 from cicbench.metrics.bootstrap import Interval
 from cicbench.metrics.continual import over_tasks
@@ -33,7 +33,7 @@ _TRACK_ORDER = ("reference", "memory", "open", "unranked")
 class Row:
     """One entry, with a result for each of its seeds."""
 
-    seeds: list[Seed]
+    seeds: list[RunScores]
     rank: int | None = None
     is_like_above: bool | None = None
     """Whether it cannot be told from the ranked row above it."""
@@ -123,7 +123,7 @@ class Row:
         return None if np.isnan(found.low) else (found.low, found.high)
 
 
-def ranked_rows(seeds: Sequence[Seed], rank_by: str, higher_is_better: bool) -> list[Row]:
+def ranked_rows(seeds: Sequence[RunScores], rank_by: str, higher_is_better: bool) -> list[Row]:
     rows = pooled_rows(seeds)
 
     def place(row: Row) -> tuple[int, str, float, str]:
@@ -184,12 +184,12 @@ def _finals(record: Record) -> dict[str, float | None]:
     return summary.final | forgetting | {"forgetting": summary.forgetting}
 
 
-def pooled_rows(seeds: Sequence[Seed]) -> list[Row]:
+def pooled_rows(seeds: Sequence[RunScores]) -> list[Row]:
     """Results are seeds of one entry when their declarations differ in nothing that matters.
 
     The floor is no row here: every result carries it.
     """
-    entries: dict[str, list[Seed]] = {}
+    entries: dict[str, list[RunScores]] = {}
     for seed in (seed for seed in seeds if seed.record.source != "floor"):
         if seed.record.name == FLOOR_NAME:
             raise CicbenchError(f"{seed.origin} has the floor's name. Give it another --name.")
@@ -209,7 +209,7 @@ def _differences(one: Record, other: Record) -> list[str]:
     return differences + ["track"] * (same_role and _placing(one).track != _placing(other).track)
 
 
-def _check_seeds_of_one_entry(one: Seed, other: Seed) -> None:
+def _check_seeds_of_one_entry(one: RunScores, other: RunScores) -> None:
     both, name = f"{one.origin} and {other.origin}", one.record.name
     if differences := _differences(one.record, other.record):
         raise CicbenchError(

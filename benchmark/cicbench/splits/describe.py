@@ -47,7 +47,7 @@ def funnel(bench: Benchmark) -> Table:
 class TaskText:
     name: str
     words: set[str]
-    """The vocabulary, less the special words."""
+    """The vocabulary, without the special words."""
     counts: dict[str, Counter[str]]
     """Of words, in train and in test."""
     lengths: dict[str, list[int]]

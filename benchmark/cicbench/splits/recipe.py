@@ -206,6 +206,6 @@ def load_recipe(name: StrPath) -> Recipe:
 
 
 def recipe_template(name: StrPath) -> str:
-    """A recipe's text, less the name and digests that an edited copy must not claim."""
+    """A recipe's text, without the name and digests that an edited copy must not claim."""
     text = read_text(recipe_file(name)).partition("\n[published]")[0]
     return re.sub(r"\Aname = .*\n", "", text)

@@ -13,7 +13,7 @@ _SAMPLES_A_TASK = 2
 
 
 @dataclass(frozen=True)
-class Seed:
+class RunScores:
     origin: str
     """What to call it in a message."""
     record: Record
@@ -37,7 +37,7 @@ def forgetting_key(metric: str) -> str:
     return "forgetting" if metric == "bleu4" else f"{metric}_forgetting"
 
 
-def seed_of(result: Result, origin: str, resamples: dict[str, Resamples]) -> Seed:
+def run_scores_of(result: Result, origin: str, resamples: dict[str, Resamples]) -> RunScores:
     captions = result.captions
     images = captions.drop_duplicates(["task", "image_id"]).groupby("task")["image_id"]
     chosen = [key for _, ids in images for key in sorted(ids, key=_digest)[:_SAMPLES_A_TASK]]
@@ -49,7 +49,9 @@ def seed_of(result: Result, origin: str, resamples: dict[str, Resamples]) -> See
         resampled[forgetting_key(key)] = forgetting
     repeats = captions.groupby(["image_id", "text"]).size()
     is_unchanged = bool(repeats.min() == captions["stage"].nunique() > 1)
-    return Seed(origin, record_of(result), result.history, resampled, samples, digest, is_unchanged)
+    return RunScores(
+        origin, record_of(result), result.history, resampled, samples, digest, is_unchanged
+    )
 
 
 def _digest(text: str) -> bytes:
