@@ -12,8 +12,8 @@ from cicbench.io.captions import Captions, read_captions
 from cicbench.io.files import WrongFileError
 from cicbench.io.headings import Keys
 
-_TEXT_TABLES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # less Entities' 31,783 numbered files
-_OTHER_TABLES = r"(?!instances_)[^/]+\.(?:jsonl?|ndjson|parquet|token)"  # less COCO's polygons
+_TEXT_TABLES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # not Entities' 31,783 numbered files
+_OTHER_TABLES = r"(?!instances_)[^/]+\.(?:jsonl?|ndjson|parquet|token)"  # not COCO's polygons
 
 
 class TableSearch:

@@ -36,7 +36,7 @@ def stage_of(bench: Benchmark, name: str) -> int:
 
 
 def stage_stem(name: str) -> str:
-    """What the file of a stage is called, less its ending."""
+    """What the file of a stage is called, without its ending."""
     return name if name == BEFORE_NAME else STAGE_PREFIX + name
 
 

@@ -57,7 +57,7 @@ def write_origins(folder: Path, bench: Benchmark, contents: Mapping[str, str]) -
 
 
 def read_origins(folder: Path) -> dict[str, Origin]:
-    """Give each row's origin by image id. Features without that file have none."""
+    """Give each row's origin by image id. Some stored features have none."""
     if not (folder / ORIGINS_FILE).exists():
         return {}
     table = read_parquet(folder / ORIGINS_FILE, _COLUMNS)

@@ -63,7 +63,7 @@ class TimmEncoder(Encoder):
         shape = getattr(getattr(self._model, "patch_embed", None), "grid_size", None)
         if shape is None or maps.ndim != 3 or maps.shape[1] < shape[0] * shape[1]:
             raise no_grid
-        cells: Tensor = maps[:, -shape[0] * shape[1] :].unflatten(1, shape)  # less class tokens
+        cells: Tensor = maps[:, -shape[0] * shape[1] :].unflatten(1, shape)  # not class tokens
         return cells
 
 

@@ -35,7 +35,7 @@ def is_stray(name: str) -> bool:
 
 
 def files_below(folder: Path) -> Iterator[str]:
-    """Yield relative paths, less stray files. Links are followed, each folder once."""
+    """Yield relative paths, without stray files. Links are followed, each folder once."""
     visited = {folder.resolve()}
     for parent, folders, files in os.walk(folder, followlinks=True):
         for name in sorted(folders):

@@ -19,7 +19,7 @@ FORMAT = 1
 
 
 def read_toml(path: Traversable) -> dict[str, Any]:
-    """Read a hand-written file, less its `format`, which is 1 unless it says otherwise."""
+    """Read a hand-written file, without its `format`, which is 1 unless it says otherwise."""
     table = parse_toml(path)
     check_format(convert(table.pop("format", 1), int, f"{path}, format"), path)
     return table

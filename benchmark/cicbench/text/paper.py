@@ -1,4 +1,4 @@
-"""The `paper` tokenizer: `word_tokenize` of NLTK 3.4.5, less its sentence splitter."""
+"""The `paper` tokenizer: `word_tokenize` of NLTK 3.4.5, without its sentence splitter."""
 
 import re
 from collections.abc import Callable, Sequence
