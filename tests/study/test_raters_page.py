@@ -1,6 +1,7 @@
 """The raters' page in Chromium. Every rater here is a script."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -17,7 +18,8 @@ def start(page, study, name="script"):
 
 
 def button(page, name):
-    return page.get_by_role("button", name=name)
+    """A pattern minds case, so "Back" does not also find a caption with "background"."""
+    return page.get_by_role("button", name=re.compile(name))
 
 
 def status(page):
