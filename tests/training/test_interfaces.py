@@ -19,6 +19,7 @@ from cicbench.evaluation.history import read_history
 from cicbench.models.decoders import DECODERS
 from cicbench.training.registry import LEARNERS
 from helpers import (
+    LEARNERS_FROM_SCRATCH,
     ROOT,
     TINY,
     TRANSFORMER,
@@ -134,7 +135,7 @@ class Letters(cicbench.Model):
         return [bytes(row).decode() for row in letters.tolist()]
 
 
-@pytest.mark.parametrize("learner", sorted(LEARNERS.keys() - {"ratt", "olora", "joint"}))
+@pytest.mark.parametrize("learner", sorted({*LEARNERS_FROM_SCRATCH} - {"ratt", "joint"}))
 def test_a_model_with_tokens_of_its_own(train, evaluate, learner):
     run = train(learner, decoder=Letters, length=30)
     result = evaluate(run, split="val", trust_code=True)

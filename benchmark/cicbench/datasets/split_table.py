@@ -1,6 +1,6 @@
 """A table of image id, task and split: a benchmark that was published as lists."""
 
-from cicbench.datasets.corpus import Corpus
+from cicbench.datasets.corpus import Corpus, plain_label
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
 from cicbench.errors import CicbenchError, some
@@ -19,7 +19,7 @@ def read_split_table(sources: Sources, keys: Keys) -> Corpus:
             if not (task := row.task if "task" in table.columns else row.label):
                 raise CicbenchError(f"{place}: the task is missing. Give it on every row.")
             image = corpus.add_listed(image_id, image_id, row.split, place)
-            corpus.label(image, [task.lower()])
+            corpus.label(image, [plain_label(task)])
             if len(image.labels) > 1:
                 raise CicbenchError(
                     f"{place}: image {image_id} is in the tasks "

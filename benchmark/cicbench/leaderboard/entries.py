@@ -27,8 +27,12 @@ def entries_of(board: Board) -> dict[str, Entry]:
     entries, above = {}, ""
     for row in board.rows:
         declared = row.first.declaration
-        method = LEARNERS.get(str(declared.settings.get("learner"))) if declared else None
-        sentences = [f"Its method is {method.title}. {method.explanation}"] if method else []
+        learner = declared.settings.get("learner") if declared else None
+        sentences = []
+        if method := LEARNERS.get(str(learner)):
+            sentences.append(f"Its method is {method.title}. {method.explanation}")
+        elif learner:
+            sentences.append(f"Its learner is “{learner}”, which is not part of cicbench.")
         sentences += _particulars(row)
         entries[row.first.label] = Entry(
             method.title if method else "",
@@ -44,8 +48,6 @@ def _particulars(row: Row) -> list[str]:
     if declared is None:
         return [f"It has no {DECLARATION_FILE}, so nothing is known of it."]
     sentences = []
-    if (learner := declared.settings.get("learner")) and str(learner) not in LEARNERS:
-        sentences.append(f"Its learner is “{learner}”, which is not part of cicbench.")
     if (decoder := declared.settings.get("decoder", "lstm")) != "lstm":
         sentences.append(f"Its decoder is “{decoder}”.")
     if declared.from_scratch is False:
