@@ -81,7 +81,8 @@ class Training(Method):
         return Declaration(name=self.name, seed=inputs.seed, **declared)
 
     def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
-        return self.expected(inputs).differing_settings(found)
+        keys = self.expected(inputs).differing_settings(found)
+        return [key for key in keys if (key, self.plan.precision) != ("precision", "auto")]
 
     def steps(self, out: Path, inputs: Inputs) -> list[Step]:
         arguments: dict[str, Any] = {

@@ -16,6 +16,7 @@ from cicbench.splits.recipe import built_in_recipes
 
 Seeds = Annotated[list[int], msgspec.Meta(min_length=1)]
 Values = Annotated[list[Any], msgspec.Meta(min_length=1)]
+Precision = Literal["auto", "float32", "bfloat16"]
 
 
 class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
@@ -44,7 +45,7 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
     encoder: str = PAPER_ENCODER
     images_are: str = "original"
     views: Annotated[int, msgspec.Meta(ge=0)] = 0
-    features_precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    features_precision: Precision = "auto"
     features: str = ""
     seeds: Seeds = msgspec.field(default_factory=lambda: [0])
     metrics: list[str] = []
@@ -53,7 +54,7 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
     baseline: str = ""
     threads: Annotated[int, msgspec.Meta(ge=1)] = 1
     device: str = "auto"
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Precision = "float32"
     settings: dict[str, Any] = {}
     entries: Annotated[list[PlannedEntry], msgspec.Meta(min_length=1)]
     slurm: dict[str, Any] = {}
