@@ -45,8 +45,9 @@ class Derpp(Learner):
             return loss
         lesson, size = self._lesson, len(batch.examples)
         one, other = (lesson.batch(lesson.memory.sample(size)) for _ in range(2))
-        stored = torch.cat([self._stored[_key(example)] for example in one.examples])
-        drift = functional.mse_loss(_flat_logits(model(one)).float(), stored.float())
+        # Under bfloat16's autocast, float16 tensors cannot be joined.
+        stored = torch.cat([self._stored[_key(example)].float() for example in one.examples])
+        drift = functional.mse_loss(_flat_logits(model(one)).float(), stored)
         return loss + self.settings.alpha * drift + self.settings.beta * super().loss(model, other)
 
     @torch.no_grad()
