@@ -109,6 +109,24 @@ def test_results_are_kept_without_their_runs_unless_the_plan_has_changed(swept, 
 
 
 @pytest.mark.usefixtures("jobs_in_this_process")
+def test_automatic_precision_follows_the_hardware_and_keeps_results(world, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    for seeds, found in (([0], "float32"), ([0, 1], "bfloat16")):
+        choose = "cicbench.training.context.choose_precision"
+        monkeypatch.setattr(choose, lambda name, _, found=found: {"auto": found}[name])
+        cicbench.run_sweep(plan(tmp_path, world, [{}], precision="auto", seeds=seeds), out)
+    results = map(cicbench.load_result, sorted(out.glob("order-1/results/*")))
+    assert [each.declaration.costs.precision for each in results] == ["float32", "bfloat16"]
+    with refused("ft-seed1 differs", "precision"):
+        cicbench.run_sweep(plan(tmp_path, world, [{}], seeds=[0, 1]), out)
+
+
+def test_a_dry_run_gives_each_orders_tasks(swept, tmp_path):
+    listed = cli("sweep", swept[0], "--out", tmp_path / "out", "--dry-run")
+    assert "The tasks of order-2 are pointed, round, blocky." in listed.stderr
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_stale_result_is_reported_before_any_tuning(world, tmp_path):
     entries = [{"learner": "ratt", "task_identity": False, "tune": {"strength": [1, 2]}}]
     out = tmp_path / "out"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cicbench.errors import CicbenchError, counted, some
+from cicbench.errors import CicbenchError, counted
 from cicbench.features.images import Folders
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
@@ -92,7 +92,8 @@ def listed_jobs(orders: Sequence[Order]) -> list[list[object]]:
     check_results(orders)
     rows: list[list[object]] = []
     for order in orders:
-        name = f"{order.folder.name} ({some(order.recipe.task_names, 3)})"
+        name = order.folder.name
+        notice(f"The tasks of {name} are {', '.join(order.recipe.task_names)}.")
         rows += [
             [name, it, "done" if order.result(it).exists() else "to do"] for it in order.trials()
         ]
@@ -114,21 +115,21 @@ def _run_all(orders: Sequence[Order], runner: Runner, folder: Path) -> list[str]
         order.make_bench()
         order.features.check()
     extractions = {job.name: job for order in unfinished if (job := order.features.job)}
-    failures = _run(extractions.values(), runner, folder)
+    failures = _run(extractions.values(), "to encode the images", runner, folder)
     ready = [order for order in unfinished if not (job := order.features.job) or job.is_done]
     check_results(ready)  # now also against the benchmarks and features that were just made
     tried: set[Path] = set()
-    for _ in ("tuning, and all that needs none", "the picked settings"):
+    for purpose in ("to train and score", "to score the best settings on test"):
         jobs = []
         for order in ready:
             trials = [trial for trial in order.todo() if order.result(trial) not in tried]
             tried.update(map(order.result, trials))
             jobs += jobs_for(order, trials)
-        failures += _run(jobs, runner, folder)
+        failures += _run(jobs, purpose, runner, folder)
     return failures
 
 
-def _run(jobs: Iterable[Job], runner: Runner, folder: Path) -> list[str]:
+def _run(jobs: Iterable[Job], purpose: str, runner: Runner, folder: Path) -> list[str]:
     files = {folder / f"{job.name}.json": job for job in jobs if not job.is_done}
     if not files:
         return []
@@ -136,7 +137,7 @@ def _run(jobs: Iterable[Job], runner: Runner, folder: Path) -> list[str]:
     for file, job in files.items():
         write_whole(file, json_bytes(job))
         failure_file(file).unlink(missing_ok=True)
-    notice(f"Running {counted(len(files), 'job')}, with logs in {folder}.")
+    notice(f"Running {counted(len(files), 'job')} {purpose}, with logs in {folder}.")
     failures = []
     with closing(runner(list(files))) as ended:
         for count, (file, log) in enumerate(ended, start=1):
