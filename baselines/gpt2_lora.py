@@ -138,7 +138,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     transformers.set_seed(options.seed)
     model = PrefixCaptioner(options.base, features.size, features.method)
     model.to("cuda" if torch.cuda.is_available() else "cpu")
-    is_known = options.base == BASE and features.encoder.endswith((".a1_in1k", ".tv_in1k"))
     entry = cicbench.SubmissionWriter(
         bench,
         options.out,
@@ -147,9 +146,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         code="baselines/gpt2_lora.py",
         encoder=features.encoder,
         images=features.images,
-        # Only what you know: GPT-2 read no images, and those encoders saw only ImageNet.
-        pretraining="web text; ImageNet" if is_known else "unknown",
-        pretraining_saw_images=False if is_known else None,
+        pretraining="unknown",  # the encoder's ImageNet, for one, holds photographs from Flickr
         from_scratch=False,
         decoding="greedy",
         parameters=sum(weights.numel() for weights in model.parameters()),
