@@ -9,7 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("splitting", "scoring", "training", "decoding", "encoding", "pretrained", "scaling")
+NAMES = (
+    *("splitting", "scoring", "training", "decoding", "encoding"),
+    *("pretrained", "same_captions", "scaling"),
+)
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or NAMES
