@@ -101,7 +101,7 @@ def train_from_pixels(
     import torch
 
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    import plain_transformers  # type: ignore[import-not-found]
+    import plain_transformers
 
     base, processor = plain_transformers.load(MODEL)
     lora = peft.LoraConfig(r=8, lora_alpha=16, target_modules=r".*text_model.*_proj")

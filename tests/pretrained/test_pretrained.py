@@ -116,6 +116,17 @@ def test_an_exported_adapter_gives_our_captions_in_plain_peft(
     assert cicbench.load_captioner(last).caption(paths, shown.name) == theirs
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_every_learner_trains_in_bfloat16(learner, tiny, small, tmp_path):
+    made = tiny("smolvlm")
+    settings = made.settings | {"base_precision": "bfloat16", "epochs": 1}
+    options = {"learner": learner, "settings": settings, "device": "cpu", "precision": "bfloat16"}
+    run = cicbench.train(small, made.features, tmp_path / "run", **options)
+    result = cicbench.evaluate(small, run, features=made.features, split="val")
+    assert captions_of(result, "round", "round") != captions_of(result, "before", "round")
+
+
 def test_adapters_forget_nothing_and_have_a_router(tiny, small, tmp_path):
     made, (first, *_, last) = tiny("smolvlm"), small.task_names
     run = made.train(tmp_path / "run", "adapters")

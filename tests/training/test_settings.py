@@ -1,5 +1,9 @@
+from importlib import resources
+from typing import get_args
+
 import pytest
 
+from cicbench.splits.recipe import Preset
 from cicbench.training.config import configure
 from cicbench.training.context import prepare
 from cicbench.training.settings import preset
@@ -25,6 +29,11 @@ def test_the_papers_presets(name, shared, lwf, ratt):
     assert (sizes.embedding_size, sizes.hidden_size) == (256, 512)
     assert (own.s_max, own.strength) == ratt
     assert resolve(name, "lwf")[1].strength == lwf
+
+
+def test_a_recipe_can_name_each_preset_and_no_other():
+    files = (resources.files("cicbench.training") / "presets").iterdir()
+    assert {file.name.removesuffix(".toml") for file in files} == set(get_args(Preset))
 
 
 def test_text_from_the_command_line_is_converted():

@@ -250,7 +250,7 @@ def test_a_step_never_waits_for_the_device(train, monkeypatch, learner):
     assert len(calls) >= 30
 
 
-@pytest.mark.parametrize("learner", ["ewc", "lwf", "ratt"])
+@pytest.mark.parametrize("learner", LEARNERS_FROM_SCRATCH)
 def test_bfloat16_trains(bench, world, tmp_path, train, learner):
     options = {"learner": learner, "settings": TINY, "device": "cpu", "precision": "bfloat16"}
     run = cicbench.train(bench, world / "features", tmp_path / "half", **options)
