@@ -22,6 +22,7 @@ _BIBTEX = r"""@inproceedings{delchiaro2020ratt,
 @misc{cicbench,
   title  = {cicbench: The Benchmark for Continual Image Captioning},
   author = {{The cicbench authors}},
+  year   = {2026},
   note   = {Version VERSION},
 }
 """

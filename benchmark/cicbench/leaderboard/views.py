@@ -196,7 +196,7 @@ def _spread(board: Board, of: str) -> list[Column]:
     )
     return [
         Column(f"{key}_sd", f"sd{of}", deviation, "The standard deviation over seeds.", "lower"),
-        Column(f"{key}_low", f"95% interval{of}", interval, resampling, _score(board, key).better),
+        Column(f"{key}_low", f"95% interval{of}", interval, resampling),
     ]
 
 

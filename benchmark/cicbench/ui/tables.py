@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_NUMBER_OR_INTERVAL = r"-?[0-9][0-9.,%]*( to -?[0-9.]+)?"
+
 
 class Table(NamedTuple):
     """A table to show. Whole numbers are formatted by whoever shows it."""
@@ -17,7 +19,7 @@ class Table(NamedTuple):
 
     def is_numeric(self, column: int) -> bool:
         cells = (str(row[column]) for row in self.rows)
-        return column > 0 and any(re.fullmatch(r"-?[0-9][0-9.,%]*", cell) for cell in cells)
+        return column > 0 and any(re.fullmatch(_NUMBER_OR_INTERVAL, cell) for cell in cells)
 
     def markdown(self) -> str:
         header, *rows = ([as_markdown(c) for c in row] for row in [self.header, *self.cells()])
