@@ -7,7 +7,7 @@ from cicbench.cli import options
 
 
 @click.command("leaderboard")
-@click.argument("results", type=options.PATH, nargs=-1, required=True)
+@options.results
 @options.out("DIR")
 @click.option("--rank-by", metavar="METRIC", default="bleu4", show_default=True)
 @click.option(

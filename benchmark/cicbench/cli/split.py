@@ -19,8 +19,8 @@ from cicbench.cli import options
 @click.option("--order", metavar="A,B,C", help="Learn the tasks in this order.")
 @click.option("--list", "list_recipes", is_flag=True, help="List the built-in recipes.")
 @click.option("--show", is_flag=True, help="Print RECIPE, as a start for your own.")
-@click.option("--id-key", metavar="KEY", help="The column or key that holds the image ids.")
-@click.option("--caption-key", metavar="KEY", help="The column or key that holds the captions.")
+@options.id_key
+@options.caption_key
 @options.force
 def command(
     recipe: str | None,

@@ -1,9 +1,7 @@
 """Scoring any captions against any references, with no benchmark."""
 
-import gc
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ from cicbench.evaluation.predictions import (
 from cicbench.evaluation.signature import metric_fields, signature
 from cicbench.io.captions import Captions, read_captions
 from cicbench.io.files import StrPath
+from cicbench.io.garbage import without_garbage_collection
 from cicbench.io.headings import Keys
 from cicbench.io.ids import IdMatcher, id_text
 from cicbench.metrics.calls import started
@@ -36,18 +35,6 @@ from cicbench.text.protocols import text_protocol
 GivenHypotheses = StrPath | Predictions
 
 _TOKENIZERS = ("standard", "none")
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Reading makes many small objects and no cycles, so searching them for cycles is wasted."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Scorer:
@@ -70,7 +57,7 @@ class Scorer:
         self._protocol = text_protocol("standard", language=self._language)
         self._keys = Keys(id_key, caption_key)
         split = self._protocol.tokenize if tokenizer == "standard" else str.split
-        with _without_garbage_collection():
+        with without_garbage_collection():
             self._given = read_references(references, self._keys)
             by_image = self._given.by_image
             self._tokens = {

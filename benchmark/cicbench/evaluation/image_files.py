@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import pandas as pd
-
-from cicbench.features.images import Folders, find_images
+from cicbench.features.images import Folders, paths_of
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.registry import needs_images
 from cicbench.splits.benchmark import Task
@@ -18,7 +16,5 @@ def image_paths(
     if not needs_images(metrics, folders) or not folders:
         return {}
     tasks = list(tasks)
-    images = pd.concat([task.images(split) for task in tasks])
-    every_name = tasks[0].benchmark.images()["file_name"]
-    paths = find_images(images["file_name"], folders, among=every_name)
-    return dict(zip(images["image_id"], paths, strict=True))
+    image_ids = [key for task in tasks for key in task.images(split)["image_id"]]
+    return dict(zip(image_ids, paths_of(tasks[0].benchmark, image_ids, folders), strict=True))

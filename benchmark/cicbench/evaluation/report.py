@@ -5,6 +5,7 @@ import numpy as np
 from cicbench.evaluation.history import History
 from cicbench.evaluation.result import FLOOR_NAME, Result
 from cicbench.metrics.bootstrap import Interval
+from cicbench.metrics.continual import means_so_far
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import featured
 from cicbench.ui.tables import Table, figure_text
@@ -61,7 +62,7 @@ def _by_task(result: Result, metric: str) -> Table:
     """The matrix of a long sequence is too wide for a terminal, so this gives a task a line."""
     matrix = np.array(result.scores[metric], float)
     columns = {"before any task": result.before.scores[metric]} if result.before else {}
-    so_far = np.tril(matrix).sum(axis=1) / np.arange(1, len(matrix) + 1)
+    so_far = means_so_far(matrix)
     for name, scores in {"just learned": matrix.diagonal(), "at the end": matrix[-1]}.items():
         columns[name] = list(map(defined, scores))
     columns |= {FLOOR_NAME: result.floor.scores[metric], "mean so far": list(map(defined, so_far))}

@@ -18,6 +18,7 @@ from cicbench.io.files import StrPath, files_below, read_bytes
 from cicbench.io.ids import IdMatcher, base_name, stem, without_ending
 from cicbench.io.images import open_image
 from cicbench.notices import notice
+from cicbench.splits.benchmark import Benchmark
 
 _LEAST_VIEW_AREA = 0.6
 _MOST_VIEW_STRETCH = 4 / 3
@@ -120,6 +121,12 @@ def find_images(
     if absent := sorted({name for name, path in zip(names, paths, strict=True) if path is None}):
         raise CicbenchError(f"{images} lacks {counted(len(absent), 'image')}: {some(absent)}.")
     return [path for path in paths if path]
+
+
+def paths_of(bench: Benchmark, image_ids: Iterable[str], folders: Folders) -> list[Path]:
+    """Give the file of each of these images of a benchmark."""
+    names = bench._file_names
+    return find_images([names[key] for key in image_ids], folders, among=names.values())
 
 
 def check_readable(paths: Iterable[StrPath]) -> None:

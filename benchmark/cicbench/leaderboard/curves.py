@@ -6,6 +6,7 @@ import numpy as np
 
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.views import shown_metrics
+from cicbench.metrics.continual import means_so_far
 from cicbench.metrics.ngrams import Floats
 from cicbench.metrics.pooling import defined
 from cicbench.ui.plots import MOST_NAMED_TASKS, colour
@@ -33,7 +34,7 @@ def _scores(matrix: Floats) -> dict[str, Any]:
     count = len(matrix)
     drawn = range(count) if count <= MOST_NAMED_TASKS else ()
     return {
-        "soFar": _rounded(np.tril(matrix).sum(axis=1) / np.arange(1, count + 1)),
+        "soFar": _rounded(means_so_far(matrix)),
         "learned": _rounded(np.diagonal(matrix)),
         "final": _rounded(matrix[-1]),
         "byTask": [_rounded(matrix[task:, task]) for task in drawn],

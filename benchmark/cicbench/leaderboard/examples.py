@@ -1,6 +1,5 @@
 """Which images a paper's figure of examples shows, and what each entry wrote for them."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from itertools import chain, zip_longest
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure
 
 from cicbench.errors import CicbenchError, counted, nearest
 from cicbench.evaluation.result import Result
-from cicbench.features.images import Folders, find_images
+from cicbench.features.images import Folders, paths_of
 from cicbench.io.files import StrPath
 from cicbench.io.images import open_image
 from cicbench.io.outputs import output_file
@@ -18,6 +17,7 @@ from cicbench.leaderboard.board import Results, opened
 from cicbench.leaderboard.rows import Row
 from cicbench.leaderboard.selection import Names, Selection, check_width, listed, selection_of
 from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.membership import seeded_order
 from cicbench.splits.storage import as_benchmark
 from cicbench.ui import plots
 from cicbench.ui.example_sheet import Example, example_sheet
@@ -71,7 +71,7 @@ def report_examples(
     else:
         chosen = _drawn(table, tasks, count, seed or 0)
         how = f"The images were drawn at random, with seed {seed or 0}."
-    files = find_images(table["file_name"][chosen], images, among=bench.images()["file_name"])
+    files = paths_of(bench, chosen, images)
     captions = [each.captions.set_index(["stage", "image_id"])["text"].to_dict() for each in firsts]
     examples = [
         Example(
@@ -117,10 +117,7 @@ def _drawn(table: pd.DataFrame, tasks: list[str], count: int, seed: int) -> list
     """Take one image of each task in turn, from tasks that are spread over the sequence."""
     if count < len(tasks):
         tasks = [tasks[math.floor(place * len(tasks) / count)] for place in range(count)]
-    shuffled = [
-        sorted(ids, key=lambda key: hashlib.sha256(f"{seed}:{key}".encode()).digest())
-        for ids in (table.index[table["task"] == task] for task in tasks)
-    ]
+    shuffled = [seeded_order(table.index[table["task"] == task], seed) for task in tasks]
     chosen = [key for key in chain.from_iterable(zip_longest(*shuffled)) if key is not None]
     return sorted(chosen[:count], key=lambda key: tasks.index(table["task"][key]))
 

@@ -14,6 +14,7 @@ from cicbench.leaderboard.histories import unit_shares, validation_curves
 from cicbench.leaderboard.rows import Row
 from cicbench.leaderboard.run_scores import forgetting_key
 from cicbench.leaderboard.selection import Selection
+from cicbench.metrics.continual import means_so_far
 from cicbench.ui import plots
 
 KINDS = ("summary", "stages", "forgetting", "matrices", "epochs", "units")
@@ -75,7 +76,7 @@ class Plotter:
         with self._plot(title, self._width, self._height(), names) as plot:
             axes = plot.figure.subplots()
             for row in self._rows:
-                so_far = np.tril(row.matrices(metric)).sum(axis=-1) / stages
+                so_far = means_so_far(row.matrices(metric))
                 mean, style = so_far.mean(axis=0), self._style(row, 6 if self._is_short else 4)
                 axes.plot(stages, mean, markevery=1 + len(tasks) // 25, **style)
                 if has_bands and len(so_far) > 1:

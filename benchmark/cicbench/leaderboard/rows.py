@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from typing import get_args
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cicbench.evaluation.result import FLOOR_NAME, Record
 from cicbench.evaluation.tracks import (
     IGNORES_IMAGES,
     Placing,
+    Track,
     declared_placing,
     ends_with_little_image_use,
     ignores_images,
@@ -26,7 +28,7 @@ from cicbench.metrics.pooling import defined
 from cicbench.metrics.significance import difference
 from cicbench.notices import notice
 
-_TRACK_ORDER = ("reference", "memory", "open", "unranked")
+_TRACK_ORDER = get_args(Track)
 
 
 @dataclass

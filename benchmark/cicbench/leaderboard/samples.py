@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cicbench.features.images import Folders, find_images
+from cicbench.features.images import Folders, paths_of
 from cicbench.io.images import open_image
 from cicbench.leaderboard.board import Board
 from cicbench.splits.benchmark import Benchmark
@@ -51,8 +51,7 @@ def illustrated(
     samples: list[Sample], bench: Benchmark, split: str, images: Folders
 ) -> list[Sample]:
     """Add each sample's photograph, and its first reference caption."""
-    names = bench.images().set_index("image_id")["file_name"]
-    paths = find_images([names[sample.image_id] for sample in samples], images, among=names)
+    paths = paths_of(bench, [sample.image_id for sample in samples], images)
     return [
         sample._replace(
             photograph=photograph_address(open_image(path), _LONGEST_SIDE),

@@ -34,10 +34,15 @@ def zero_shot_score(matrix: Floats) -> Floats:
     return over_tasks(np.diagonal(matrix, offset=1, axis1=-2, axis2=-1))
 
 
+def means_so_far(matrix: Floats) -> Floats:
+    """For each i, the mean of R[i][j] for j ≤ i."""
+    stages = [over_tasks(matrix[..., stage, : stage + 1]) for stage in range(matrix.shape[-1])]
+    return np.stack(stages, axis=-1)
+
+
 def mean_over_stages(matrix: Floats) -> Floats:
     """The mean over i of the mean of R[i][j] for j ≤ i."""
-    stages = [over_tasks(matrix[..., stage, : stage + 1]) for stage in range(matrix.shape[-1])]
-    return over_tasks(np.stack(stages, axis=-1))
+    return over_tasks(means_so_far(matrix))
 
 
 def forgetting(final: Floats, baseline: Floats, higher_is_better: bool = True) -> Floats:

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from cicbench.errors import CicbenchError
-from cicbench.features.images import Folders, find_images
+from cicbench.features.images import Folders, paths_of
 from cicbench.features.store import Features, Kind
 from cicbench.io.files import StrPath
 from cicbench.io.images import open_image
@@ -48,8 +48,7 @@ class CaptionDataset(Dataset[dict[str, Any]]):
             self._features.check_dataset(task.benchmark)
             self._features.rows(frame["image_id"].tolist())
         if images is not None:
-            every_name = task.benchmark.images()["file_name"]
-            self._paths = find_images(frame["file_name"], images, among=every_name)
+            self._paths = paths_of(task.benchmark, frame["image_id"], images)
 
     def __len__(self) -> int:
         return len(self._records)

@@ -1,10 +1,8 @@
 """A recipe and its sources to a benchmark."""
 
-import gc
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from cicbench.datasets.corpus import Corpus
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError
 from cicbench.io.files import StrPath
+from cicbench.io.garbage import without_garbage_collection
 from cicbench.io.headings import Keys
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
@@ -73,7 +72,7 @@ def _build(
         )
     fetched = [path for each in readers for path in download_sources(each)] if download else []
     sources = Sources([*paths, *fetched])
-    with _no_garbage_collection():
+    with without_garbage_collection():
         if parts:
             corpus = mixed_corpus(recipe, parts, sources, keys)
         else:
@@ -156,15 +155,3 @@ def _vocabulary(recipe: Recipe, counts: Sequence[Counter[str]]) -> pa.Table:
 
 def _table(name: str, rows: Sequence[tuple[object, ...]]) -> pa.Table:
     return pa.table(list(zip(*rows, strict=True)), schema=pa.schema(COLUMNS[name]))
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Millions of small objects with no cycles: the collector would scan them in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -1,19 +1,19 @@
 """Two results and their images, to a page for raters."""
 
-import hashlib
 import secrets
 from pathlib import Path
 
 from cicbench.errors import CicbenchError, counted
 from cicbench.evaluation.result import Result, check_comparable, check_whole, load_result
 from cicbench.evaluation.signature import signature_fields
-from cicbench.features.images import Folders, ImageFolder, find_images
+from cicbench.features.images import Folders, ImageFolder, paths_of
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, json_bytes
 from cicbench.io.images import open_image
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.membership import seeded_order
 from cicbench.splits.storage import as_benchmark
 from cicbench.study.files import KEY_FILE, PAGE_FILE, Item, Key
 from cicbench.text.protocols import text_protocol
@@ -96,7 +96,7 @@ def _final_captions(result: Result, origin: StrPath) -> dict[str, str]:
 
 def _chosen(result: Result, task: str, seed: int) -> list[str]:
     image_ids = set(result.captions["image_id"][result.captions["task"] == task])
-    return sorted(image_ids, key=lambda key: hashlib.sha256(f"{seed}:{key}".encode()).digest())
+    return seeded_order(image_ids, seed)
 
 
 def _names(one: Result, other: Result) -> tuple[str, str]:
@@ -118,5 +118,4 @@ def _paths(
         )
     bench = as_benchmark(bench)
     bench.check_same(result.benchmark, result.fingerprint, origin)
-    names = bench.images().set_index("image_id")["file_name"]
-    return find_images(names[image_ids], images, among=names)
+    return paths_of(bench, image_ids, images)

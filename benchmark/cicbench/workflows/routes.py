@@ -13,7 +13,7 @@ from cicbench.evaluation.declaration import MEASURED_KEYS, decoding_name
 from cicbench.evaluation.predictions import Prediction
 from cicbench.evaluation.scorer import in_mixed_order
 from cicbench.evaluation.stages import BEFORE, SplitImages
-from cicbench.features.images import file_digest, find_images
+from cicbench.features.images import file_digest, paths_of
 from cicbench.features.origins import split_digest
 from cicbench.features.store import Features
 from cicbench.models.checkpoint import Header
@@ -147,8 +147,7 @@ class ModelRoute(_Route):
         elif options.beam != 1:
             raise CicbenchError(f"--beam cannot reach {model}. Set the beam in that factory.")
         self._factory: Factory = factory
-        every_name = images.bench.images()["file_name"]
-        paths = find_images(images.file_names.values(), options.images, among=every_name)
+        paths = paths_of(images.bench, images.file_names, options.images)
         self._paths = dict(zip(images.file_names, paths, strict=True))
 
     def check(self, path: Path, stage: int | None) -> int:

@@ -14,7 +14,7 @@ from cicbench.evaluation.measuring import Entry
 from cicbench.evaluation.predictions import Prediction, refuse
 from cicbench.evaluation.stages import BEFORE, SplitImages
 from cicbench.features.encoder import CPU_BATCH
-from cicbench.features.images import find_images
+from cicbench.features.images import paths_of
 from cicbench.features.prompts import (
     MOST_NEW_TOKENS,
     VISION_LANGUAGE_MODEL,
@@ -35,8 +35,7 @@ def zero_shot_entry(images: SplitImages, options: Options, name: str | None) -> 
     """Caption each image once. The model learns nothing, so those captions are every stage's."""
     if not options.images:
         raise CicbenchError("--model needs the image files. Give --images.")
-    every_name = images.bench.images()["file_name"]
-    paths = find_images(images.file_names.values(), options.images, among=every_name)
+    paths = paths_of(images.bench, images.file_names, options.images)
     base = hub.pinned(str(options.model).removeprefix(hub.HF_PREFIX))
     device = choose_device(options.device)
     precision = choose_precision("auto", device)
