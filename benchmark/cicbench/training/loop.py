@@ -58,6 +58,12 @@ def train_step(
     return loss.detach()
 
 
+def _caption_loss(batch: Batch, passes: list[tuple[Batch, Prediction]], whole: Tensor) -> Tensor:
+    """Give the captions' own loss to report, since a learner's penalty can be thousands."""
+    own = [out for given, out in passes if given is batch] or [out for _, out in passes]
+    return (own[0].loss.detach() if own else whole).float()
+
+
 class TaskLoop:
     """Learns the next task, from the checkpoint before it. `folder` is the unfinished RUN."""
 
@@ -138,9 +144,7 @@ class TaskLoop:
                 self._follow_schedule((epoch - 1) * steps + step - 1)
                 loss = train_step(model, self._learner, self._optimizer, batch, context.precision)
                 whole += loss
-                # The captions' own loss is reported, since a learner's penalty can be thousands.
-                own = [out for given, out in passes if given is batch] or [o for _, o in passes]
-                losses.append((own[0].loss.detach() if own else loss).float())
+                losses.append(_caption_loss(batch, passes, loss))
                 self._count_used([given for given, _ in passes])
                 passes.clear()
                 bar.advance()
