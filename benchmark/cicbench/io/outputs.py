@@ -154,7 +154,8 @@ def _can_resume(partial: Path, job: object, patterns: Sequence[str], force: bool
     if earlier != json_bytes(job) and not force:
         raise CicbenchError(
             f"{partial} holds unfinished work with other settings, or from another version of "
-            f"cicbench (see {record}). Repeat those to resume it, or start anew with --force."
+            f"cicbench (see {record}). Repeat those to resume it. To start anew, delete that "
+            "folder, or give --force if the command has it."
         )
     return earlier == json_bytes(job)
 
