@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 from cicbench.datasets.sources import shared_folders
 from cicbench.demo import run as demo
 from cicbench.devices import choose_precision
+from cicbench.models.batches import to_device
 from helpers import ROOT, TINY
 
 
@@ -40,6 +41,12 @@ def test_output_that_is_redirected_as_cp1252(entered, tmp_path):
     assert "café − 犬" in whole
     assert r"café - \u72ac" in narrow
     assert narrow.count("~") == whole.count("≈") > 0
+
+
+@pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True), ("cpu", True)])
+def test_only_a_copy_to_cuda_does_not_wait(monkeypatch, device, waits):
+    monkeypatch.setattr(torch.Tensor, "to", lambda *_, non_blocking=False: not non_blocking)
+    assert to_device(np.zeros(1), torch.device(device)) is waits
 
 
 def test_sources_on_two_drives():
