@@ -83,7 +83,7 @@ def test_of_the_entries_only_the_three_strings_are_unranked_and_none_is_marked()
 
 
 def test_the_readme_repeats_the_board():
-    board = pd.read_csv(BOARDS / "flickr8k/leaderboard.csv").set_index("name")
+    board = pd.read_csv(BOARDS / "rsicd/leaderboard.csv").set_index("name")
     readme = (ROOT / "README.md").read_text("utf-8")
     rows = re.findall(r"^\| `([^`]+)` \| \w+ \| ([-\d. |]+) \|$", readme, re.MULTILINE)
     assert len(rows) >= 4
