@@ -85,13 +85,14 @@ def test_of_the_entries_only_the_three_strings_are_unranked_and_none_is_marked()
 def test_the_readme_repeats_the_board():
     board = pd.read_csv(BOARDS / "rsicd/leaderboard.csv").set_index("name")
     readme = (ROOT / "README.md").read_text("utf-8")
-    rows = re.findall(r"^\| `([^`]+)` \| \w+ \| ([-\d. |]+) \|$", readme, re.MULTILINE)
+    rows = re.findall(r"^\| `([^`]+)` \| \w+ \| ([-\w. |]+) \|$", readme, re.MULTILINE)
     assert len(rows) >= 4
     for name, cells in rows:
         line = board.loc[name]
         keys = ("bleu4", "image_use", "cider", "meteor", "similarity", "learning_score")
         scores = [f"{line[key]:.3f}" for key in keys]
-        assert cells.split(" | ") == [f"{line['seeds']:.0f}", *scores, f"{line['forgetting']:z.0f}"]
+        forgetting = "undefined" if pd.isna(line["forgetting"]) else f"{line['forgetting']:z.0f}"
+        assert cells.split(" | ") == [f"{line['seeds']:.0f}", *scores, forgetting]
 
 
 def test_the_papers_page_has_the_figures_that_boards_compare_with():
