@@ -19,6 +19,7 @@ from helpers import captions_of, cli, refused, same_weights, weights
 
 FAMILIES = ["smolvlm", "llava"]
 LEARNERS = ["ft", "ewc", "lwf", "replay", "derpp", "adapters", "olora", "joint"]
+ALIKE = ["a dog on a road", "a cat on a road", "a dog", "a dog on a road", "a dog on a bench", "a"]
 
 
 @pytest.fixture
@@ -32,9 +33,15 @@ def as_stored(text):
     return clean_caption(text, "")
 
 
+def with_texts(examples, texts):
+    pairs = zip(examples, itertools.cycle(texts))
+    return [example._replace(text=text) for example, text in pairs]
+
+
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("start_alike", [False, True])
 def test_the_shared_prefix_gives_transformers_own_loss_and_gradients(
-    family, tiny, small, files, tmp_path
+    family, start_alike, tiny, small, files, tmp_path
 ):
     made = tiny(family)
     context = prepare(small, made.features, settings=made.settings, device="cpu")
@@ -43,6 +50,7 @@ def test_the_shared_prefix_gives_transformers_own_loss_and_gradients(
         if "lora_B" in name:  # while B is 0, A has no gradient
             trained.data.normal_(std=0.1)
     examples = context.data.training_examples(0)[1:12]
+    examples = with_texts(examples, ALIKE) if start_alike else examples
     batch = context.data.batch(model, examples, np.random.default_rng(0))
     assert 1 < len(batch.inputs) == len(set(batch.image_ids)) < len(examples)
     ours = model(batch)
@@ -63,6 +71,17 @@ def test_the_shared_prefix_gives_transformers_own_loss_and_gradients(
     for name, expected in gradients.items():  # the stored tokens are rounded to float16
         found = model.get_parameter(f"lora.{name}").grad
         assert (found - expected).norm() < 5e-3 * expected.norm()
+
+
+def test_a_repeated_caption_is_read_once_and_counts_each_time(tiny, small):
+    made = tiny("smolvlm")
+    context = prepare(small, made.features, settings=made.settings, device="cpu")
+    model, example = context.new_model(0), context.data.training_examples(0)[0]
+    once, thrice = (
+        context.data.batch(model, [example] * times, np.random.default_rng(0)) for times in (1, 3)
+    )
+    assert torch.equal(thrice.inputs, once.inputs)
+    torch.testing.assert_close(model(thrice).hidden, model(once).hidden.repeat(3, 1))
 
 
 @pytest.mark.slow
