@@ -104,3 +104,8 @@ def test_the_papers_page_has_the_figures_that_boards_compare_with():
         for task in table["ft"]
     ]
     assert [list(map(float, re.split(" [/|] ", row))) for row in rows] == figures
+
+
+def test_a_board_names_the_pretrained_model_that_an_entry_trains(tmp_path):
+    cicbench.build_leaderboard([BOARDS / "results/mixed/ft-seed0"], tmp_path / "board")
+    assert "built on SmolVLM-256M-Instruct." in (tmp_path / "board/README.md").read_text("utf-8")

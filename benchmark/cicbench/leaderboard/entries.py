@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cicbench import hub
 from cicbench.evaluation.declaration import DECLARATION_FILE
 from cicbench.leaderboard.board import Board
 from cicbench.leaderboard.glossary import LEARNERS
@@ -49,7 +50,9 @@ def _particulars(row: Row) -> list[str]:
         return [f"It has no {DECLARATION_FILE}, so nothing is known of it."]
     sentences = []
     if (decoder := declared.settings.get("decoder", "lstm")) != "lstm":
-        sentences.append(f"Its decoder is “{decoder}”.")
+        base = declared.settings.get("base")
+        built_on = f", built on {hub.short_name(str(base))}" if base else ""
+        sentences.append(f"Its decoder is “{decoder}”{built_on}.")
     if declared.from_scratch is False:
         sentences.append(_PRETRAINED[declared.pretraining_saw_images])
     if (accuracy := row.mean(lambda each: each.router_accuracy)) is not None:
