@@ -60,7 +60,9 @@ def pack(examples: Sequence[Example], captions: list[list[int]], features: Tenso
         columns = {start: column for column, start in enumerate(dict.fromkeys(of_row), -1)}
         for start, column in list(columns.items())[1:]:
             inputs[row, column] = start[-1]
-            sees[row, column, [*(columns[part] for part in _starts(start)[1:]), column]] = True
+            if parent := start[:-1]:
+                sees[row, column] = sees[row, columns[parent]]
+            sees[row, column, column] = True
         positions += [row * (width + 1) + 1 + columns[start] for start in of_row]
     arrays = {
         "inputs": inputs,
