@@ -76,6 +76,13 @@ def test_only_the_best_setting_on_validation_is_scored_on_test(swept):
     assert set(pd.read_csv(out / "tuning.csv").query("picked")["setting"]) == {"learning_rate=0.02"}
 
 
+def test_every_runs_log_keeps_its_training(swept):
+    _, out = swept
+    logs = [(out / f"jobs/order-1-{run.name}.log") for run in out.glob("order-1/runs/*")]
+    assert logs
+    assert all("epoch 1" in log.read_text() for log in logs)
+
+
 def test_the_summary_across_orders(swept):
     _, out = swept
     summary = pd.read_csv(out / "summary.csv").set_index(["order", "name"])

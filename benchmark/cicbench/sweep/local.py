@@ -50,7 +50,8 @@ def run_locally(
 def _start(file: Path, gpu: str | None) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-m", "cicbench.sweep.jobs", str(file)]
     environment = os.environ | ({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
-    with file.with_suffix(".log").open("wb") as log:
+    # A job starts again to resume, or to score the tuned setting on test, so its log is added to.
+    with file.with_suffix(".log").open("ab") as log:
         return subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
         )
