@@ -93,12 +93,57 @@ def tiny_llava_next(bench, folder):
     return tiny_llava(bench, folder, "LlavaNext", image_grid_pinpoints=[[32, 64], [64, 64]])
 
 
+def tiny_language_model(bench, folder, model_type, **own):
+    tokenizer = tokenizer_for(bench)
+    config = transformers.AutoConfig.for_model(
+        **text_side(tokenizer) | {"model_type": model_type, **own}
+    )
+    return saved(folder, transformers.AutoModelForCausalLM.from_config, config, tokenizer)
+
+
+def bert_tokenizer(bench):
+    """It puts [CLS] before a text, and [SEP] after it."""
+    words = sorted(set(" ".join(bench.captions("train")["text"]).lower().split()))
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[DEC]", *words]
+    vocabulary = {token: number for number, token in enumerate(tokens)}
+    return transformers.BertTokenizer(vocab=vocabulary, bos_token="[DEC]", eos_token="[SEP]")
+
+
+def tiny_git(bench, folder):
+    tokenizer = bert_tokenizer(bench)
+    images = transformers.CLIPImageProcessor(
+        size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32}
+    )
+    config = transformers.GitConfig(
+        vision_config=VISION,
+        hidden_size=16,
+        intermediate_size=16,
+        **LAYER,
+        **special_ids(tokenizer),
+    )
+    processor = transformers.GitProcessor(images, tokenizer)
+    return saved(folder, transformers.GitForCausalLM, config, processor)
+
+
+def tiny_vit_gpt2(bench, folder):
+    """Its tokenizer and its image processor are saved apart, with no processor around them."""
+    tokenizer = tokenizer_for(bench)
+    config = transformers.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
+        transformers.ViTConfig(**VISION),
+        transformers.GPT2Config(n_embd=16, **LAYER, **special_ids(tokenizer)),
+        decoder_start_token_id=tokenizer.eos_token_id,
+    )
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return saved(folder, transformers.VisionEncoderDecoderModel, config, tokenizer)
+
+
 def tiny_blip(bench, folder):
     """It has no chat template and no image tokens: its text attends to the image."""
-    tokenizer = tokenizer_for(bench)
+    tokenizer = bert_tokenizer(bench)
     images = transformers.BlipImageProcessor(size={"height": 32, "width": 32})
     sizes = {"hidden_size": 16, "intermediate_size": 16, "encoder_hidden_size": 16}
     text = {**sizes, **LAYER, **special_ids(tokenizer), "sep_token_id": tokenizer.eos_token_id}
+    text["bos_token_id"] = tokenizer.bos_token_id
     config = transformers.BlipConfig(vision_config=VISION, text_config=text)
     processor = transformers.BlipProcessor(images, tokenizer)
     return saved(folder, transformers.BlipForConditionalGeneration, config, processor)

@@ -53,6 +53,12 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(capabilities.get("avx512_bf16"))
 
 
+def logit_error(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    """Give the distance between two passes' logits, as a share of the logits' own spread."""
+    ours, theirs = ours.float(), theirs.float()
+    return float((ours - theirs).norm() / (theirs - theirs.mean()).norm())
+
+
 @contextmanager
 def autocast(device: torch.device, precision: str) -> Iterator[None]:
     is_half = precision == "bfloat16"

@@ -12,6 +12,13 @@ from cicbench.errors import CicbenchError, missing_extra
 
 HF_PREFIX = "hf:"
 """What a model's name starts with as `--encoder`, `--decoder` or `--model`."""
+_MODEL_FILES = (
+    ".safetensors",
+    ".json",
+    ".jinja",
+    ".txt",
+    ".model",
+)  # with templates and tokenizers
 
 
 def split_revision(model: str) -> tuple[str, str]:
@@ -56,8 +63,15 @@ def load(kind: str, model: str, **options: Any) -> Any:
 
 
 def load_weights(kind: str, model: str, precision: str) -> Any:
-    """Load a model, frozen and in eval mode."""
-    return load(kind, model, dtype=precision, use_safetensors=True).eval().requires_grad_(False)
+    """Load a model, frozen and in eval mode.
+
+    It loses its makers' settings for decoding, such as penalties, which no signature would show.
+    """
+    loaded = load(kind, model, dtype=precision, use_safetensors=True)
+    own = loaded.generation_config
+    tokens = {key: value for key, value in own.to_dict().items() if key.endswith("_token_id")}
+    loaded.generation_config = type(own)(**tokens)
+    return loaded.eval().requires_grad_(False)
 
 
 @contextmanager
@@ -77,7 +91,7 @@ def _loading(name: str) -> Iterator[Any]:
 
 
 def _folder_digest(folder: Path) -> str:
-    files = [path for path in sorted(folder.iterdir()) if path.suffix in (".json", ".safetensors")]
+    files = [path for path in sorted(folder.iterdir()) if path.suffix in _MODEL_FILES]
     digests = [_file_digest(path, path.stat().st_mtime_ns) for path in files]
     return hashlib.sha256(b"".join(digests)).hexdigest()[:40]
 

@@ -118,6 +118,8 @@ def test_an_exported_adapter_gives_our_captions_in_plain_peft(
     if task:
         assert "Choose one with --task" in cli(*arguments).output
         arguments += ["--task", names[task]]
+    else:
+        assert "leave --task out" in cli(*arguments, "--task", names[0]).output
     assert cli(*arguments).exit_code == 0
 
     model, processor = plain.load(made.folder)
@@ -261,8 +263,38 @@ def test_a_base_that_has_changed_is_refused(small, world, tmp_path):
         cicbench.evaluate(small, run, features=world / "features")
 
 
+def test_a_chat_template_that_has_changed_is_refused(small, world, tmp_path):
+    base, features = tiny_models.tiny_llava(small, tmp_path / "base"), tmp_path / "features"
+    cicbench.extract_features(small, world / "data", features, encoder=f"hf:{base}")
+    (base / "chat_template.jinja").write_text(tiny_models.CHAT.replace("assistant", "answer"))
+    with refused("reads only its own image tokens"):
+        cicbench.train(small, features, tmp_path / "run", decoder=f"hf:{base}")
+
+
 @pytest.mark.parametrize(
-    ("family", "reason"), [("llava_next", "depends on the image"), ("blip", "common interface")]
+    ("model_type", "own"),
+    [
+        ("granite", {"logits_scaling": 8.0}),
+        ("lfm2", {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}),
+        ("mistral", {"sliding_window": 4}),
+        ("bloom", {}),
+    ],
+)
+def test_a_base_that_cannot_share_a_prefix_is_refused(model_type, own, small, world, tmp_path):
+    base = tiny_models.tiny_language_model(small, tmp_path / "base", model_type, **own)
+    settings = {"decoder": "gpt2", "base": str(base)}
+    with refused("share one prefix", "SubmissionWriter"):
+        cicbench.train(small, world / "features", tmp_path / "run", settings=settings)
+    assert list(tmp_path.iterdir()) == [base]
+
+
+@pytest.mark.parametrize(
+    ("family", "reason"),
+    [
+        ("llava_next", "depends on the image"),
+        ("blip", "common interface"),
+        ("vit_gpt2", "common interface"),
+    ],
 )
 def test_other_models_are_pointed_to_a_loop_of_their_own(family, reason, small, world, tmp_path):
     folder = getattr(tiny_models, f"tiny_{family}")(small, tmp_path / family)
@@ -277,6 +309,9 @@ def test_mistakes(tiny, small, world, run, tmp_path):
             cicbench.train(small, features, tmp_path / "run", decoder=llava.name)
     with refused("olora is defined only for a pretrained model"):
         cicbench.train(small, world / "features", tmp_path / "run", learner="olora")
+    for learner in ("olora", "adapters"):
+        with refused("lora_rank does not change", f"{learner}.rank"):
+            llava.train(tmp_path / "run", learner, lora_rank=16)
     with refused("RATT is defined only"):
         llava.train(tmp_path / "run", "ratt")
     with refused("no setting 'prompt'"):

@@ -45,17 +45,60 @@ def test_each_image_is_captioned_once_as_transformers_does(
     assert result.declaration.settings["prompt"] == prompt
 
 
-def test_a_model_with_no_chat_template(small, world, tmp_path):
-    folder = tiny_models.tiny_blip(small, tmp_path / "blip")
-    result = cicbench.evaluate(small, model=f"hf:{folder}", images=world / "data", limit=1)
-    first = result.captions.iloc[0]
-    name = small.images().set_index("image_id")["file_name"][first["image_id"]]
-    (path,) = cicbench.find_images([name], world / "data")
-    model, processor = plain.load(folder)
-    pixels = processor(images=plain.Image.open(path), return_tensors="pt")
-    tokens = model.generate(**pixels, max_new_tokens=40)[0]
-    expected = " ".join(processor.decode(tokens, skip_special_tokens=True).split())
-    assert first["text"] == clean_caption(expected, "") != ""
+@pytest.fixture
+def first_caption(small, world):
+    """Gives a model's caption of one image, and that image."""
+
+    def caption(folder, **options):
+        options |= {"model": f"hf:{folder}", "images": world / "data", "limit": 1}
+        first = cicbench.evaluate(small, **options).captions.iloc[0]
+        name = small.images().set_index("image_id")["file_name"][first["image_id"]]
+        (path,) = cicbench.find_images([name], world / "data")
+        return first["text"], path
+
+    return caption
+
+
+@pytest.mark.parametrize(
+    ("family", "prompt"),
+    [("blip", ""), ("blip", "a red"), ("git", ""), ("git", "a red"), ("vit_gpt2", "")],
+)
+def test_a_model_with_no_chat_template(family, prompt, first_caption, small, tmp_path):
+    folder = getattr(tiny_models, f"tiny_{family}")(small, tmp_path / family)
+    ours, path = first_caption(folder, prompt=prompt or None)
+    model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    images = transformers.AutoImageProcessor.from_pretrained(folder)
+    given, start = images(plain.Image.open(path), return_tensors="pt"), 0
+    if prompt:  # as the model cards do it: BLIP takes [SEP] off for itself, and GIT gets none
+        ids = tokenizer(prompt, return_tensors="pt")["input_ids"]
+        given["input_ids"], start = ids if family == "blip" else ids[:, :-1], ids.shape[1] - 1
+    tokens = model.generate(**given, max_new_tokens=40)[0, start:]
+    expected = " ".join(tokenizer.decode(tokens, skip_special_tokens=True).split())
+    assert ours == clean_caption(expected, "") != ""
+
+
+def test_a_models_own_settings_for_decoding_change_no_caption(first_caption, small, tmp_path):
+    folder = tiny_models.tiny_llava(small, tmp_path / "llava")
+    greedy, path = first_caption(folder)
+    config = transformers.GenerationConfig.from_pretrained(folder)
+    config.update(repetition_penalty=5.0, no_repeat_ngram_size=1, min_new_tokens=30)
+    config.save_pretrained(folder)
+    assert clean_caption(plain.caption(*plain.load(folder), path, 40), "") != greedy
+    assert first_caption(folder)[0] == greedy
+
+
+def test_a_prompt_that_the_model_cannot_take(first_caption, small, tmp_path):
+    with refused("reads no text"):
+        first_caption(tiny_models.tiny_vit_gpt2(small, tmp_path / "joined"), prompt="What?")
+    folder = tiny_models.tiny_llava(small, tmp_path / "llava")
+    with refused("Take <image> out of the prompt"):
+        first_caption(folder, prompt="<image> What?")
+    (folder / "chat_template.jinja").unlink()
+    for prompt in (None, "What?"):
+        with refused("llava cannot take the prompt", "<image>"):
+            first_caption(folder, prompt=prompt)
+    assert first_caption(folder, prompt="<image> What?")[0]
 
 
 def test_mistakes(small, world, run):
@@ -63,6 +106,8 @@ def test_mistakes(small, world, run):
         cicbench.evaluate(small, model="mine:load", images=world / "data")
     with refused("Give --images"):
         cicbench.evaluate(small, model="hf:any")
+    with refused("scores that model untrained", "--features"):
+        cicbench.evaluate(small, run, model="hf:any", images=world / "data")
     with refused("--prompt", "train --set prompt"):
         cicbench.evaluate(small, run, prompt="What is it?")
 

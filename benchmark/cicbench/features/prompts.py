@@ -7,6 +7,7 @@ from typing import Any
 from PIL import Image
 
 from cicbench import hub
+from cicbench.errors import CicbenchError
 
 VISION_LANGUAGE_MODEL = "AutoModelForImageTextToText"
 DEFAULT_PROMPT = "Describe the image in one short sentence."
@@ -25,11 +26,25 @@ class Prompter:
 
     def __init__(self, model: str, prompt: str | None = None):
         self.processor = processor = hub.load("AutoProcessor", model)
-        self.tokenizer = processor.tokenizer
+        if hasattr(processor, "tokenizer"):
+            self.tokenizer, self._images = processor.tokenizer, processor.image_processor
+        elif prompt:
+            raise CicbenchError(f"{hub.short_name(model)} reads no text. Leave the prompt out.")
+        else:  # an encoder and a decoder that were joined have no processor in common
+            self.tokenizer = hub.load("AutoTokenizer", model)
+            self.processor = self._images = processor = hub.load("AutoImageProcessor", model)
         self.tokenizer.padding_side = "left"
-        self._whole = {key: False for key in _TILING if hasattr(processor.image_processor, key)}
-        self.is_chat = bool(processor.chat_template)
+        self._whole = {key: False for key in _TILING if hasattr(self._images, key)}
+        self.is_chat = bool(getattr(processor, "chat_template", None))
         self.prompt = DEFAULT_PROMPT if prompt is None and self.is_chat else prompt or ""
+        if (
+            self.is_chat
+            and (mark := str(getattr(processor, "image_token", "")))
+            and mark in self.prompt
+        ):
+            raise CicbenchError(
+                f"Take {mark} out of the prompt. The model's chat template adds it."
+            )
         self.text = self._chat() if self.is_chat else self.prompt
         """The prompt as the model reads it, up to where its answer starts."""
 
@@ -49,7 +64,7 @@ class Prompter:
 
     def pixels(self, image: Image.Image) -> Any:
         """Give the arguments of the model's `get_image_features`."""
-        return self.processor.image_processor([[image]], return_tensors="pt", **self._whole)
+        return self._images([[image]], return_tensors="pt", **self._whole)
 
     @property
     def answer_start(self) -> str:
@@ -63,6 +78,12 @@ class Prompter:
         turns = [{"role": "user", "content": asked}]
         turns += [{"role": "assistant", "content": [{"type": "text", "text": a}]} for a in answers]
         return str(self.processor.apply_chat_template(turns, add_generation_prompt=not answers))
+
+
+def search_options(beam: int, most_tokens: int = MOST_NEW_TOKENS) -> dict[str, Any]:
+    """Give the arguments of `generate`. A beam has no reward for length, as in our decoders."""
+    plain = {"max_new_tokens": most_tokens, "do_sample": False, "num_beams": beam}
+    return plain | ({"length_penalty": 0.0} if beam > 1 else {})
 
 
 def as_captions(tokenizer: Any, tokens: Any) -> list[str]:

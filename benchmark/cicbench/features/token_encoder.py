@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from cicbench import hub
-from cicbench.devices import without_tf32
+from cicbench.devices import logit_error, without_tf32
 from cicbench.errors import CicbenchError
 from cicbench.features.encoder import Encoder
 from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter
@@ -65,7 +65,7 @@ class TokenEncoder(Encoder):
         embedded = model.get_input_embeddings()(ids)
         embedded[ids == model.config.image_token_id] = tokens[0, 0].to(embedded)
         states = model.get_decoder()(inputs_embeds=embedded, use_cache=False).last_hidden_state
-        ours, own = model.get_output_embeddings()(states).float(), model(**inputs).logits.float()
-        if (ours - own).norm() > _TOLERANCE[self.precision] * (own - own.mean()).norm():
+        ours, own = model.get_output_embeddings()(states), model(**inputs).logits
+        if logit_error(ours, own) > _TOLERANCE[self.precision]:
             return "its language model does not read them as it reads text"
         return ""

@@ -30,6 +30,7 @@ class Adapters(Learner):
 
     Settings = AdaptersSettings
     settings: AdaptersSettings
+    has_own_adapters = True
     only_changes_weights = True
 
     def start_task(self, model: Model, lesson: Lesson) -> None:

@@ -56,6 +56,8 @@ class Learner:
     """Whether the learner is defined only for the plain LSTM captioner."""
     needs_pretrained: ClassVar[bool] = False
     """Whether the learner is defined only for a pretrained model."""
+    has_own_adapters: ClassVar[bool] = False
+    """Whether it leaves a pretrained model's LoRA untrained, so that its settings are mistakes."""
     needs_task: ClassVar[bool] = True
     """Whether a router picks the task when none is told. If not, `use_task` then gets None."""
     only_changes_weights: ClassVar[bool] = False

@@ -31,6 +31,7 @@ class Olora(Learner):
     settings: OloraSettings
     needs_pretrained = True
     needs_task = False
+    has_own_adapters = True
     only_changes_weights = True
 
     def start_task(self, model: Model, lesson: Lesson) -> None:

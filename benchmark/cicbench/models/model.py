@@ -95,6 +95,9 @@ class Model(nn.Module):
     def check_features(cls, settings: Any, made_by: Provenance) -> None:
         """Raise an error before training if the model cannot read this encoder's features."""
 
+    def check_forward(self, example: Example, features: Tensor) -> None:
+        """Raise an error before training if `forward` would be wrong. It may try this one image."""
+
     def batch(self, examples: Sequence[Example], features: Tensor) -> Batch:
         """Make a batch of examples that are sorted by task, with their features on the device."""
         return Batch(features, examples=examples)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -13,8 +14,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from cicbench import hub
+from cicbench.devices import logit_error
 from cicbench.errors import CicbenchError
-from cicbench.features.prompts import MOST_NEW_TOKENS, as_captions
+from cicbench.features.prompts import MOST_NEW_TOKENS, as_captions, search_options
 from cicbench.models.batches import Batch, Example
 from cicbench.models.frozen import FrozenWeight, frozen_base
 from cicbench.models.model import Architecture, Model, Prediction, Tensors
@@ -23,6 +25,8 @@ from cicbench.models.settings import MostWords, Positive
 
 _CAPTIONS_AT_ONCE = 32
 _A, _B = ".lora_A.default.weight", ".lora_B.default.weight"
+_BRANCHING = ("A dog runs over the grass.", "A man rides a bicycle.", "Two boats are on a lake.")
+_TOLERANCE = {"float32": 1e-3, "bfloat16": 0.15}  # rounding alone gives distilgpt2 0.04 in bfloat16
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,29 @@ class PretrainedModel(Model):
         """Give a caption's token ids, without the one that ends it."""
         raise NotImplementedError
 
+    @torch.no_grad()
+    def check_forward(self, example: Example, features: Tensor) -> None:
+        """Packing is wrong for a base with convolutions, ALiBi, a short window or scaled logits."""
+        examples = [example._replace(text=text, view_row=None) for text in _BRANCHING]
+        own = torch.cat([self._own_logits(features, text) for text in _BRANCHING])
+        with suppress(AttributeError, TypeError, ValueError, RuntimeError):  # it takes no such mask
+            ours = self(self.batch(examples, torch.cat([features] * len(examples)))).logits[0]
+            if logit_error(ours, own) < _TOLERANCE[self.settings.base_precision]:
+                return
+        raise CicbenchError(
+            f"cicbench cannot train {hub.short_name(self.settings.base)}, since it does not give "
+            "its own logits when an image's captions share one prefix. Choose another base, or "
+            "train it in a loop of your own, and write its captions with cicbench.SubmissionWriter."
+        )
+
+    def _own_logits(self, features: Tensor, text: str) -> Tensor:
+        """Give the logits of transformers' own pass, over one caption alone."""
+        tokens = torch.tensor([self.caption_tokens(text)], device=self.device)
+        words = self.base.get_input_embeddings()(tokens)
+        inputs = torch.cat([self.prefix(features).to(words.dtype), words], 1)
+        logits: Tensor = self.base(inputs_embeds=inputs).logits
+        return logits[0, -1 - tokens.shape[1] :]
+
     def batch(self, examples: Sequence[Example], features: Tensor) -> Batch:
         captions = [[*self.caption_tokens(each.text), self._ends[0]] for each in examples]
         return pack(examples, captions, features)
@@ -107,11 +134,9 @@ class PretrainedModel(Model):
             tokens = self.base.generate(
                 inputs_embeds=prefix,
                 attention_mask=prefix.new_ones(prefix.shape[:2], dtype=torch.long),
-                max_new_tokens=self.settings.max_new_tokens,
-                do_sample=False,
-                num_beams=beam,
                 eos_token_id=self._ends,
                 pad_token_id=self._ends[0],
+                **search_options(beam, self.settings.max_new_tokens),
             )
             captions += as_captions(self.tokenizer, tokens)
         return captions

@@ -82,6 +82,12 @@ def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
         )
     layers.insert(1, (f"The preset of {decoder.__name__}", decoder.preset))
     settings, decoder_settings, learner_settings = resolve_settings(layers, decoder, kind, name)
+    changed = _values(decoder_settings).keys() - set(at_default(decoder_settings))
+    if kind.has_own_adapters and (unused := changed & {"lora_rank", "lora_alpha"}):
+        raise CicbenchError(
+            f"{name} trains adapters of its own, which {min(unused)} does not change. Leave it "
+            f"out, and set {name}.rank and {name}.scale."
+        )
     made = _new_learner(kind, learner_settings)
     return Config(
         learner_name=name,

@@ -79,13 +79,19 @@ def evaluate(
         prompt=prompt,
         images_are=images_are,
     )
+    is_untrained = isinstance(model, str) and model.startswith(HF_PREFIX)
     if submission is None:
-        if not (isinstance(model, str) and model.startswith(HF_PREFIX)):
+        if not is_untrained:
             raise CicbenchError("Give a submission, or a pretrained model as --model hf:MODEL.")
         from cicbench.workflows.zero_shot import zero_shot_entry  # it imports torch
 
         wanted = SplitImages(bench, split, limit)
         return request.score(bench, split, lambda: zero_shot_entry(wanted, options, name))
+    if is_untrained:
+        raise CicbenchError(
+            f"--model {model} scores that model untrained, so leave {submission} out. To score a "
+            "run of it, give --features in place of --model."
+        )
     if prompt is not None or images_are != "original":
         raise CicbenchError(
             "--prompt and --images-are are for --model hf:MODEL alone. A submission declares its "

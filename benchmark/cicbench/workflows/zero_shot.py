@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from cicbench import hub
 from cicbench.devices import choose_device, choose_precision, report_device
 from cicbench.errors import CicbenchError
@@ -16,10 +14,10 @@ from cicbench.evaluation.stages import BEFORE, SplitImages
 from cicbench.features.encoder import CPU_BATCH
 from cicbench.features.images import paths_of
 from cicbench.features.prompts import (
-    MOST_NEW_TOKENS,
     VISION_LANGUAGE_MODEL,
     Prompter,
     as_captions,
+    search_options,
 )
 from cicbench.io.images import open_image
 from cicbench.io.parsing import convert
@@ -77,11 +75,18 @@ def zero_shot_entry(images: SplitImages, options: Options, name: str | None) -> 
 
 
 def _captions(model: Any, prompter: Prompter, paths: Sequence[Path], beam: int) -> list[str]:
-    inputs = prompter.inputs(list(map(open_image, paths))).to(model.device, model.dtype)
-    tokens = model.generate(
-        **inputs, max_new_tokens=MOST_NEW_TOKENS, do_sample=False, num_beams=beam
-    )
-    asked = inputs.get("input_ids", tokens[:, :0])
-    if torch.equal(tokens[:, : asked.shape[1]], asked):  # most models repeat the prompt
-        tokens = tokens[:, asked.shape[1] :]
-    return as_captions(prompter.tokenizer, tokens)
+    images = list(map(open_image, paths))
+    try:
+        inputs = prompter.inputs(images).to(model.device, model.dtype)
+        if model.config.model_type == "git" and prompter.text:  # it would take [SEP] as the end
+            inputs = {"pixel_values": inputs.pixel_values, "input_ids": inputs.input_ids[:, :-1]}
+        tokens = model.generate(**inputs, **search_options(beam))
+    except ValueError as error:
+        raise CicbenchError(
+            f"{hub.short_name(model.name_or_path)} cannot take the prompt {prompter.prompt!r} "
+            f"({error}). If it has no chat template, give --prompt as its model card writes it, "
+            "such as 'USER: <image> Describe the image. ASSISTANT:'."
+        ) from error
+    # Most models repeat the prompt, and some change its special tokens as they do.
+    (asked,) = as_captions(prompter.tokenizer, inputs.get("input_ids", tokens[:, :0])[:1])
+    return [text.removeprefix(asked).strip() for text in as_captions(prompter.tokenizer, tokens)]
