@@ -12,13 +12,8 @@ from cicbench.errors import CicbenchError, missing_extra
 
 HF_PREFIX = "hf:"
 """What a model's name starts with as `--encoder`, `--decoder` or `--model`."""
-_MODEL_FILES = (
-    ".safetensors",
-    ".json",
-    ".jinja",
-    ".txt",
-    ".model",
-)  # with templates and tokenizers
+# The chat template and the tokenizer change a model's captions, as its weights do.
+_MODEL_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model")
 
 
 def split_revision(model: str) -> tuple[str, str]:

@@ -37,11 +37,8 @@ class Prompter:
         self._whole = {key: False for key in _TILING if hasattr(self._images, key)}
         self.is_chat = bool(getattr(processor, "chat_template", None))
         self.prompt = DEFAULT_PROMPT if prompt is None and self.is_chat else prompt or ""
-        if (
-            self.is_chat
-            and (mark := str(getattr(processor, "image_token", "")))
-            and mark in self.prompt
-        ):
+        mark = str(getattr(processor, "image_token", ""))
+        if self.is_chat and mark and mark in self.prompt:
             raise CicbenchError(
                 f"Take {mark} out of the prompt. The model's chat template adds it."
             )

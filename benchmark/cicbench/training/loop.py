@@ -85,12 +85,12 @@ class TaskLoop:
         self.model = context.new_model(self._task.index)
         if before:
             self.model.load_tensors(before.weights, grow=True)
-        else:
-            example = self._data.training_examples(0)[0]
-            features = self._data.features.read(self.model.reads, [example.image_id])
-            self.model.check_forward(example, torch.from_numpy(features).to(context.device).float())
         self._as_built = _named_slots(self.model)
         self.lesson = self._new_lesson(old_words=len(before.header.words) if before else 0)
+        if not before:
+            example = self.lesson.examples[0]
+            features = self._data.features.read(self.model.reads, [example.image_id])
+            self.model.check_forward(example, torch.from_numpy(features).to(context.device).float())
         self._count_old(self.lesson.memory.examples())
         self._learner.start_task(self.model, self.lesson)
         oversight.check_state(self._learner, context.config.learner_name)
