@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 import cicbench
+from cicbench.checkpoints.trained import open_checkpoint
 from cicbench.features.store import Features
-from cicbench.training.inference import open_checkpoint
 from measure import isolated, seconds
 from plain_captioner import PlainCaptioner
 

@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cicbench.evaluation.result import Result
-from cicbench.evaluation.statistics import cells_of
-from cicbench.leaderboard.board import opened
 from cicbench.metrics.bootstrap import resample
 from cicbench.metrics.continual import forgetting, over_tasks
 from cicbench.metrics.ngrams import ORDERS, Floats, Statistics
 from cicbench.metrics.registry import BUILT_IN
 from cicbench.metrics.significance import LEVEL, difference
+from cicbench.reporting.board import opened
+from cicbench.scoring.result import Result
+from cicbench.scoring.statistics import cells_of
 
 SCORES = ("BLEU-4", "CIDEr", "forgetting")
 LUCK = {

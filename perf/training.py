@@ -12,9 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 import cicbench
 from cicbench import Lesson, Task
 from cicbench.devices import has_bfloat16
+from cicbench.learners.registry import LEARNERS
 from cicbench.training.context import Context, prepare
 from cicbench.training.loop import new_optimizer, train_step
-from cicbench.training.registry import LEARNERS
 from measure import isolated, seconds
 from plain_captioner import PlainCaptioner, PlainRatt
 

@@ -62,7 +62,7 @@ def checkpoints(data, folder):
     """The data is the metadata. What loads must also caption."""
     import torch
 
-    from cicbench.training.inference import open_checkpoint
+    from cicbench.checkpoints.trained import open_checkpoint
 
     header, tensors = _stored_checkpoint()
     text = json.dumps(

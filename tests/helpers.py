@@ -13,11 +13,11 @@ from click.testing import CliRunner
 
 import cicbench
 from cicbench.cli.main import main
-from cicbench.evaluation.tracks import declared_placing
 from cicbench.io.formats import toml_bytes
+from cicbench.learners.registry import LEARNERS
 from cicbench.metrics.inputs import Hypotheses, References
 from cicbench.metrics.pooling import DEFAULT_METRICS, measure
-from cicbench.training.registry import LEARNERS
+from cicbench.scoring.tracks import declared_placing
 
 ROOT = Path(__file__).parents[1]
 LEARNERS_FROM_SCRATCH = [name for name, kind in LEARNERS.items() if not kind.needs_pretrained]

@@ -12,7 +12,7 @@ import pytest
 
 import cicbench
 from cicbench.cli.main import main
-from cicbench.evaluation.verification import Verifier
+from cicbench.scoring.verification import Verifier
 from helpers import ROOT
 
 STORED = ROOT / "tests/stored"

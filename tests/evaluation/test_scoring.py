@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import cicbench
-from cicbench.evaluation.floor import floor_caption
 from cicbench.metrics.pooling import pool
+from cicbench.scoring.floor import floor_caption
 from helpers import (
     PETS,
     PETS_RECIPE,

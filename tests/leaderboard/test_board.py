@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import cicbench
-from cicbench.evaluation.result import FLOOR_NAME
-from cicbench.leaderboard import paper
-from cicbench.leaderboard.board import make_board
+from cicbench.reporting import paper
+from cicbench.reporting.board import make_board
+from cicbench.scoring.result import FLOOR_NAME
 from helpers import REFERENCE_TRACK, cli, first_references, pets, refused, write
 
 

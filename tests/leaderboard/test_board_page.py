@@ -10,9 +10,9 @@ import pytest
 from playwright.sync_api import expect
 
 import cicbench
-from cicbench.evaluation.result import FLOOR_NAME
-from cicbench.leaderboard import glossary
-from cicbench.training.registry import LEARNERS
+from cicbench.learners.registry import LEARNERS
+from cicbench.reporting import glossary
+from cicbench.scoring.result import FLOOR_NAME
 from helpers import REFERENCE_TRACK, ROOT, cli, first_references
 
 FLICKR8K = ROOT / "leaderboard/flickr8k"

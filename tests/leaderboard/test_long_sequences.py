@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cicbench
-from cicbench.evaluation.report import result_tables
+from cicbench.reporting.result_tables import result_tables
 from cicbench.ui import plots
 from helpers import first_references, write, write_rows
 

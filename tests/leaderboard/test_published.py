@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import cicbench
-from cicbench.leaderboard.paper import reported
+from cicbench.reporting.paper import reported
 from helpers import ROOT, cli, write
 
 BOARDS = ROOT / "leaderboard"

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import cicbench
-from cicbench.evaluation.declaration import Costs
+from cicbench.scoring.declaration import Costs
 from helpers import ODD_NAMES, ROOT, cli, refused, write
 
 PUBLISHED = ROOT / "leaderboard/results/flickr8k"

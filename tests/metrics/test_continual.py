@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from cicbench.evaluation.summary import summarise
 from cicbench.metrics import bootstrap
 from cicbench.metrics.description import Description
 from cicbench.metrics.pooling import pool
 from cicbench.metrics.registry import BUILT_IN
+from cicbench.scoring.summary import summarise
 from helpers import statistics
 
 NAN = np.nan

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import cicbench
-from cicbench.evaluation.result import FLOOR_NAME
-from cicbench.leaderboard.board import make_board
-from cicbench.leaderboard.notes import headline
+from cicbench.reporting.board import make_board
+from cicbench.reporting.notes import headline
+from cicbench.scoring.result import FLOOR_NAME
 from helpers import REFERENCE_TRACK, ROOT, cli, coco_oracle, first_references
 
 PUBLISHED = ROOT / "leaderboard/results/flickr8k"

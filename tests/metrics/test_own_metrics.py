@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import cicbench
-from cicbench.evaluation.signature import signature_fields
 from cicbench.metrics.description import check_key
 from cicbench.metrics.registry import BUILT_IN
+from cicbench.scoring.signature import signature_fields
 from helpers import ODD_NAMES, cli, plan, refused, write
 
 CODE = '''

@@ -15,9 +15,9 @@ from torch import nn
 from torch.nn import functional
 
 import cicbench
-from cicbench.evaluation.history import read_history
+from cicbench.learners.history import read_history
+from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
-from cicbench.training.registry import LEARNERS
 from helpers import (
     LEARNERS_FROM_SCRATCH,
     ROOT,

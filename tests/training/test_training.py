@@ -11,9 +11,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cicbench
-from cicbench.evaluation.history import read_history
+from cicbench.checkpoints import checkpoint_file
 from cicbench.features.store import Features
-from cicbench.models import checkpoint_file
+from cicbench.learners.history import read_history
 from cicbench.training import loop
 from cicbench.training.context import prepare
 from helpers import (
@@ -188,7 +188,7 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
 
 KILLER = """
 import os, signal
-from cicbench.training.registry import LEARNERS
+from cicbench.learners.registry import LEARNERS
 
 class Mortal(LEARNERS["{}"]):
     steps = 0

@@ -6,9 +6,9 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
+from cicbench.checkpoints.attention_pictures import crop_box
 from cicbench.features.store import Transform
 from cicbench.models.decoders.attention import AttentionDecoder
-from cicbench.workflows.attention_pictures import crop_box
 from helpers import cli
 
 

@@ -2,9 +2,9 @@
 
 import click
 
-from cicbench.leaderboard import frames, notes
-from cicbench.leaderboard.board import Board
-from cicbench.leaderboard.views import LIKE_ABOVE, track_views
+from cicbench.reporting import frames, notes
+from cicbench.reporting.board import Board
+from cicbench.reporting.views import LIKE_ABOVE, track_views
 from cicbench.ui.terminal import print_tables
 
 

@@ -29,9 +29,9 @@ def command(
     force: bool,
 ) -> None:
     """Caption image files with a checkpoint. Prints each path, a tab and its caption."""
+    from cicbench.checkpoints.attention_pictures import draw_attention
+    from cicbench.checkpoints.captioning import load_captioner
     from cicbench.features.images import check_readable
-    from cicbench.workflows.attention_pictures import draw_attention
-    from cicbench.workflows.caption import load_captioner
 
     check_readable(images)
     captioner = load_captioner(checkpoint, device, beam=beam, trust_code=trust_code)

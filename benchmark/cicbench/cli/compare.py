@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Test whether each entry differs from a baseline."""
     from cicbench.io.tables import lines_of
-    from cicbench.leaderboard.comparison import Comparison
+    from cicbench.reporting.comparison import Comparison
     from cicbench.ui.terminal import print_tables
 
     comparison = Comparison.of_results(results, baseline, ",".join(metrics), entries)

@@ -62,9 +62,9 @@ def command(
     --model a folder of your own after-<task> checkpoints. It may also be a RESULT, whose stored
     captions are scored again, to add a metric. With --model hf:MODEL, give no SUBMISSION.
     """
-    from cicbench.evaluation.report import result_tables
+    from cicbench.reporting.result_tables import result_tables
+    from cicbench.scoring.evaluate import check_submission, evaluate, evaluate_floor
     from cicbench.ui.terminal import print_tables
-    from cicbench.workflows.evaluate import check_submission, evaluate, evaluate_floor
 
     scoring_only = {key: inputs.pop(key) for key in ("prompt", "images_are", "limit")}
     if floor == bool(submission or inputs["model"]):

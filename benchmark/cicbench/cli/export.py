@@ -17,7 +17,7 @@ def command(
 ) -> None:
     """Write a benchmark's tasks, or a checkpoint's adapter, in another tool's format."""
     if form == "peft":
-        from cicbench.workflows.export import export_adapter
+        from cicbench.checkpoints.export import export_adapter
 
         export_adapter(source, out, task=task, trust_code=trust_code, force=force)
     elif task:

@@ -26,8 +26,8 @@ from cicbench.cli import options
 def command(results: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Rank results of one benchmark, as CSVs, plots, pages and LaTeX."""
     from cicbench.cli.board_printing import print_board
-    from cicbench.leaderboard.build import publish_board
-    from cicbench.leaderboard.notes import verification
+    from cicbench.reporting.build import publish_board
+    from cicbench.reporting.notes import verification
 
     board = publish_board(results, out, **choices)
     print_board(board)

@@ -40,10 +40,10 @@ from cicbench.cli import options
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(references: tuple[Path, ...], hypothesis: Path, as_json: bool, **choices: Any) -> None:
     """Score any captions against any references."""
-    from cicbench.evaluation.any_captions import score
     from cicbench.metrics.description import describe
     from cicbench.metrics.meteor import with_meteor
     from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics
+    from cicbench.scoring.any_captions import score
     from cicbench.ui.tables import Table, figure_text
     from cicbench.ui.terminal import print_tables
 

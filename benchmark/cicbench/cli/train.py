@@ -47,8 +47,8 @@ def _parse_settings(
 @options.force
 def command(bench: Path, features: Path, out: Path, **choices: Any) -> None:
     """Train a learner on each task in turn. A stopped run resumes."""
-    from cicbench.evaluation.history import read_history
-    from cicbench.evaluation.report import training_table
+    from cicbench.learners.history import read_history
+    from cicbench.reporting.result_tables import training_table
     from cicbench.training.run import train
     from cicbench.ui.terminal import print_tables
 

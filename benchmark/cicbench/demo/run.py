@@ -7,12 +7,12 @@ from cicbench.features.extract import extract_features
 from cicbench.features.timm_encoder import WEIGHTLESS_ENCODER
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
-from cicbench.leaderboard.board import Board
-from cicbench.leaderboard.build import publish_board
 from cicbench.notices import notice, quiet
+from cicbench.reporting.board import Board
+from cicbench.reporting.build import publish_board
+from cicbench.scoring.evaluate import evaluate
 from cicbench.splits.build import build_benchmark
 from cicbench.training.run import train
-from cicbench.workflows.evaluate import evaluate
 
 LEARNERS = ("ft", "ewc", "lwf", "ratt")
 SETTINGS = {

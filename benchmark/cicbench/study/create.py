@@ -4,14 +4,14 @@ import secrets
 from pathlib import Path
 
 from cicbench.errors import CicbenchError, counted
-from cicbench.evaluation.result import Result, check_comparable, check_whole, load_result
-from cicbench.evaluation.signature import signature_fields
 from cicbench.features.images import Folders, ImageFolder, paths_of
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, json_bytes
 from cicbench.io.images import open_image
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
+from cicbench.scoring.result import Result, check_comparable, check_whole, load_result
+from cicbench.scoring.signature import signature_fields
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.membership import seeded_order
 from cicbench.splits.storage import as_benchmark

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.evaluation.declaration import NO_TASK_SUFFIX, Declaration
 from cicbench.io.formats import json_bytes
 from cicbench.io.parsing import convert
+from cicbench.scoring.declaration import NO_TASK_SUFFIX, Declaration
 from cicbench.sweep.methods import Method, Program, Training, zero_shot
 from cicbench.sweep.plan import Plan, PlannedEntry
 from cicbench.sweep.program import placeholders_in

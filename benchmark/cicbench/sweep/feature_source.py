@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.evaluation.declaration import Declaration, features_digest
 from cicbench.features.images import ImageFolder, file_digest
 from cicbench.features.store import Features, Kind, load_features
+from cicbench.scoring.declaration import Declaration, features_digest
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import load_benchmark
 from cicbench.sweep.entries import short_digest

@@ -10,9 +10,9 @@ import torch
 from cicbench.errors import CicbenchError
 from cicbench.features.extract import extract_features
 from cicbench.io.parsing import read_json
+from cicbench.scoring.evaluate import evaluate
 from cicbench.sweep.program import run_program
 from cicbench.training.run import train
-from cicbench.workflows.evaluate import evaluate
 
 
 class Step(msgspec.Struct, frozen=True):

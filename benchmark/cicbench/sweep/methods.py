@@ -9,17 +9,17 @@ from typing import Any, NamedTuple, Protocol
 
 from cicbench import hub
 from cicbench.errors import CicbenchError, unknown
-from cicbench.evaluation.declaration import Declaration
 from cicbench.features.images import file_digest
 from cicbench.features.prompts import Prompter
 from cicbench.features.store import Kind
 from cicbench.io.formats import as_stored
 from cicbench.io.parsing import convert
+from cicbench.scoring.declaration import Declaration
+from cicbench.scoring.zero_shot import zero_shot_name
 from cicbench.sweep.jobs import Step
 from cicbench.sweep.plan import Plan
 from cicbench.sweep.program import placeholders_in, words_of
 from cicbench.training.config import Config
-from cicbench.workflows.zero_shot import zero_shot_name
 
 _LARGEST_SOURCE = 2**20
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import fmean
 
 from cicbench.errors import CicbenchError
-from cicbench.evaluation.declaration import flat_settings, read_declaration
-from cicbench.evaluation.result import read_record
+from cicbench.scoring.declaration import flat_settings, read_declaration
+from cicbench.scoring.result import read_record
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.build import build_benchmark
 from cicbench.splits.recipe import Recipe

@@ -14,8 +14,8 @@ from typing import Any
 import msgspec
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.evaluation.declaration import DECLARATION_FILE, Declaration, read_declaration
 from cicbench.io.formats import toml_bytes
+from cicbench.scoring.declaration import DECLARATION_FILE, Declaration, read_declaration
 from cicbench.sweep.stopping import exiting_on_sigterm
 
 PLACEHOLDERS = ("bench", "out", "seed", "features", "settings", "split")

@@ -14,9 +14,9 @@ from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
 from cicbench.io.outputs import output_folder, working_folder, write_whole
 from cicbench.io.tables import write_csv
-from cicbench.leaderboard.board import make_board
-from cicbench.leaderboard.build import KIND, write_board
 from cicbench.notices import notice
+from cicbench.reporting.board import make_board
+from cicbench.reporting.build import KIND, write_board
 from cicbench.splits.recipe import load_recipe
 from cicbench.splits.storage import load_benchmark
 from cicbench.sweep.entries import entries_of

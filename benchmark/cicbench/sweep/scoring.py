@@ -1,12 +1,12 @@
 """The metrics that a plan asks for, on validation and on test."""
 
 from cicbench.errors import CicbenchError
-from cicbench.evaluation.result import Record
 from cicbench.metrics.calls import check
 from cicbench.metrics.description import describe
 from cicbench.metrics.meteor import with_meteor
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.registry import find_metrics
+from cicbench.scoring.result import Record
 from cicbench.sweep.plan import Plan
 
 

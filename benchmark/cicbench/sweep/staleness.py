@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cicbench.errors import CicbenchError, some
-from cicbench.evaluation.result import Record, read_record
+from cicbench.scoring.result import Record, read_record
 from cicbench.sweep.entries import Trial
 from cicbench.sweep.order import Order
 

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from cicbench.io.tables import lines_of
-from cicbench.leaderboard.board import Board
-from cicbench.leaderboard.frames import bounds
-from cicbench.leaderboard.rows import Row
 from cicbench.metrics.registry import COCO_KEYS, featured
+from cicbench.reporting.board import Board
+from cicbench.reporting.frames import bounds
+from cicbench.reporting.rows import Row
 from cicbench.sweep.order import Order
 from cicbench.ui.tables import Table, figure_text, interval_text
 

@@ -6,21 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cicbench.checkpoints.checkpoint import Code
 from cicbench.errors import CicbenchError
 from cicbench.hub import HF_PREFIX
 from cicbench.io.formats import as_stored
 from cicbench.learners.learner import Learner
-from cicbench.models.checkpoint import Code
-from cicbench.models.decoders import DECODERS
-from cicbench.models.model import Model
-from cicbench.plugins import source_digest
-from cicbench.training.registry import (
+from cicbench.learners.registry import (
     LEARNERS,
     decoder_code,
     find_decoder,
     find_learner,
     test_time_code,
 )
+from cicbench.models.decoders import DECODERS
+from cicbench.models.model import Model
+from cicbench.plugins import source_digest
 from cicbench.training.settings import Layer, Settings, at_default, resolve_settings
 
 _ONLY_FOR_WATCHING = ("score_all_tasks", "tensorboard", "log_every")

@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
+from cicbench.checkpoints.checkpoint import Header, LearnedTask
 from cicbench.devices import choose_device, choose_precision
-from cicbench.evaluation.declaration import UNKNOWN, Declaration, features_digest
 from cicbench.features.store import Features
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, read_toml
 from cicbench.io.parsing import convert
 from cicbench.learners.learner import Learner
-from cicbench.models.checkpoint import Header, LearnedTask
 from cicbench.models.model import Model, Tensors
+from cicbench.scoring.declaration import UNKNOWN, Declaration, features_digest
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.storage import as_benchmark
 from cicbench.training.config import Config, configure

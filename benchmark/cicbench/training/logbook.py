@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from cicbench.errors import missing_extra
-from cicbench.evaluation.history import Epoch
+from cicbench.learners.history import Epoch
 from cicbench.notices import notice
 
 _MOST_LINES_A_TASK = 30

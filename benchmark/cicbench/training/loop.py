@@ -11,19 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cicbench.checkpoints.checkpoint import Checkpoint
+from cicbench.checkpoints.trained import TrainedModel
 from cicbench.devices import autocast
 from cicbench.errors import CicbenchError
-from cicbench.evaluation.history import Epoch
+from cicbench.learners.history import Epoch
 from cicbench.learners.learner import Learner, Lesson
 from cicbench.learners.memory import Memory
 from cicbench.models.batches import Batch, Example
-from cicbench.models.checkpoint import Checkpoint
 from cicbench.models.model import Model, Prediction, Tensors
 from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
 from cicbench.training import oversight, snapshot
 from cicbench.training.context import Context
-from cicbench.training.inference import TrainedModel
 from cicbench.training.logbook import Logbook
 from cicbench.training.measures import is_shared
 from cicbench.training.snapshot import Progress, Snapshot

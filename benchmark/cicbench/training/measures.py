@@ -9,13 +9,13 @@ import msgspec
 import torch
 from torch import Tensor
 
+from cicbench.checkpoints.checkpoint import Checkpoint
 from cicbench.devices import device_name
-from cicbench.evaluation.declaration import Costs
-from cicbench.evaluation.history import Units
+from cicbench.learners.history import Units
 from cicbench.learners.learner import Learner
 from cicbench.models.batches import Example
-from cicbench.models.checkpoint import Checkpoint
 from cicbench.models.model import Model
+from cicbench.scoring.declaration import Costs
 from cicbench.training.oversight import tensors_in
 
 

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from cicbench.checkpoints.trained import TrainedModel
 from cicbench.errors import CicbenchError
 from cicbench.models.batches import Batch
 from cicbench.models.decoder import Decoder
 from cicbench.models.model import Model
-from cicbench.training.inference import TrainedModel
 
 _TOLERANCE = 1e-3  # a learner may merge into the weights what it applied separately in training
 

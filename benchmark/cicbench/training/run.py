@@ -11,22 +11,22 @@ import msgspec
 import numpy as np
 import torch
 
+from cicbench.checkpoints.checkpoint import Checkpoint
+from cicbench.checkpoints.checkpoint_file import load_checkpoint, save_checkpoint
+from cicbench.checkpoints.trained import TrainedModel
 from cicbench.devices import report_device, without_tf32
 from cicbench.errors import CicbenchError, some
-from cicbench.evaluation.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
-from cicbench.evaluation.history import HISTORY_FILE, History
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, toml_bytes
 from cicbench.io.outputs import output_folder
 from cicbench.learners import router
+from cicbench.learners.history import HISTORY_FILE, History
 from cicbench.learners.learner import Learner
-from cicbench.models.checkpoint import Checkpoint
-from cicbench.models.checkpoint_file import load_checkpoint, save_checkpoint
 from cicbench.models.model import Model
 from cicbench.notices import notice
+from cicbench.scoring.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
 from cicbench.splits.benchmark import Benchmark
 from cicbench.training.context import Context, prepare
-from cicbench.training.inference import TrainedModel
 from cicbench.training.loop import CURVES_FOLDER, EPOCH_SNAPSHOT, RESUME_FOLDER, TaskLoop
 from cicbench.training.measures import use_of_units
 from cicbench.training.overfit import least_loss

@@ -9,10 +9,10 @@ from typing import Any, Literal, get_type_hints
 from cicbench.errors import CicbenchError, unknown
 from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
+from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
 from cicbench.models.settings import Count, MostWords, Positive
 from cicbench.notices import notice
-from cicbench.training.registry import LEARNERS
 
 Layer = tuple[object, Mapping[str, Any]]
 """Where some settings come from, and their values. A learner's may be in a table of its name."""

@@ -8,10 +8,10 @@ import msgspec
 import safetensors
 import torch
 
+from cicbench.checkpoints.checkpoint_file import METADATA_KEY, save_tensors
 from cicbench.errors import CicbenchError
-from cicbench.evaluation.history import History
+from cicbench.learners.history import History
 from cicbench.learners.learner import Learner
-from cicbench.models.checkpoint_file import METADATA_KEY, save_tensors
 from cicbench.models.model import Model, Tensors
 from cicbench.training.measures import Measures
 

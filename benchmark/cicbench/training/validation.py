@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 import torch
 
+from cicbench.checkpoints.trained import TrainedModel
 from cicbench.errors import CicbenchError
-from cicbench.evaluation.history import Epoch
-from cicbench.evaluation.scorer import TaskScorer
+from cicbench.learners.history import Epoch
 from cicbench.metrics.pooling import pool
 from cicbench.models.batches import Example
+from cicbench.scoring.scorer import TaskScorer
 from cicbench.splits.benchmark import Task
 from cicbench.training.data import TrainingData
-from cicbench.training.inference import TrainedModel
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The checkpoint file, captions from it, and its export."""

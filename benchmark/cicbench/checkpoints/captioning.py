@@ -1,0 +1,47 @@
+"""A checkpoint and image files to captions."""
+
+from collections.abc import Sequence
+
+import torch
+
+from cicbench.checkpoints.trained import IMAGES_AT_ONCE, TrainedModel, open_checkpoint
+from cicbench.devices import choose_device
+from cicbench.features.encoders import encoder_like
+from cicbench.io.files import StrPath
+from cicbench.scoring.declaration import decoding_name
+
+LATEST = ""
+"""This stands for the name of the latest task learned."""
+
+
+class CheckpointCaptioner:
+    """A `Captioner` made of one of cicbench's checkpoints and the encoder that it names."""
+
+    def __init__(self, trained: TrainedModel, device: torch.device, beam: int):
+        self.trained, self.beam, self.decoding = trained, beam, decoding_name(beam)
+        self.encoder = encoder_like(trained.header.features, device)
+
+    def caption(self, image_paths: Sequence[StrPath], task: str | None = LATEST) -> list[str]:
+        """By default, caption as the latest task learned. None gives no task identity."""
+        kind, index = self.trained.decoder.reads, None if task is None else self.task_index(task)
+        size, captions = max(1, IMAGES_AT_ONCE // self.beam), []
+        for start in range(0, len(image_paths), size):
+            batches = list(self.encoder.encode(image_paths[start : start + size], kind == "grid"))
+            own, pooled = (torch.cat([batch[key] for batch in batches]) for key in (kind, "pooled"))
+            own = own.flatten(1, 2) if kind == "grid" else own
+            captions += self.trained.caption(own, pooled, index, self.beam)
+        return captions
+
+    def task_index(self, task: str) -> int:
+        return self.trained.task_index(task or self.trained.header.task_names[-1])
+
+
+def load_captioner(
+    path: StrPath, device: str = "auto", *, beam: int = 1, trust_code: bool = False
+) -> CheckpointCaptioner:
+    """Open a checkpoint for captioning image files. This is also a factory for `--model`.
+
+    `trust_code` lets the checkpoint import the outside decoder or learner that it names.
+    """
+    chosen = choose_device(device)
+    return CheckpointCaptioner(open_checkpoint(path, chosen, trust_code), chosen, beam)

@@ -1,0 +1,45 @@
+"""A checkpoint to an adapter that peft loads."""
+
+from pathlib import Path
+
+import torch
+
+from cicbench.checkpoints.trained import open_checkpoint
+from cicbench.errors import CicbenchError, some
+from cicbench.io.files import StrPath
+from cicbench.io.outputs import output_folder
+from cicbench.models.pretrained import PretrainedModel
+
+
+def export_adapter(
+    checkpoint: StrPath,
+    out: StrPath,
+    *,
+    task: str | None = None,
+    trust_code: bool = False,
+    force: bool = False,
+) -> Path:
+    """Write what a pretrained model has learned, for `peft.PeftModel.from_pretrained` to load.
+
+    If the learner keeps an adapter for each task, `task` names the one to write.
+    """
+    trained = open_checkpoint(checkpoint, torch.device("cpu"), trust_code)
+    names = trained.header.task_names
+    if task is None and trained.needs_task and len(names) > 1:
+        raise CicbenchError(
+            f"{checkpoint} has an adapter for each task. Choose one with --task: {some(names, 25)}."
+        )
+    if task is not None and not trained.needs_task:
+        raise CicbenchError(
+            f"{checkpoint} has one adapter for all of its tasks, so leave --task out. For the "
+            "model as it was after an earlier task, export that task's checkpoint."
+        )
+    model = trained.model_for(trained.task_index(task or names[-1]))
+    if not isinstance(model, PretrainedModel) or model.has_extra_parts:
+        raise CicbenchError(
+            f"{checkpoint} is not a pretrained model with LoRA alone, so peft could not load it. "
+            "Caption with it through `cicbench caption` or cicbench.load_captioner."
+        )
+    with output_folder(out, "an adapter", force=force) as folder:
+        model.export(folder)
+    return Path(out)

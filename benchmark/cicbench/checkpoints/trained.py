@@ -1,0 +1,172 @@
+"""Captioning with a checkpoint. Validation, `evaluate` and `caption` all go through this."""
+
+from collections.abc import Sequence
+
+import msgspec
+import torch
+from torch import Tensor
+
+from cicbench.checkpoints.checkpoint import INSTEAD, Checkpoint, Code
+from cicbench.checkpoints.checkpoint_file import load_checkpoint
+from cicbench.devices import without_tf32
+from cicbench.errors import CicbenchError, some, unknown
+from cicbench.features.store import Features
+from cicbench.io.files import StrPath
+from cicbench.io.parsing import convert
+from cicbench.learners import router
+from cicbench.learners.learner import Learner
+from cicbench.learners.registry import find_decoder, find_learner
+from cicbench.models.model import Model
+from cicbench.models.settings import derived_seed
+from cicbench.notices import notice
+from cicbench.plugins import source_digest
+
+IMAGES_AT_ONCE = 512
+
+
+class TrainedModel:
+    """A checkpoint's model, which its learner sets up for whichever task is captioned.
+
+    `bare` is a model that already has the checkpoint's weights, if there is one at hand.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, bare: Model | None = None):
+        self.checkpoint, self.header, self._device = checkpoint, checkpoint.header, device
+        self.decoder = find_decoder(self.header.decoder.reference)
+        self._bare = bare
+        self._latest: tuple[int | None, Model] | None = None
+
+    @property
+    def bare(self) -> Model:
+        """The model as no learner has set it up."""
+        if self._bare is None:
+            self._bare = self.checkpoint.build_model(self.decoder, self._device)
+        return self._bare
+
+    @property
+    def needs_task(self) -> bool:
+        code = self.header.learner
+        return code is not None and find_learner(code.reference).needs_task
+
+    def new_learner(self) -> Learner | None:
+        """Make the learner that acts at test time, if there is one."""
+        if (code := self.header.learner) is None:
+            return None
+        kind = find_learner(code.reference)
+        return kind(convert(code.settings, kind.Settings, f"{self.checkpoint.origin}, learner"))
+
+    def model_for(self, task: int | None) -> Model:
+        if (learner := self.new_learner()) is None:
+            return self.bare
+        if self._latest is None or self._latest[0] != task:
+            model = self.checkpoint.build_model(self.decoder, self._device)
+            model.has_extra_parts = not learner.only_changes_weights
+            tensors = [
+                {name: tensor.detach().to(self._device, copy=True) for name, tensor in kept.items()}
+                for kept in self.checkpoint.task_tensors
+            ]
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                learner.use_task(model, tensors, task)
+            self._latest = task, model.to(self._device).eval()
+        return self._latest[1]
+
+    def untrained(self) -> "TrainedModel":
+        """Give the model as its run built it for the first task, with no learner."""
+        header = msgspec.structs.replace(self.header, tasks=self.header.tasks[:1], learner=None)
+        seed = derived_seed(header.declared.get("seed"), 0, "start")
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            model = self.decoder.build(header.architecture(self.decoder, self.checkpoint.origin))
+        checkpoint = Checkpoint(header, model.trained_tensors(), [{}])
+        return TrainedModel(checkpoint, self._device, model.to(self._device).eval())
+
+    def task_index(self, name: str) -> int:
+        if name not in self.header.task_names:
+            raise unknown("learned task", name, self.header.task_names)
+        return self.header.task_names.index(name)
+
+    def check_needs_no_task_identity(self) -> None:
+        if self.needs_task and not self.checkpoint.router:
+            groups = {name.partition(".")[0] for task in self.header.tasks for name in task.tensors}
+            raise CicbenchError(
+                f"{self.checkpoint.origin} needs its task to choose its {some(sorted(groups))}, "
+                "and has no router to tell it. Train it again to caption with no task identity."
+            )
+
+    def route(self, pooled: Tensor) -> Tensor:
+        """Give the task that the router chooses for each image."""
+        self.check_needs_no_task_identity()
+        return router.route(self.checkpoint.router, pooled)
+
+    @torch.no_grad()
+    @without_tf32()
+    def caption(
+        self, features: Tensor, pooled: Tensor, task: int | None, beam: int = 1
+    ) -> list[str]:
+        """Caption each row of `features`. With no task, the router reads `pooled` if it must."""
+        if task is not None or not self.needs_task:
+            return self.model_for(task).caption(features.to(self._device).float(), task, beam)
+        chosen = self.route(pooled)
+        captions: dict[int, str] = {}
+        for each in chosen.unique().tolist():
+            (rows,) = torch.where(chosen == each)
+            texts = self.caption(features[rows], pooled[rows], each, beam)
+            captions.update(zip(rows.tolist(), texts, strict=True))
+        return [captions[row] for row in range(len(chosen))]
+
+    def caption_stored(
+        self, features: Features, image_ids: Sequence[str], task: int | None, beam: int = 1
+    ) -> list[str]:
+        size, captions = max(1, IMAGES_AT_ONCE // beam), []
+        for start in range(0, len(image_ids), size):
+            some_ids = image_ids[start : start + size]
+            own, pooled = features.read(self.decoder.reads, some_ids), features.pooled(some_ids)
+            captions += self.caption(torch.from_numpy(own), torch.from_numpy(pooled), task, beam)
+        return captions
+
+
+def open_checkpoint(path: StrPath, device: torch.device, trust_code: bool = False) -> TrainedModel:
+    """Open and check a checkpoint file. Outside code that it names is imported only if trusted."""
+    checkpoint = load_checkpoint(path)
+    header = checkpoint.header
+    outside = [code for code in (header.decoder, header.learner) if code and code.is_outside]
+    if outside and not trust_code:
+        raise CicbenchError(
+            f"{path} needs outside code: {some(code.reference for code in outside)}. Importing "
+            "code runs it. If you trust it, give --trust-code (trust_code=True in Python)."
+        )
+    try:
+        trained = TrainedModel(checkpoint, device)
+        trained.new_learner()
+    except CicbenchError as error:
+        raise CicbenchError(f"{path} needs code that cannot be loaded. {error}") from error
+    _report_edited(header.decoder, trained.decoder, path)
+    if header.learner:
+        _report_edited(header.learner, find_learner(header.learner.reference), path)
+    _check_tensors(trained, is_all_ours=not outside)
+    return trained
+
+
+def _report_edited(code: Code, kind: type, path: StrPath) -> None:
+    if code.digest not in ("", source_digest(kind)):
+        notice(
+            f"The module of {code.reference} has been edited since {path} was trained, so its "
+            "captions may differ from those that training scored."
+        )
+
+
+def _check_tensors(trained: TrainedModel, is_all_ours: bool) -> None:
+    """Set the model up for each task once. Outside code's own errors keep their traceback."""
+    tasks = range(len(trained.header.tasks))
+    try:
+        for task in tasks:
+            trained.model_for(task)
+        if trained.checkpoint.router:
+            trained.route(torch.zeros(1, trained.header.feature_size))
+    except (RuntimeError, LookupError, AttributeError, ValueError) as error:
+        if not is_all_ours:
+            raise
+        raise CicbenchError(
+            f"{trained.checkpoint.origin} has tensors that do not fit its model ({error}). "
+            + INSTEAD
+        ) from error

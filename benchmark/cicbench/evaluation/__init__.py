@@ -1,1 +1,0 @@
-"""Captions to a result."""

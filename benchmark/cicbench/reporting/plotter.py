@@ -1,0 +1,295 @@
+"""The plots of a board and of a paper. An entry has one colour and marker in all of them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cicbench.metrics.continual import means_so_far
+from cicbench.reporting.histories import unit_shares, validation_curves
+from cicbench.reporting.rows import Row
+from cicbench.reporting.run_scores import forgetting_key
+from cicbench.reporting.selection import Selection
+from cicbench.scoring.declaration import marked
+from cicbench.scoring.result import FLOOR_NAME
+from cicbench.ui import plots
+
+KINDS = ("summary", "stages", "forgetting", "matrices", "epochs", "units")
+_FEW_TASKS = 5
+_LONGEST_NAME = 32
+_MARGIN = 0.65  # for the numbers and the name of the y axis
+_DASHES: Any = {"reference": "-", "memory": (0, (6, 1)), "open": "--", "unranked": "-."}
+_FLOOR: Any = {"color": "0.45", "linestyle": ":"}
+
+
+class Plot(NamedTuple):
+    title: str
+    figure: Figure
+
+
+class NothingToDrawError(Exception):
+    """The message says what the plot needs."""
+
+
+class Plotter:
+    """Has a method for each of `KINDS`.
+
+    With a `width` in inches, the plots are for a paper: they have small type and no title. Sizes
+    here are in inches for the screen, and a paper's plot is the same layout made smaller.
+    """
+
+    def __init__(
+        self,
+        selection: Selection,
+        metric: str,
+        width: float | None = None,
+        tasks: Sequence[str] = (),
+        remark: str = "",
+    ):
+        self._selection, self._metric, self._remark = selection, metric, remark
+        self._common, self._metrics = selection.common, selection.metrics
+        self._rows = [row for row in selection.rows if row.first.source != "floor"]
+        self._metric_name = selection.labels.get(metric, self._metrics[metric].name)
+        self._tasks = list(map(selection.text, self._common.tasks))
+        self._with_panels = [self._common.tasks.index(t) for t in tasks or self._common.tasks]
+        self._is_short = len(self._tasks) <= _FEW_TASKS
+        self._is_for_paper = width is not None
+        self._scale = plots.PAPER_SCALE if self._is_for_paper else 1
+        self._width = 8 if width is None else width / self._scale
+
+    def draw(self, kind: str) -> Plot:
+        plot: Plot = getattr(self, f"_{kind}")()
+        return plot
+
+    def _summary(self) -> Plot:
+        tasks, metric = self._tasks, self._metric
+        if len(tasks) == 1:
+            raise NothingToDrawError("it needs several tasks")
+        stages = np.arange(len(tasks)) + 1
+        title = f"{self._common.split} {self._metric_name}, as a mean over the tasks so far"
+        has_bands = self._is_for_paper and any(len(row.seeds) > 1 for row in self._rows)
+        title += ", with bands of ± sd over seeds" * has_bands
+        names = [*map(self._name, self._rows), self._selection.text(FLOOR_NAME)]
+        with self._plot(title, self._width, self._height(), names) as plot:
+            axes = plot.figure.subplots()
+            for row in self._rows:
+                so_far = means_so_far(row.matrices(metric))
+                mean, style = so_far.mean(axis=0), self._style(row, 6 if self._is_short else 4)
+                axes.plot(stages, mean, markevery=1 + len(tasks) // 25, **style)
+                if has_bands and len(so_far) > 1:
+                    sd = so_far.std(axis=0, ddof=1)
+                    axes.fill_between(stages, mean - sd, mean + sd, fc=style["color"], alpha=0.15)
+            floors = [self._floor(task) for task in range(len(tasks))]
+            axes.plot(stages, np.cumsum(floors) / stages, **_FLOOR)
+            plots.mark_tasks(axes.xaxis, tasks, self._width - _MARGIN)
+            axes.set(xlabel="after learning task", ylabel=f"mean {self._metric_name} so far")
+            axes.set_ylim(min(0, axes.get_ylim()[0]), None)
+            self._legend(plot, axes.lines, names)
+        return plot
+
+    def _stages(self) -> Plot:
+        """A line starts at the stage in which its task is learned."""
+        title = f"{self._common.split} {self._metric_name} on each task"
+        names = [*map(self._name, self._rows), self._selection.text(FLOOR_NAME)]
+        matrices, count = [row.matrix(self._metric) for row in self._rows], len(self._tasks)
+        with self._by_task(title, names, "after learning task", self._metric_name) as (
+            plot,
+            panels,
+        ):
+            for task, axes in panels.items():
+                for row, matrix in zip(self._rows, matrices, strict=True):
+                    # With many tasks, a marker at each would hide the lines.
+                    style = self._style(row, 5 if self._is_short else 3)
+                    every = 1 + count // 8
+                    axes.plot(
+                        range(task + 1, count + 1), matrix[task:, task], markevery=every, **style
+                    )
+                axes.axhline(self._floor(task), **_FLOOR)
+                axes.set_xlim(0.5, count + 0.5)
+        return plot
+
+    def _epochs(self) -> Plot:
+        tasks = self._common.tasks
+        curves = [(row, found) for row in self._rows if (found := validation_curves(row, tasks))]
+        if not curves:
+            raise NothingToDrawError(
+                "it needs the history of a run that was told each image's task"
+            )
+        title = "validation BLEU-4 on each task, epoch by epoch"
+        names = [self._name(row) for row, _ in curves]
+        with self._by_task(title, names, "while learning task", "BLEU-4", -0.5) as (plot, panels):
+            for task, axes in panels.items():
+                for row, found in curves:
+                    curve, style = (
+                        found[tasks[task]],
+                        self._style(row, 2.5 if self._is_short else 1.5),
+                    )
+                    axes.plot([*curve], [*curve.values()], **style)
+                axes.axvspan(task, task + 1, color="0.94", zorder=0)
+                axes.set_xlim(0, len(tasks) + 0.05)
+        return plot
+
+    def _matrices(self) -> Plot:
+        rows, tasks = self._rows, self._tasks
+        if not rows:
+            raise NothingToDrawError("it needs an entry")
+        matrices = [row.matrix(self._metric) for row in rows]
+        top = max(np.nan_to_num(matrices).max(), 0) or 1
+        names = plots.LETTER_WIDTH * max(map(len, tasks))
+        # A short sequence has its scores written in the cells, and a long one a colour bar.
+        least, margin = (0.5 * len(tasks), names + 0.3) if self._is_short else (1.4, 1.2)
+        width = self._width if self._is_for_paper else max(6, min(12, 3 * len(rows)))
+        side = max(least, 0 if self._is_for_paper else 2.2 if self._is_short else 3)
+        columns = _columns(len(rows), width - margin, side + 0.15)
+        side = min((width - margin) / columns - 0.15, max(3, least))
+        is_named = side >= 0.15 * len(tasks) and (side + 0.15) * columns + names < width - 0.8
+        below = 0.4 + names / 2 if self._is_short else 0.3
+        height = 0.2 + (side + 0.3 + below) * -(-len(rows) // columns)
+        title = f"{self._metric_name} on each task (across) after learning each (down)"
+        with self._plot(title, width, height) as plot:
+            panels = plots.panels(plot.figure, len(rows), columns, sharey=True)
+            for axes, matrix, row in zip(panels, matrices, rows, strict=True):
+                form, room = (
+                    (".3f", np.inf) if self._is_short else (None, np.inf if is_named else 0)
+                )
+                image = plots.heat_map(axes, matrix, tasks, top, form, room)
+                axes.set_title(self._name(row).replace(" (saw", "\n(saw"))
+            plot.figure.supxlabel(f"{self._metric_name} on task", size="medium")
+            plot.figure.supylabel("after learning task", size="medium")
+            if not self._is_short:
+                plot.figure.colorbar(image, ax=panels, shrink=0.6, aspect=30)
+        return plot
+
+    def _forgetting(self) -> Plot:
+        metric, key = self._metric, forgetting_key(self._metric)
+        rows = [row for row in self._rows if row.final(key) is not None]
+        if not rows:
+            raise NothingToDrawError(f"no entry's forgetting in {self._metric_name} is defined")
+        title = f"forgetting in {self._metric_name}, with its 95% interval, against learning score"
+        names = [*map(self._name, rows), self._selection.text(FLOOR_NAME)]
+        with self._plot(title, self._width, self._height(), names) as plot:
+            axes, marks = plot.figure.subplots(), []
+            for row in rows:
+                learned = _or_nan(row.mean(lambda each: each.summary.learning[metric]))
+                style = self._style(row, 8)
+                style["linestyle"] = ""
+                marks += axes.plot(learned, _or_nan(row.final(key)), **style)
+                if interval := row.interval(key):
+                    axes.vlines(learned, *interval, color=style["color"], linewidth=self._scale)
+            marks.append(axes.axvline(_or_nan(self._metrics.floor(metric)), **_FLOOR))
+            better = "right" if self._metrics[metric].higher_is_better else "left"
+            axes.set_xlabel(f"learning score in {self._metric_name} ({better} is better)")
+            axes.set_ylabel("forgetting % (lower is better)")
+            self._legend(plot, marks, names)
+        return plot
+
+    def _units(self) -> Plot:
+        layers = [(row, *layer) for row in self._rows for layer in unit_shares(row).items()]
+        if not layers:
+            raise NothingToDrawError("it needs the history of a run that reserves units for tasks")
+        if len(self._tasks) > plots.MOST_NAMED_TASKS:
+            raise NothingToDrawError(f"it shows at most {plots.MOST_NAMED_TASKS} tasks")
+        columns = _columns(len(layers), self._width, 3.5)
+        height = (0.8 + 0.2 * len(self._tasks)) * -(-len(layers) // columns)
+        title = "the share of each layer's units that each task uses"
+        names = ["new", "shared with earlier tasks", "earlier tasks' only"]
+        with self._plot(title, self._width, height, names) as plot:
+            panels = plots.panels(plot.figure, len(layers), columns)
+            for axes, (row, layer, shares) in zip(panels, layers, strict=True):
+                tasks = list(map(self._selection.text, shares))
+                new, used = np.array([np.mean(seeds, axis=0) for seeds in shares.values()]).T
+                taken, places = np.cumsum(new), np.arange(len(tasks))
+                axes.barh(places, new, left=taken - new, color=plots.colour(1), tick_label=tasks)
+                axes.barh(places, used - new, left=taken - used, color=plots.colour(0))
+                axes.barh(places, taken - used, color="0.85")
+                axes.invert_yaxis()
+                axes.set(title=f"{self._name(row)}: {layer} units", xlim=(0, 100), xlabel="%")
+            self._legend(plot, panels[0].containers, names)
+        return plot
+
+    @contextmanager
+    def _by_task(
+        self, title: str, names: list[str], across: str, up: str, shift: float = 0
+    ) -> Iterator[tuple[Plot, dict[int, Axes]]]:
+        """Give a panel for each task, and finish their axes once the block has drawn the lines."""
+        tasks, shown = self._tasks, self._with_panels
+        if len(shown) > plots.MOST_NAMED_TASKS:
+            raise NothingToDrawError(
+                f"it shows {plots.MOST_NAMED_TASKS} tasks at most: give --tasks"
+            )
+        # A long sequence's axes give tasks by number, so a panel's title gives both.
+        headings = [tasks[t] if self._is_short else f"{t + 1}. {tasks[t]}" for t in shown]
+        least = max(1.25, 0.9 * plots.LETTER_WIDTH * max(map(len, headings)))
+        width = self._width
+        if not self._is_for_paper:
+            least = max(least, 3.2 if self._is_short else 2.2)
+            width = max(width, min(12, 1 + least * len(shown)))
+        columns = _columns(len(shown), width - _MARGIN, least)
+        each = (width - _MARGIN) / columns
+        panel = min(3, 0.8 * each + 1.1) if self._is_short else min(2.4, 0.55 * each + 0.45)
+        with self._plot(title, width, 0.3 + panel * -(-len(shown) // columns), names) as plot:
+            panels = plots.panels(plot.figure, len(shown), columns, sharey=True)
+            yield plot, dict(zip(shown, panels, strict=True))
+            for axes, heading in zip(panels, headings, strict=True):
+                axes.set_title(heading)
+                plots.mark_tasks(axes.xaxis, tasks, each - 0.15 if self._is_short else 0, shift)
+            last_row = panels[(len(panels) - 1) // columns * columns :]
+            last_row[len(last_row) // 2].set_xlabel(across)
+            panels[0].set_ylim(min(0, panels[0].get_ylim()[0]), None)
+            plot.figure.supylabel(up, size="medium")
+            self._legend(plot, panels[0].lines, names)
+
+    @contextmanager
+    def _plot(
+        self, title: str, width: float, height: float, legend: Sequence[str] = ()
+    ) -> Iterator[Plot]:
+        """`height` leaves out the title and the legend."""
+        title = f"{self._common.benchmark}: {title}{self._remark}"
+        if legend:
+            height += 0.15 + 0.21 * -(-len(legend) // _legend_columns(legend, width))
+        shown, height = (None, height) if self._is_for_paper else (title, height + 0.4)
+        with plots.styled(width * self._scale, height * self._scale, shown) as drawing:
+            yield Plot(title, drawing)
+
+    def _height(self) -> float:
+        return min(4.2, 0.35 * self._width + 1.3)
+
+    def _legend(self, plot: Plot, marks: Sequence[Any], names: list[str]) -> None:
+        columns = _legend_columns(names, plot.figure.get_figwidth() / self._scale)
+        spacing: Any = {"handlelength": 2.6, "handletextpad": 0.5, "columnspacing": 1.2}
+        plot.figure.legend(list(marks), names, loc="outside lower center", ncols=columns, **spacing)
+
+    def _floor(self, task: int) -> float:
+        return _or_nan(self._metrics.floor_by_task(self._metric, task))
+
+    def _style(self, row: Row, marker_size: float) -> dict[str, Any]:
+        index = next(place for place, each in enumerate(self._rows) if each is row)
+        line = {"linestyle": _DASHES[row.placing.track], "markersize": marker_size * self._scale}
+        return plots.series_style(index) | line
+
+    def _name(self, row: Row) -> str:
+        name, half = self._selection.text(row.first.name), _LONGEST_NAME // 2
+        name = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+        return marked(name, row.first.saw_images)
+
+
+def _columns(count: int, room: float, least: float) -> int:
+    """Give the fewest columns that need no more rows than the most that fit."""
+    rows = -(-count // max(1, int(room / least)))
+    return -(-count // rows)
+
+
+def _legend_columns(names: Sequence[str], width: float) -> int:
+    lengths = np.array([plots.text_width(name, 10) + 0.6 for name in names])
+    return max(
+        count
+        for count in range(1, len(names) + 1)
+        if count == 1 or sum(map(np.max, np.array_split(lengths, count))) <= width
+    )
+
+
+def _or_nan(value: float | None) -> float:
+    return np.nan if value is None else value

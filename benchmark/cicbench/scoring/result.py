@@ -1,0 +1,237 @@
+"""A RESULT, in memory and as a folder."""
+
+from collections.abc import Sized
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+import msgspec
+import pandas as pd
+import pyarrow as pa
+
+from cicbench.errors import CicbenchError
+from cicbench.io.files import StrPath
+from cicbench.io.formats import json_bytes, read_manifest
+from cicbench.io.tables import read_parquet, write_parquet
+from cicbench.learners.history import HISTORY_FILE, History, read_history
+from cicbench.metrics.bootstrap import Resamples
+from cicbench.metrics.description import Description, check_key, describe
+from cicbench.metrics.meteor import Meteor
+from cicbench.metrics.ngrams import ORDERS
+from cicbench.metrics.pooling import Scores
+from cicbench.metrics.registry import ALWAYS_SCORED, BUILT_IN, in_order
+from cicbench.scoring.declaration import Declaration, marked
+from cicbench.scoring.forgotten import Forgotten
+from cicbench.scoring.statistics import stored_resamples
+from cicbench.scoring.summary import Matrix, Summary, summarise
+from cicbench.scoring.tracks import Track
+from cicbench.splits.digests import short
+
+FLOOR_NAME = "image-blind floor"
+Source = Literal["checkpoints", "captions", "floor"]
+RESULT_FORMAT = 2
+"""Format 1 had seven metrics, and did not list them."""
+
+RECORD_FILE = "result.json"
+_RESAMPLES = "resamples.parquet"
+_KEYS = dict.fromkeys(["stage", "task", "image_id"], pa.string())
+_NUMBERS = (
+    *("length", "reference_length", "rouge_l", "cider"),
+    *(f"{count}{order}" for order in ORDERS for count in ("matches", "ngrams")),
+)
+_TABLES = {
+    "captions": {**_KEYS, "text": pa.string()},
+    "statistics": {"system": pa.string(), **_KEYS, **dict.fromkeys(_NUMBERS, pa.float64())},
+}
+
+
+class TaskScores(msgspec.Struct, frozen=True):
+    scores: dict[str, list[float | None]]
+    """By metric, for each task."""
+    mean: Scores
+
+
+class Floor(TaskScores, frozen=True):
+    captions: list[str]
+    """For each task."""
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    """result.json"""
+
+    format: int = RESULT_FORMAT
+    name: str
+    signature: str
+    benchmark: str
+    membership: str
+    fingerprint: str
+    split: str
+    source: Source
+    track: Track
+    track_reason: str
+    """Why it is in neither the reference track nor the memory track."""
+    tasks: list[str]
+    metrics: dict[str, Description] = {}
+    """The metrics that were scored, by key. Every score of any other built-in one is None."""
+    scores: dict[str, Matrix]
+    """`scores[metric][i][j]` is the score on task j after learning task i, or None."""
+    summary: Summary
+    floor: Floor
+    before: TaskScores | None
+    """Of the stage before any task, if the submission has one."""
+    declaration: Declaration | None
+    forgotten: dict[str, Forgotten]
+    router_accuracy_by_task: list[float] | None = None
+    """The share of each task's images that the last stage's router gave to that task."""
+    limit: int | None = None
+    """For a quick look, how many images of each task were scored."""
+
+    def __post_init__(self) -> None:
+        if self.format == 1 and not self.metrics:
+            scored = {key for key in BUILT_IN if self.floor.mean.get(key) is not None}
+            keys = in_order(scored.union(ALWAYS_SCORED))
+            self.metrics.update({key: describe(BUILT_IN[key]) for key in keys})
+        for key, metric in self.metrics.items():
+            check_key(key)
+            if bool(metric.code) == (key in BUILT_IN):
+                raise ValueError(f"its metric {key} is not this release's. Evaluate it again")
+        summary, stages = self.summary, [each for each in (self.floor, self.before) if each]
+        by_task, means = [each.scores for each in stages], [each.mean for each in stages]
+        means += [summary.final, summary.learning, summary.backward_transfer, summary.zero_shot]
+        by_lists: list[dict[str, Any]] = [*by_task, self.scores]
+        needed, known = {*self.metrics, *ALWAYS_SCORED}, {*self.metrics, *BUILT_IN}
+        if needed != set(self.metrics) or not all(
+            needed <= scores.keys() <= known for scores in (*means, *by_lists)
+        ):
+            raise ValueError("a metric is missing or unknown. Evaluate it again")
+        row = [None] * len(self.tasks)
+        for scores in (*means, summary.mean_over_stages, summary.forgetting_by_metric):
+            self._fill(scores, None)
+        for by_metric in by_task:
+            self._fill(by_metric, row)
+        self._fill(self.scores, [row] * len(row))
+        lists: list[Sized] = [each for part in by_lists for each in part.values()]
+        lists += [row for matrix in self.scores.values() for row in matrix]
+        lists += [self.floor.captions, [*summary.forgetting_by_task, None]]
+        if any(len(each) != len(self.tasks) for each in lists):
+            raise ValueError("its scores are not one for each of its tasks. Evaluate it again")
+
+    def _fill(self, by_metric: dict[str, Any], undefined: object) -> None:
+        """Make each metric that was not scored read as undefined, and put all in one order."""
+        for key in in_order([*BUILT_IN, *self.metrics]):
+            value = by_metric.pop(key, undefined)
+            by_metric[key] = value if key in self.metrics else undefined
+
+    @property
+    def saw_images(self) -> bool | None:
+        return self.declaration.pretraining_saw_images if self.declaration else None
+
+    @property
+    def router_accuracy(self) -> float | None:
+        """The router's accuracy as a mean over the tasks, or None if no router chose the task."""
+        return fmean(self.router_accuracy_by_task) if self.router_accuracy_by_task else None
+
+    @property
+    def label(self) -> str:
+        return marked(self.name, self.saw_images)
+
+    @property
+    def has_meteor(self) -> bool:
+        """Whether METEOR is among `metrics`."""
+        return Meteor.key in self.metrics
+
+    def gain(self, metric: str) -> float | None:
+        """The gain of the final score over the stage before any task."""
+        final, before = (
+            self.summary.final.get(metric),
+            self.before.mean.get(metric) if self.before else None,
+        )
+        return None if final is None or before is None else final - before
+
+
+class Result(Record, frozen=True, kw_only=True, eq=False):
+    """An entry's scores, with the captions and statistics that they came from."""
+
+    captions: pd.DataFrame
+    statistics: pd.DataFrame
+    resamples: pd.DataFrame = msgspec.field(default_factory=pd.DataFrame)
+    """The bootstrap's scores in a user's own metrics, so that a board needs none of their code."""
+    history: History | None = None
+
+    def __repr__(self) -> str:
+        return f"<Result {self.name}: final BLEU-4 {self.summary.final['bleu4']}, {self.signature}>"
+
+
+def resamples_of(result: Result, origin: object) -> dict[str, Resamples]:
+    return stored_resamples(
+        result.metrics, result.tasks, result.statistics, result.resamples, origin
+    )
+
+
+def check_whole(result: Record, origin: object) -> None:
+    if result.limit:
+        raise CicbenchError(
+            f"{origin} is a quick look at {result.limit} images of each task, so it cannot go on a "
+            "board or be compared. Evaluate it again without --limit."
+        )
+
+
+def check_comparable(one: Record, one_origin: str, other: Record, other_origin: str) -> None:
+    def scored_on(result: Record) -> str:
+        return f"the {result.split} split of {result.benchmark} ({short(result.fingerprint)})"
+
+    if (one.fingerprint, one.split, one.tasks) != (other.fingerprint, other.split, other.tasks):
+        raise CicbenchError(
+            f"{one_origin} is of {scored_on(one)}, and {other_origin} of {scored_on(other)}. "
+            "They cannot be compared: leave one out."
+        )
+
+
+def record_of(result: Result) -> Record:
+    return Record(**{field: getattr(result, field) for field in Record.__struct_fields__})
+
+
+def write_result(result: Result, folder: Path) -> None:
+    (folder / RECORD_FILE).write_bytes(json_bytes(record_of(result)))
+    for name, texts in _TABLES.items():
+        frame = getattr(result, name)
+        schema = pa.schema({column: texts.get(column, pa.float64()) for column in frame})
+        table = pa.Table.from_pandas(frame, schema, preserve_index=False)
+        write_parquet(table, folder / f"{name}.parquet", result.benchmark)
+    if not result.resamples.empty:
+        table = pa.Table.from_pandas(result.resamples, preserve_index=False)
+        write_parquet(table, folder / _RESAMPLES, result.benchmark)
+    if result.history:
+        (folder / HISTORY_FILE).write_bytes(json_bytes(result.history))
+
+
+def read_record(folder: Path) -> Record:
+    return read_manifest(folder / RECORD_FILE, Record, "evaluate", RESULT_FORMAT)
+
+
+def load_result(path: StrPath) -> Result:
+    """Open a folder that `cicbench evaluate` wrote."""
+    folder = Path(path)
+    record = read_record(folder)
+    frames = {
+        name: read_parquet(folder / f"{name}.parquet", columns).to_pandas()
+        for name, columns in _TABLES.items()
+    }
+    if any(metric.code for metric in record.metrics.values()):
+        frames["resamples"] = read_parquet(folder / _RESAMPLES, {}).to_pandas()
+    result = Result(**msgspec.structs.asdict(record), **frames, history=read_history(folder))
+    return _completed(result, folder) if result.format == 1 else result
+
+
+def _completed(result: Result, origin: object) -> Result:
+    """Add the continual scores that format 1 lacks, and keep each figure that it has."""
+    derived = summarise(result.metrics, result.scores, resamples_of(result, origin))
+    summary = msgspec.structs.replace(
+        result.summary,
+        mean_over_stages=derived.mean_over_stages,
+        forgetting_by_metric=derived.forgetting_by_metric,
+        intervals=derived.intervals | result.summary.intervals,
+        forgetting_intervals=derived.forgetting_intervals,
+    )
+    fields: dict[str, Any] = msgspec.structs.asdict(result) | {"summary": summary}
+    return Result(**fields)

@@ -1,0 +1,51 @@
+"""Where an entry is ranked, and whether it looks at the images enough to be."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from cicbench.metrics.pooling import Scores
+from cicbench.scoring.declaration import DECLARATION_FILE, Declaration
+from cicbench.scoring.summary import Summary
+
+Track = Literal["reference", "memory", "open", "unranked"]
+
+_LEAST_TO_RANK = 0.1
+_LEAST_UNMARKED = 0.25
+
+
+class Placing(NamedTuple):
+    track: Track
+    reason: str = ""
+    """Why it is in neither the reference track nor the memory track."""
+
+
+IGNORES_IMAGES = Placing("unranked", "its captions score almost as well for the wrong images")
+
+
+def declared_placing(declaration: Declaration | None) -> Placing:
+    """Give the track that a declaration asks for, whatever the captions are."""
+    if declaration is None:
+        return Placing("unranked", f"it has no {DECLARATION_FILE}")
+    if declaration.role != "entry":
+        return Placing("unranked", f"it is a {declaration.role}")
+    if wanted := declaration.reasons_for_open_track():
+        return Placing("open", f"the reference track needs {', '.join(wanted)}")
+    return Placing("memory" if declaration.memory else "reference")
+
+
+def ignores_images(seeds: Sequence[Summary]) -> bool:
+    """Test each task when just learned, so that a learner that forgets all is still ranked."""
+    return _is_under(_LEAST_TO_RANK, seeds, lambda summary: summary.learning)
+
+
+def ends_with_little_image_use(seeds: Sequence[Summary]) -> bool:
+    """Such an entry keeps its rank, but is marked."""
+    return _is_under(_LEAST_UNMARKED, seeds, lambda summary: summary.final)
+
+
+def _is_under(share: float, seeds: Sequence[Summary], part: Callable[[Summary], Scores]) -> bool:
+    """Compare mean image use with mean BLEU-4, over the seeds that have both."""
+    pairs = [(part(seed).get("image_use"), part(seed)["bleu4"]) for seed in seeds]
+    margins = [use - share * bleu4 for use, bleu4 in pairs if use is not None and bleu4 is not None]
+    return bool(margins) and fmean(margins) < 0

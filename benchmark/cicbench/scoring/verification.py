@@ -1,0 +1,151 @@
+"""Scoring a result's stored captions again, to see that its figures follow from them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from cicbench.errors import CicbenchError, counted, some
+from cicbench.features.images import Folders
+from cicbench.metrics.calls import started
+from cicbench.metrics.description import Description, describe
+from cicbench.metrics.metric import GivenMetrics, listed
+from cicbench.metrics.registry import BUILT_IN, find_metrics
+from cicbench.notices import notice
+from cicbench.scoring.image_files import image_paths
+from cicbench.scoring.measuring import Measured, measure_entry
+from cicbench.scoring.rescoring import has_same_rows, stored_entry
+from cicbench.scoring.result import Result, record_of
+from cicbench.scoring.scoring import result_of
+from cicbench.scoring.signature import signature_fields
+from cicbench.scoring.statistics import ROW_KEYS
+from cicbench.splits.benchmark import Benchmark
+
+_TOLERANCE = 1e-9  # other processors sum in another order
+
+
+class Verifier(ExitStack):
+    """Checks results in every metric that it can. A metric runs until the `with` block ends.
+
+    A user's metric is checked only if it is among `metrics`: what a result names is not imported.
+    """
+
+    def __init__(self, bench: Benchmark, metrics: GivenMetrics = (), images: Folders | None = None):
+        super().__init__()
+        self._bench, self._images = bench, images
+        self._metrics = {metric.key: metric for metric in find_metrics(listed(metrics), BUILT_IN)}
+        self._running: set[str] = set()
+        self.unchecked: dict[str, str] = {}
+        """By key, what was lacking to check a metric."""
+
+    def verify(self, result: Result, origin: str) -> None:
+        """Refuse a result that `cicbench evaluate` would not write for its own captions."""
+        entry = stored_entry(self._bench, result, origin)
+        metrics = [self._metrics[k] for k, m in result.metrics.items() if self._can_check(k, m)]
+        for metric in metrics:
+            ours, theirs = describe(metric).signed, result.metrics[metric.key].signed
+            if ours != theirs:
+                raise CicbenchError(
+                    f"{origin} has {metric.key} as of {theirs}, and the metric is now {ours}. "
+                    "Evaluate the result again with it."
+                )
+        paths = image_paths(self._bench, result.split, metrics, self._images)
+        measured = measure_entry(self._bench, result.split, entry, metrics, paths)
+        if has_same_rows(measured.statistics, result.statistics):
+            again = result_of(_within_tolerance(measured, result.statistics), result, origin)
+            found = list(_differences(_figures(result, result), _figures(again, result), ""))
+            for table in ("statistics", "captions", "resamples"):
+                found += _table_differences(table, getattr(result, table), getattr(again, table))
+        else:
+            found = ["statistics.parquet has other rows"]
+        if found:
+            raise CicbenchError(
+                f"{origin} does not follow from its captions: {some(found, 4)}. Evaluate it again."
+            )
+
+    def _can_check(self, key: str, stored: Description) -> bool:
+        if key not in self._running and key not in self.unchecked:
+            if key not in self._metrics:
+                self._pass_over(key, "its code", f"If you trust it, give --metric {stored.code}.")
+            elif self._metrics[key].needs_images and not self._images:
+                self._pass_over(key, "the images", "Give --images.")
+            else:
+                try:
+                    self.enter_context(started([self._metrics[key]]))
+                    self._running.add(key)
+                except CicbenchError as error:
+                    self._pass_over(key, "its model or program", str(error))
+        return key in self._running
+
+    def _pass_over(self, key: str, lacking: str, fix: str) -> None:
+        self.unchecked[key] = lacking
+        notice(f"The metric {key} is not verified, for lack of {lacking}. {fix}")
+
+
+def _within_tolerance(measured: Measured, stored: pd.DataFrame) -> Measured:
+    """Take each stored number that is within its metric's tolerance of ours.
+
+    All that is pooled from them must then agree closely, however a formula magnifies an error.
+    """
+    statistics = measured.statistics.copy()
+    tolerances = {metric.key: metric.tolerance for metric in measured.metrics}
+    for column in statistics.columns.intersection(stored.columns).difference(ROW_KEYS):
+        ours, theirs = statistics[column].to_numpy(), stored[column].to_numpy(float)
+        tolerance = tolerances.get(column.partition(".")[0], 0)  # it is named `key` or `key.name`
+        statistics[column] = np.where(abs(ours - theirs) <= tolerance, theirs, ours)
+    return measured._replace(statistics=statistics)
+
+
+def _figures(result: Result, stored: Result) -> dict[str, Any]:
+    """All of result.json, but for what depends on the release or on where a metric's file lay."""
+    figures: dict[str, Any] = msgspec.to_builtins(record_of(result))
+    unsigned = ["cicbench", *(stored.metrics if stored.format == 1 else ())]
+    signed = signature_fields(result.signature) | dict.fromkeys(unsigned, "")
+    for metric in figures["metrics"].values():
+        del metric["code"]
+    return figures | {"format": None, "signature": signed, "declaration": None}
+
+
+def _differences(stored: Any, again: Any, place: str) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(again, dict):
+        for key in stored | again:
+            yield from _differences(stored.get(key), again.get(key), f"{place}.{key}".lstrip("."))
+    elif isinstance(stored, list | tuple) and isinstance(again, list | tuple):
+        if len(stored) != len(again):
+            yield f"{place} has {counted(len(stored), 'item')} but should have {len(again)}"
+        for index, pair in enumerate(zip(stored, again, strict=False)):
+            yield from _differences(*pair, f"{place}[{index}]")
+    elif not _same(stored, again):
+        yield f"{place} is {_shown(stored)} but should be {_shown(again)}"
+
+
+def _same(stored: object, again: object) -> bool:
+    if isinstance(stored, float) and isinstance(again, float):
+        return math.isclose(stored, again, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+    return stored == again
+
+
+def _shown(value: object) -> str:
+    return msgspec.json.encode(value).decode()[:80]
+
+
+def _table_differences(name: str, stored: pd.DataFrame, again: pd.DataFrame) -> Iterator[str]:
+    if set(stored) != set(again) or len(stored) != len(again):
+        yield f"{name}.parquet has other rows or columns"
+        return
+    for column in again:
+        ours, theirs = again[column].to_numpy(), stored[column].to_numpy()
+        if pd.api.types.is_numeric_dtype(again[column]):
+            same = np.isclose(theirs, ours, _TOLERANCE, _TOLERANCE, equal_nan=True)
+        else:
+            same = theirs == ours
+        if not same.all():
+            row = again.iloc[int(same.argmin())]
+            where = ", ".join(f"{key} {row[key]}" for key in ROW_KEYS if key in row)
+            where = where or f"row {row.name}"
+            yield f"{name}.parquet has another {column} at ({where})"
+            return

@@ -1,1 +1,0 @@
-"""From a submission to a result, and from images to captions."""
