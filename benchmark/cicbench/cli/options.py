@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -65,3 +66,17 @@ def precision(default: str) -> Decorator:
 def out(metavar: str, **settings: Any) -> Decorator:
     settings = {"required": "default" not in settings, "help": "The folder to write.", **settings}
     return click.option("--out", type=PATH, metavar=metavar, **settings)
+
+
+def refuse_ignored(reason: str, *names: str) -> None:
+    """Refuse each of these parameters that the user gave. `reason` is such as "with --floor"."""
+    context = click.get_current_context()
+    given = [
+        (each.secondary_opts if context.params[each.name] is False else each.opts)[0]
+        if isinstance(each, click.Option)
+        else each.human_readable_name
+        for each in context.command.params
+        if each.name in names and context.get_parameter_source(each.name) != ParameterSource.DEFAULT
+    ]
+    if given:
+        raise click.UsageError(f"Leave out {' and '.join(given)}, which would do nothing {reason}.")
