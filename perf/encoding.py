@@ -20,8 +20,7 @@ def run(data: Path, scratch: Path) -> None:
 def ours(name: str) -> Callable[[], object]:
     import torch
 
-    from cicbench.features.encoder import CPU_BATCH
-    from cicbench.features.encoders import open_encoder
+    from cicbench.features.encoders import CPU_BATCH, open_encoder
 
     torch.set_num_threads(1)
     encoder, images = open_encoder(name, torch.device("cpu")), torch.rand(IMAGES, 3, 224, 224)
@@ -33,7 +32,7 @@ def peer(name: str) -> Callable[[], object]:
     import timm
     import torch
 
-    from cicbench.features.encoder import CPU_BATCH
+    from cicbench.features.encoders import CPU_BATCH
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)

@@ -113,11 +113,11 @@ def memory_in_training(folder: Path) -> float:
     import numpy as np
 
     import cicbench
-    from cicbench.features.store import MANIFEST, Manifest, dtype_of
+    from cicbench.features.store import MANIFEST, FeaturesManifest, dtype_of
     from cicbench.io.formats import json_bytes
 
     bench = cicbench.build_benchmark(folder / "recipe.toml", folder / "a.csv")
-    manifest = Manifest(
+    manifest = FeaturesManifest(
         dataset=bench.recipe.image_collection,
         encoder="zeros",
         transform=None,

@@ -14,15 +14,15 @@ STORED_CHECKPOINT = Path(__file__).parent / "stored/format-1/run/after-blocky.sa
 
 
 def entities(data, folder):
-    from cicbench.datasets.entities import parse_sentences
+    from cicbench.datasets.flickr30k import parse_sentences
 
     captions, _ = parse_sentences(data.decode(errors="replace"), "fuzz")
     assert not any("/EN#" in caption or "\n" in caption for caption in captions)
 
 
 def tables(data, folder):
-    from cicbench.datasets.caption_table import read_caption_table
     from cicbench.datasets.sources import Sources
+    from cicbench.datasets.tables import read_caption_table
 
     (folder / "a.csv").write_bytes(data)
     assert "" not in read_caption_table(Sources([folder / "a.csv"])).images
@@ -41,7 +41,7 @@ def captions(data, folder):
 
 
 def ids(data, folder):
-    from cicbench.datasets.id_lists import read_id_lists
+    from cicbench.datasets.corpus import read_id_lists
     from cicbench.io.ids import IdMatcher, exported_id
 
     (folder / "a.txt").write_bytes(data)

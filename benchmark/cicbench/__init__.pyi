@@ -3,7 +3,7 @@ from .checkpoints.export import export_adapter as export_adapter
 from .errors import CicbenchError as CicbenchError
 from .features.encoders import load_encoder as load_encoder
 from .features.extract import extract_features as extract_features
-from .features.images import find_images as find_images
+from .features.image_folders import find_images as find_images
 from .features.importing import import_features as import_features
 from .features.store import Features as Features
 from .features.store import load_features as load_features
@@ -47,8 +47,8 @@ from .scoring.result import Result as Result
 from .scoring.result import load_result as load_result
 from .splits.benchmark import Benchmark as Benchmark
 from .splits.benchmark import Task as Task
+from .splits.benchmark import load_benchmark as load_benchmark
 from .splits.build import build_benchmark as build_benchmark
-from .splits.storage import load_benchmark as load_benchmark
 from .study.create import create_study as create_study
 from .study.tally import tally_study as tally_study
 from .sweep.run import run_sweep as run_sweep

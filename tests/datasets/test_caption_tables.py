@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import cicbench
-from cicbench.datasets.caption_table import read_caption_table
 from cicbench.datasets.sources import Sources
+from cicbench.datasets.tables import read_caption_table
 from helpers import PETS, PETS_RECIPE, SAVED_FORMS, cli, pets, refused, write, write_rows, zipped
 
 

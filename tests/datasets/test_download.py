@@ -8,7 +8,7 @@ import pytest
 import cicbench
 from cicbench.datasets import download
 from cicbench.datasets.download import Remote
-from cicbench.splits.reading import download_sources
+from cicbench.splits.corpus_reading import download_sources
 from cicbench.splits.recipe import load_recipe
 from helpers import cli, refused, write, zipped
 

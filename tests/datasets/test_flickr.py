@@ -3,7 +3,7 @@ import random
 import pytest
 
 import cicbench
-from cicbench.datasets.entities import parse_sentences
+from cicbench.datasets.flickr30k import parse_sentences
 from helpers import SAVED_FORMS, refused, write, zipped
 
 RECIPE = """

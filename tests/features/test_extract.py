@@ -11,9 +11,8 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 
 import cicbench
-from cicbench.features.encoders import PAPER_ENCODER
+from cicbench.features.encoders import PAPER_ENCODER, TimmEncoder
 from cicbench.features.store import Features
-from cicbench.features.timm_encoder import TimmEncoder
 from cicbench.io.images import open_image
 from helpers import PETS, cli, pets, refused, write
 

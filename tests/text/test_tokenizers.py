@@ -8,7 +8,7 @@ from nltk.tokenize import TreebankWordTokenizer
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 import cicbench
-from cicbench.datasets.entities import parse_sentences
+from cicbench.datasets.flickr30k import parse_sentences
 from cicbench.text import paper, standard
 from cicbench.text.protocols import text_protocol
 from helpers import coco_oracle

@@ -12,9 +12,9 @@ from cicbench.cli import options
 @options.force
 def command(bench: Path, out: Path | None, images_only: bool, force: bool) -> None:
     """Show a benchmark's sizes, vocabularies and captions."""
+    from cicbench.splits.benchmark import load_benchmark
     from cicbench.splits.card import describe, write_card
     from cicbench.splits.describe import TextDescription
-    from cicbench.splits.storage import load_benchmark
     from cicbench.ui.terminal import print_tables
 
     loaded = load_benchmark(bench)

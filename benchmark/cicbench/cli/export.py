@@ -23,8 +23,8 @@ def command(
     elif task:
         raise click.UsageError("--task is for --format peft. The other formats write every task.")
     else:
+        from cicbench.splits.benchmark import load_benchmark
         from cicbench.splits.export import export_coco, export_nlg_eval
-        from cicbench.splits.storage import load_benchmark
 
         export = export_coco if form == "coco" else export_nlg_eval
         export(load_benchmark(source), out, force)

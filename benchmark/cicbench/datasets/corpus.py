@@ -4,8 +4,10 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from importlib.resources.abc import Traversable
 
 from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
+from cicbench.io.files import read_text
 from cicbench.io.ids import IdMatcher
 
 HELD_OUT = "held-out"
@@ -103,3 +105,14 @@ def check_distinct(spellings: Iterable[tuple[str, str]], origin: object) -> None
             f"{origin}: the image ids '{one}' and '{other}' would become one. "
             "Write one image's id in one way, and rename another image."
         )
+
+
+def read_id_lists(lists: Mapping[str, Traversable]) -> Corpus:
+    """Read the list of each split. Ids stay as they are written."""
+    corpus = Corpus(some(lists.values()))
+    for split, path in lists.items():
+        origin = str(path)
+        for number, line in enumerate(read_text(path).splitlines(), start=1):
+            if written := line.strip():
+                corpus.add_listed(written, written, split, f"{origin}, line {number}")
+    return corpus

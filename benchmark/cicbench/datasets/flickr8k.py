@@ -1,11 +1,10 @@
 """Flickr8k: its token file or a caption table, and its three lists."""
 
-from cicbench.datasets.caption_table import corpus_of
-from cicbench.datasets.corpus import Corpus, Image, check_distinct
-from cicbench.datasets.entities import read_entities_of
-from cicbench.datasets.id_lists import read_id_lists
+from cicbench.datasets.corpus import Corpus, Image, check_distinct, read_id_lists
+from cicbench.datasets.flickr30k import read_entities_of
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
+from cicbench.datasets.tables import corpus_of
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.io.captions import read_captions
 from cicbench.io.headings import Keys

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from importlib.resources.abc import Traversable
 
-from cicbench.datasets.corpus import Corpus
-from cicbench.datasets.id_lists import read_id_lists
+from cicbench.datasets.corpus import Corpus, read_id_lists
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
 from cicbench.io.captions import read_captions

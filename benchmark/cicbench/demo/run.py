@@ -3,8 +3,8 @@
 import gc
 
 from cicbench.demo import shapes
+from cicbench.features.encoders import WEIGHTLESS_ENCODER
 from cicbench.features.extract import extract_features
-from cicbench.features.timm_encoder import WEIGHTLESS_ENCODER
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice, quiet

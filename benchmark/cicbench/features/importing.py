@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError, counted, first_clash, missing_extra, some
 from cicbench.features.origins import write_origins
-from cicbench.features.store import MANIFEST, Features, Manifest
+from cicbench.features.store import MANIFEST, Features, FeaturesManifest
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
 from cicbench.io.ids import IdMatcher
 from cicbench.io.outputs import output_folder
-from cicbench.splits.benchmark import Benchmark
-from cicbench.splits.storage import as_benchmark
+from cicbench.splits.benchmark import Benchmark, as_benchmark
 
 _KEYS = ("image_ids", "features")
 
@@ -47,7 +46,7 @@ def import_features(
         pooled = features[list(rows.values())].astype(np.float32)
     if broken := np.array(list(rows))[~np.isfinite(pooled).all(axis=1)].tolist():
         raise CicbenchError(f"{file} holds NaN or infinity for the images {some(broken)}.")
-    manifest = Manifest(
+    manifest = FeaturesManifest(
         dataset=bench.recipe.image_collection,
         encoder=encoder,
         transform=None,

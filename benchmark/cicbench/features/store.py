@@ -47,7 +47,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     images: str = "original"
 
 
-class Manifest(Provenance, frozen=True, kw_only=True):
+class FeaturesManifest(Provenance, frozen=True, kw_only=True):
     """features.json"""
 
     format: int = FORMAT
@@ -81,7 +81,7 @@ class Features:
 
     def __init__(self, path: StrPath):
         self.path = Path(path)
-        self.manifest = manifest = read_manifest(self.path / MANIFEST, Manifest, "features")
+        self.manifest = manifest = read_manifest(self.path / MANIFEST, FeaturesManifest, "features")
         self.encoder, self.images, self.size = manifest.encoder, manifest.images, manifest.size
         self._arrays: dict[str, NDArray[Any]] = {}
         self._rows = {key: row for row, key in enumerate(manifest.image_ids)}

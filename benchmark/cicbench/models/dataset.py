@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from cicbench.errors import CicbenchError
-from cicbench.features.images import Folders, paths_of
+from cicbench.features.image_folders import Folders, paths_of
 from cicbench.features.store import Features, Kind
 from cicbench.io.files import StrPath
 from cicbench.io.images import open_image

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from cicbench.errors import CicbenchError
-from cicbench.features.images import Folders
+from cicbench.features.image_folders import Folders
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
 from cicbench.io.tables import write_csv
@@ -20,8 +20,7 @@ from cicbench.reporting.pages import Contents, write_pages
 from cicbench.reporting.rows import lone_entries
 from cicbench.reporting.samples import Sample, illustrated, samples_of
 from cicbench.scoring.verification import Verifier
-from cicbench.splits.benchmark import Benchmark
-from cicbench.splits.storage import as_benchmark
+from cicbench.splits.benchmark import Benchmark, as_benchmark
 
 KIND = "a leaderboard"
 

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cicbench.errors import CicbenchError, counted, nearest
-from cicbench.features.images import Folders, paths_of
+from cicbench.features.image_folders import Folders, paths_of
 from cicbench.io.files import StrPath
 from cicbench.io.images import open_image
 from cicbench.io.outputs import output_file
@@ -16,9 +16,8 @@ from cicbench.reporting.board import Results, opened
 from cicbench.reporting.rows import Row
 from cicbench.reporting.selection import Names, Selection, check_width, listed, selection_of
 from cicbench.scoring.result import Result
-from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import seeded_order
-from cicbench.splits.storage import as_benchmark
 from cicbench.ui import plots
 from cicbench.ui.example_sheet import Example, example_sheet
 

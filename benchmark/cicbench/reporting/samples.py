@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cicbench.features.images import Folders, paths_of
+from cicbench.features.image_folders import Folders, paths_of
 from cicbench.io.images import open_image
 from cicbench.reporting.board import Board
 from cicbench.splits.benchmark import Benchmark

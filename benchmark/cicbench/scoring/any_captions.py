@@ -122,7 +122,7 @@ class Scorer:
         return References((texts[key] for key in image_ids), (tokens[key] for key in image_ids))
 
     def _paths(self, image_ids: list[str], folders: StrPath | Sequence[StrPath]) -> list[Path]:
-        from cicbench.features.images import ImageFolder, find_images  # slow to import
+        from cicbench.features.image_folders import ImageFolder, find_images  # slow to import
 
         if not self._given.have_ids:
             raise CicbenchError(

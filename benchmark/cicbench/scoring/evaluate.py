@@ -22,8 +22,7 @@ from cicbench.scoring.result import RECORD_FILE, Result, load_result, write_resu
 from cicbench.scoring.scoring import result_of
 from cicbench.scoring.stages import SplitImages, stage_files, stage_name
 from cicbench.scoring.submissions import open_submission
-from cicbench.splits.benchmark import Benchmark
-from cicbench.splits.storage import as_benchmark
+from cicbench.splits.benchmark import Benchmark, as_benchmark
 
 
 def evaluate(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from cicbench.features.images import Folders, paths_of
+from cicbench.features.image_folders import Folders, paths_of
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.registry import needs_images
 from cicbench.splits.benchmark import Task

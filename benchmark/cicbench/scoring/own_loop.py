@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from cicbench.errors import CicbenchError
-from cicbench.features.images import Folders
+from cicbench.features.image_folders import Folders
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, toml_bytes
 from cicbench.io.ids import exported_id
@@ -22,8 +22,7 @@ from cicbench.scoring.predictions import Predictions, as_predictions, refuse
 from cicbench.scoring.scorer import scorer_of
 from cicbench.scoring.signature import benchmark_signature, metric_fields
 from cicbench.scoring.stages import SplitImages, stage_of, stage_stem
-from cicbench.splits.benchmark import Benchmark, Task
-from cicbench.splits.storage import as_benchmark
+from cicbench.splits.benchmark import Benchmark, Task, as_benchmark
 
 
 def score_task(

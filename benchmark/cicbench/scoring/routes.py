@@ -11,7 +11,7 @@ from cicbench.checkpoints.checkpoint import Header
 from cicbench.checkpoints.trained import TrainedModel, open_checkpoint
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError
-from cicbench.features.images import file_digest, paths_of
+from cicbench.features.image_folders import file_digest, paths_of
 from cicbench.features.origins import split_digest
 from cicbench.features.store import Features
 from cicbench.notices import notice

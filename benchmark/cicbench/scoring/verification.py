@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.features.images import Folders
+from cicbench.features.image_folders import Folders
 from cicbench.metrics.calls import started
 from cicbench.metrics.description import Description, describe
 from cicbench.metrics.metric import GivenMetrics, listed

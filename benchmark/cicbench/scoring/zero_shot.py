@@ -7,8 +7,8 @@ from typing import Any
 from cicbench import hub
 from cicbench.devices import choose_device, choose_precision, report_device
 from cicbench.errors import CicbenchError
-from cicbench.features.encoder import CPU_BATCH
-from cicbench.features.images import paths_of
+from cicbench.features.encoders import CPU_BATCH
+from cicbench.features.image_folders import paths_of
 from cicbench.features.prompts import (
     VISION_LANGUAGE_MODEL,
     Prompter,

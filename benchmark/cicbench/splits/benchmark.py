@@ -1,4 +1,4 @@
-"""A benchmark and its tasks, as a user's own loop sees them."""
+"""A benchmark and its tasks, and the BENCH folder that stores them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -14,12 +15,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cicbench.errors import CicbenchError, unknown
-from cicbench.io.formats import FORMAT
+from cicbench.errors import CicbenchError, counted, unknown
+from cicbench.io.files import StrPath
+from cicbench.io.formats import FORMAT, json_bytes, read_manifest
 from cicbench.io.ids import exported_id
-from cicbench.splits.digests import short
+from cicbench.io.tables import read_parquet, write_parquet
+from cicbench.notices import notice
+from cicbench.splits.digests import fingerprint_digest, membership_digest, short
 from cicbench.splits.membership import SPLITS, Funnel
 from cicbench.splits.recipe import Recipe
+from cicbench.text import standard
 from cicbench.text.protocols import TextProtocol, Tokens
 
 if TYPE_CHECKING:
@@ -44,7 +49,7 @@ COLUMNS = {
 """The columns of each of a benchmark's tables."""
 
 
-class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+class BenchmarkManifest(msgspec.Struct, frozen=True, kw_only=True):
     """benchmark.json"""
 
     format: int = FORMAT
@@ -59,7 +64,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 class Benchmark:
     """Tasks in the order in which they are learned. `bench["animals"]` and `bench[1]` give one."""
 
-    def __init__(self, manifest: Manifest, tables: dict[str, pa.Table]):
+    def __init__(self, manifest: BenchmarkManifest, tables: dict[str, pa.Table]):
         self._manifest, self._tables = manifest, tables
         self.name = manifest.name
         self.recipe = manifest.recipe
@@ -207,3 +212,58 @@ def _frame(table: pa.Table) -> pd.DataFrame:
     if "tokens" in frame:
         frame["tokens"] = frame["tokens"].map(list)  # Arrow gives arrays, and users expect lists
     return frame
+
+
+_MANIFEST = "benchmark.json"
+
+
+def write_benchmark(bench: Benchmark, folder: Path) -> None:
+    (folder / _MANIFEST).write_bytes(json_bytes(bench._manifest))
+    for name, table in bench._tables.items():
+        write_parquet(table, folder / f"{name}.parquet", bench.name)
+
+
+def load_benchmark(path: StrPath) -> Benchmark:
+    """Open a folder that `cicbench split` wrote, and check its content against its digests."""
+    folder = Path(path)
+    manifest = read_manifest(folder / _MANIFEST, BenchmarkManifest, "split")
+    tables = {
+        name: read_parquet(folder / f"{name}.parquet", columns) for name, columns in COLUMNS.items()
+    }
+    fingerprint = fingerprint_digest(
+        membership_digest(tables["images"]),
+        manifest.tasks,
+        manifest.recipe,
+        tables["captions"],
+        tables["vocabulary"],
+    )
+    if fingerprint != manifest.fingerprint:
+        raise CicbenchError(
+            f"{folder} was changed after it was built: its content does not have the fingerprint "
+            f"in {_MANIFEST}. Run `cicbench split` again."
+        )
+    bench = Benchmark(manifest, tables)
+    if outdated := _outdated_captions(bench):
+        notice(
+            f"{folder} should be rebuilt with `cicbench split`: the tokenizer that built it split "
+            f"{counted(outdated, 'caption')} wrongly. Until then, scores against it are not "
+            "right, because the captions that you submit are split by the corrected rules."
+        )
+    return bench
+
+
+def _outdated_captions(bench: Benchmark) -> int:
+    """Count the captions that `standard` now splits in another way. Plain ASCII is as it was."""
+    if bench.recipe.text != "standard" or bench.recipe.language:
+        return 0
+    captions = bench._tables["captions"].select(["text", "tokens"])
+    unusual = captions.filter(pc.invert(pc.ascii_is_printable(captions["text"])))
+    return sum(
+        standard.tokenize(row["text"]) != row["tokens"]
+        for batch in unusual.to_batches(2**16)
+        for row in batch.to_pylist()
+    )
+
+
+def as_benchmark(bench: Benchmark | StrPath) -> Benchmark:
+    return bench if isinstance(bench, Benchmark) else load_benchmark(bench)

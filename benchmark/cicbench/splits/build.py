@@ -18,13 +18,16 @@ from cicbench.io.garbage import without_garbage_collection
 from cicbench.io.headings import Keys
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
-from cicbench.splits.benchmark import COLUMNS, Benchmark, Manifest
+from cicbench.splits.benchmark import COLUMNS, Benchmark, BenchmarkManifest, write_benchmark
+from cicbench.splits.corpus_reading import (
+    download_sources,
+    mixed_corpus,
+    read_corpus,
+    source_recipes,
+)
 from cicbench.splits.digests import fingerprint_digest, membership_digest
 from cicbench.splits.membership import Funnel, Members, assign_images
-from cicbench.splits.mixing import mixed_corpus, source_recipes
-from cicbench.splits.reading import download_sources, read_corpus
 from cicbench.splits.recipe import Recipe, load_recipe
-from cicbench.splits.storage import write_benchmark
 from cicbench.text.protocols import TextProtocol
 from cicbench.text.vocabulary import number_words
 
@@ -82,7 +85,7 @@ def _build(
         tables, funnel = _split(recipe, corpus)
         del corpus  # the digests need its memory
     membership = membership_digest(tables["images"])
-    manifest = Manifest(
+    manifest = BenchmarkManifest(
         name=recipe.name,
         tasks=recipe.task_names,
         membership=membership,

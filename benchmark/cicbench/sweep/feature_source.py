@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.features.images import ImageFolder, file_digest
+from cicbench.features.image_folders import ImageFolder, file_digest
 from cicbench.features.store import Features, Kind, load_features
 from cicbench.scoring.declaration import Declaration, features_digest
-from cicbench.splits.benchmark import Benchmark
-from cicbench.splits.storage import load_benchmark
+from cicbench.splits.benchmark import Benchmark, load_benchmark
 from cicbench.sweep.entries import short_digest
 from cicbench.sweep.jobs import Job, Step
 from cicbench.sweep.plan import Plan

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from cicbench import hub
 from cicbench.errors import CicbenchError, unknown
-from cicbench.features.images import file_digest
+from cicbench.features.image_folders import file_digest
 from cicbench.features.prompts import Prompter
 from cicbench.features.store import Kind
 from cicbench.io.formats import as_stored

@@ -9,10 +9,9 @@ from statistics import fmean
 from cicbench.errors import CicbenchError
 from cicbench.scoring.declaration import flat_settings, read_declaration
 from cicbench.scoring.result import read_record
-from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.benchmark import Benchmark, load_benchmark
 from cicbench.splits.build import build_benchmark
 from cicbench.splits.recipe import Recipe
-from cicbench.splits.storage import load_benchmark
 from cicbench.sweep.entries import Candidate, Entry, Trial, short_digest, slug_of
 from cicbench.sweep.feature_source import FeatureSource
 from cicbench.sweep.methods import Inputs

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from cicbench.errors import CicbenchError, counted
-from cicbench.features.images import Folders
+from cicbench.features.image_folders import Folders
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
 from cicbench.io.outputs import output_folder, working_folder, write_whole
@@ -17,8 +17,8 @@ from cicbench.io.tables import write_csv
 from cicbench.notices import notice
 from cicbench.reporting.board import make_board
 from cicbench.reporting.build import KIND, write_board
+from cicbench.splits.benchmark import load_benchmark
 from cicbench.splits.recipe import load_recipe
-from cicbench.splits.storage import load_benchmark
 from cicbench.sweep.entries import entries_of
 from cicbench.sweep.jobs import Job, failure_file
 from cicbench.sweep.local import gpus_for, run_locally

@@ -18,8 +18,7 @@ from cicbench.io.parsing import convert
 from cicbench.learners.learner import Learner
 from cicbench.models.model import Model, Tensors
 from cicbench.scoring.declaration import UNKNOWN, Declaration, features_digest
-from cicbench.splits.benchmark import Benchmark
-from cicbench.splits.storage import as_benchmark
+from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.training.config import Config, configure
 from cicbench.training.data import TrainingData
 from cicbench.training.overfit import OVERFIT_SETTINGS

@@ -4,8 +4,7 @@ import re
 from collections.abc import Container
 from importlib.resources.abc import Traversable
 
-from cicbench.datasets.corpus import Corpus, Image, check_distinct
-from cicbench.datasets.id_lists import read_id_lists
+from cicbench.datasets.corpus import Corpus, Image, check_distinct, read_id_lists
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError
 from cicbench.io.cleaning import clean_caption

@@ -1,4 +1,4 @@
-"""A table of captions and, if it likes, labels and splits."""
+"""A user's own tables: of captions, of labels, or of tasks and splits."""
 
 import re
 from collections import defaultdict
@@ -76,3 +76,24 @@ def _number(row: Row, place: str) -> int:
     if not re.fullmatch(r"[0-9]{0,9}", row.number):
         raise CicbenchError(f"{place}: the caption's number is '{row.number}', not a whole number.")
     return int(row.number or 0)
+
+
+def read_split_table(sources: Sources, keys: Keys) -> Corpus:
+    """Each image's one label is its task."""
+    wanted = "a split table", "a table with image, task and split columns"
+    choices = ["image", "task", "split"], ["image", "label", "split"]
+    tables = TableSearch(sources, keys).require(*wanted, *choices)
+    corpus = Corpus(some(table.origin for table in tables))
+    for table in tables:
+        for row in table.rows:
+            image_id, place = table.image_id(row), table.place(row)
+            if not (task := row.task if "task" in table.columns else row.label):
+                raise CicbenchError(f"{place}: the task is missing. Give it on every row.")
+            image = corpus.add_listed(image_id, image_id, row.split, place)
+            corpus.label(image, [plain_label(task)])
+            if len(image.labels) > 1:
+                raise CicbenchError(
+                    f"{place}: image {image_id} is in the tasks "
+                    f"{' and '.join(sorted(image.labels))}. Keep it in one."
+                )
+    return corpus
