@@ -4,7 +4,6 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from cicbench.datasets.caption_table import read_caption_table
 from cicbench.datasets.coco import read_coco
 from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image
 from cicbench.datasets.flickr8k import label_from_entities, read_flickr8k
@@ -12,7 +11,7 @@ from cicbench.datasets.flickr30k import read_entities
 from cicbench.datasets.karpathy import read_karpathy
 from cicbench.datasets.rsicd import read_rsicd
 from cicbench.datasets.sources import Sources
-from cicbench.datasets.split_table import read_split_table
+from cicbench.datasets.tables import read_caption_table, read_split_table
 from cicbench.errors import CicbenchError, counted, some, unknown
 from cicbench.io.cleaning import report_markers
 from cicbench.io.headings import Keys
