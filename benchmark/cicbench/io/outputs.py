@@ -1,20 +1,30 @@
-"""Output folders that appear whole or not at all, and never replace a user's own files."""
+"""Writing outputs. Each has one writer, appears whole or not at all, and spares users' files.
 
+A command writes a folder through `output_folder`, and a single file through `output_file`.
+"""
+
+import errno
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
+import filelock
 import msgspec
 
 from cicbench.errors import CicbenchError, some
 from cicbench.io.files import StrPath, is_stray
 from cicbench.io.formats import json_bytes
 from cicbench.io.parsing import read_json
-from cicbench.io.swapping import locked
 
+PARTIAL = ".partial"
+"""The ending of a folder that is still being written."""
+SET_ASIDE = "set-aside"
+"""The name of a folder of work that was replaced, and is kept only so that nothing is lost."""
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _INVENTORY = ".cicbench"
 _JOB = ".job.json"  # what an unfinished folder was started with
 
@@ -112,9 +122,83 @@ def add_file(folder: Path, name: str, data: bytes) -> None:
 
 def write_whole(path: Path, data: bytes) -> None:
     """Write a file so that a crash leaves either its old content or its new."""
+    path = Path(os.path.realpath(path))  # a link to the file stays a link
     draft = path.with_name(f".{path.name}.draft")
-    draft.write_bytes(data)
-    draft.replace(path)
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Place:
+    """An output's real path, and the names beside it that writing it needs."""
+
+    def __init__(self, given: StrPath):
+        self.path = out = Path(os.path.realpath(given))
+        if any(each.is_symlink() for each in (out, *out.parents)):
+            raise CicbenchError(
+                f"{given} leads into a loop of symbolic links. Choose another folder."
+            )
+        self.partial = out.parent / f"{out.name}{PARTIAL}"
+        self.lock, self._replaced, self._dropped = (
+            out.parent / f".{out.name}.cicbench-{use}" for use in ("lock", "replaced", "dropped")
+        )
+
+    def swap(self) -> None:
+        """Make the partial folder the output."""
+        try:
+            if self.path.exists():
+                self.path.rename(self._replaced)
+            self.partial.rename(self.path)
+        finally:
+            self.recover()
+
+    def recover(self) -> None:
+        """Put back an output that was moved aside, or discard it if its successor is in place."""
+        if self._replaced.exists() and not self.path.exists():
+            self._replaced.rename(self.path)
+        self.discard(self._replaced)
+
+    def discard(self, folder: Path) -> None:
+        """Rename a folder before deleting it, so that half of one is never resumed or put back."""
+        shutil.rmtree(self._dropped, ignore_errors=True)
+        if folder.exists():
+            shutil.rmtree(folder.rename(self._dropped), ignore_errors=True)
+
+
+@contextmanager
+def locked(out: StrPath) -> Iterator[Place]:
+    """Yield the output's place, which no other cicbench may write meanwhile.
+
+    The lock is the operating system's, so it ends with its process, however that is stopped.
+    """
+    place = Place(out)
+    lock = filelock.FileLock(place.lock, timeout=0)
+    try:
+        place.path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise CicbenchError(
+            f"Another cicbench is writing {place.path}. Wait for it, or choose another folder."
+        ) from None
+    except OSError as error:
+        raise CicbenchError(
+            f"Cannot write in {place.path.parent}: {error.strerror}. Choose another folder."
+        ) from error
+    try:
+        place.recover()
+        yield place
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise CicbenchError(
+            f"Cannot write {place.path}: {error.strerror}. Make room, and run the command again."
+        ) from error
+    finally:
+        with suppress(OSError):
+            place.lock.unlink()
+        lock.release()
 
 
 def _check_replaceable(out: Path, kind: str, force: bool) -> None:

@@ -19,6 +19,8 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
+from cicbench.io.outputs import write_whole
+
 # Okabe and Ito's palette, without its yellow, which is faint on white.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _LETTERS_AN_INCH = 11
@@ -96,7 +98,7 @@ def save(drawing: Figure, path: Path, title: str) -> None:
     kind, file = path.suffix.lower(), io.BytesIO()
     metadata = {"Title": title} | dict.fromkeys(_LEFT_OUT[kind])
     drawing.savefig(file, format=kind[1:], metadata=metadata)
-    path.write_bytes(file.getvalue())
+    write_whole(path, file.getvalue())
 
 
 @contextmanager
