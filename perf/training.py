@@ -86,7 +86,7 @@ def our_steps(context: Context, task: Task, name: str, precision: str) -> Steps:
     examples, draw = context.data.training_examples(task.index), np.random.default_rng(0)
     batches = context.data.batches(model, examples, draw)
     words = torch.tensor([*task.vocabulary.values()])
-    learner.start_task(model, Lesson(task.name, 0, 0, words, 0, [], lambda: batches, examples, []))
+    learner.start_task(model, Lesson(task.name, 0, 0, words, 0, lambda: batches, examples, []))
     optimizer = new_optimizer(model, learner, context.config.settings.learning_rate)
     return (train_step(model, learner, optimizer, batch, precision) for batch in batches)
 

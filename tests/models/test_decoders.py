@@ -1,10 +1,11 @@
+from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from cicbench.models.generation import Generator
 from cicbench.text.vocabulary import END, PAD, START, UNK
 
 both_decoders = pytest.mark.parametrize("decoder", ["lstm", "attention"])
@@ -72,9 +73,10 @@ def test_greedy_decoding_written_out(context, decoder, unknown, by_whole_passes)
             read.append(word)
         expected.append(read[1:])
     assert len(set(map(len, expected))) > 1
-    generator = Generator(model, word_ids, 9, unknown)
-    assert generator(features) == expected
-    assert [generator(image[None])[0] for image in features] == expected
+    protocol = SimpleNamespace(generates_unknown=unknown)
+    model.architecture = replace(model.architecture, max_words=9, protocol=protocol)
+    assert model.write(features, 1) == expected
+    assert [model.write(image[None], 1)[0] for image in features] == expected
 
 
 @both_decoders
@@ -96,7 +98,8 @@ def test_a_wide_beam_finds_the_likeliest_caption(context, decoder, by_whole_pass
     captions = [list(words) for size in range(4) for words in product(allowed[1:], repeat=size)]
     best = [max(captions, key=lambda caption: likelihood(image, caption)) for image in features]
     assert any(best)
-    assert Generator(model, allowed, 3, False)(features, beam=40) == best
+    model.architecture = replace(model.architecture, max_words=3, task_words=[allowed])
+    assert model.write(features, 0, beam=40) == best
 
 
 def test_attention_is_the_additive_formula(context):
@@ -121,7 +124,8 @@ def test_attention_is_the_additive_formula(context):
 @both_decoders
 def test_growing_keeps_what_was_learned(context, decoder):
     made, model, examples, _ = model_and_examples(context, decoder)
-    larger, batch = model.grown(100), made.batch(model, examples[:8], DRAW)
+    larger, batch = type(model)(model.architecture, 100), made.batch(model, examples[:8], DRAW)
+    larger.load_tensors(model.trained_tensors(), grow=True)
     assert len(larger.embedding.weight) == len(larger.classifier.bias) == 100
     assert larger(batch).loss == model(batch).loss
 

@@ -166,7 +166,7 @@ def test_olora_against_its_formula(tiny, small):
     learner, adapters = context.config.learner, []
     for task in range(3):
         model = context.new_model(task)
-        learner.start_task(model, cicbench.Lesson("", task, 0, None, 0, [], None, [], []))
+        learner.start_task(model, cicbench.Lesson("", task, 0, None, 0, None, [], []))
         adapters.append(learner.task_tensors(model))
         for tensor in adapters[-1].values():
             tensor.data.normal_(std=0.1)

@@ -27,7 +27,7 @@ class Scene:
         self.first_lesson = self.lesson(model, first, 0)
         self.learner.start_task(model, self.first_lesson)
         self.learner.end_task(model, self.first_lesson)
-        self.first_gates = self.learner.gates()
+        self.first_gates = self.learner.gates() if learner == "ratt" else None
         self.first_state = {
             key: value.detach().clone() for key, value in self.learner.state.items()
         }
@@ -55,7 +55,7 @@ class Scene:
 
         words, memory = torch.tensor(self.words), Memory(task.index, self.data.training_examples)
         return Lesson(
-            task.name, task.index, 0, words, old_words, [], one_by_one, examples, [], batch, memory
+            task.name, task.index, 0, words, old_words, one_by_one, examples, [], batch, memory
         )
 
     def logits(self, model, example, embedding=None, gates=(1, 1)):
@@ -204,7 +204,7 @@ def test_ratt_gradient_factors_and_compensation(context, switch):
 def test_ratt_gates_start_near_sixty_per_cent_and_accumulate(context):
     made = context("ratt", hidden_size=1024, embedding_size=1024)
     learner = made.config.learner
-    learner.start_task(made.new_model(0), Lesson("t", 0, 0, None, 0, [], None, [], []))
+    learner.start_task(made.new_model(0), Lesson("t", 0, 0, None, 0, None, [], []))
     e = torch.cat([learner.state["e_x"], learner.state["e_h"]]).detach()
     assert (e.mean(), e.std()) == pytest.approx((math.log(0.6 / 0.4), 1), abs=0.06)
 

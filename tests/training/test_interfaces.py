@@ -1,6 +1,7 @@
 """Decoders and learners as a user writes them, with the public names alone."""
 
 import ast
+import inspect
 import json
 import random
 import shutil
@@ -50,11 +51,9 @@ def diagonal(result):
     return [row[stage] for stage, row in enumerate(result.scores["bleu4"])]
 
 
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("benchmark/cicbench/learners/*.py")), ids=lambda path: path.stem
-)
-def test_a_learner_imports_and_uses_only_public_names(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_a_learner_imports_and_uses_only_public_names(learner):
+    for node in ast.walk(ast.parse(inspect.getsource(inspect.getmodule(LEARNERS[learner])))):
         if isinstance(node, ast.Import):
             assert not any(each.name.startswith("cicbench.") for each in node.names)
         elif isinstance(node, ast.ImportFrom) and (node.level or "cicbench" in node.module):
@@ -210,21 +209,13 @@ def test_outside_code_is_imported_only_when_trusted(train, world, tmp_path, monk
     assert [cli(*command, "--trust-code").exit_code for command in commands] == [0] * 4
 
 
-def test_a_learner_written_for_the_first_release(train, evaluate):
-    class Gated(cicbench.Learner):
-        keeps_old_data = True
-
-        def start_task(self, model, lesson):
-            assert [len(each) for each in lesson.earlier] == [160] * lesson.index
-            self.sizes = model.architecture.embedding_size, model.architecture.hidden_size
-
-        def gates(self):
-            return torch.ones(self.sizes[0]), (torch.arange(self.sizes[1]) > 0).float()
-
-    run = train(Gated)
-    assert weights(run)["gates.round.hidden"].sum() == 31
-    assert diagonal(evaluate(run, split="val")) == validation_scores(run)
-    assert (declared(run)["old_data"], declared(run)["memory"]) == (True, 32)
+@pytest.mark.parametrize(
+    ("member", "value", "fix"),
+    [("gates", lambda self: None, "`task_tensors`"), ("keeps_old_data", True, "memory.keep")],
+)
+def test_a_hook_that_is_no_longer_called_is_refused(train, member, value, fix):
+    with refused("Old", f"`{member}`", fix):
+        train(type("Old", (cicbench.Learner,), {member: value}))
 
 
 @pytest.mark.parametrize("decoder", ["lstm", "attention", TRANSFORMER])

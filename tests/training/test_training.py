@@ -11,7 +11,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cicbench
-from cicbench.checkpoints import checkpoint_file
+from cicbench.checkpoints import checkpoint
 from cicbench.features.store import Features
 from cicbench.learners.history import read_history
 from cicbench.training import loop
@@ -160,7 +160,7 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
 ):
     """It is stopped as each file is about to be written, and just after."""
     whole, stops = train(learner, "whole", decoder=decoder), Counter()
-    write_whole = checkpoint_file.write_whole
+    write_whole = checkpoint.write_whole
 
     def stop_once(moment):
         stops[moment] += 1
@@ -173,7 +173,7 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
         write_whole(path, content)
         stop_once((*moment, "after"))
 
-    monkeypatch.setattr(checkpoint_file, "write_whole", write_and_stop)
+    monkeypatch.setattr(checkpoint, "write_whole", write_and_stop)
     for _ in range(40):
         try:
             broken = train(learner, "broken", decoder=decoder)

@@ -136,7 +136,7 @@ def test_bad_checkpoints(bench, world, run, tmp_path, damage, phrases):
 
 
 def test_a_checkpoint_past_the_limit(run, monkeypatch):
-    monkeypatch.setattr("cicbench.checkpoints.checkpoint_file.MAX_CHECKPOINT_BYTES", 10)
+    monkeypatch.setattr("cicbench.checkpoints.checkpoint.MAX_CHECKPOINT_BYTES", 10)
     with refused("after-round.safetensors", "limit"):
         cicbench.load_captioner(run / "after-round.safetensors")
 

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 
 import torch
 
-from cicbench.checkpoints.trained import IMAGES_AT_ONCE, TrainedModel, open_checkpoint
+from cicbench.checkpoints.trained import (
+    IMAGES_AT_ONCE,
+    TrainedModel,
+    decoding_name,
+    open_checkpoint,
+)
 from cicbench.devices import choose_device
 from cicbench.features.encoders import encoder_like
 from cicbench.io.files import StrPath
-from cicbench.scoring.declaration import decoding_name
 
 LATEST = ""
 """This stands for the name of the latest task learned."""

@@ -6,8 +6,8 @@ import msgspec
 import torch
 from torch import Tensor
 
-from cicbench.checkpoints.checkpoint import INSTEAD, Checkpoint, Code
-from cicbench.checkpoints.checkpoint_file import load_checkpoint
+from cicbench.checkpoints.checkpoint import INSTEAD, Checkpoint, load_checkpoint
+from cicbench.checkpoints.code import report_edited
 from cicbench.devices import without_tf32
 from cicbench.errors import CicbenchError, some, unknown
 from cicbench.features.store import Features
@@ -15,11 +15,10 @@ from cicbench.io.files import StrPath
 from cicbench.io.parsing import convert
 from cicbench.learners import router
 from cicbench.learners.learner import Learner
-from cicbench.learners.registry import find_decoder, find_learner
+from cicbench.learners.registry import find_learner
+from cicbench.models.decoders import find_decoder
 from cicbench.models.model import Model
 from cicbench.models.settings import derived_seed
-from cicbench.notices import notice
-from cicbench.plugins import source_digest
 
 IMAGES_AT_ONCE = 512
 
@@ -140,19 +139,11 @@ def open_checkpoint(path: StrPath, device: torch.device, trust_code: bool = Fals
         trained.new_learner()
     except CicbenchError as error:
         raise CicbenchError(f"{path} needs code that cannot be loaded. {error}") from error
-    _report_edited(header.decoder, trained.decoder, path)
+    report_edited(header.decoder, trained.decoder, path)
     if header.learner:
-        _report_edited(header.learner, find_learner(header.learner.reference), path)
+        report_edited(header.learner, find_learner(header.learner.reference), path)
     _check_tensors(trained, is_all_ours=not outside)
     return trained
-
-
-def _report_edited(code: Code, kind: type, path: StrPath) -> None:
-    if code.digest not in ("", source_digest(kind)):
-        notice(
-            f"The module of {code.reference} has been edited since {path} was trained, so its "
-            "captions may differ from those that training scored."
-        )
 
 
 def _check_tensors(trained: TrainedModel, is_all_ours: bool) -> None:
@@ -170,3 +161,9 @@ def _check_tensors(trained: TrainedModel, is_all_ours: bool) -> None:
             f"{trained.checkpoint.origin} has tensors that do not fit its model ({error}). "
             + INSTEAD
         ) from error
+
+
+def decoding_name(beam: int) -> str:
+    if beam < 1:
+        raise CicbenchError(f"The beam must be 1 (greedy) or wider, not {beam}.")
+    return "greedy" if beam == 1 else f"beam {beam}"

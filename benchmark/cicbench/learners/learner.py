@@ -27,8 +27,6 @@ class Lesson:
     """The ids of the task's words."""
     old_words: int
     """Earlier tasks' words have the ids below this."""
-    earlier: list[list[Example]]
-    """Each earlier task's training examples, but only for a learner that `keeps_old_data`."""
     batches: Callable[[], Iterator[Batch]]
     """Call this to make one more pass over `examples`, in a random order."""
     examples: list[Example]
@@ -62,8 +60,6 @@ class Learner:
     """Whether a router picks the task when none is told. If not, `use_task` then gets None."""
     only_changes_weights: ClassVar[bool] = False
     """Whether `use_task` adds no hook or module, which lets the model caption faster."""
-    keeps_old_data: ClassVar[bool] = False
-    """Whether `lesson.earlier` is filled, which counts as keeping every image. Prefer `Memory`."""
 
     def __init__(self, settings: Any):
         self.settings = settings
@@ -102,7 +98,7 @@ class Learner:
         They go into the checkpoint, and count as the parameters that the task adds. A tensor
         whose name starts with `shared.` serves all tasks: only its latest value is kept.
         """
-        return dict(zip(("gates.input", "gates.hidden"), self.gates() or (), strict=False))
+        return {}
 
     def use_task(
         self, model: Model, tensors: Sequence[Mapping[str, Tensor]], task: int | None
@@ -116,7 +112,3 @@ class Learner:
     def used_units(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Give, for each layer, which units a task's tensors use. Boards plot this, if given."""
         return {}
-
-    def gates(self) -> tuple[Tensor, Tensor] | None:
-        """The first release's form of `task_tensors`: factors on the LSTM's inputs and states."""
-        return None

@@ -1,13 +1,5 @@
-"""Learners and decoders by name, and the code that a checkpoint needs of them."""
+"""The built-in learners, by name."""
 
-import dataclasses
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
-
-from cicbench.checkpoints.checkpoint import Code
-from cicbench.errors import CicbenchError
-from cicbench.io.formats import as_builtins
 from cicbench.learners.adapters import Adapters
 from cicbench.learners.derpp import Derpp
 from cicbench.learners.ewc import Ewc
@@ -17,10 +9,7 @@ from cicbench.learners.lwf import Lwf
 from cicbench.learners.olora import Olora
 from cicbench.learners.ratt import Ratt
 from cicbench.learners.replay import Replay
-from cicbench.models.decoders import DECODERS
-from cicbench.models.model import Model
-from cicbench.notices import notice
-from cicbench.plugins import find_class, load_plugin, reference_to, source_digest
+from cicbench.plugins import find_class
 
 LEARNERS: dict[str, type[Learner]] = {
     "ft": Learner,
@@ -37,54 +26,3 @@ LEARNERS: dict[str, type[Learner]] = {
 
 def find_learner(given: str | type[Learner]) -> type[Learner]:
     return find_class(given, Learner, LEARNERS, "learner")
-
-
-def find_decoder(given: str | type[Model]) -> type[Model]:
-    return find_class(given, Model, DECODERS, "decoder")
-
-
-def decoder_code(decoder: type[Model], settings: Any) -> Code:
-    return _code(decoder, DECODERS, settings)
-
-
-def test_time_code(learner: Learner) -> Code | None:
-    """Name the learner that sets a model up for a task, or give None if it needs no setting up.
-
-    The built-in ones need only their tensors for that. So a subclass that inherits `use_task`
-    from one of them is not needed at test time, and its checkpoints open with no outside code.
-    """
-    kind = type(learner)
-    owner = next(base for base in kind.__mro__ if "use_task" in vars(base))
-    if owner is not Learner:
-        if owner in LEARNERS.values():
-            return Code(reference_to(owner, LEARNERS))
-        return _code(kind, LEARNERS, learner.settings)
-    if kind.task_tensors is not Learner.task_tensors:
-        raise CicbenchError(
-            f"{kind.__name__} has `task_tensors` but no `use_task`, so its tensors would be saved "
-            "and never used. Add a `use_task` that sets the model up with them."
-        )
-    return None if kind.gates is Learner.gates else Code("ratt")
-
-
-def _code(kind: type[Any], built_in: Mapping[str, type[Any]], settings: Any) -> Code:
-    code = Code(
-        reference_to(kind, built_in), as_builtins(dataclasses.asdict(settings)), source_digest(kind)
-    )
-    if code.is_outside and not _can_be_imported(code.reference):
-        raise CicbenchError(
-            f"A checkpoint will need the class {kind.__qualname__}, but could not import it as "
-            f"{code.reference}. Define it at the top level of a module."
-        )
-    if kind.__module__ == "__main__":
-        notice(
-            f"{kind.__name__} is defined in the running script, so only this script can open its "
-            "checkpoints. To use them elsewhere, put the class in a module of its own."
-        )
-    return code
-
-
-def _can_be_imported(reference: str) -> bool:
-    with suppress(CicbenchError):
-        return isinstance(load_plugin(reference), type)
-    return False

@@ -1,7 +1,8 @@
 """The easy way to write a word-level model: the vocabulary, the loss and decoding are given."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, ClassVar, Self
 
@@ -12,10 +13,13 @@ from torch.nn import functional
 
 from cicbench.errors import CicbenchError
 from cicbench.models.batches import Batch, Example, Targets, to_device
-from cicbench.models.generation import Generator, State, Step
+from cicbench.models.generation import State, beam_search, greedy
 from cicbench.models.model import Architecture, Model, Prediction
 from cicbench.models.settings import Width
-from cicbench.text.vocabulary import PAD
+from cicbench.text.vocabulary import END, PAD, START, UNK
+
+Step = Callable[[Tensor, State], State]
+"""Takes each caption's latest word, as its place in the list of words that may be written."""
 
 
 @dataclass(frozen=True)
@@ -119,25 +123,54 @@ class Decoder(Model):
         weight, bias = self.classifier.weight, self.classifier.bias
         return weight.index_select(0, words), bias.index_select(0, words)
 
+    @torch.inference_mode()
     def write(self, features: Tensor, task: int | None, beam: int = 1) -> list[list[int]]:
         """Give each caption as word ids, from one task's words or, with None, from all so far."""
         built = self.architecture
         word_ids = range(len(built.words)) if task is None else built.task_words[task]
-        generator = Generator(self, word_ids, built.max_words, built.protocol.generates_unknown)
-        return generator(features, beam)
+        barred = {PAD, START, END} if built.protocol.generates_unknown else {PAD, START, END, UNK}
+        # <end> is first, so that 0 means finished. <start> is last: it is read but never written.
+        ids = [END, *sorted(set(word_ids) - barred), START]
+        way = _ByStepper if self.can_step else _ByWholePass
+        next_logits = way(self, torch.tensor(ids, device=self.device))
+        state = next_logits.first_state(features.to(self.device).float())
+        search = greedy if beam == 1 else partial(beam_search, beam=beam)
+        written = search(next_logits, state, len(ids) - 1, built.max_words)
+        return [[ids[word] for word in caption if word] for caption in written.tolist()]
 
     def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:
         words, join = self.architecture.words, self.architecture.protocol.join
         return [join([words[i] for i in ids]) for ids in self.write(features, task, beam)]
 
-    def grown(self, words: int) -> "Decoder":
-        """Give a copy with room for this many words, whose new rows are freshly drawn.
 
-        This is for a loop of your own. cicbench's builds each task's model with `build`.
-        """
-        larger = type(self)(self.architecture, words).to(self.device)
-        larger.load_tensors(self.trained_tensors(), grow=True)
-        return larger
+class _ByStepper:
+    """Scores the next word with the decoder's own stepper, which reads each word once."""
+
+    def __init__(self, model: Decoder, ids: Tensor):
+        self.first_state, self._step = model.first_state, model.stepper(model.embedding(ids))
+        self._classifier = model.classifier_rows(ids[:-1])
+
+    def __call__(self, words: Tensor, state: State) -> tuple[Tensor, State]:
+        state = self._step(words, state)
+        return functional.linear(state[0], *self._classifier), state
+
+
+class _ByWholePass:
+    """Scores the next word by calling the model on the whole caption so far, as training does."""
+
+    def __init__(self, model: Decoder, ids: Tensor):
+        self._model, self._ids = model, ids
+
+    def first_state(self, features: Tensor) -> State:
+        return features, self._ids.new_zeros(len(features), 0)
+
+    def __call__(self, words: Tensor, state: State) -> tuple[Tensor, State]:
+        features, inputs = state[0], torch.cat([state[1], self._ids[words, None]], 1)
+        length = inputs.shape[1] + self._model.predicts_start
+        last = torch.arange(1, len(inputs) + 1, device=inputs.device) * length - 1
+        unused_labels = Targets(self._ids[:-1], torch.zeros_like(last))
+        (logits,) = self._model(Batch(features, inputs, last, [unused_labels])).logits
+        return logits, (features, inputs)
 
 
 def _is_plain_linear(module: nn.Module) -> bool:

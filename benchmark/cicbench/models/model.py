@@ -35,12 +35,6 @@ class Architecture:
     protocol: TextProtocol
     """The benchmark's rules for text. Its `join` turns a list of words into a caption."""
 
-    def __getattr__(self, name: str) -> Any:
-        """The first release had the decoder's sizes here, and not in `settings`."""
-        if name not in ("embedding_size", "hidden_size", "cell_size", "attention_size"):
-            raise AttributeError(name)
-        return getattr(self.settings, name)
-
 
 @dataclass(frozen=True)
 class Prediction:

@@ -4,13 +4,14 @@ import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from cicbench import hub
@@ -18,12 +19,12 @@ from cicbench.devices import logit_error
 from cicbench.errors import CicbenchError
 from cicbench.features.prompts import MOST_NEW_TOKENS, as_captions, search_options
 from cicbench.models.batches import Batch, Example
-from cicbench.models.frozen import FrozenWeight, frozen_base
 from cicbench.models.model import Architecture, Model, Prediction, Tensors
 from cicbench.models.packing import PackedBatch, pack
 from cicbench.models.settings import MostWords, Positive
 
 _CAPTIONS_AT_ONCE = 32
+_SAMPLE_STEP = 997
 _A, _B = ".lora_A.default.weight", ".lora_B.default.weight"
 _BRANCHING = ("A dog runs over the grass.", "A man rides a bicycle.", "Two boats are on a lake.")
 _TOLERANCE = {"float32": 1e-3, "bfloat16": 0.15}  # rounding alone gives distilgpt2 0.04 in bfloat16
@@ -62,7 +63,7 @@ class PretrainedModel(Model):
         super().__init__(architecture)
         self.settings: PretrainedSettings = architecture.settings
         self.tokenizer = tokenizer
-        base = frozen_base(kind, self.settings.base, self.settings.base_precision)
+        base = _frozen_base(kind, self.settings.base, self.settings.base_precision)
         self.lora, self._layers = _with_lora(base, self.settings)
         own = base.generation_config.eos_token_id
         ends = [own] if isinstance(own, int) else own or [tokenizer.eos_token_id]
@@ -195,3 +196,35 @@ def _with_lora(base: Any, settings: PretrainedSettings) -> tuple[Any, list[str]]
         revision=hub.split_revision(settings.base)[1],
     )
     return peft.get_peft_model(base, config), [f"lora.base_model.model.{name}" for name in layers]
+
+
+class FrozenWeight(nn.Parameter):
+    """A weight that copies of a model share, as a teacher does with its student."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+def _frozen_base(kind: str, model: str, precision: str) -> Any:
+    """Give a model with modules of its own, so that hooks stay apart, and the shared weights."""
+    base, sample = _loaded(kind, model, precision)
+    if any(w.requires_grad for w in base.parameters()) or not torch.equal(_sample(base), sample):
+        _loaded.cache_clear()
+        raise CicbenchError(
+            f"The learner has thawed or changed the frozen weights of {hub.short_name(model)}, "
+            "which no checkpoint holds. Train only the model's `trained_tensors`, or an adapter."
+        )
+    return copy.deepcopy(base)
+
+
+@lru_cache(maxsize=1)
+def _loaded(kind: str, model: str, precision: str) -> tuple[Any, Tensor]:
+    with torch.random.fork_rng(devices=[]):  # a run must not depend on whether it loaded the base
+        base = hub.load_weights(kind, model, precision)
+    for weights in base.parameters():
+        weights.__class__ = FrozenWeight
+    return base, _sample(base)
+
+
+def _sample(base: nn.Module) -> Tensor:
+    return torch.cat([w.detach().flatten()[::_SAMPLE_STEP].cpu() for w in base.parameters()])

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from cicbench.errors import CicbenchError, some
+from cicbench.errors import some
 from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
 from cicbench.notices import notice
@@ -134,12 +134,6 @@ def features_digest(split_digests: Mapping[str, str]) -> str | None:
     """Give one digest for those of all splits, or None if the features record none."""
     text = " ".join(split_digests.values())
     return hashlib.sha256(text.encode()).hexdigest()[:16] if text else None
-
-
-def decoding_name(beam: int) -> str:
-    if beam < 1:
-        raise CicbenchError(f"The beam must be 1 (greedy) or wider, not {beam}.")
-    return "greedy" if beam == 1 else f"beam {beam}"
 
 
 def marked(name: str, saw_images: bool | None) -> str:

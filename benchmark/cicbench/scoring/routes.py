@@ -8,7 +8,7 @@ import torch
 
 from cicbench.checkpoints.captioning import CheckpointCaptioner, load_captioner
 from cicbench.checkpoints.checkpoint import Header
-from cicbench.checkpoints.trained import TrainedModel, open_checkpoint
+from cicbench.checkpoints.trained import TrainedModel, decoding_name, open_checkpoint
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError
 from cicbench.features.image_folders import file_digest, paths_of
@@ -17,7 +17,7 @@ from cicbench.features.store import Features
 from cicbench.notices import notice
 from cicbench.plugins import load_plugin
 from cicbench.scoring.captioner import Captioner, Factory
-from cicbench.scoring.declaration import MEASURED_KEYS, decoding_name
+from cicbench.scoring.declaration import MEASURED_KEYS
 from cicbench.scoring.evidence import Evidence
 from cicbench.scoring.options import Options
 from cicbench.scoring.predictions import Prediction

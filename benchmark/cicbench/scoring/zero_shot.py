@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cicbench import hub
+from cicbench.checkpoints.trained import decoding_name
 from cicbench.devices import choose_device, choose_precision, report_device
 from cicbench.errors import CicbenchError
 from cicbench.features.encoders import CPU_BATCH
@@ -17,7 +18,7 @@ from cicbench.features.prompts import (
 )
 from cicbench.io.images import open_image
 from cicbench.io.parsing import convert
-from cicbench.scoring.declaration import UNKNOWN, Declaration, decoding_name
+from cicbench.scoring.declaration import UNKNOWN, Declaration
 from cicbench.scoring.measuring import Entry
 from cicbench.scoring.options import Options
 from cicbench.scoring.predictions import Prediction, refuse

@@ -6,19 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cicbench.checkpoints.checkpoint import Code
+from cicbench.checkpoints.code import Code, decoder_code, test_time_code
 from cicbench.errors import CicbenchError
 from cicbench.hub import HF_PREFIX
 from cicbench.io.formats import as_stored
 from cicbench.learners.learner import Learner
-from cicbench.learners.registry import (
-    LEARNERS,
-    decoder_code,
-    find_decoder,
-    find_learner,
-    test_time_code,
-)
-from cicbench.models.decoders import DECODERS
+from cicbench.learners.registry import LEARNERS, find_learner
+from cicbench.models.decoders import DECODERS, find_decoder
 from cicbench.models.model import Model
 from cicbench.plugins import source_digest
 from cicbench.training.settings import Layer, Settings, at_default, resolve_settings
@@ -109,6 +103,18 @@ def _with_base(layer: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _new_learner(kind: type[Learner], settings: Any) -> Learner:
+    if hasattr(kind, "gates") and kind.use_task is Learner.use_task:
+        raise CicbenchError(
+            f"{kind.__name__} has `gates`, which cicbench never calls, so its checkpoints would "
+            "caption without them. Return them from `task_tensors`, and apply them in `use_task`, "
+            "as the learner `ratt` does. If `gates` is for something else, rename it."
+        )
+    if getattr(kind, "keeps_old_data", False):
+        raise CicbenchError(
+            f"{kind.__name__} sets `keeps_old_data`, which declares nothing and fills no "
+            "`lesson.earlier`. Take it out, keep each task's images with `lesson.memory.keep`, "
+            "and get them back with `lesson.memory.examples(task)`."
+        )
     if len(inspect.signature(kind).parameters) and hasattr(made := kind(settings), "state"):
         return made
     raise CicbenchError(

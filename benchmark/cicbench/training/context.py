@@ -21,8 +21,9 @@ from cicbench.scoring.declaration import UNKNOWN, Declaration, features_digest
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.training.config import Config, configure
 from cicbench.training.data import TrainingData
-from cicbench.training.overfit import OVERFIT_SETTINGS
 from cicbench.training.settings import Layer, preset
+
+_OVERFIT_SETTINGS = {"batch_size": 15, "epochs": 300, "learning_rate": 1e-3, "augment": False}
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ def prepare(
     """Check all that can be checked before the first step. The arguments are those of `train`."""
     bench = as_benchmark(bench)
     layers: list[Layer] = [preset(bench.recipe.preset)]
-    layers += [("--overfit", OVERFIT_SETTINGS)] if overfit else []
+    layers += [("--overfit", _OVERFIT_SETTINGS)] if overfit else []
     layers += [(config, read_toml(Path(config)))] if config else []
     chosen = configure(learner, [*layers, ("--set", settings or {})])
     data = TrainingData(bench, Features(features), chosen.settings, seed, overfit)

@@ -1,6 +1,8 @@
 """A benchmark's captions and stored features, as examples and batches."""
 
 import dataclasses
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -107,3 +109,14 @@ class TrainingData:
             if (view := draw.integers(len(views) + 1)) < len(views):
                 return np.asarray(views[view])
         return np.asarray(self.features.array(kind)[example.row])
+
+
+def least_loss(examples: Sequence[Example], tokens: int) -> float:
+    """The lowest mean cross-entropy that any model can have on the `tokens` of these examples.
+
+    An image has several captions, and nothing tells the model which one is meant.
+    """
+    images = Counter(example.image_id for example in examples)
+    captions = Counter((example.image_id, example.tokens.tobytes()) for example in examples)
+    surprise = sum(n * math.log(images[image_id] / n) for (image_id, _), n in captions.items())
+    return surprise / tokens

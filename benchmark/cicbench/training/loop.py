@@ -22,7 +22,7 @@ from cicbench.models.batches import Batch, Example
 from cicbench.models.model import Model, Prediction, Tensors
 from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
-from cicbench.training import oversight, snapshot
+from cicbench.training import checks, snapshot
 from cicbench.training.context import Context
 from cicbench.training.logbook import Logbook
 from cicbench.training.measures import is_shared
@@ -93,7 +93,7 @@ class TaskLoop:
             self.model.check_forward(example, torch.from_numpy(features).to(context.device).float())
         self._count_old(self.lesson.memory.examples())
         self._learner.start_task(self.model, self.lesson)
-        oversight.check_state(self._learner, context.config.learner_name)
+        checks.check_state(self._learner, context.config.learner_name)
         self._optimizer = new_optimizer(self.model, self._learner, self._settings.learning_rate)
 
     def run(self) -> Checkpoint:
@@ -111,7 +111,7 @@ class TaskLoop:
             for epoch in range(done + 1, self._epochs + 1):
                 loss = self._train_epoch(epoch, log, bar)
                 if epoch == 1:
-                    oversight.report_unsaved(learner, model, self._context.config.learner_name)
+                    checks.report_unsaved(learner, model, self._context.config.learner_name)
                 trained = TrainedModel(self._checkpoint(), self._context.device, model.eval())
                 record = validator.epoch(trained, epoch, loss)
                 if self._mark_if_best(record):
@@ -125,10 +125,10 @@ class TaskLoop:
         snapshot.restore(best, model, learner)
         lesson.memory.load_state_dict(self.progress.best_memory)
         self._reseed("end")
-        before = oversight.attributes_of(learner)
+        before = checks.attributes_of(learner)
         with torch.backends.cudnn.flags(enabled=False):  # it has no backward pass in eval mode
             learner.end_task(model.eval(), lesson)
-        changed = dict(oversight.attributes_of(learner).items() - before.items())
+        changed = dict(checks.attributes_of(learner).items() - before.items())
         self.progress.unsaved_attributes = sorted({*self.progress.unsaved_attributes, *changed})
         self._take_stock()
         return self._checkpoint()
@@ -156,7 +156,7 @@ class TaskLoop:
                     self._check_finite([whole], epoch)
                     bar.describe(log.heading(epoch, torch.stack(losses).mean().item()))
                     log.batch((epoch - 1) * steps + step, losses[-1].item())
-        oversight.check_state(self._learner, context.config.learner_name)
+        checks.check_state(self._learner, context.config.learner_name)
         self._check_finite([*model.parameters(), *self._learner.state.values()], epoch)
         return torch.stack(losses).mean().item()
 
@@ -170,9 +170,6 @@ class TaskLoop:
         examples_of = cache(data.training_examples)
         memory = Memory(task.index, examples_of, lambda: self._draw, self._settings.group_by_image)
         memory.load_state_dict(self.progress.memory)
-        earlier = list(map(examples_of, range(task.index if self._learner.keeps_old_data else 0)))
-        for examples in earlier:
-            self._count_old(examples)
 
         # Old examples are counted as they are used too, in case a learner held them elsewhere.
         def batches() -> Iterator[Batch]:
@@ -189,7 +186,6 @@ class TaskLoop:
             seed=data.seed,
             words=torch.tensor([*task.vocabulary.values()], device=self._context.device),
             old_words=old_words,
-            earlier=earlier,
             batches=batches,
             examples=list(examples_of(task.index)),
             validation_tasks=[task.index],
@@ -245,7 +241,7 @@ class TaskLoop:
                 )
 
     def _take_stock(self) -> None:
-        oversight.check_state(self._learner, self._context.config.learner_name)
+        checks.check_state(self._learner, self._context.config.learner_name)
         memory, measures = self.lesson.memory, self.progress.measures
         self.progress.memory = memory.state_dict()
         stored = self._data.features.array(self.model.reads)

@@ -16,7 +16,7 @@ from cicbench.learners.learner import Learner
 from cicbench.models.batches import Example
 from cicbench.models.model import Model
 from cicbench.scoring.declaration import Costs
-from cicbench.training.oversight import tensors_in
+from cicbench.training.checks import tensors_in
 
 
 class Measures(msgspec.Struct):
@@ -68,9 +68,9 @@ class Measures(msgspec.Struct):
         own = sum(size for address, size in held.items() if address not in models)
         self.learner_bytes = max(self.learner_bytes, own + in_memory)
 
-    def declared(self, learner: Learner) -> dict[str, Any]:
+    def declared(self) -> dict[str, Any]:
         memory = max(map(len, self.old_images.values()), default=0)
-        old_data = learner.keeps_old_data or memory > 0
+        old_data = memory > 0
         return {
             "parameters": self.parameters,
             "parameters_per_task": self.parameters_per_task,

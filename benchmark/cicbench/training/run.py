@@ -11,8 +11,7 @@ import msgspec
 import numpy as np
 import torch
 
-from cicbench.checkpoints.checkpoint import Checkpoint
-from cicbench.checkpoints.checkpoint_file import load_checkpoint, save_checkpoint
+from cicbench.checkpoints.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from cicbench.checkpoints.trained import TrainedModel
 from cicbench.devices import report_device, without_tf32
 from cicbench.errors import CicbenchError, some
@@ -26,11 +25,11 @@ from cicbench.models.model import Model
 from cicbench.notices import notice
 from cicbench.scoring.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
 from cicbench.splits.benchmark import Benchmark
+from cicbench.training.checks import check_reloaded
 from cicbench.training.context import Context, prepare
+from cicbench.training.data import least_loss
 from cicbench.training.loop import CURVES_FOLDER, EPOCH_SNAPSHOT, RESUME_FOLDER, TaskLoop
 from cicbench.training.measures import use_of_units
-from cicbench.training.overfit import least_loss
-from cicbench.training.reloading import check_reloaded
 from cicbench.training.snapshot import Progress, Snapshot
 
 _CAPTIONS_COMPARED = 16
@@ -153,7 +152,7 @@ def _learn_task(
 
 
 def _declaration(context: Context, progress: Progress) -> Declaration:
-    measured = progress.measures.declared(context.config.learner)
+    measured = progress.measures.declared()
     return msgspec.structs.replace(context.declaration, **measured)
 
 

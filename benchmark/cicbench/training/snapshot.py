@@ -8,7 +8,7 @@ import msgspec
 import safetensors
 import torch
 
-from cicbench.checkpoints.checkpoint_file import METADATA_KEY, save_tensors
+from cicbench.checkpoints.checkpoint import METADATA_KEY, save_tensors
 from cicbench.errors import CicbenchError
 from cicbench.learners.history import History
 from cicbench.learners.learner import Learner

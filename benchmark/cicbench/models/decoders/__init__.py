@@ -5,6 +5,7 @@ from cicbench.models.decoders.gpt2 import Gpt2Decoder
 from cicbench.models.decoders.lstm import LstmDecoder
 from cicbench.models.decoders.vision_language import VisionLanguageDecoder
 from cicbench.models.model import Model
+from cicbench.plugins import find_class
 
 DECODERS: dict[str, type[Model]] = {
     "lstm": LstmDecoder,
@@ -12,3 +13,7 @@ DECODERS: dict[str, type[Model]] = {
     "gpt2": Gpt2Decoder,
     "hf": VisionLanguageDecoder,
 }
+
+
+def find_decoder(given: str | type[Model]) -> type[Model]:
+    return find_class(given, Model, DECODERS, "decoder")

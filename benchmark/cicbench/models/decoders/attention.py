@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from cicbench.models.decoder import Decoder
+from cicbench.models.decoder import Decoder, Step
 from cicbench.models.decoders.lstm import LstmSettings
-from cicbench.models.generation import State, Step
+from cicbench.models.generation import State
 from cicbench.models.model import Architecture
 
 

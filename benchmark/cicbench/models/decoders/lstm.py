@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cicbench.models.decoder import Decoder, DecoderSettings
-from cicbench.models.generation import State, Step
+from cicbench.models.decoder import Decoder, DecoderSettings, Step
+from cicbench.models.generation import State
 from cicbench.models.model import Architecture
 from cicbench.models.settings import Width
 
