@@ -1,7 +1,6 @@
 """A user's own code, named as `module:name`."""
 
 import dataclasses
-import hashlib
 import importlib
 import inspect
 import sys
@@ -67,21 +66,3 @@ def reference_to(kind: type[T], built_in: Mapping[str, type[T]]) -> str:
 def is_outside(kind: type) -> bool:
     """Say whether a class is a user's own."""
     return kind.__module__.partition(".")[0] != __package__
-
-
-def source_digest(kind: type) -> str:
-    """Give a digest of the modules of an outside class and its outside bases.
-
-    With it, runs of other code are never mixed.
-    """
-    installed = (__package__, "torch", *sys.stdlib_module_names)
-    outside = [base for base in kind.__mro__ if base.__module__.partition(".")[0] not in installed]
-    sources = dict.fromkeys(map(_module_source, outside))
-    return hashlib.sha256("".join(sources).encode()).hexdigest() if sources else ""
-
-
-def _module_source(kind: type) -> str:
-    try:
-        return inspect.getsource(sys.modules[kind.__module__])
-    except (OSError, TypeError, KeyError):  # typed at a prompt or in a notebook
-        return kind.__qualname__

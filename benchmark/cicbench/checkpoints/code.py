@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from cicbench.errors import CicbenchError
+from cicbench.io.code_digest import source_digest
 from cicbench.io.files import StrPath
 from cicbench.io.formats import as_builtins
 from cicbench.learners.learner import Learner
@@ -15,7 +16,7 @@ from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
 from cicbench.models.model import Model
 from cicbench.notices import notice
-from cicbench.plugins import load_plugin, reference_to, source_digest
+from cicbench.plugins import load_plugin, reference_to
 
 
 class Code(msgspec.Struct, frozen=True):

@@ -4,8 +4,9 @@ import re
 
 import msgspec
 
+from cicbench.io.code_digest import source_digest
 from cicbench.metrics.metric import Metric
-from cicbench.plugins import reference_to, source_digest
+from cicbench.plugins import reference_to
 
 # A metric's key is a column of the boards' and sweeps' CSVs, and a field of the signature.
 _TAKEN = re.compile(

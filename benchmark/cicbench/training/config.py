@@ -9,12 +9,12 @@ from typing import Any
 from cicbench.checkpoints.code import Code, decoder_code, test_time_code
 from cicbench.errors import CicbenchError
 from cicbench.hub import HF_PREFIX
+from cicbench.io.code_digest import source_digest
 from cicbench.io.formats import as_stored
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import LEARNERS, find_learner
 from cicbench.models.decoders import DECODERS, find_decoder
 from cicbench.models.model import Model
-from cicbench.plugins import source_digest
 from cicbench.training.settings import Layer, Settings, at_default, resolve_settings
 
 _ONLY_FOR_WATCHING = ("score_all_tasks", "tensorboard", "log_every")

@@ -1,0 +1,240 @@
+"""Digests of a user's own code, which change when what it does may have changed.
+
+They leave out comments, docstrings, formatting, paths and installed libraries.
+"""
+
+import dis
+import hashlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib.machinery import PathFinder
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from cicbench.io.python_files import (
+    PythonFile,
+    digest_of,
+    file_of,
+    functions_in,
+    instructions,
+    is_installed,
+    loaded_file,
+)
+from cicbench.io.run_spec import Digests
+
+_NEVER_THE_USERS = frozenset({"cicbench", "torch", *sys.stdlib_module_names})
+_SCALARS = (type(None), int, float, complex, str, bytes, PurePath)
+_logs: dict[int, object] = {}
+
+
+def code_digests(code: Any) -> Digests:
+    """Give a digest of each module behind a class or function, as this process has loaded it.
+
+    What has no file, as in a notebook, is digested from the live objects. cicbench's own code
+    has no digests.
+    """
+    # A learner that was installed is still the user's, unlike a library that it builds on.
+    walk = _LoadedCode(sys.path, own_package=_package_of(code))
+    for part in filter(_is_outside, getattr(code, "__mro__", [code])):
+        if not walk.add_by_file(part):
+            walk.digests[part.__qualname__] = digest_of(walk.described(part))
+    return walk.digests
+
+
+def script_digests(script: Path, folders: Sequence[Path], module: str = "") -> Digests:
+    """Give a digest of a Python file on disk, and of each of the user's modules that it imports.
+
+    A new process would look for those in `folders` first. `module` is the name that it is run by.
+    """
+    walk = _Imports([*map(str, folders), *sys.path])
+    walk.add_file(module or script.name, script, module.rpartition(".")[0] if module else "")
+    return walk.digests
+
+
+def source_digest(kind: type) -> str:
+    """Give one digest of the whole text of the modules that define a class and its bases."""
+    bases = [base for base in kind.__mro__ if _is_outside(base)]
+    sources = dict.fromkeys(map(_source_of, bases))
+    return hashlib.sha256("".join(sources).encode()).hexdigest() if sources else ""
+
+
+def _source_of(kind: type) -> str:
+    module = sys.modules.get(kind.__module__)
+    if module is None or not file_of(module):
+        return kind.__qualname__
+    file = loaded_file(module)
+    return file.text if file.is_running_in(module) else repr(code_digests(kind))
+
+
+class _Imports:
+    """Follows the imports of files on disk through the user's modules, and runs none of them."""
+
+    def __init__(self, folders: Sequence[str], own_package: str = ""):
+        self._folders, self._own_package = list(folders), own_package
+        self.digests: Digests = {}
+
+    def add_file(self, name: str, path: Path, package: str) -> None:
+        file = self._open(name, path)
+        self.digests[name] = file.digest
+        for imported in file.imports:
+            self._add_import(imported, package)
+
+    def _add_import(self, imported: str, package: str) -> None:
+        try:
+            parts = importlib.util.resolve_name(imported, package).split(".")
+        except ImportError:  # a relative import in a script, which cannot run either
+            return
+        for count in range(1, len(parts) + 1):  # importing a module runs its packages too
+            self._add_module(".".join(parts[:count]))
+
+    def _add_module(self, name: str) -> None:
+        if name not in self.digests and (path := self._users_file(name)):
+            self.add_file(name, path, name if path.stem == "__init__" else name.rpartition(".")[0])
+
+    def _users_file(self, name: str) -> Path | None:
+        package = name.partition(".")[0]
+        path = None if package == "cicbench" else self._find(name)
+        return path if path and (package == self._own_package or not is_installed(path)) else None
+
+    def _open(self, name: str, path: Path) -> PythonFile:
+        return PythonFile.read(path)
+
+    def _find(self, name: str) -> Path | None:
+        parent, _, last = name.rpartition(".")
+        spec = PathFinder.find_spec(last, self._folders_of(parent))
+        return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
+
+    def _folders_of(self, package: str) -> list[str]:
+        if not package:
+            return self._folders
+        parent, _, last = package.rpartition(".")
+        inner = [Path(folder, last) for folder in self._folders_of(parent)]
+        return [str(folder) for folder in inner if folder.is_dir()]
+
+
+class _LoadedCode(_Imports):
+    """Takes each module as it was imported, and describes the objects that no file accounts for."""
+
+    def __init__(self, folders: Sequence[str], own_package: str):
+        super().__init__(folders, own_package)
+        self._seen: dict[int, object] = {}
+
+    def add_file(self, name: str, path: Path, package: str) -> None:
+        super().add_file(name, path, package)
+        if (module := sys.modules.get(name)) and not loaded_file(module).is_running_in(module):
+            self.digests[name] = digest_of(self._members(module))
+
+    def add_by_file(self, code: Any) -> bool:
+        """Add the module of a class or function, and say whether that tells all about it."""
+        module = sys.modules.get(code.__module__)
+        if not _is_outside(code) or module is None or not hasattr(module, "__file__"):
+            return not _is_outside(code)
+        if not self._users_file(code.__module__):
+            return inspect.getattr_static(module, code.__name__, None) is code
+        self._add_module(code.__module__)
+        file = loaded_file(module)
+        return code.__qualname__ in file.defined and file.is_running_in(module)
+
+    def described(self, value: Any) -> object:
+        """Describe a live value, with all of the user's code and constants that it names."""
+        if isinstance(value, _SCALARS):
+            return repr(value)
+        if isinstance(value, dict | list | set) and (not value or id(value) in _logs):
+            _logs[id(value)] = value  # what was empty at first is a log or a cache, and no setting
+            return None
+        if isinstance(value, tuple | list | dict):
+            return self._once(value, lambda: list(map(self.described, _items(value))))
+        if isinstance(value, set | frozenset):
+            return sorted(repr(self.described(item)) for item in value)
+        if isinstance(value, ModuleType):
+            self._add_module(value.__name__)
+            return value.__name__
+        if isinstance(value, type | FunctionType):
+            if self.add_by_file(value):
+                return value.__qualname__, self.described(vars(value).get("__wrapped__"))
+            return self._once(value, partial(self._code, value))
+        return self._once(value, lambda: self.described(self._parts_of(value)))
+
+    def _once(self, value: object, describe: Any) -> object:
+        """Objects may refer to each other in a circle."""
+        if id(value) in self._seen:
+            return None
+        self._seen[id(value)] = value
+        try:
+            return describe()
+        finally:
+            if not isinstance(value, type | FunctionType):
+                del self._seen[id(value)]
+
+    def _parts_of(self, value: Any) -> tuple[object, ...]:
+        if isinstance(value, partial):
+            return value.func, value.args, value.keywords
+        if hasattr(type(value), "tolist"):  # NumPy's and torch's numbers and arrays
+            return (digest_of(value.tolist()),)
+        is_users = type(value).__name__.endswith("Namespace") or (
+            _is_outside(type(value)) and not is_installed(file_of(inspect.getmodule(type(value))))
+        )
+        state = getattr(value, "__dict__", None) if is_users else None
+        return type(value), *functions_in(value), state
+
+    def _code(self, value: type | FunctionType) -> object:
+        if isinstance(value, type):
+            return self.described(value.__bases__), self._members(value)
+        steps = list(_all_steps(value.__code__))
+        for name in (step.argval for step in steps if step.opname == "IMPORT_NAME"):
+            self._add_import(name, "")
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        scope = {name: cell.cell_contents for name, cell in cells if "empty" not in repr(cell)}
+        scope = value.__globals__ | scope
+        read = {s.argval for s in steps if s.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")}
+        counters = {s.argval for s in steps if s.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+        named = tuple(scope[name] for name in sorted(read - counters) if name in scope)
+        defaults = (value.__defaults__, value.__kwdefaults__)
+        return instructions(value.__code__), self.described((defaults, named))
+
+    def _members(self, owner: type | ModuleType) -> object:
+        """Describe what a class or a module holds, but for Python's own bookkeeping."""
+        members = tuple(
+            (name, value)
+            for name, value in sorted(vars(owner).items())
+            if not name.startswith(("__", "_abc_")) or any(functions_in(value))
+        )
+        fields = vars(owner).get("__dataclass_fields__", {}).values()
+        return self.described((members, tuple((f.name, f.default_factory) for f in fields)))
+
+    def _open(self, name: str, path: Path) -> PythonFile:
+        return loaded_file(sys.modules[name]) if name in sys.modules else PythonFile.read(path)
+
+    def _find(self, name: str) -> Path | None:
+        return file_of(sys.modules[name]) if name in sys.modules else super()._find(name)
+
+    def _folders_of(self, package: str) -> list[str]:
+        if package in sys.modules:
+            return list(vars(sys.modules[package]).get("__path__", []))
+        return super()._folders_of(package)
+
+
+def _items(values: tuple[Any, ...] | list[Any] | dict[Any, Any]) -> list[Any]:
+    return list(values.items() if isinstance(values, dict) else values)
+
+
+def _all_steps(code: CodeType) -> Iterator[dis.Instruction]:
+    for step in dis.get_instructions(code):
+        yield step
+        if isinstance(step.argval, CodeType):
+            yield from _all_steps(step.argval)
+
+
+def _package_of(code: Any) -> str:
+    return str(code.__module__).partition(".")[0]
+
+
+def _is_outside(code: Any) -> bool:
+    """What `exec` defines in a bare dict says that it is of `builtins`."""
+    if code.__module__ in ("builtins", None):
+        return any(map(any, map(functions_in, [code, *vars(code).values()])))
+    return _package_of(code) not in _NEVER_THE_USERS

@@ -1,0 +1,203 @@
+"""What a Python file does, apart from how it is written, and whether this process runs that."""
+
+import ast
+import dis
+import hashlib
+import importlib.util
+import sysconfig
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache, cached_property
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_loaded: dict[str, tuple[object, "PythonFile"]] = {}
+
+
+class PythonFile:
+    def __init__(self, text: str):
+        self.text = text
+        try:
+            self._tree = ast.parse(text)
+        except (SyntaxError, ValueError):  # it is for another Python, or is never imported
+            self._tree = ast.Module([ast.Assert(ast.Constant(text))], [])
+
+    @staticmethod
+    def read(path: Path) -> "PythonFile":
+        data = path.read_bytes()
+        try:
+            return _parsed(importlib.util.decode_source(data))
+        except (SyntaxError, ValueError):
+            return _parsed(data.decode("latin-1"))
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(_meaning(self._tree))
+
+    @cached_property
+    def imports(self) -> list[str]:
+        """Each name that may be a module which it imports, also inside a function."""
+        names = []
+        for node in ast.walk(self._tree):
+            match node:
+                case ast.Import():
+                    names += [alias.name for alias in node.names]
+                case ast.ImportFrom():
+                    start = "." * node.level + (f"{node.module}." if node.module else "")
+                    names += [start + alias.name for alias in node.names]
+                case ast.Call(args=[ast.Constant(value=str(name)), *_]):
+                    names += [name] * ast.unparse(node.func).endswith("import_module")
+        return names
+
+    @cached_property
+    def defined(self) -> set[str]:
+        """The names of its classes and functions, but for those that a function makes."""
+        return {name for name in self._compiled if "<" not in name}
+
+    def is_running_in(self, module: ModuleType) -> bool:
+        """Say whether a module's functions and constants are this file's.
+
+        They are not if the file was edited after the import, or a constant was set from outside.
+        """
+        if type(module.__loader__) is not SourceFileLoader:  # others may rewrite the code
+            return True
+        for name, value in _members(module, module.__name__):
+            if type(value) in (bool, int, float, str) and self._constants.get(name, value) != value:
+                return False
+            for code in (function.__code__ for function in functions_in(value)):
+                if code.co_filename == module.__file__ and not self._has(code):
+                    return False
+        return True
+
+    def _has(self, code: CodeType) -> bool:
+        own = self._compiled.get(code.co_qualname, [])
+        return code in own or instructions(code) in map(instructions, own)
+
+    @cached_property
+    def _compiled(self) -> dict[str, list[CodeType]]:
+        found: dict[str, list[CodeType]] = {}
+        waiting = [compile(ast.fix_missing_locations(self._tree), "", "exec", dont_inherit=True)]
+        while waiting:
+            found.setdefault((code := waiting.pop()).co_qualname, []).append(code)
+            waiting += [each for each in code.co_consts if isinstance(each, CodeType)]
+        return found
+
+    @cached_property
+    def _constants(self) -> dict[str, object]:
+        """The literals that the file and its classes give to names which it sets only once."""
+        stores = Counter(
+            node.id if isinstance(node, ast.Name) else node.attr
+            for node in ast.walk(self._tree)
+            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store)
+        )
+        return {k: v for k, v in _literals(self._tree) if stores[k.rpartition(".")[2]] == 1}
+
+
+def loaded_file(module: ModuleType) -> PythonFile:
+    """Give a module's file as it was when first asked for, since the module's last import."""
+    spec, file = _loaded.get(module.__name__, (None, None))
+    if file is None or spec is not (module.__spec__ or module):  # a reload makes a new spec
+        file = PythonFile.read(Path(str(module.__file__)))
+        _loaded[module.__name__] = module.__spec__ or module, file
+    return file
+
+
+def file_of(module: ModuleType | None) -> Path | None:
+    path = Path(vars(module).get("__file__") or "") if module else Path()
+    return path if path.suffix == ".py" and path.is_file() else None
+
+
+def is_installed(path: Path | None) -> bool:
+    """Say whether a file is of Python's own library, or of one that was installed."""
+    return path is not None and (
+        not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+        or path.is_relative_to(sysconfig.get_path("stdlib"))
+    )
+
+
+def functions_in(value: object) -> Iterator[FunctionType]:
+    """Give the functions that a value is or wraps, as a property or a decorator does."""
+    if isinstance(value, FunctionType):
+        yield value
+    for name in (
+        ("__func__", "fget", "fset")
+        if isinstance(value, classmethod | staticmethod | property)
+        else ()
+    ):
+        yield from functions_in(getattr(value, name, None))
+    if isinstance(value, cached_property):
+        yield from functions_in(value.func)
+    elif (
+        callable(value)
+        and not isinstance(value, type)
+        and "__wrapped__" in getattr(value, "__dict__", ())
+    ):
+        yield from functions_in(vars(value)["__wrapped__"])
+
+
+def instructions(code: CodeType) -> list[object]:
+    """Give what a function does, without what its docstring and its line breaks change."""
+    steps = [s for s in dis.get_instructions(code) if s.opname not in ("NOP", "EXTENDED_ARG")]
+
+    def argument(step: dis.Instruction) -> object:
+        if step.opcode in _JUMPS:
+            return sum(other.offset < step.argval for other in steps)
+        if isinstance(step.argval, frozenset):
+            return sorted(map(repr, step.argval))
+        return instructions(step.argval) if isinstance(step.argval, CodeType) else repr(step.argval)
+
+    return [code.co_varnames, *((step.opname, argument(step)) for step in steps)]
+
+
+def digest_of(description: object) -> str:
+    return hashlib.sha256(ascii(description).encode()).hexdigest()[:16]
+
+
+@cache
+def _parsed(text: str) -> PythonFile:
+    return PythonFile(text)
+
+
+def _meaning(node: Any) -> object:
+    """Give a syntax tree as plain values, without the empty fields that newer Pythons add."""
+    if isinstance(node, list):
+        return [_meaning(each) for each in node if not _does_nothing(each)]
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):
+        return "f", [_meaning(each) for each in node.values if getattr(each, "value", None) != ""]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = sorted((name, _meaning(value)) for name, value in ast.iter_fields(node))
+    return type(node).__name__, [(name, value) for name, value in fields if value not in (None, [])]
+
+
+def _does_nothing(node: object) -> bool:
+    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_docstring or isinstance(node, ast.Pass)
+
+
+def _literals(owner: ast.Module | ast.ClassDef, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for node in owner.body:
+        match node:
+            case ast.ClassDef():
+                yield from _literals(node, f"{prefix}{node.name}.")
+            case (
+                ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=value))
+                | ast.AnnAssign(target=ast.Name(id=name), value=ast.Constant(value=value))
+            ):
+                yield prefix + name, value
+
+
+def _members(owner: Any, module: str, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Give all that a module and the classes that it defines hold, by their dotted names."""
+    for name, value in list(vars(owner).items()):
+        yield prefix + name, value
+        if isinstance(value, type) and (value.__module__, value.__qualname__) == (
+            module,
+            prefix + name,
+        ):
+            yield from _members(value, module, f"{prefix}{name}.")
