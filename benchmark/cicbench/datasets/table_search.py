@@ -8,7 +8,7 @@ from pathlib import PurePath
 from cicbench.datasets.corpus import SPLIT_NAMES
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, first_clash, some
-from cicbench.io.captions import Captions, read_captions
+from cicbench.io.captions import CaptionTable, read_captions
 from cicbench.io.files import WrongFileError
 from cicbench.io.headings import Keys
 
@@ -23,7 +23,7 @@ class TableSearch:
         self._sources, self._keys = sources, keys
         self._misses: dict[Traversable, WrongFileError] = {}
 
-    def require(self, dataset: str, looked_for: str, *choices: Sequence[str]) -> list[Captions]:
+    def require(self, dataset: str, looked_for: str, *choices: Sequence[str]) -> list[CaptionTable]:
         """The tables with the first choice of columns that any has."""
         if tables := next(filter(None, map(self._find, choices)), None):
             return tables
@@ -31,7 +31,7 @@ class TableSearch:
         lack = self._sources.lack(dataset, looked_for)
         raise CicbenchError(f"{lack} These files will not do:{reasons}") if reasons else lack
 
-    def _find(self, columns: Sequence[str]) -> list[Captions]:
+    def _find(self, columns: Sequence[str]) -> list[CaptionTable]:
         """A `split` may come from a file's name, in place of a column."""
         self._misses = {}
         by_depth = (self._sources.search_by_depth(name) for name in (_TEXT_TABLES, _OTHER_TABLES))
@@ -53,7 +53,7 @@ class TableSearch:
 
     def _read(
         self, paths: Iterable[Traversable], columns: Sequence[str]
-    ) -> dict[Traversable, Captions]:
+    ) -> dict[Traversable, CaptionTable]:
         tables, required = {}, [kind for kind in columns if kind != "split"]
         for path in paths:
             if self._sources.is_output(path):
@@ -68,9 +68,9 @@ class TableSearch:
         return tables
 
     def _chosen(
-        self, tables: dict[Traversable, Captions], columns: Sequence[str]
-    ) -> list[Captions]:
-        distinct: dict[Traversable, Captions] = {}
+        self, tables: dict[Traversable, CaptionTable], columns: Sequence[str]
+    ) -> list[CaptionTable]:
+        distinct: dict[Traversable, CaptionTable] = {}
         are_splits = _are_splits(tables)
         for path, table in tables.items():
             if are_splits:
@@ -92,7 +92,7 @@ class TableSearch:
         return list(distinct.values())
 
 
-def _with_header(tables: dict[Traversable, Captions]) -> dict[Traversable, Captions]:
+def _with_header(tables: dict[Traversable, CaptionTable]) -> dict[Traversable, CaptionTable]:
     return {path: table for path, table in tables.items() if table.ids_from == "column"}
 
 
@@ -108,7 +108,7 @@ def _are_splits(paths: Iterable[Traversable]) -> bool:
     return len(splits) > 1 and None not in splits
 
 
-def _take_split_from_name(path: Traversable, table: Captions) -> None:
+def _take_split_from_name(path: Traversable, table: CaptionTable) -> None:
     split, folder = _split_of(path) or "", PurePath(str(path)).parent.name
     is_image_folder = path.name.startswith("metadata.")  # Hugging Face's paths start from there
     for row in table.rows:
@@ -118,7 +118,7 @@ def _take_split_from_name(path: Traversable, table: Captions) -> None:
             row.file = f"{folder}/{row.file}"
 
 
-def _are_parts(tables: dict[Traversable, Captions], are_splits: bool) -> bool:
+def _are_parts(tables: dict[Traversable, CaptionTable], are_splits: bool) -> bool:
     """Whether files are the parts of one dataset, rather than versions of it."""
     wholes = {path: re.sub("[0-9]+-of-[0-9]+.*", "", str(path)) for path in tables}
     claims = (

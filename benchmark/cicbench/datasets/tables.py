@@ -9,7 +9,7 @@ from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image, check_distinct, p
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.captions import Captions, Row
+from cicbench.io.captions import CaptionRow, CaptionTable
 from cicbench.io.cleaning import clean_caption
 from cicbench.io.headings import Keys
 from cicbench.io.ids import without_ending
@@ -21,7 +21,7 @@ def read_caption_table(sources: Sources, keys: Keys | None = None) -> Corpus:
     return corpus_of(TableSearch(sources, keys).require(*wanted, ["image", "caption"]), keys)
 
 
-def corpus_of(tables: list[Captions], keys: Keys | None = None) -> Corpus:
+def corpus_of(tables: list[CaptionTable], keys: Keys | None = None) -> Corpus:
     """This empties the tables, so that millions of rows are never in memory twice."""
     (keys or Keys()).check_found([heading for table in tables for heading in table.header])
     corpus = Corpus(some(table.origin for table in tables))
@@ -53,7 +53,7 @@ def corpus_of(tables: list[Captions], keys: Keys | None = None) -> Corpus:
     return corpus
 
 
-def _image(corpus: Corpus, image_id: str, row: Row, has_splits: bool, place: str) -> Image:
+def _image(corpus: Corpus, image_id: str, row: CaptionRow, has_splits: bool, place: str) -> Image:
     file_name = row.file or image_id
     if row.split or has_splits:
         image = corpus.add_listed(image_id, file_name, row.split, place)
@@ -72,7 +72,7 @@ def _labels(cell: str) -> frozenset[str]:
     return frozenset(filter(None, map(str.strip, re.split(r"[,;|]", plain_label(cell)))))
 
 
-def _number(row: Row, place: str) -> int:
+def _number(row: CaptionRow, place: str) -> int:
     if not re.fullmatch(r"[0-9]{0,9}", row.number):
         raise CicbenchError(f"{place}: the caption's number is '{row.number}', not a whole number.")
     return int(row.number or 0)

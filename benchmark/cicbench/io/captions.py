@@ -37,7 +37,7 @@ _LIST = re.compile(rf"(?:array\(|c)?[\[({{]\s*({_ITEMS})[\])}}](?:,\s*dtype=\S+|
 _JOINED = re.compile(r"[|;\n] ?\w|^[\[{].*[]}]$")
 
 
-class Row(msgspec.Struct, gc=False):
+class CaptionRow(msgspec.Struct, gc=False):
     """`image` and `captions` are as they were written, so that callers can report wrong ones."""
 
     place: int
@@ -51,19 +51,19 @@ class Row(msgspec.Struct, gc=False):
 
 
 @dataclass(frozen=True)
-class Captions:
+class CaptionTable:
     origin: str
-    rows: list[Row]
+    rows: list[CaptionRow]
     header: list[str]
     columns: Columns
     unit: str
     ids_from: str
     """As in `Sheet`."""
 
-    def place(self, row: Row) -> str:
+    def place(self, row: CaptionRow) -> str:
         return f"{self.origin}, {self.unit} {row.place}"
 
-    def image_id(self, row: Row) -> str:
+    def image_id(self, row: CaptionRow) -> str:
         if image_id := id_text(row.image):
             return image_id
         raise CicbenchError(
@@ -78,7 +78,8 @@ def read_captions(
     *,
     name: object = "The captions",
     required: Sequence[str] = ("image", "caption"),
-) -> Captions:
+    from_model: bool = False,
+) -> CaptionTable:
     """Read a file, whose content decides its layout, or a Python value, which is called `name`."""
     keys = keys or Keys()
     given = Path(given) if isinstance(given, str | os.PathLike) else given
@@ -115,7 +116,7 @@ def read_captions(
             "each is read as one. If they are several, give each a row of its own."
         )
     header = list(map(str, sheet.header))
-    return Captions(origin, rows, header, columns, sheet.unit, sheet.ids_from)
+    return CaptionTable(origin, rows, header, columns, sheet.unit, sheet.ids_from)
 
 
 def _file_sheet(path: Traversable, keys: Keys, required: Sequence[str]) -> Sheet:
@@ -140,8 +141,8 @@ def _could_be_meant(key: Any, record: Record, columns: Columns, keys: Keys) -> b
     return isinstance(first, str) and not keys.caption and not first.startswith("http")
 
 
-def _row(number: int, record: Record, columns: Columns, place: str) -> Row:
-    row = Row(number, None, ())
+def _row(number: int, record: Record, columns: Columns, place: str) -> CaptionRow:
+    row = CaptionRow(number, None, ())
     for kind, found in columns.items():
         cell = record.get(found[0])
         if kind == "image":

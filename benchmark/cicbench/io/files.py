@@ -1,11 +1,12 @@
 """Files to bytes and text, with errors that name the file."""
 
+import gc
 import os
 import stat
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
@@ -107,3 +108,15 @@ def split_lines(text: str) -> list[str]:
     """Split at line ends only: `str.splitlines` also splits at characters that captions hold."""
     lines = text.split("\n" if "\n" in text else "\r")
     return lines if lines[-1] else lines[:-1]
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Reading makes millions of small objects and no cycles, so a search for cycles is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

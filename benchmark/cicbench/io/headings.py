@@ -17,7 +17,6 @@ _HEADINGS = {
     "split": "split",
 }
 """The headings that each kind of column goes by, best first."""
-_FLAGS = {"image": "--id-key", "caption": "--caption-key"}
 
 Columns = dict[str, list[Any]]
 """The headings that were found, by kind of column. Only captions can have more than one."""
@@ -55,11 +54,11 @@ class Keys(NamedTuple):
             )
         return columns
 
-    def check_found(self, header: Collection[str]) -> None:
+    def check_found(self, header: Collection[str], caption_flag: str = "--caption-key") -> None:
         """Refuse a key that no file has: a slip of the keyboard would score another column."""
-        for kind, key in self._asdict().items():
+        for key, flag in zip(self, ("--id-key", caption_flag), strict=True):
             if key and bare(key) not in map(bare, header):
-                raise unknown("column or key", key, {*header} or ["none"], _FLAGS[kind])
+                raise unknown("column or key", key, {*header} or ["none"], flag)
 
 
 def bare(heading: object) -> str:

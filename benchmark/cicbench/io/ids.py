@@ -6,8 +6,6 @@ from collections.abc import Container, Mapping
 from functools import cached_property
 from typing import Any
 
-from cicbench.io.cleaning import has_surrogate
-
 IMAGE_ENDING = r"\.(?:jpe?g|png|webp|bmp|gif|tiff?)"
 _ENDING = re.compile(f"{IMAGE_ENDING}$", re.IGNORECASE)
 _NUMBER = re.compile(r"(?:coco_(?:train|val|test)\d{4}_)?0*([0-9]+)(?:\.0)?", re.IGNORECASE)
@@ -31,6 +29,10 @@ def plain_id(written: str) -> str:
     name = stem(written.strip())
     number = _NUMBER.fullmatch(name)
     return number[1] if number else name
+
+
+def has_surrogate(text: str) -> bool:
+    return not text.isascii() and bool(re.search("[\ud800-\udfff]", text))
 
 
 def id_text(written: Any) -> str:

@@ -1,16 +1,11 @@
 """Scoring any captions against any references, with no benchmark."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cicbench.errors import CicbenchError, counted, some, unknown
-from cicbench.io.captions import Captions, read_captions
-from cicbench.io.files import StrPath
-from cicbench.io.garbage import without_garbage_collection
-from cicbench.io.headings import Keys
-from cicbench.io.ids import IdMatcher, id_text
+from cicbench.errors import CicbenchError, unknown
+from cicbench.io.files import StrPath, without_garbage_collection
 from cicbench.metrics.calls import started
 from cicbench.metrics.description import describe
 from cicbench.metrics.inputs import Hypotheses, References
@@ -18,21 +13,10 @@ from cicbench.metrics.meteor import with_meteor
 from cicbench.metrics.metric import GivenMetrics
 from cicbench.metrics.pooling import measure, pool
 from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics, needs_images
-from cicbench.notices import notice
-from cicbench.scoring.any_references import GivenReferences, read_references
-from cicbench.scoring.predictions import (
-    Predictions,
-    match_predictions,
-    missing_captions,
-    predictions_of,
-    refuse,
-    report_copies,
-)
+from cicbench.scoring.caption_input import CaptionKeys, GivenCaptions, ReferenceTexts
 from cicbench.scoring.signature import metric_fields, signature
 from cicbench.text.languages import report_script
 from cicbench.text.protocols import text_protocol
-
-GivenHypotheses = StrPath | Predictions
 
 _TOKENIZERS = ("standard", "none")
 
@@ -42,7 +26,7 @@ class Scorer:
 
     def __init__(
         self,
-        references: GivenReferences,
+        references: GivenCaptions,
         tokenizer: str = "standard",
         *,
         language: str | None = None,
@@ -55,10 +39,10 @@ class Scorer:
             raise CicbenchError("--language and --tokenizer none are two tokenizers. Give one.")
         self._tokenizer, self._language = tokenizer, (language or "").lower()
         self._protocol = text_protocol("standard", language=self._language)
-        self._keys = Keys(id_key, caption_key)
+        keys = CaptionKeys(id_key, caption_key)
         split = self._protocol.tokenize if tokenizer == "standard" else str.split
         with without_garbage_collection():
-            self._given = read_references(references, self._keys)
+            self._given = ReferenceTexts(references, keys, clean=tokenizer != "none")
             by_image = self._given.by_image
             self._tokens = {
                 image_id: [tuple(split(text)) for text in texts]
@@ -66,17 +50,11 @@ class Scorer:
             }
         if not language:
             report_script([text for texts in by_image.values() for text in texts], "The references")
-        if blank := [image_id for image_id, found in self._tokens.items() if not all(found)]:
-            notice(
-                f"A reference is empty for {counted(len(blank), 'image')} ({some(blank, 2)}). It "
-                "counts, and changes BLEU and CIDEr. To give some images fewer, use image ids."
-            )
-        self._matcher = IdMatcher(self._given.file_names)
         self._prepared: References | None = None
 
     def score(
         self,
-        hypotheses: GivenHypotheses,
+        hypotheses: GivenCaptions,
         *,
         metrics: GivenMetrics = (),
         images: StrPath | Sequence[StrPath] = (),
@@ -87,26 +65,23 @@ class Scorer:
     ) -> dict[str, Any]:
         """Keys that are named here apply to these hypotheses only."""
         chosen = find_metrics(with_meteor(metrics, meteor), ALWAYS_SCORED)
-        keys = Keys(id_key or self._keys.image, caption_key or self._keys.caption)
-        given = read_captions(hypotheses, keys, name="The hypotheses")
-        Keys(id_key, caption_key).check_found(given.header)
-        self._keys.check_found(self._given.header + given.header)
-        captions = self._captions(given, subset)
-        image_ids = [image_id for image_id in self._tokens if image_id in captions]
+        paired = self._given.pair(
+            hypotheses, subset=subset, id_key=id_key, hypothesis_key=caption_key
+        )
+        image_ids = paired.image_ids
         if len(image_ids) < len(self._tokens):
             references = self._references(image_ids)
         else:
             references = self._prepared = self._prepared or self._references(image_ids)
         tokens = [
             self._protocol.hypothesis(text, ()) if self._tokenizer == "standard" else text.split()
-            for text in map(captions.__getitem__, image_ids)
+            for text in paired.hypotheses
         ]
         paths = self._paths(image_ids, images) if needs_images(chosen, images) else []
-        scored = Hypotheses(image_ids, map(captions.__getitem__, image_ids), tokens, paths)
+        scored = Hypotheses(image_ids, paired.hypotheses, tokens, paths)
         with started(chosen):
             statistics = measure(scored, references, chosen)
             scores = pool(statistics, chosen)
-        report_copies(statistics["rouge_l"].mean(), given.origin)
         counts = sorted({len(found) for found in references.tokens})
         described = signature(
             text=self._tokenizer,
@@ -134,43 +109,10 @@ class Scorer:
             return find_images([names[key] for key in image_ids], folders, among=names.values())
         return ImageFolder(folders).find_by_id(image_ids, "give file names in the references")
 
-    def _captions(self, given: Captions, subset: bool) -> dict[str, str]:
-        predictions, origin, have_ids = predictions_of(given), given.origin, self._given.have_ids
-        if predictions and have_ids == (given.ids_from == "order"):
-            raise CicbenchError(
-                f"{origin} and the references are of different kinds: only one has image ids. "
-                "Give both with image ids, or both in the same order."
-            )
-        if not have_ids and len(given.rows) != len(self._tokens):
-            raise CicbenchError(
-                f"{origin} has {len(given.rows):,} captions, and the references are for "
-                f"{len(self._tokens):,} images. They must be aligned; a blank line counts."
-            )
-        extra = {
-            written: None
-            for each in predictions
-            if (written := id_text(each.image_id)) and self._matcher.find(written) is None
-        }
-        if subset and 0 < len(extra) < len(predictions):
-            left_out = counted(len(extra), "image")
-            notice(f"{origin}: left out {left_out} that the references lack: {some(extra)}.")
-            predictions = [each for each in predictions if id_text(each.image_id) not in extra]
-        images_are = "images of the references"
-        captions, problems = match_predictions(
-            predictions, self._matcher, f"the {images_are}", origin
-        )
-        if predictions and not subset:
-            missing = missing_captions(captions, list(self._tokens), images_are, origin)
-            problems += missing
-            if captions and (missing or extra):
-                problems[-1] += " To score only the images that both have, use --subset."
-        refuse(problems)
-        return captions
-
 
 def score(
-    references: GivenReferences,
-    hypotheses: GivenHypotheses,
+    references: GivenCaptions,
+    hypotheses: GivenCaptions,
     *,
     tokenizer: str = "standard",
     metrics: GivenMetrics = (),
@@ -193,16 +135,11 @@ def score(
     "similarity", as `module:Class`, or as a `Metric`; `meteor=True` adds "meteor". `images` is
     the folder of images, for a metric that needs them.
     """
-    # In one file that holds both sides, the named key is the model's text and not the truth.
-    is_one_source = _identity(references) == _identity(hypotheses)
-    shared_key, own_key = (None, caption_key) if is_one_source else (caption_key, None)
-    scorer = Scorer(references, tokenizer, language=language, id_key=id_key, caption_key=shared_key)
+    keys = CaptionKeys(id_key, caption_key).for_sources(references, hypotheses)
+    scorer = Scorer(
+        references, tokenizer, language=language, id_key=id_key, caption_key=keys.caption_key
+    )
     wanted = with_meteor(metrics, meteor)
     return scorer.score(
-        hypotheses, metrics=wanted, images=images, subset=subset, caption_key=own_key
+        hypotheses, metrics=wanted, images=images, subset=subset, caption_key=keys.hypothesis_key
     )
-
-
-def _identity(given: Any) -> object:
-    only = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
-    return os.path.realpath(only) if isinstance(only, os.PathLike | str) else id(given)

@@ -16,9 +16,9 @@ from cicbench.metrics.meteor import with_meteor
 from cicbench.metrics.metric import GivenMetrics
 from cicbench.metrics.pooling import pool
 from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics
+from cicbench.scoring.caption_input import GivenCaptions, read_stage, refuse
 from cicbench.scoring.declaration import DECLARATION_FILE, Declaration, read_declaration
 from cicbench.scoring.image_files import image_paths
-from cicbench.scoring.predictions import Predictions, as_predictions, refuse
 from cicbench.scoring.scorer import scorer_of
 from cicbench.scoring.signature import benchmark_signature, metric_fields
 from cicbench.scoring.stages import SplitImages, stage_of, stage_stem
@@ -27,7 +27,7 @@ from cicbench.splits.benchmark import Benchmark, Task, as_benchmark
 
 def score_task(
     task: Task,
-    predictions: Predictions,
+    predictions: GivenCaptions,
     split: str = "val",
     *,
     metrics: GivenMetrics = (),
@@ -40,7 +40,7 @@ def score_task(
     """
     origin = f"The predictions for {task.name}"
     wanted = SplitImages(task.benchmark, split)
-    captions, problems = wanted.check(as_predictions(predictions, origin), [task.index], origin)
+    captions, problems = wanted.check(read_stage(predictions, wanted.wanted, origin), [task.index])
     refuse(problems)
     scorer = scorer_of(task, split)
     chosen = find_metrics(with_meteor(metrics, meteor), ALWAYS_SCORED)
@@ -83,7 +83,7 @@ class SubmissionWriter:
                 "that, or start anew with force=True."
             )
 
-    def add(self, task: Task | str, predictions: Predictions) -> None:
+    def add(self, task: Task | str, predictions: GivenCaptions) -> None:
         """Check and store the captions written after learning `task`.
 
         They cover every image of this task and the earlier ones; later tasks are optional. With
@@ -92,7 +92,7 @@ class SubmissionWriter:
         stage, stem = self._stage(task)
         origin = f"The predictions {stem.replace('-', ' ', 1)}"
         captions, problems = self._images.check(
-            as_predictions(predictions, origin), self._images.required_at(stage), origin
+            read_stage(predictions, self._images.wanted, origin), self._images.required_at(stage)
         )
         refuse(problems)
         records = [

@@ -9,8 +9,8 @@ import pandas as pd
 from cicbench.errors import CicbenchError, some
 from cicbench.io.parsing import convert
 from cicbench.metrics.metric import Metric
+from cicbench.scoring.caption_input import match_captions
 from cicbench.scoring.measuring import Entry, Measured
-from cicbench.scoring.predictions import Prediction
 from cicbench.scoring.result import Result
 from cicbench.scoring.signature import signature_fields
 from cicbench.scoring.stages import BEFORE, SplitImages, Stages, stage_name
@@ -52,9 +52,10 @@ def _stages(bench: Benchmark, result: Result, origin: object) -> Stages:
     stages: Stages = {}
     for stage in range(BEFORE, len(bench)):
         rows = result.captions[result.captions["stage"] == stage_name(bench, stage)]
-        if predictions := list(map(Prediction, rows["image_id"], rows["text"])):
+        if predictions := list(zip(rows["image_id"], rows["text"], strict=True)):
             place = f"{origin}, stage {stage_name(bench, stage)}"
-            stages[stage], problems = images.check(predictions, images.required_at(stage), place)
+            matched = match_captions(predictions, images.wanted, place, clean=False)
+            stages[stage], problems = images.check(matched, images.required_at(stage))
             if problems:
                 raise CicbenchError(problems[0])
     if stages.keys() <= {BEFORE}:

@@ -20,7 +20,6 @@ from cicbench.scoring.captioner import Captioner, Factory
 from cicbench.scoring.declaration import MEASURED_KEYS
 from cicbench.scoring.evidence import Evidence
 from cicbench.scoring.options import Options
-from cicbench.scoring.predictions import Prediction
 from cicbench.scoring.scorer import in_mixed_order
 from cicbench.scoring.stages import BEFORE, SplitImages
 
@@ -110,16 +109,16 @@ class CheckpointRoute(_Route):
             )
         return stage
 
-    def captions(self, path: Path, stage: int) -> list[Prediction]:
+    def captions(self, path: Path, stage: int) -> list[tuple[str, str]]:
         assert self._features
         options, features = self._options, self._features
         trained = open_checkpoint(path, self._device, options.trust_code)
         trained = trained.untrained() if stage == BEFORE else trained
-        predictions: list[Prediction] = []
+        predictions: list[tuple[str, str]] = []
         for task, image_ids in self._tasks_as_told(stage):
             told = task if options.task_identity and stage != BEFORE else None
             texts = trained.caption_stored(features, image_ids, told, options.beam)
-            predictions += map(Prediction, image_ids, texts)
+            predictions += zip(image_ids, texts, strict=True)
         if (
             trained.needs_task
             and not options.task_identity
@@ -155,7 +154,7 @@ class ModelRoute(_Route):
         assert stage is not None
         return stage
 
-    def captions(self, path: Path, stage: int) -> list[Prediction]:
+    def captions(self, path: Path, stage: int) -> list[tuple[str, str]]:
         captioner, names = self._open(path, stage), self._images.bench.task_names
         groups: Iterable[tuple[str | None, list[str]]]
         if stage == BEFORE or not self._options.task_identity:
@@ -163,7 +162,7 @@ class ModelRoute(_Route):
             groups = [(None, in_mixed_order(self._paths))]
         else:
             groups = [(names[task], image_ids) for task, image_ids in self._tasks_as_told(stage)]
-        predictions: list[Prediction] = []
+        predictions: list[tuple[str, str]] = []
         for task, all_ids in groups:
             for start in range(0, len(all_ids), _IMAGES_A_CALL):
                 image_ids = all_ids[start : start + _IMAGES_A_CALL]
@@ -173,7 +172,7 @@ class ModelRoute(_Route):
                         f"The model of {path} was given {len(image_ids)} images, and "
                         f"answered {str(texts)[:80]}. It should give a list of as many captions."
                     )
-                predictions += map(Prediction, image_ids, texts)
+                predictions += zip(image_ids, texts, strict=True)
         return predictions
 
     def _open(self, path: Path, stage: int) -> Captioner:

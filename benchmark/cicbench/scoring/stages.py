@@ -1,20 +1,13 @@
 """A submission's stages: which files hold them, and whether their captions are complete."""
 
 from collections.abc import Container
+from functools import cached_property
 from pathlib import Path
-from statistics import fmean
 
 from cicbench.errors import CicbenchError, nearest, some
-from cicbench.io.captions import SUFFIXES
 from cicbench.io.ids import IdMatcher
-from cicbench.metrics.rouge import RougeL
 from cicbench.notices import notice
-from cicbench.scoring.predictions import (
-    Prediction,
-    match_predictions,
-    missing_captions,
-    report_copies,
-)
+from cicbench.scoring.caption_input import MatchedCaptions, WantedImages
 from cicbench.scoring.scorer import scorer_of
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.recipe import BEFORE_NAME
@@ -52,7 +45,9 @@ class SplitImages:
         if limit is not None and limit < 1:
             raise CicbenchError(f"The limit must be 1 or more images of each task, not {limit}.")
         self.bench, self.split, self.limit = bench, split, limit
-        self._matcher = IdMatcher(bench._file_names, only=set(images["image_id"]))
+        matcher = IdMatcher(bench._file_names, only=set(images["image_id"]))
+        description = f"the {split} images of {bench.name}"
+        self.wanted = WantedImages(matcher, description, self._references, bench.protocol)
         if limit:
             chosen = [key for task in bench for key in scorer_of(task, split, limit).image_ids]
             images = images[images["image_id"].isin(chosen)]
@@ -64,40 +59,32 @@ class SplitImages:
         return range(len(self.bench) if stage == BEFORE else stage + 1)
 
     def check(
-        self, predictions: list[Prediction], required: Container[int], origin: object
+        self, matched: MatchedCaptions, required: Container[int]
     ) -> tuple[dict[str, str], list[str]]:
         """Give the captions of each task that has them all, and every problem.
 
         The `required` tasks must have them all.
         """
-        captions, problems = match_predictions(
-            predictions, self._matcher, f"the {self.split} images of {self.bench.name}", origin
-        )
+        captions, problems, origin = matched.by_image, matched.problems, matched.origin
         complete: dict[str, str] = {}
         for task, image_ids in zip(self.bench, self.by_task, strict=True):
             images_are = f"{self.split} images of {task.name}"
-            missing = missing_captions(captions, image_ids, images_are, origin)
+            missing = matched.missing(image_ids, images_are)
             if not missing:
                 complete |= {image_id: captions[image_id] for image_id in image_ids}
             elif task.index in required:
-                problems += missing if predictions else []
+                problems += missing if captions else []
             elif not captions.keys().isdisjoint(image_ids):
                 notice(f"{origin} has only some of the {images_are}, so those are not scored.")
-        if complete and isinstance(origin, Path) and origin.suffix.lower() in SUFFIXES:
-            report_copies(self._rouge_l(complete), origin)
         return complete, problems
 
-    def _rouge_l(self, captions: dict[str, str]) -> float:
-        scorers = [
-            scorer_of(task, self.split, self.limit)
-            for task, image_ids in zip(self.bench, self.by_task, strict=True)
-            if image_ids and image_ids[0] in captions
-        ]
-        by_task = (
-            scorer.statistics([captions[key] for key in scorer.image_ids], [RougeL()])
-            for scorer in scorers
-        )
-        return fmean(score for statistics in by_task for score in statistics["rouge_l"])
+    def _references(self, image_id: str) -> list[str]:
+        return self._reference_texts[image_id]
+
+    @cached_property
+    def _reference_texts(self) -> dict[str, list[str]]:
+        by_task = (task.reference_texts(self.split) for task in self.bench)
+        return {key: list(texts) for found in by_task for key, texts in found.items()}
 
 
 def stage_files(folder: Path) -> list[Path]:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from cicbench.errors import CicbenchError, Problems, some
 from cicbench.io.captions import SUFFIXES
 from cicbench.io.files import StrPath
-from cicbench.io.headings import Keys
 from cicbench.learners.history import History, read_history
 from cicbench.notices import notice
+from cicbench.scoring.caption_input import MatchedCaptions, match_captions, read_stage, refuse
 from cicbench.scoring.declaration import (
     DECLARATION_FILE,
     NO_TASK_SUFFIX,
@@ -20,7 +20,6 @@ from cicbench.scoring.declaration import (
 from cicbench.scoring.evidence import Evidence
 from cicbench.scoring.measuring import Entry
 from cicbench.scoring.options import Options
-from cicbench.scoring.predictions import Prediction, as_predictions, refuse
 from cicbench.scoring.stages import (
     BEFORE,
     STAGE_PREFIX,
@@ -68,10 +67,10 @@ class Submission:
     def task_identity(self) -> bool:
         return self.options.task_identity and self.declares_task_identity
 
-    def add_captions(self, stage: int, predictions: list[Prediction], origin: Path) -> list[str]:
+    def add_captions(self, stage: int, matched: MatchedCaptions) -> list[str]:
         """Take a stage's captions, and give every problem with them."""
         required = self.images.required_at(stage)
-        self.captions[stage], problems = self.images.check(predictions, required, origin)
+        self.captions[stage], problems = self.images.check(matched, required)
         return problems
 
     def check_declaration(self) -> None:
@@ -83,7 +82,9 @@ class Submission:
         if self.route:
             with progress_bar("Captioning", len(self.models)) as bar:
                 for stage, path in self.models.items():
-                    refuse(self.add_captions(stage, self.route.captions(path, stage), path))
+                    written = self.route.captions(path, stage)
+                    matched = match_captions(written, self.images.wanted, path)
+                    refuse(self.add_captions(stage, matched))
                     bar.advance()
             self.check_declaration()
         evidence = self.route.evidence if self.route else Evidence()
@@ -174,8 +175,14 @@ def _read_captions(submission: Submission, paths: list[Path], problems: Problems
     problems.found += wrong_names
     for stage, path in files.items():
         with problems.collecting():
-            found = as_predictions(path, path, Keys(options.id_key, options.caption_key))
-            problems.found += submission.add_captions(stage, found, path)
+            found = read_stage(
+                path,
+                submission.images.wanted,
+                path,
+                id_key=options.id_key,
+                caption_key=options.caption_key,
+            )
+            problems.found += submission.add_captions(stage, found)
 
 
 def _check_models(submission: Submission, paths: list[Path], problems: Problems) -> None:

@@ -18,10 +18,10 @@ from cicbench.features.prompts import (
 )
 from cicbench.io.images import open_image
 from cicbench.io.parsing import convert
+from cicbench.scoring.caption_input import match_captions, refuse
 from cicbench.scoring.declaration import UNKNOWN, Declaration
 from cicbench.scoring.measuring import Entry
 from cicbench.scoring.options import Options
-from cicbench.scoring.predictions import Prediction, refuse
 from cicbench.scoring.stages import BEFORE, SplitImages
 from cicbench.ui.progress import progress_bar
 
@@ -61,8 +61,9 @@ def zero_shot_entry(images: SplitImages, options: Options, name: str | None) -> 
         for start in range(0, len(paths), CPU_BATCH):
             texts += _captions(model, prompter, paths[start : start + CPU_BATCH], options.beam)
             bar.advance(len(texts) - start)
-    predictions = list(map(Prediction, images.file_names, texts))
-    captions, problems = images.check(predictions, images.required_at(BEFORE), options.model)
+    written = zip(images.file_names, texts, strict=True)
+    matched = match_captions(written, images.wanted, options.model)
+    captions, problems = images.check(matched, images.required_at(BEFORE))
     refuse(problems)
     return Entry(
         name=declaration.name,

@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 from cicbench.datasets.corpus import Corpus
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError
-from cicbench.io.files import StrPath
-from cicbench.io.garbage import without_garbage_collection
+from cicbench.io.files import StrPath, without_garbage_collection
 from cicbench.io.headings import Keys
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice

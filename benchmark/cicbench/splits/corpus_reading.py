@@ -13,7 +13,6 @@ from cicbench.datasets.rsicd import read_rsicd
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.tables import read_caption_table, read_split_table
 from cicbench.errors import CicbenchError, counted, some, unknown
-from cicbench.io.cleaning import report_markers
 from cicbench.io.headings import Keys
 from cicbench.io.ids import plain_id, stem
 from cicbench.notices import notice, quiet
@@ -43,7 +42,6 @@ def read_corpus(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
 
 def _report_text(corpus: Corpus, recipe: Recipe) -> None:
     images = corpus.images
-    report_markers(((key, text) for key in images for text in images[key].captions), corpus.origin)
     if not recipe.language:
         report_script([text for image in images.values() for text in image.captions], corpus.origin)
 

@@ -35,6 +35,10 @@ class TextProtocol:
         """Text that tokenizes back to these tokens."""
         return " ".join(tokens)
 
+    def wrote(self, text: str) -> bool:
+        """Whether this text ends in a marker that `join` put there, and that must stay."""
+        return False
+
     def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
         """Tokenize a dataset's cleaned captions."""
         from cicbench.text.arrays import tokenize_all  # `score` has no use for pyarrow
@@ -61,6 +65,9 @@ class PaperProtocol(TextProtocol):
 
     def join(self, tokens: Tokens) -> str:
         return paper.join(tokens)
+
+    def wrote(self, text: str) -> bool:
+        return text.endswith(" <end>") and paper.join(paper.tokenize(text)) == text
 
     def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
         return _each_tokenized(self, texts)
