@@ -101,7 +101,7 @@ def test_bfloat16_is_close_to_float32(random_weights):
     [
         ("L", 128, "JPEG"),
         ("CMYK", (127, 127, 127, 0), "JPEG"),
-        ("RGBA", (128, 128, 128, 100), "PNG"),
+        ("RGBA", (128, 128, 128, 255), "PNG"),
         ("I;16", 128 * 257, "PNG"),
     ],
 )
@@ -118,14 +118,18 @@ def test_an_image_past_the_limit(tmp_path, monkeypatch):
 
 
 def test_images_are_found_at_any_depth_in_any_case(bench, world, images, tmp_path):
-    (images / "a/b").mkdir(parents=True)
-    (images / "train2014/synthetic_000001.png").rename(images / "a/b/synthetic_000001.PNG")
+    (images / "a/b/train2014").mkdir(parents=True)
+    (images / "train2014/synthetic_000001.png").rename(
+        images / "a/b/train2014/synthetic_000001.PNG"
+    )
     write(images / "a/._synthetic_000001.png", b"\0")
     found = extract(bench, images, tmp_path / "f").array("pooled")
     np.testing.assert_array_equal(found, Features(world / "features").array("pooled"))
     shutil.copytree(images / "a", images / "copy")  # as Kaggle's Flickr30k nests a second one
     np.testing.assert_array_equal(extract(bench, images, tmp_path / "g").array("pooled"), found)
-    shutil.copy(images / "train2014/synthetic_000002.png", images / "copy/b/synthetic_000001.PNG")
+    shutil.copy(
+        images / "train2014/synthetic_000002.png", images / "copy/b/train2014/synthetic_000001.PNG"
+    )
     with refused("different images named synthetic_000001", "a/b/", "copy/b/"):
         extract(bench, images, tmp_path / "h")
 
@@ -175,7 +179,7 @@ def test_a_mistyped_exif_tag_does_not_keep_a_photo_from_being_turned(tmp_path):
     assert open_image(tmp_path / "a.jpg").size == (48, 64)
 
 
-def test_a_training_image_is_never_taken_for_its_namesake_in_test(tmp_path, capsys):
+def test_a_training_image_is_never_taken_for_its_namesake_in_test(tmp_path):
     rows = [[f"{s}/{t}.jpg", "A pet", t, s] for s in ("train", "test") for t in ("cats", "dogs")]
     bench = pets(tmp_path, [PETS[0], *rows])
     for name, *_ in rows:
@@ -186,9 +190,8 @@ def test_a_training_image_is_never_taken_for_its_namesake_in_test(tmp_path, caps
         cicbench.check_submission(bench, stage, model=print, images=tmp_path / "images/train")
     with refused("lacks 1 image"):
         cicbench.CaptionDataset(bench["cats"], "test", images=tmp_path / "images/train")
-    assert "other folders" not in capsys.readouterr().err
-    cicbench.find_images(["test/cats.jpg"], tmp_path / "images/train")
-    assert "train/cats.jpg for test/cats.jpg" in capsys.readouterr().err
+    with refused("lacks 1 image", "train/cats.jpg is in another folder than test/cats.jpg"):
+        cicbench.find_images(["test/cats.jpg"], tmp_path / "images/train")
 
 
 def test_a_jpeg_is_turned_upright_and_must_be_whole(tmp_path):
@@ -300,3 +303,19 @@ def test_a_stopped_extraction_resumes_even_after_the_images_have_moved(
 
 def test_a_bare_name_is_recorded_with_its_weights(random_weights):
     assert TimmEncoder("resnet18", CPU).name == "resnet18.a1_in1k"
+
+
+def test_numpys_integers_are_seeds_and_settings(bench, world, tmp_path):
+    plain = {"views": 1, "seed": 3, "batch_size": 64}
+    one, other = (
+        extract(bench, world / "data", tmp_path / out, **options)
+        for out, options in (("a", plain), ("b", {k: np.int64(v) for k, v in plain.items()}))
+    )
+    assert one.digest() == other.digest()
+    np.testing.assert_array_equal(one.array("pooled", True), other.array("pooled", True))
+
+
+@pytest.mark.parametrize("wrong", [{"seed": 3}, {"views": -1}, {"views": 1.5}, {"batch_size": 0}])
+def test_a_setting_that_would_be_ignored_or_is_no_count(bench, world, tmp_path, wrong):
+    with refused(*wrong):
+        extract(bench, world / "data", tmp_path / "f", **wrong)

@@ -1,12 +1,16 @@
 """Features belong to the images that they were made from."""
 
+import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 import cicbench
+from cicbench.features.image_folders import repeated_files
+from cicbench.io import images as image_files
 from helpers import PETS, PETS_RECIPE, TINY, pets, refused
 
 ROWS = [row for row in PETS[1:] if "piñata" not in row[1]]
@@ -75,7 +79,7 @@ def test_images_that_changed_before_a_resume_are_encoded_again(tmp_path, capsys)
 
 
 @pytest.mark.parametrize("route", ["the same file", "the same pixels", "imported"])
-def test_a_photograph_in_both_train_and_test_gets_a_notice(features, tmp_path, capsys, route):
+def test_a_photograph_in_both_train_and_test_is_found(features, tmp_path, capsys, route):
     bench, images = pets(tmp_path), tmp_path / "images"
     assert "held-out" not in capsys.readouterr().err
     shutil.copy(images / "1.jpg", images / "7.jpg")
@@ -88,6 +92,10 @@ def test_a_photograph_in_both_train_and_test_gets_a_notice(features, tmp_path, c
         capsys.readouterr()
         made = cicbench.import_features(bench, tmp_path / "f.npz", tmp_path / "h", encoder="mine")
     assert "7.jpg in test is 1.jpg in train" in capsys.readouterr().err
+    repeats = [cicbench.Features(made).repeated_images(bench, split) for split in ("val", "test")]
+    assert repeats == [{}, {"7.jpg": "1.jpg"}]
+    same_files = {} if route == "the same pixels" else {"7.jpg": "1.jpg"}
+    assert repeated_files(bench, "test", images) == same_files
     cicbench.train(bench, made, tmp_path / "run", settings=TINY)
     assert "7.jpg in test is 1.jpg in train" in capsys.readouterr().err
 
@@ -105,3 +113,43 @@ def test_broken_numbers_are_never_scored(bench, world, train, tmp_path, kind, de
     array.flush()
     with refused(f"{kind}.npy holds NaN or infinity for the images {image_id}."):
         cicbench.evaluate(bench, run, features=folder)
+
+
+def as_a_release_made_them(bench, images, out, monkeypatch, with_origins):
+    """Those features ignored transparency, and the first release's had no origins."""
+    with monkeypatch.context() as patch:
+        patch.setattr(image_files, "_on_white", lambda image: (image.convert("RGB"), False))
+        cicbench.extract_features(bench, images, out, **ENCODING)
+    manifest = json.loads((out / "features.json").read_text())
+    assert (manifest.pop("transparency"), manifest.pop("images_on_white")) == ("white", 0)
+    (out / "features.json").write_text(json.dumps(manifest))
+    origins = out / "origins.parquet"
+    pd.read_parquet(origins).drop(columns="on_white").to_parquet(origins)
+    if not with_origins:
+        origins.unlink()
+    return out
+
+
+@pytest.mark.parametrize("with_origins", [True, False])
+@pytest.mark.parametrize("changed", ["3.jpg", "9.jpg", None])
+def test_a_checkpoint_refuses_features_only_if_white_changed_one_of_its_images(
+    tmp_path, monkeypatch, changed, with_origins
+):
+    bench, images = pets(tmp_path), draw(tmp_path / "images")
+    wider = pets(tmp_path, [*PETS, ["9.jpg", "A cat", "cats", "test"]])
+    for name in ("3.jpg", "9.jpg"):
+        alpha = 0 if name == changed else 255
+        Image.new("RGBA", (16, 16), (int(name[0]) * 20, 0, 0, alpha)).save(images / name, "PNG")
+    old = as_a_release_made_them(wider, images, tmp_path / "old", monkeypatch, with_origins)
+    new = cicbench.extract_features(wider, images, tmp_path / "new", **ENCODING)
+    for own, other in ((old, new), (new, old)):
+        run = cicbench.train(bench, own, own.with_suffix(".run"), settings=TINY | {"epochs": 1})
+        expected = cicbench.evaluate(bench, run, features=own).captions
+        if changed == "3.jpg":
+            with refused("transparen", "white"):
+                cicbench.evaluate(bench, run, features=other)
+        else:
+            assert cicbench.evaluate(bench, run, features=other).captions.equals(expected)
+    if with_origins:  # seeds pool by these
+        digests = [cicbench.Features(each).split_digests(bench) for each in (old, new)]
+        assert (digests[0] == digests[1]) == (changed != "3.jpg")

@@ -6,10 +6,22 @@ import pytest
 from pycocotools.coco import COCO
 
 import cicbench
+from cicbench.io import cleaning
 from cicbench.splits.card import write_card
 from cicbench.splits.describe import TextDescription
 from cicbench.splits.recipe import built_in_recipes
-from helpers import PETS, PETS_RECIPE, ROOT, cli, first_references, pets, refused, write
+from cicbench.text import standard
+from helpers import (
+    PETS,
+    PETS_RECIPE,
+    ROOT,
+    cli,
+    coco_oracle,
+    first_references,
+    pets,
+    refused,
+    write,
+)
 
 
 def test_pandas_alone_reads_a_bench(tmp_path):
@@ -121,3 +133,76 @@ def test_the_committed_cards_are_current(real, recipe, tmp_path):
     write_card(bench, None if "coco" in recipe else TextDescription(bench), tmp_path / "card")
     committed = (ROOT / "splits" / recipe / "README.md").read_text("utf-8")
     assert (tmp_path / "card/README.md").read_text("utf-8") == committed
+
+
+@pytest.mark.parametrize("caption", ["a dog🐶 runs", "<start> a dog runs <end>"])
+def test_references_of_an_older_bench_are_tokenized_again(tmp_path, capsys, monkeypatch, caption):
+    rows = [*PETS, ["9.jpg", caption, "dogs", "test"]]
+    new = pets(tmp_path, rows)
+    with monkeypatch.context() as patch:
+        today = standard.tokenize
+        patch.setattr(standard, "tokenize", lambda text: [text] if "🐶" in text else today(text))
+        patch.setattr(cleaning, "_answer", lambda text, place: text)
+        built = pets(tmp_path, rows, out=tmp_path / "old")
+    old = cicbench.load_benchmark(tmp_path / "old")
+    assert old.fingerprint == built.fingerprint != new.fingerprint
+    assert old["dogs"].references("test")["9.jpg"] == [["a", "dog", "runs"]]
+    captions = dict.fromkeys(old["dogs"].image_ids("test"), "a dog runs")
+    then, now = (cicbench.score_task(each["dogs"], captions, "test") for each in (old, new))
+    assert then | {"signature": ""} == now | {"signature": ""}
+    assert (old.retokenized, old.as_stored().retokenized, new.retokenized) == (True, False, False)
+    assert old.as_stored()["dogs"].references("test")["9.jpg"] == [caption.split()]
+    assert old["dogs"].captions("test")["tokens"].iloc[-1] == caption.split()
+    assert capsys.readouterr().err == ""
+
+
+def test_a_changed_manifest_is_refused(world, tmp_path):
+    path = shutil.copytree(world / "bench", tmp_path / "bench") / "benchmark.json"
+    stored = json.loads(path.read_text())
+    changes = {"tasks": stored["tasks"][::-1], "recipe": stored["recipe"] | {"text": "paper"}}
+    for key, value in changes.items():
+        write(path, stored | {key: value})
+        with refused("changed after it was built"):
+            cicbench.load_benchmark(path.parent)
+
+
+def test_repeating_references_for_nlg_eval_changes_no_score(tmp_path):
+    extra = [["3.jpg", text, "cats", "test"] for text in ("A cat sits", "The blue cat on a chair")]
+    rows = [*PETS, *extra, ["4.jpg", "A cat with a red ball", "cats", "test"]]
+    bench = pets(tmp_path, rows, out=tmp_path / "bench")
+    cli("export", tmp_path / "bench", "--format", "nlg-eval", "--out", tmp_path / "out")
+    files = sorted((tmp_path / "out/cats/test").glob("ref*"))
+    exported = zip(*(map(str.split, path.read_text().splitlines()) for path in files), strict=True)
+    captions = [["a", "cat", "sits", "on", "a", "mat"], ["a", "cat", "with", "a", "ball"]]
+    whole = bench["cats"].references("test").values()
+    assert coco_oracle(exported, captions) == pytest.approx(coco_oracle(whole, captions))
+
+    uneven = [[f"{n}.jpg", f"Cat {k}", "cats", "test"] for n in (23, 29) for k in range(n)]
+    pets(tmp_path, [*PETS, *uneven], out=tmp_path / "uneven")
+    done = cli("export", tmp_path / "uneven", "--format", "nlg-eval", "--out", tmp_path / "no")
+    assert done.exit_code and "--format coco" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "ignored"),
+    [
+        ("split --list", "rsicd"),
+        ("split --list", "--show"),
+        ("split --list", "--out x"),
+        ("split rsicd --show", "--source x"),
+        ("split rsicd --show", "--order a,b"),
+        ("split rsicd --show", "--download"),
+        ("split rsicd --show", "--caption-key x"),
+        ("export bench --format coco --out x", "--task cats"),
+        ("features bench --images x --out y", "--seed 0"),
+        *(
+            ("features bench --import x.npz --encoder mine --out y", option)
+            for option in ("--grid", "--views 1", "--seed 1", "--batch-size 4", "--device cpu")
+        ),
+        ("features bench --import x.npz --encoder mine --out y", "--precision float32"),
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(command, ignored):
+    done = cli(*command.split(), *ignored.split())
+    assert done.exit_code == 2
+    assert f"Leave out {ignored.split()[0].replace('rsicd', 'RECIPE')}" in done.stderr

@@ -50,15 +50,3 @@ def test_mistakes(tmp_path):
         pets(tmp_path, recipe=f"language = 'Chinese'\n{PETS_RECIPE}")
     with refused("`paper`", "takes no `language`"):
         pets(tmp_path, recipe=f"language = 'de'\ntext = 'paper'\n{PETS_RECIPE}")
-
-
-def test_a_benchmark_with_outdated_tokens_opens_and_says_so(tmp_path, capsys, monkeypatch):
-    rows = [*PETS, ["9.jpg", "a dog 🐶", "dogs", "test"]]
-    pets(tmp_path, rows, out=tmp_path / "new")
-    with monkeypatch.context() as patch:
-        patch.setattr(standard, "tokenize", str.split)
-        old = pets(tmp_path, [[*r[:1], r[1].lower(), *r[2:]] for r in rows], out=tmp_path / "old")
-    cicbench.load_benchmark(tmp_path / "new")
-    assert capsys.readouterr().err == ""
-    assert cicbench.load_benchmark(tmp_path / "old").fingerprint == old.fingerprint
-    assert "old should be rebuilt" in capsys.readouterr().err

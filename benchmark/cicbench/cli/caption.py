@@ -31,7 +31,7 @@ def command(
     """Caption image files with a checkpoint. Prints each path, a tab and its caption."""
     from cicbench.checkpoints.attention_pictures import draw_attention
     from cicbench.checkpoints.captioning import load_captioner
-    from cicbench.features.image_folders import check_readable
+    from cicbench.io.images import check_readable
 
     check_readable(images)
     captioner = load_captioner(checkpoint, device, beam=beam, trust_code=trust_code)

@@ -20,12 +20,11 @@ def command(
         from cicbench.checkpoints.export import export_adapter
 
         export_adapter(source, out, task=task, trust_code=trust_code, force=force)
-    elif task:
-        raise click.UsageError("--task is for --format peft. The other formats write every task.")
     else:
         from cicbench.splits.benchmark import load_benchmark
         from cicbench.splits.export import export_coco, export_nlg_eval
 
+        options.refuse_ignored(f"with --format {form}, which writes every task", "task")
         export = export_coco if form == "coco" else export_nlg_eval
         export(load_benchmark(source), out, force)
     click.echo(f"Written to {out}")

@@ -49,15 +49,15 @@ def command(
     if imported and not images:
         from cicbench.features.importing import import_features
 
-        if not encoder or extraction["grid"] or extraction["views"]:
-            raise click.UsageError(
-                "--import needs --encoder, to name what made the features, and takes neither "
-                "--grid nor --views."
-            )
+        options.refuse_ignored("with --import", *extraction)
+        if not encoder:
+            raise click.UsageError("--import needs --encoder, to name what made the features.")
         import_features(bench, imported, out, encoder=encoder, images_are=images_are, force=force)
     elif images and not imported:
         from cicbench.features.extract import extract_features
 
+        if not extraction["views"]:
+            options.refuse_ignored("without --views", "seed")
         if encoder:
             extraction["encoder"] = encoder
         extract_features(bench, images, out, images_are=images_are, force=force, **extraction)

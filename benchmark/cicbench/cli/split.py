@@ -43,17 +43,20 @@ def command(
     from cicbench.ui.tables import Table
     from cicbench.ui.terminal import print_tables
 
+    building = ["sources", "download", "out", "order", *keys]
     if list_recipes:
+        options.refuse_ignored("with --list", "recipe", "show", *building)
         rows = [(name, load_recipe(name).description) for name in built_in_recipes()]
         print_tables(Table("Built-in recipes", ["recipe", "what it is"], rows))
     elif recipe is None:
         raise click.UsageError("Name a RECIPE. `cicbench split --list` shows the built-in ones.")
     elif show:
+        options.refuse_ignored("with --show", *building)
         click.echo(recipe_template(recipe), nl=False)
     elif out is None or not (sources or download):
         raise click.UsageError("Give --out, and the annotations with --source or --download.")
     else:
-        names = [name.strip() for name in order.split(",")] if order else None
+        names = None if order is None else [name.strip() for name in order.split(",")]
         bench = build_benchmark(
             recipe, sources, out=out, order=names, download=download, force=force, **keys
         )

@@ -1,29 +1,33 @@
 """A benchmark's images through an encoder, into a FEATURES folder."""
 
+import hashlib
+import math
 import os
+import random
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from math import prod
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from rich.filesize import decimal
 from torch import Tensor
 
 from cicbench.devices import choose_device, report_device
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder, open_encoder
-from cicbench.features.image_folders import Folders, ImageFolder, file_digest, random_view
-from cicbench.features.origins import DIGEST_LENGTH, ORIGINS_FILE, write_origins
+from cicbench.features.image_folders import Folders, ImageFolder, file_digest
+from cicbench.features.origins import DIGEST_LENGTH, ORIGINS_FILE, origins_in, write_origins
 from cicbench.features.store import MANIFEST, Features, FeaturesManifest, dtype_of
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
-from cicbench.io.images import open_image
+from cicbench.io.images import decode_image
 from cicbench.io.outputs import output_folder, write_whole
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark, as_benchmark
@@ -31,6 +35,8 @@ from cicbench.ui.progress import progress_bar
 
 _GPU_BATCH = 128
 _BATCHES_BETWEEN_SAVES = 20
+_LEAST_VIEW_AREA = 0.6
+_MOST_VIEW_STRETCH = 4 / 3
 RESUME_FOLDER = "resume"
 FILES = (MANIFEST, ORIGINS_FILE, "pooled*.npy", "grid*.npy")
 
@@ -46,6 +52,13 @@ class Picture:
     view: int | None = None
 
 
+class _Loaded(NamedTuple):
+    pixels: Any
+    content: str
+    """The digest of the file."""
+    on_white: bool
+
+
 class FeatureWriter:
     """Fills the arrays, and remembers which file each row was made from.
 
@@ -55,14 +68,15 @@ class FeatureWriter:
 
     def __init__(self, folder: Path, manifest: FeaturesManifest, pictures: int):
         self._folder, self._manifest = folder, manifest
-        self._record = folder / RESUME_FOLDER / "contents.bin"
-        self.contents = np.zeros(pictures, dtype=f"S{DIGEST_LENGTH}")
-        """The digest of the file behind each stored picture. It is empty until that is stored."""
+        self._record = folder / RESUME_FOLDER / "sources.bin"
+        self.sources = np.zeros(pictures, [("content", f"S{DIGEST_LENGTH}"), ("on_white", bool)])
+        """What is behind each picture. Its file's digest is empty until it is stored."""
+        self.contents = self.sources["content"]
         shapes = manifest.shapes()
         if is_resuming := self._record.exists():
-            self.contents[:] = np.frombuffer(self._record.read_bytes(), self.contents.dtype)
+            self.sources[:] = np.frombuffer(self._record.read_bytes(), self.sources.dtype)
         else:
-            _check_room(folder, sum(prod(s) * dtype_of(n).itemsize for n, s in shapes.items()))
+            _check_room(folder, sum(math.prod(s) * dtype_of(n).itemsize for n, s in shapes.items()))
         self._offsets = {
             name: np.lib.format.open_memmap(
                 folder / f"{name}.npy", "r" if is_resuming else "w+", dtype_of(name), shape
@@ -71,7 +85,7 @@ class FeatureWriter:
         }
 
     def put(
-        self, pictures: dict[int, Picture], contents: list[str], arrays: dict[str, Tensor]
+        self, pictures: dict[int, Picture], loaded: list[_Loaded], arrays: dict[str, Tensor]
     ) -> None:
         for kind, batch in arrays.items():
             stored = batch.to(getattr(torch, dtype_of(kind).name))
@@ -87,14 +101,26 @@ class FeatureWriter:
                 with (self._folder / f"{name}.npy").open("r+b") as file:
                     file.seek(self._offsets[name] + place * values.nbytes)
                     file.write(values.numpy().tobytes())
-        self.contents[list(pictures)] = contents
+        self.sources[list(pictures)] = [(each.content, each.on_white) for each in loaded]
 
     def save(self) -> None:
         for name in self._offsets:
             with (self._folder / f"{name}.npy").open("r+b") as file:
                 os.fsync(file)
         self._record.parent.mkdir(exist_ok=True)
-        write_whole(self._record, self.contents.tobytes())
+        write_whole(self._record, self.sources.tobytes())
+
+    def finish(self, bench: Benchmark) -> None:
+        """Write the origins and the manifest. The whole images come first among the pictures."""
+        origins = origins_in(bench)
+        for key, (content, on_white) in zip(
+            self._manifest.image_ids, self.sources.tolist(), strict=False
+        ):
+            origins[key] = origins[key]._replace(content=content.decode(), on_white=on_white)
+        write_origins(self._folder, origins, bench.name)
+        count = sum(origin.on_white for origin in origins.values())
+        manifest = msgspec.structs.replace(self._manifest, images_on_white=count)
+        (self._folder / MANIFEST).write_bytes(json_bytes(manifest))
 
 
 def _check_room(folder: Path, size: int) -> None:
@@ -126,6 +152,11 @@ def extract_features(
     encoder's cells. `views` also stores that many crops and flips of each training image, drawn
     from `seed`. `images_are` declares what was done to the files, such as "resized to 224x224".
     """
+    views, seed = _whole_number("views", views, 0), _whole_number("seed", seed, -math.inf)
+    if batch_size is not None:
+        batch_size = _whole_number("batch_size", batch_size, 1)
+    if seed and not views:
+        raise CicbenchError("`seed` draws only the views, so leave it out or give `views`.")
     bench, folder = as_benchmark(bench), ImageFolder(images)
     model = open_encoder(encoder, choose_device(device), precision)
     model.check()
@@ -142,14 +173,13 @@ def extract_features(
         todo = _still_to_encode(pictures, writer)
         problems: set[str] = set()
         with progress_bar(f"Encoding with {encoder}", len(todo)) as bar:
-            batches = _load_batches(pictures, todo, model, seed, batch_size)
+            batches = _load_batches(pictures, todo, model, seed, batch_size, folder)
             for count, loaded in enumerate(batches, start=1):
                 problems |= {item for item in loaded.values() if isinstance(item, str)}
                 good = {key: item for key, item in loaded.items() if isinstance(item, _Loaded)}
                 if good:
-                    pixels, contents = zip(*good.values(), strict=True)
-                    arrays = model(pixels, grid)
-                    writer.put({key: pictures[key] for key in good}, list(contents), arrays)
+                    arrays = model([item.pixels for item in good.values()], grid)
+                    writer.put({key: pictures[key] for key in good}, [*good.values()], arrays)
                 if count % _BATCHES_BETWEEN_SAVES == 0:
                     writer.save()
                 bar.advance(len(loaded))
@@ -160,17 +190,16 @@ def extract_features(
                 + f"\n{counted(len(problems), 'image')} could not be read. Fix them and run the "
                 "same command again: the rest are kept."
             )
-        digests = zip(manifest.image_ids, writer.contents.astype(str).tolist(), strict=False)
-        write_origins(partial, bench, dict(digests))
-        (partial / MANIFEST).write_bytes(json_bytes(manifest))
+        writer.finish(bench)
     Features(out).check_numbers(bench)
     return Path(out)
 
 
-class _Loaded(NamedTuple):
-    pixels: Any
-    content: str
-    """The digest of the file."""
+def _whole_number(name: str, value: object, least: float) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        bound = f" of at least {least}" if math.isfinite(least) else ""
+        raise CicbenchError(f"`{name}` should be a whole number{bound}, and is {value!r}.")
+    return int(value)
 
 
 def _still_to_encode(pictures: list[Picture], writer: FeatureWriter) -> list[int]:
@@ -205,26 +234,25 @@ def _manifest(
         transform=model.transform,
         precision=model.precision,
         images=images_are,
+        transparency="white",
         size=size,
         grid=(probe["grid"].shape[1], probe["grid"].shape[2]) if grid else None,
         views=views,
         view_seed=seed,
-        image_ids=sorted(bench.images()["image_id"]),
-        view_image_ids=sorted(bench.images("train")["image_id"]) if views else [],
+        image_ids=sorted(bench.image_ids()),
+        view_image_ids=sorted(bench.image_ids("train")) if views else [],
     )
 
 
 def _pictures(bench: Benchmark, folder: ImageFolder, manifest: FeaturesManifest) -> list[Picture]:
-    images = bench.images()
-    names = images["file_name"].tolist()
-    paths = folder.find_each(names)
-    if not any(paths):
+    name = bench.file_names
+    path = dict(zip(name, folder.find_each(name.values()), strict=True))
+    if not any(path.values()):
         raise CicbenchError(
-            f"{folder} has none of the images of {bench.name}, such as {some(names, 2)}. "
+            f"{folder} has none of the images of {bench.name}, such as {some(name.values(), 2)}. "
             "Give --images the folder that holds them, unpacked."
+            + folder.explain_lack(min(name.values()))
         )
-    name = dict(zip(images["image_id"], names, strict=True))
-    path = dict(zip(images["image_id"], paths, strict=True))
     whole = [Picture(key, name[key], path[key], row) for row, key in enumerate(manifest.image_ids)]
     return whole + [
         Picture(key, name[key], path[key], row, view)
@@ -234,20 +262,25 @@ def _pictures(bench: Benchmark, folder: ImageFolder, manifest: FeaturesManifest)
 
 
 def _load_batches(
-    pictures: list[Picture], todo: list[int], model: Encoder, seed: int, batch_size: int
+    pictures: list[Picture],
+    todo: list[int],
+    model: Encoder,
+    seed: int,
+    batch_size: int,
+    folder: ImageFolder,
 ) -> Iterator[dict[int, _Loaded | str]]:
     """Yield prepared images, or what is wrong with them, while threads load the next batch."""
 
     def load(picture: Picture) -> _Loaded | str:
         if picture.path is None:
-            return f"{picture.file_name} is missing."
+            return f"{picture.file_name} is missing.{folder.explain_lack(picture.file_name)}"
         try:
-            content, image = file_digest(picture.path), open_image(picture.path)
+            content, (image, on_white) = file_digest(picture.path), decode_image(picture.path)
         except CicbenchError as error:
             return str(error)
         if picture.view is not None:
-            image = random_view(image, seed, picture.image_id, picture.view)
-        return _Loaded(model.prepare(image), content)
+            image = _random_view(image, seed, picture.image_id, picture.view)
+        return _Loaded(model.prepare(image), content, on_white)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         started = (
@@ -258,3 +291,15 @@ def _load_batches(
         while upcoming:
             current, upcoming = upcoming, next(started, None)
             yield {key: future.result() for key, future in current.items()}
+
+
+def _random_view(image: Image.Image, seed: int, image_id: str, view: int) -> Image.Image:
+    """A crop, mirrored half of the time, that depends on nothing but these arguments."""
+    draw = random.Random(hashlib.sha256(f"{seed}:{image_id}:{view}".encode()).digest())
+    area = draw.uniform(_LEAST_VIEW_AREA, 1)
+    stretch = _MOST_VIEW_STRETCH ** draw.uniform(-1, 1)
+    width = math.ceil(image.width * min(1, math.sqrt(area * stretch)))
+    height = math.ceil(image.height * min(1, math.sqrt(area / stretch)))
+    left, top = draw.randint(0, image.width - width), draw.randint(0, image.height - height)
+    crop = image.crop((left, top, left + width, top + height))
+    return ImageOps.mirror(crop) if draw.random() < 0.5 else crop

@@ -1,31 +1,47 @@
-"""Finding image files, and making random views of them."""
+"""Finding the file of each image in the folders that a user gave."""
 
-import hashlib
-import math
 import os
 import posixpath
-import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
-from PIL import Image, ImageOps
-
+from itertools import takewhile
+from cicbench.datasets.corpus import SPLIT_NAMES
 from cicbench.errors import CicbenchError, counted, first_clash, some
-from cicbench.features.origins import digest_of
+from cicbench.features.origins import Origin, digest_of, repeats_in
 from cicbench.io.files import StrPath, files_below, read_bytes
 from cicbench.io.ids import IdMatcher, base_name, stem, without_ending
-from cicbench.io.images import open_image
-from cicbench.notices import notice
+from cicbench.io.images import decode_image
 from cicbench.splits.benchmark import Benchmark
 
-_LEAST_VIEW_AREA = 0.6
-_MOST_VIEW_STRETCH = 4 / 3
+# COCO's numbers are unique, and its years differ in their folders and in this prefix.
 _COCO_2014_PREFIX = re.compile(r"^coco_(train|val|test)2014_")
+_COCO_NAME = re.compile(r"(train|val|test)201[47][/_][0-9]{12}$")
 
 Folders = StrPath | Sequence[StrPath]
 """One folder of images, or several."""
+_Parts = tuple[str, ...]
+"""A path's folders and then its name, in lower case and without an image's ending."""
+
+
+class _Layout:
+    """How some files are arranged in folders."""
+
+    def __init__(self, files: Iterable[_Parts]):
+        self._by_name: dict[str, set[_Parts]] = defaultdict(set)
+        for parts in files:
+            self._by_name[parts[-1]].add(parts[:-1])
+        whole = set().union(*self._by_name.values())
+        self.folders = {each[start:] for each in whole for start in range(len(each))}
+        """Each folder that holds files, with any number of its parents."""
+
+    def has_namesakes(self, file: _Parts, depth: int) -> bool:
+        """Whether another file has the same name, and the same `depth` innermost folders."""
+        innermost = Counter(each[::-1][:depth] for each in self._by_name[file[-1]])
+        return innermost[file[-2::-1][:depth]] > 1
 
 
 class ImageFolder:
@@ -47,23 +63,59 @@ class ImageFolder:
         return " with ".join(map(str, self._folders))
 
     def find_each(self, file_names: Iterable[str], among: Iterable[str] = ()) -> list[Path | None]:
-        """A file in other folders than its name gives will do, unless it could be another image."""
+        """Give each name's file, if there is one. `among` are the other names of the dataset."""
         names = list(file_names)
-        uses = Counter(stem(_plain_name(name)) for name in {*names, *among})
-        found = [(self._find(name, uses[stem(_plain_name(name))] > 1), name) for name in names]
+        dataset = _Layout(map(_parts, {*names, *among}))
+        found = [(self._find(name, dataset), name) for name in names]
         if clash := first_clash((path, name) for path, name in found if path):
             path, one, other = clash
             raise CicbenchError(
                 f"{path} is the only match for both {one} and {other}. Add the other."
             )
-        if moved := [f"{path} for {name}" for path, name in found if path and not _is(path, name)]:
-            notice(f"Taking images of the same name from other folders: {some(moved, 2)}.")
         return [path for path, _ in found]
 
-    def _find(self, file_name: str, has_namesakes: bool) -> Path | None:
-        named = self._by_name.get(_plain_name(file_name), [])
-        found = [path for path in named if _is(path, file_name)] or ([] if has_namesakes else named)
+    def explain_lack(self, file_name: str) -> str:
+        """Say why a file of the same name was not taken, if there is one."""
+        if not (named := self._by_name.get(_plain_name(file_name))):
+            return ""
+        return (
+            f" {min(named)} is in another folder than {file_name}, so it may be another image. If "
+            "it is the same, put it in the folder that the name gives."
+        )
+
+    def _find(self, file_name: str, dataset: _Layout) -> Path | None:
+        name = _parts(file_name)
+        named = {
+            path: _parts(path.absolute()) for path in self._by_name.get(_plain_name(file_name), [])
+        }
+        exact = [path for path, parts in named.items() if parts[-len(name) :] == name]
+        found = exact or [path for path in named if self._has_moved(name, path, dataset)]
         return self._only_one(found) if found else None
+
+    def _has_moved(self, name: _Parts, path: Path, dataset: _Layout) -> bool:
+        """Whether a file whose path does not end in the name is that image all the same.
+
+        It is if the dataset was copied into one flat folder or under another root, and nothing
+        shows that the file's folder and the name's folder are two folders of one dataset.
+        """
+        held = _parts(path.absolute())
+        if any(_COCO_NAME.search("/".join(each)) for each in (name, held)):
+            return not dataset.has_namesakes(name, 0)
+        outwards = zip(name[-2::-1], held[-2::-1], strict=False)
+        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], outwards)))
+        wanted, found = name[-shared - 2 : -1], held[-shared - 2 : -1]  # from where they differ
+        return (
+            (shared > 0 or path.parent in self._folders)
+            and not dataset.has_namesakes(name, shared)
+            and found not in dataset.folders
+            and wanted not in self._layout.folders
+            and not {*wanted[:1], *found[:1]} <= SPLIT_NAMES.keys()
+        )
+
+    @cached_property
+    def _layout(self) -> _Layout:
+        folders = {path.parent for paths in self._by_name.values() for path in paths}
+        return _Layout((*_parts(folder.absolute()), "") for folder in folders)
 
     def _only_one(self, paths: list[Path]) -> Path:
         """Identical copies are one image."""
@@ -95,17 +147,18 @@ def _plain_name(file_name: str) -> str:
     return _COCO_2014_PREFIX.sub("", base_name(file_name).lower())
 
 
+def _parts(path: StrPath) -> _Parts:
+    plain = posixpath.normpath(without_ending(str(path)).replace("\\", "/").lower())
+    return tuple(plain.lstrip("/").split("/"))
+
+
 def file_digest(path: Path) -> str:
     return digest_of(read_bytes(path))
 
 
-def _is(path: Path, file_name: str) -> bool:
-    """Whether a path ends in this name, with the folders that the name gives."""
-    whole, tail = (
-        posixpath.normpath(without_ending(text).replace("\\", "/").lower())
-        for text in (str(path.absolute()), file_name)
-    )
-    return whole.endswith("/" + tail.lstrip("/"))
+def image_digest(path: Path) -> str:
+    """Give what `split_digest` takes for an image file, as stored features would have it."""
+    return Origin("", "", file_digest(path), decode_image(path).on_white).source
 
 
 def find_images(
@@ -119,35 +172,29 @@ def find_images(
     names, images = list(file_names), ImageFolder(folder)
     paths = images.find_each(names, among)
     if absent := sorted({name for name, path in zip(names, paths, strict=True) if path is None}):
-        raise CicbenchError(f"{images} lacks {counted(len(absent), 'image')}: {some(absent)}.")
+        raise CicbenchError(
+            f"{images} lacks {counted(len(absent), 'image')}: {some(absent)}."
+            + images.explain_lack(absent[0])
+        )
     return [path for path in paths if path]
 
 
 def paths_of(bench: Benchmark, image_ids: Iterable[str], folders: Folders) -> list[Path]:
     """Give the file of each of these images of a benchmark."""
-    names = bench._file_names
+    names = bench.file_names
     return find_images([names[key] for key in image_ids], folders, among=names.values())
 
 
-def check_readable(paths: Iterable[StrPath]) -> None:
-    """Name every file that cannot be read, not only the first."""
-    problems = []
-    for path in paths:
-        try:
-            open_image(path)
-        except CicbenchError as error:
-            problems.append(str(error))
-    if problems:
-        raise CicbenchError("\n".join(problems))
+def repeated_files(bench: Benchmark, split: str, folders: Folders) -> dict[str, str]:
+    """Give each image of a split whose file is also a training image's, with that image.
 
-
-def random_view(image: Image.Image, seed: int, image_id: str, view: int) -> Image.Image:
-    """A crop, mirrored half of the time, that depends on nothing but these arguments."""
-    draw = random.Random(hashlib.sha256(f"{seed}:{image_id}:{view}".encode()).digest())
-    area = draw.uniform(_LEAST_VIEW_AREA, 1)
-    stretch = _MOST_VIEW_STRETCH ** draw.uniform(-1, 1)
-    width = math.ceil(image.width * min(1, math.sqrt(area * stretch)))
-    height = math.ceil(image.height * min(1, math.sqrt(area / stretch)))
-    left, top = draw.randint(0, image.width - width), draw.randint(0, image.height - height)
-    crop = image.crop((left, top, left + width, top + height))
-    return ImageOps.mirror(crop) if draw.random() < 0.5 else crop
+    Images that the folders lack are passed over.
+    """
+    ids = bench.image_ids("train") + bench.image_ids(split)
+    names = [bench.file_names[key] for key in ids]
+    paths = ImageFolder(folders).find_each(names, among=bench.file_names.values())
+    found = {key: path for key, path in zip(ids, paths, strict=True) if path}
+    sizes = {key: path.stat().st_size for key, path in found.items()}
+    sizes_repeated = {sizes[key] for key in repeats_in(bench, split, sizes)}  # only these are read
+    contents = {key: file_digest(found[key]) for key in found if sizes[key] in sizes_repeated}
+    return repeats_in(bench, split, contents)

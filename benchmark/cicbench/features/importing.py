@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError, counted, first_clash, missing_extra, some
-from cicbench.features.origins import write_origins
+from cicbench.features.origins import origins_in, write_origins
 from cicbench.features.store import MANIFEST, Features, FeaturesManifest
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
@@ -58,7 +58,7 @@ def import_features(
     with output_folder(out, "features", force=force) as folder:
         np.save(folder / "pooled.npy", pooled)
         (folder / MANIFEST).write_bytes(json_bytes(manifest))
-        write_origins(folder, bench, contents={})
+        write_origins(folder, origins_in(bench), bench.name)
     Features(out).check_numbers(bench)
     return Path(out)
 
@@ -90,7 +90,7 @@ def _take(arrays: Mapping[str, Any], path: Path) -> list[NDArray[Any]]:
 
 
 def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[str, int]:
-    matcher = IdMatcher(bench._file_names)
+    matcher = IdMatcher(bench.file_names)
     image_ids = (
         matcher.find(written.decode(errors="replace") if isinstance(written, bytes) else written)
         for written in written_ids.tolist()
@@ -100,6 +100,6 @@ def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[st
         image_id, one, other = clash
         raise CicbenchError(f"{file}: rows {one} and {other} are both image {image_id}.")
     rows = dict(found)
-    if absent := sorted(bench._file_names.keys() - rows.keys()):
+    if absent := sorted(bench.file_names.keys() - rows.keys()):
         raise CicbenchError(f"{file} lacks {counted(len(absent), 'image')}: {some(absent)}.")
     return dict(sorted(rows.items()))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,11 +23,18 @@ class Origin(NamedTuple):
     """The file name that the benchmark gave the image."""
     captions: str
     """A digest of its captions, which tell images apart even after their files are renamed."""
-    content: str
+    content: str = ""
     """A digest of the image file. It is empty for imported features."""
+    on_white: bool = False
+    """Whether laying its transparency on white changed the image."""
+
+    @property
+    def source(self) -> str:
+        """What the encoder saw. The rule for transparency counts only where it changed that."""
+        return f"{self.content} on white" if self.on_white else self.content
 
 
-_COLUMNS = dict.fromkeys(["image_id", *Origin._fields], pa.string())
+_COLUMNS = dict.fromkeys(["image_id", "file_name", "captions", "content"], pa.string())
 
 
 def digest_of(data: bytes) -> str:
@@ -39,21 +46,27 @@ def split_digest(transform: object, sources: Iterable[str]) -> str:
     return digest_of(msgspec.json.encode(transform) + "".join(sources).encode())
 
 
-def origins_in(bench: Benchmark, contents: Mapping[str, str]) -> dict[str, Origin]:
-    """Describe a benchmark's images by id. `contents` has the digests of the files that we read."""
+def repeats_in(bench: Benchmark, split: str, marks: Mapping[str, Hashable]) -> dict[str, str]:
+    """Give each image of a split that has the mark of a training image, with that image."""
+    training = {marks[key]: key for key in sorted(bench.image_ids("train"))[::-1] if marks.get(key)}
+    scored = [] if split == "train" else bench.image_ids(split)
+    return {key: training[marks[key]] for key in scored if marks.get(key) in training}
+
+
+def origins_in(bench: Benchmark) -> dict[str, Origin]:
+    """Describe a benchmark's images by id, as far as that needs no image file."""
     table, texts = bench._rows("captions"), defaultdict(list)
     for key, text in zip(table["image_id"].to_pylist(), table["text"].to_pylist(), strict=True):
         texts[key].append(text)
     return {
-        key: Origin(name, digest_of("\n".join(sorted(texts[key])).encode()), contents.get(key, ""))
-        for key, name in sorted(bench._file_names.items())
+        key: Origin(name, digest_of("\n".join(sorted(texts[key])).encode()))
+        for key, name in sorted(bench.file_names.items())
     }
 
 
-def write_origins(folder: Path, bench: Benchmark, contents: Mapping[str, str]) -> None:
-    rows = [(key, *origin) for key, origin in origins_in(bench, contents).items()]
-    table = pa.table(list(zip(*rows, strict=True)), schema=pa.schema(_COLUMNS))
-    write_parquet(table, folder / ORIGINS_FILE, bench.name)
+def write_origins(folder: Path, origins: Mapping[str, Origin], benchmark: str) -> None:
+    rows = [{"image_id": key, **origin._asdict()} for key, origin in origins.items()]
+    write_parquet(pa.Table.from_pylist(rows), folder / ORIGINS_FILE, benchmark)
 
 
 def read_origins(folder: Path) -> dict[str, Origin]:
@@ -61,7 +74,8 @@ def read_origins(folder: Path) -> dict[str, Origin]:
     if not (folder / ORIGINS_FILE).exists():
         return {}
     table = read_parquet(folder / ORIGINS_FILE, _COLUMNS)
-    rows = zip(*(table[column].to_pylist() for column in _COLUMNS), strict=True)
+    columns = [name for name in ("image_id", *Origin._fields) if name in table.column_names]
+    rows = zip(*(table[column].to_pylist() for column in columns), strict=True)
     return {key: Origin(*cells) for key, *cells in rows}
 
 
@@ -71,7 +85,7 @@ def check_origins(stored: Mapping[str, Origin], bench: Benchmark, folder: Path) 
     A file may have moved to another folder, and captions may have been edited. But if an id has
     taken over the file or the captions of another id, the images were renumbered.
     """
-    current = origins_in(bench, {})
+    current = origins_in(bench)
     taken = {mark for origin in stored.values() for mark in (origin.file_name, origin.captions)}
     changes = []
     for key in sorted(current.keys() & stored.keys()):

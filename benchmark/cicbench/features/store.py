@@ -1,7 +1,6 @@
 """A FEATURES folder: what an encoder made of each image, memory-mapped."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +8,18 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.features.origins import Origin, check_origins, digest_of, read_origins, split_digest
+from cicbench.features.origins import (
+    Origin,
+    check_origins,
+    digest_of,
+    read_origins,
+    repeats_in,
+    split_digest,
+)
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, read_manifest
 from cicbench.notices import notice
@@ -45,6 +52,10 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     """For a model of transformers this is its revision, and for imported features None."""
     precision: str
     images: str = "original"
+    transparency: Literal["white"] | UnsetType = UNSET
+    """What transparent images were laid on. Where it is not recorded, they were laid on nothing."""
+    images_on_white: int | UnsetType = UNSET
+    """How many images that changed."""
 
 
 class FeaturesManifest(Provenance, frozen=True, kw_only=True):
@@ -92,7 +103,15 @@ class Features:
 
     @cached_property
     def provenance(self) -> Provenance:
-        return msgspec.convert(self.manifest, Provenance, from_attributes=True)
+        return Provenance(
+            **{key: getattr(self.manifest, key) for key in Provenance.__struct_fields__}
+        )
+
+    def provenance_for(self, bench: Benchmark) -> Provenance:
+        """How the features of this benchmark's images were made. The folder may hold others."""
+        if not self.provenance.images_on_white:
+            return self.provenance
+        return msgspec.structs.replace(self.provenance, images_on_white=len(self._on_white(bench)))
 
     @property
     def method(self) -> str:
@@ -151,8 +170,8 @@ class Features:
         if self.manifest.transform is None:
             sources = self._number_digests
         else:
-            sources = {key: origin.content for key, origin in self.origins.items()}
-        splits = {split: sorted(bench.images(split)["image_id"]) for split in SPLITS}
+            sources = {key: origin.source for key, origin in self.origins.items()}
+        splits = {split: sorted(bench.image_ids(split)) for split in SPLITS}
         return {
             split: split_digest(self.manifest.transform, (sources[key] for key in image_ids))
             for split, image_ids in splits.items()
@@ -160,10 +179,10 @@ class Features:
         }
 
     def imported_sample(self, bench: Benchmark) -> str | None:
-        """A digest of some imported rows, which is all that a format-1 checkpoint recorded."""
+        """A digest of some imported rows, for a checkpoint that has no `split_digests`."""
         if self.manifest.transform:
             return None
-        rows = self.rows(bench[0].images("train")["image_id"].tolist()[:16])
+        rows = self.rows(bench[0].image_ids("train")[:16])
         return hashlib.sha256(self.array("pooled")[rows].tobytes()).hexdigest()
 
     def check_dataset(self, bench: Benchmark) -> None:
@@ -177,27 +196,32 @@ class Features:
         if self.origins:
             check_origins(self.origins, bench, self.path)
 
+    def repeated_images(self, bench: Benchmark, split: str) -> dict[str, str]:
+        """Give each image of a split that is also a training image, with that training image.
+
+        The two have the same file content or the same features. NaN and infinity are refused.
+        """
+        contents = {key: origin.content for key, origin in self.origins.items()}
+        return repeats_in(bench, split, self._number_digests) | repeats_in(bench, split, contents)
+
     def check_numbers(self, bench: Benchmark) -> None:
-        """Refuse NaN, and give a notice if a held-out photograph is also a training image."""
-        training, repeats = defaultdict(list), []
-        images = bench.images().sort_values("split", key=lambda splits: splits != "train")
-        for key, split in zip(images["image_id"], images["split"], strict=True):
-            content = self.origins[key].content if key in self.origins else None
-            marks = list(filter(None, [self._number_digests.get(key), content]))
-            if split == "train":
-                for mark in marks:
-                    training[mark].append(key)
-            elif twins := [twin for mark in marks for twin in training[mark]]:
-                repeats.append(f"{key} in {split} is {min(twins)} in train")
+        """Refuse NaN, and name the held-out photographs that are also training images."""
+        repeats = [
+            f"{key} in {split} is {twin} in train"
+            for split in ("test", "val")
+            for key, twin in self.repeated_images(bench, split).items()
+        ]
         if repeats:
             notice(
                 f"{bench.name} has {counted(len(repeats), 'held-out image')} with the same file "
-                f"content or features as a training image: {some(sorted(repeats), 3)}. Scores on "
-                "those are too high, so keep each photograph in one split."
+                f"content or features as a training image: {some(repeats, 3)}. A result that is "
+                "scored from these features states how many it has."
             )
 
-    def check_made_like(self, expected: Provenance, size: int, origin: object) -> None:
-        """Refuse features of another kind than a checkpoint was trained on."""
+    def check_made_like(
+        self, expected: Provenance, size: int, origin: object, bench: Benchmark
+    ) -> None:
+        """Refuse features of another kind than a checkpoint of this benchmark was trained on."""
         trained_on = {**msgspec.structs.asdict(expected), "size": size}
         for key in ("encoder", "transform", "images", "size"):
             if getattr(self.manifest, key) != trained_on[key]:
@@ -205,6 +229,26 @@ class Features:
                     f"{origin} was trained on features with {key} = {trained_on[key]}, and "
                     f"{self.path} has {getattr(self.manifest, key)}. Give features made alike."
                 )
+        if expected.transparency == self.manifest.transparency:
+            return
+        if changed := self._on_white(bench):
+            raise CicbenchError(
+                f"{origin} was trained on features that ignored transparency, and {self.path} has "
+                f"{counted(len(changed), 'transparent image')} laid on white: {some(changed)}. "
+                "Give the features that it was trained on, or train again on these."
+            )
+        if expected.images_on_white:
+            raise CicbenchError(
+                f"{origin} was trained with transparent images laid on white, and {self.path} "
+                "ignored transparency. Run `cicbench features` again."
+            )
+
+    def _on_white(self, bench: Benchmark) -> list[str]:
+        return [
+            key
+            for key, origin in self.origins.items()
+            if origin.on_white and key in bench.file_names
+        ]
 
     @cached_property
     def _number_digests(self) -> dict[str, str]:
@@ -239,6 +283,6 @@ def load_features(path: StrPath, bench: Benchmark) -> Features:
     """Open a folder that `cicbench features` wrote, and check that it is of these images."""
     features = Features(path)
     features.check_dataset(bench)
-    features.rows(bench.images()["image_id"].tolist())
+    features.rows(bench.image_ids())
     features.check_numbers(bench)
     return features

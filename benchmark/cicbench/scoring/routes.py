@@ -11,7 +11,7 @@ from cicbench.checkpoints.checkpoint import Header
 from cicbench.checkpoints.trained import TrainedModel, decoding_name, open_checkpoint
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError
-from cicbench.features.image_folders import file_digest, paths_of
+from cicbench.features.image_folders import image_digest, paths_of
 from cicbench.features.origins import split_digest
 from cicbench.features.store import Features
 from cicbench.notices import notice
@@ -83,7 +83,7 @@ class CheckpointRoute(_Route):
         if self._features is None:
             raise CicbenchError("Checkpoints need the images' features. Give --features.")
         header, bench, features = trained.header, self._images.bench, self._features
-        features.check_made_like(header.features, header.feature_size, path.parent)
+        features.check_made_like(header.features, header.feature_size, path.parent, bench)
         features.array(trained.decoder.reads)
         self.can_caption_before = trained.decoder.from_scratch is False
         digests = features.split_digests(bench) if header.feature_digests else {}
@@ -201,4 +201,4 @@ class ModelRoute(_Route):
 
     @cached_property
     def _file_digests(self) -> list[str]:
-        return [file_digest(self._paths[key]) for key in sorted(self._paths)]
+        return [image_digest(self._paths[key]) for key in sorted(self._paths)]

@@ -45,7 +45,7 @@ class SplitImages:
         if limit is not None and limit < 1:
             raise CicbenchError(f"The limit must be 1 or more images of each task, not {limit}.")
         self.bench, self.split, self.limit = bench, split, limit
-        matcher = IdMatcher(bench._file_names, only=set(images["image_id"]))
+        matcher = IdMatcher(bench.file_names, only=set(images["image_id"]))
         description = f"the {split} images of {bench.name}"
         self.wanted = WantedImages(matcher, description, self._references, bench.protocol)
         if limit:

@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cicbench.errors import CicbenchError, counted, unknown
+from cicbench.errors import CicbenchError, unknown
+from cicbench.io.cleaning import clean_caption
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, json_bytes, read_manifest
 from cicbench.io.ids import exported_id
 from cicbench.io.tables import read_parquet, write_parquet
-from cicbench.notices import notice
 from cicbench.splits.digests import fingerprint_digest, membership_digest, short
 from cicbench.splits.membership import SPLITS, Funnel
 from cicbench.splits.recipe import Recipe
-from cicbench.text import standard
 from cicbench.text.protocols import TextProtocol, Tokens
 
 if TYPE_CHECKING:
+    import pandas as pd
     from pycocotools.coco import COCO
 
+T = TypeVar("T")
+
+_MANIFEST = "benchmark.json"
 _KEYS = {"task": pa.string(), "split": pa.string(), "image_id": pa.string()}
 COLUMNS = {
     "images": {**_KEYS, "file_name": pa.string()},
@@ -47,6 +52,8 @@ COLUMNS = {
     },
 }
 """The columns of each of a benchmark's tables."""
+# No release has tokenized plain ASCII in another way, unless it has a start or end marker.
+_UNUSUAL_TEXT = r"(?i)[^ -~]|[<\[]|seq|(?: end| eos|_)$"
 
 
 class BenchmarkManifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,13 +66,20 @@ class BenchmarkManifest(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: str
     recipe: Recipe
     funnel: dict[str, Funnel]
+    seal: str = ""
+    """A digest of the files as they were written, which is quicker to check than their content."""
 
 
 class Benchmark:
     """Tasks in the order in which they are learned. `bench["animals"]` and `bench[1]` give one."""
 
-    def __init__(self, manifest: BenchmarkManifest, tables: dict[str, pa.Table]):
-        self._manifest, self._tables = manifest, tables
+    def __init__(
+        self,
+        manifest: BenchmarkManifest,
+        tables: dict[str, pa.Table],
+        tokens_as_stored: bool = False,
+    ):
+        self._manifest, self._tables, self._tokens_as_stored = manifest, tables, tokens_as_stored
         self.name = manifest.name
         self.recipe = manifest.recipe
         self.membership = manifest.membership
@@ -99,11 +113,35 @@ class Benchmark:
 
     def images(self, split: str | None = None) -> pd.DataFrame:
         """Every task's images in one split, or in all: task, split, image_id, file_name."""
-        return _frame(self._rows("images", split=split))
+        return self._rows("images", split=split).to_pandas()
+
+    def image_ids(self, split: str | None = None) -> list[str]:
+        """The ids of `images`, in the same order."""
+        return list(self._rows("images", split=split)["image_id"].to_pylist())
+
+    @cached_property
+    def file_names(self) -> dict[str, str]:
+        """Every image's file name, by its id."""
+        return dict(
+            zip(self.image_ids(), self._tables["images"]["file_name"].to_pylist(), strict=True)
+        )
 
     def captions(self, split: str | None = None) -> pd.DataFrame:
         """Every task's captions, with the columns of `Task.captions`."""
-        return pd.concat([task.captions(split) for task in self], ignore_index=True)
+        return _with_images(self.images(split), self._rows("captions", split=split))
+
+    @cached_property
+    def retokenized(self) -> bool:
+        """Whether today's rules give a val or test reference other tokens than the stored ones."""
+        return any(
+            self._corrections(self._rows("captions", split=split)) for split in ("val", "test")
+        )
+
+    def as_stored(self) -> Benchmark:
+        """This benchmark with the references that it stores, as earlier results were scored."""
+        if not self.retokenized:
+            return self
+        return Benchmark(self._manifest, self._tables, tokens_as_stored=True)
 
     def check_same(self, name: str, fingerprint: str, origin: object) -> None:
         """Refuse something that was made for another benchmark."""
@@ -113,21 +151,34 @@ class Benchmark:
                 f"({short(self.fingerprint)}). Give the benchmark that it was made with."
             )
 
-    @cached_property
-    def _file_names(self) -> dict[str, str]:
-        images = self._tables["images"]
-        return dict(
-            zip(images["image_id"].to_pylist(), images["file_name"].to_pylist(), strict=True)
-        )
+    def _corrections(self, captions: pa.Table) -> dict[int, dict[str, Any]]:
+        """Give today's text and tokens for each row whose stored tokens differ, by row number."""
+        if self._tokens_as_stored:
+            return {}
+        # Only English `standard` has had another tokenizer, and the others are slow to load.
+        had_another = self.recipe.text == "standard" and self.recipe.language in ("", "en")
+        is_unusual = pc.match_substring_regex(captions["text"], _UNUSUAL_TEXT)
+        unusual = captions.select(["image_id", "text", "tokens"]).filter(is_unusual).to_pylist()
+        rows = {}
+        for number, row in zip(np.flatnonzero(is_unusual), unusual, strict=True):
+            text = clean_caption(row["text"], f"Benchmark {self.name}, image {row['image_id']}")
+            if text and (had_another or text != row["text"]):
+                rows[number] = row | {"text": text}
+        again = self.protocol.dataset_tokens([row["text"] for row in rows.values()]).kept
+        return {
+            number: row | {"tokens": tokens}
+            for (number, row), tokens in zip(rows.items(), again.to_pylist(), strict=True)
+            if tokens != row["tokens"]
+        }
 
     def _rows(self, table: str, task: str | None = None, split: str | None = None) -> pa.Table:
         if split is not None and split not in SPLITS:
             raise unknown("split", split, SPLITS)
-        wanted = pc.scalar(True)
-        for column, value in (("task", task), ("split", split)):
-            if value is not None:
-                wanted &= pc.field(column) == value
-        return self._tables[table].filter(wanted)
+        rows = self._tables[table]
+        wanted = [
+            pc.equal(rows[key], value) for key, value in (("task", task), ("split", split)) if value
+        ]
+        return rows.filter(reduce(pc.and_, wanted)) if wanted else rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,12 +194,15 @@ class Task:
 
     def images(self, split: str | None = None) -> pd.DataFrame:
         """One row for each image: task, split, image_id, file_name."""
-        return _frame(self.benchmark._rows("images", self.name, split))
+        return self.benchmark._rows("images", self.name, split).to_pandas()
+
+    def image_ids(self, split: str | None = None) -> list[str]:
+        """The ids of `images`, in the same order."""
+        return list(self.benchmark._rows("images", self.name, split)["image_id"].to_pylist())
 
     def captions(self, split: str | None = None) -> pd.DataFrame:
         """One row for each caption: the columns of `images`, caption_index, text and tokens."""
-        captions = _frame(self.benchmark._rows("captions", self.name, split))
-        return self.images(split).merge(captions, on=["task", "split", "image_id"])
+        return _with_images(self.images(split), self.benchmark._rows("captions", self.name, split))
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:
@@ -156,27 +210,38 @@ class Task:
         rows = self.benchmark._rows("vocabulary", self.name).sort_by("word_id")
         return dict(zip(rows["word"].to_pylist(), rows["word_id"].to_pylist(), strict=True))
 
+    def scoring_tokens(self, split: str) -> pa.Table:
+        """Every caption's image_id, caption_index, text and tokens, as they are scored today.
+
+        Training keeps to the stored tokens, from which the vocabulary was made.
+        """
+        stored = self.benchmark._rows("captions", self.name, split).drop_columns(["task", "split"])
+        if not (corrections := self.benchmark._corrections(stored)):
+            return stored
+        rows = [row | corrections.get(number, {}) for number, row in enumerate(stored.to_pylist())]
+        return pa.Table.from_pylist(rows, stored.schema)
+
     def references(self, split: str) -> dict[str, list[Tokens]]:
         """The tokens that each image's caption is scored against, under the text protocol."""
-        protocol, captions = self.benchmark.protocol, self.captions(split)
-        by_image: dict[str, list[Tokens]] = {}
-        for image_id, tokens in zip(captions["image_id"], captions["tokens"], strict=True):
-            by_image.setdefault(image_id, []).append(protocol.reference(tokens, self.vocabulary))
-        return {key: found[: protocol.most_references] for key, found in by_image.items()}
+        protocol, captions = self.benchmark.protocol, self.scoring_tokens(split)
+        tokens = (protocol.reference(each, self.vocabulary) for each in _lists(captions["tokens"]))
+        return self._by_image(captions, tokens)
 
     def reference_texts(self, split: str) -> dict[str, list[str]]:
         """The same references as `references` gives, as they were written."""
-        rows = self.benchmark._rows("captions", self.name, split)
-        by_image: dict[str, list[str]] = {}
-        for key, text in zip(rows["image_id"].to_pylist(), rows["text"].to_pylist(), strict=True):
-            by_image.setdefault(key, []).append(text)
+        captions = self.scoring_tokens(split)
+        return self._by_image(captions, captions["text"].to_pylist())
+
+    def _by_image(self, captions: pa.Table, values: Iterable[T]) -> dict[str, list[T]]:
+        by_image: dict[str, list[T]] = {}
+        for image_id, value in zip(captions["image_id"].to_pylist(), values, strict=True):
+            by_image.setdefault(image_id, []).append(value)
         most = self.benchmark.protocol.most_references
         return {key: found[:most] for key, found in by_image.items()}
 
     def coco_json(self, split: str) -> dict[str, Any]:
         """The split as the content of a COCO captions file."""
-        images, captions = self.images(split), self.captions(split)
-        bench = self.benchmark
+        bench, captions = self.benchmark, self.scoring_tokens(split).select(["image_id", "text"])
         return {
             "info": {
                 "description": f"cicbench {bench.name}, task {self.name}, {split}",
@@ -185,14 +250,12 @@ class Task:
             },
             "licenses": [],
             "images": [
-                {"id": exported_id(image_id), "file_name": file_name}
-                for image_id, file_name in zip(images["image_id"], images["file_name"], strict=True)
+                {"id": exported_id(key), "file_name": bench.file_names[key]}
+                for key in self.image_ids(split)
             ],
             "annotations": [
-                {"id": number, "image_id": exported_id(image_id), "caption": text}
-                for number, (image_id, text) in enumerate(
-                    zip(captions["image_id"], captions["text"], strict=True), start=1
-                )
+                {"id": number, "image_id": exported_id(row["image_id"]), "caption": row["text"]}
+                for number, row in enumerate(captions.to_pylist(), start=1)
             ],
         }
 
@@ -207,20 +270,24 @@ class Task:
         return coco
 
 
-def _frame(table: pa.Table) -> pd.DataFrame:
-    frame: pd.DataFrame = table.to_pandas()
-    if "tokens" in frame:
-        frame["tokens"] = frame["tokens"].map(list)  # Arrow gives arrays, and users expect lists
-    return frame
+def _with_images(images: pd.DataFrame, captions: pa.Table) -> pd.DataFrame:
+    frame = captions.drop_columns("tokens").to_pandas().assign(tokens=_lists(captions["tokens"]))
+    return images.merge(frame, on=list(_KEYS))
 
 
-_MANIFEST = "benchmark.json"
+def _lists(tokens: pa.ChunkedArray) -> list[list[str]]:
+    """Give Python lists that share one object for each word, which saves time and memory."""
+    encoded = pc.list_flatten(tokens).combine_chunks().dictionary_encode()
+    words = np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()].tolist()
+    ends = np.cumsum(pc.list_value_length(tokens)).tolist()
+    return [words[start:end] for start, end in pairwise([0, *ends])]
 
 
 def write_benchmark(bench: Benchmark, folder: Path) -> None:
-    (folder / _MANIFEST).write_bytes(json_bytes(bench._manifest))
     for name, table in bench._tables.items():
         write_parquet(table, folder / f"{name}.parquet", bench.name)
+    sealed = msgspec.structs.replace(bench._manifest, seal=_seal(folder, bench._manifest))
+    (folder / _MANIFEST).write_bytes(json_bytes(sealed))
 
 
 def load_benchmark(path: StrPath) -> Benchmark:
@@ -230,39 +297,29 @@ def load_benchmark(path: StrPath) -> Benchmark:
     tables = {
         name: read_parquet(folder / f"{name}.parquet", columns) for name, columns in COLUMNS.items()
     }
-    fingerprint = fingerprint_digest(
-        membership_digest(tables["images"]),
-        manifest.tasks,
-        manifest.recipe,
-        tables["captions"],
-        tables["vocabulary"],
-    )
-    if fingerprint != manifest.fingerprint:
-        raise CicbenchError(
-            f"{folder} was changed after it was built: its content does not have the fingerprint "
-            f"in {_MANIFEST}. Run `cicbench split` again."
+    if manifest.seal != _seal(folder, manifest):
+        membership = membership_digest(tables["images"])
+        fingerprint = fingerprint_digest(
+            membership, manifest.tasks, manifest.recipe, tables["captions"], tables["vocabulary"]
         )
-    bench = Benchmark(manifest, tables)
-    if outdated := _outdated_captions(bench):
-        notice(
-            f"{folder} should be rebuilt with `cicbench split`: the tokenizer that built it split "
-            f"{counted(outdated, 'caption')} wrongly. Until then, scores against it are not "
-            "right, because the captions that you submit are split by the corrected rules."
-        )
-    return bench
+        if fingerprint != manifest.fingerprint:
+            raise CicbenchError(
+                f"{folder} was changed after it was built: its content does not have the "
+                f"fingerprint in {_MANIFEST}. Run `cicbench split` again."
+            )
+    return Benchmark(manifest, tables)
 
 
-def _outdated_captions(bench: Benchmark) -> int:
-    """Count the captions that `standard` now splits in another way. Plain ASCII is as it was."""
-    if bench.recipe.text != "standard" or bench.recipe.language:
-        return 0
-    captions = bench._tables["captions"].select(["text", "tokens"])
-    unusual = captions.filter(pc.invert(pc.ascii_is_printable(captions["text"])))
-    return sum(
-        standard.tokenize(row["text"]) != row["tokens"]
-        for batch in unusual.to_batches(2**16)
-        for row in batch.to_pylist()
+def _seal(folder: Path, manifest: BenchmarkManifest) -> str:
+    """Give a digest of the fingerprint, and of everything that it is computed from."""
+    recipe = manifest.recipe
+    sha = hashlib.sha256(
+        json_bytes([manifest.fingerprint, manifest.tasks, recipe.text, recipe.language])
     )
+    for name in COLUMNS:
+        with (folder / f"{name}.parquet").open("rb") as file:
+            sha.update(hashlib.file_digest(file, "sha256").digest())
+    return sha.hexdigest()
 
 
 def as_benchmark(bench: Benchmark | StrPath) -> Benchmark:

@@ -1,15 +1,18 @@
 """A benchmark in the formats of other tools."""
 
 import json
+import math
 from itertools import cycle, islice
 from pathlib import Path
 
-from cicbench.errors import some
+from cicbench.errors import CicbenchError, some
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.membership import SPLITS
+
+_MOST_REFERENCE_FILES = 420  # enough for any images with one to seven references
 
 
 def export_coco(bench: Benchmark, out: StrPath, force: bool = False) -> None:
@@ -31,21 +34,29 @@ def export_nlg_eval(bench: Benchmark, out: StrPath, force: bool = False) -> None
         ]
     if padded:
         notice(
-            f"Images differ in their number of references in {some(padded)}, so some references "
-            "are repeated. That changes CIDEr a little, and no other metric."
+            f"Images differ in their number of references in {some(padded)}, so each image's "
+            "references are repeated equally often. That changes no score."
         )
 
 
 def _parts(bench: Benchmark) -> list[tuple[Task, str]]:
-    return [(task, split) for task in bench for split in SPLITS if not task.images(split).empty]
+    return [(task, split) for task in bench for split in SPLITS if task.image_ids(split)]
 
 
 def _write_aligned(task: Task, split: str, folder: Path) -> bool:
     """Returns whether any reference had to be repeated."""
     references = task.references(split)
     counts = {len(found) for found in references.values()}
+    # CIDEr is a mean over an image's references, so all of them must be repeated equally often.
+    files = math.lcm(*counts)
+    if files > max(_MOST_REFERENCE_FILES, *counts):
+        raise CicbenchError(
+            f"The {split} images of {task.name} have from {min(counts)} to {max(counts)} "
+            "references. nlg-eval needs the same number for each image, which would take "
+            f"{files:,} files of repeats. Export with --format coco, which takes any number."
+        )
     rows = [
-        [image_id, *islice(cycle(map(" ".join, found)), max(counts))]
+        [image_id, *islice(cycle(map(" ".join, found)), files)]
         for image_id, found in references.items()
     ]
     folder.mkdir(parents=True)

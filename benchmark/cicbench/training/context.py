@@ -76,7 +76,7 @@ class Context:
             max_words=self.config.settings.max_words,
             decoder=self.config.decoder_code,
             learner=self.config.test_time_code,
-            features=features.provenance,
+            features=features.provenance_for(bench),
             feature_size=features.size,
             feature_digests=self._feature_digests,
             run=hashlib.sha256(json_bytes(self.job)).hexdigest()[:16],
