@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import cicbench
-from helpers import SAVED_FORMS, as_records, cli, coco_oracle, refused, write
+from helpers import SAVED_FORMS, as_records, coco_oracle, refused, write
 
 TRUTH = {
     1: ["a dog runs on the grass", "a brown dog is running outside"],
@@ -193,22 +193,6 @@ def test_the_id_of_a_coco_caption_is_never_an_image_id():
     assert scored({"annotations": annotations}, records, id_key="id", subset=True) == right()
 
 
-def test_the_truth_beside_the_models_text(tmp_path):
-    records = [
-        {"image_id": key, "caption": TRUTH[key][0], "generated_caption": text}
-        for key, text in WRITTEN.items()
-    ]
-    path = write(tmp_path / "both.json", records)
-    command = ["score", "--references", write(tmp_path / "r.json", TRUTH), "--hypothesis", path]
-    notices = cli(*command).stderr
-    assert "passing over generated_caption" in notices
-    assert "nearly equal the references" in notices
-    done = cli(*command, "--caption-key", "generated_caption", "--json")
-    assert (numbers(json.loads(done.stdout)), done.stderr) == (right(), "")
-    first = {key: texts[:1] for key, texts in TRUTH.items()}
-    assert scored(path, path, caption_key="generated_caption") == right(first)
-
-
 def test_other_headings_are_listed_and_can_be_named():
     records = [{"photo": key, "output": text} for key, text in WRITTEN.items()]
     with refused("photo, output", "--id-key", "--caption-key"):
@@ -216,26 +200,6 @@ def test_other_headings_are_listed_and_can_be_named():
     assert scored(TRUTH, records, id_key="photo", caption_key="output") == right()
     with refused("--caption-key", "Did you mean 'output'"):
         cicbench.score(TRUTH, [r | {"output": "a"} for r in RECORDS], caption_key="ouptut")
-
-
-@pytest.mark.parametrize("markers", [("startseq", "endseq"), ("<start>", "<end>"), ("<s>", "</s>")])
-def test_markers_in_references_are_named(capsys, markers):
-    cicbench.score({key: f" {texts[0]} ".join(markers) for key, texts in TRUTH.items()}, WRITTEN)
-    assert f"markers {', '.join(sorted(markers))} are in 3 captions" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("form", ["START {} END", "_start_ {} _end_", "<begin> {} <endofsentence>"])
-def test_rarer_markers(capsys, form):
-    cicbench.score({key: form.format(texts[0]) for key, texts in TRUTH.items()}, WRITTEN)
-    assert form.split()[0] in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("form", ["{} | {}", "{}|||{}", "{};{}", "{}\n{}", "[{}, {}]"])
-def test_captions_that_were_joined_in_one_cell_get_a_notice(capsys, form):
-    cicbench.score({key: form.format(*texts) for key, texts in TRUTH.items()}, WRITTEN)
-    assert "most captions look like several in one" in capsys.readouterr().err
-    cicbench.score(TRUTH | {1: form.format(*TRUTH[1])}, WRITTEN)
-    assert capsys.readouterr().err == ""
 
 
 def test_flagged_references_count_and_are_counted(capsys):
@@ -257,16 +221,6 @@ def test_hypotheses_for_more_images(capsys):
     assert "left out 1 image that the references lack: 9" in capsys.readouterr().err
     with refused("not among"):
         cicbench.score(TRUTH, {9: "a bus"}, subset=True)
-
-
-def test_what_only_looks_like_an_id_or_a_list_is_text_with_a_notice(tmp_path, capsys):
-    path = write(tmp_path / "a.txt", "2 dogs run\n3 cats sit\n")
-    assert cicbench.score(path, ["2 birds fly", "3 fish swim"])["bleu1"] == pytest.approx(1 / 3)
-    assert "most lines start with a number" in capsys.readouterr().err
-    cicbench.score(write(tmp_path / "b.txt", "rex\ta dog\ntom\ta cat\n"), ["a dog", "a cat"])
-    assert "hold a tab" in capsys.readouterr().err
-    assert cicbench.score(["a dog ran"], ["['a dog"])["bleu1"] == pytest.approx(2 / 3)
-    assert "starts like a list but is not one" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -298,8 +252,11 @@ def test_wrong_values(hypotheses, phrases):
         ("a.txt", "1.jpg,a dog\n2.jpg,a cat\n", "no header row"),
         ("a.token", "1.jpg#0\ta dog\t0.9\n2.jpg#0\ta cat\t0.4\n", "no header row"),
         ("a.txt", "caption\na dog\na cat\n", "Found: caption"),
-        ("a.tsv", '1\t{"caption": "a dog"}\n', "not of quoted texts"),
-        ("a.csv", "id,text\n1,[{'raw': 'a dog'}]\n", "not of quoted texts"),
+        ("a.txt", "a dog\thttp://x.org/1.jpg\na cat\thttp://x.org/2.jpg\n", "as: caption,image"),
+        ("a.txt", "a dog runs by,1.jpg\na cat sits,2.jpg\n", "as: caption,image"),
+        ("a.txt", "rex\ta dog\ntom\ta cat\n", "no header row"),
+        ("a.txt", "1 a dog\n2 a cat\n3 two men\n", "most lines start with a number"),
+        ("a.xlsx", b"PK\x03\x04 and no more", "not a whole workbook"),
     ],
     ids=lambda value: value[:60] if isinstance(value, str) else "",
 )

@@ -38,9 +38,22 @@ def test_a_recipes_language_is_kept_and_signed(tmp_path):
     assert "|language:fr|" in scores["signature"]
 
 
-def test_split_names_the_language_key(tmp_path, capsys):
-    pets(tmp_path, [PETS[0], *([image, TRUTH[0], *rest] for image, _, *rest in PETS[1:])])
-    assert "`language` in a recipe" in capsys.readouterr().err
+def test_split_names_the_language_key(tmp_path):
+    with refused("`language` in a recipe"):
+        pets(tmp_path, [PETS[0], *([image, TRUTH[0], *rest] for image, _, *rest in PETS[1:])])
+
+
+@pytest.mark.parametrize("text", ["一只狗", "犬が公園を走っている", "สุนัขสีดำวิ่งบนหญ้า", "ನಾಯಿ ಓಡುತ್ತಿದೆ"])
+def test_a_script_whose_words_cannot_be_found_is_refused(text):
+    with refused("--language"):
+        cicbench.score([text, text], [text, text])
+
+
+@pytest.mark.parametrize(
+    "text", ["一只 黑狗 在 草地 上", "少年 が スケートボード に 乗る", "a sign says 欢迎光临本店"]
+)
+def test_words_that_are_already_apart_need_no_language(text):
+    assert cicbench.score([text, "a"], [text, "a"])["rouge_l"] == pytest.approx(1)
 
 
 def test_mistakes(tmp_path):

@@ -150,3 +150,18 @@ def test_flickr30k_under_paper_drops_stops_and_counts_one_word_less():
     tokens = text_protocol("paper", "flickr30k").dataset_tokens(["Go . A dog runs .", "A cat sits"])
     assert tokens.kept.to_pylist() == [["go", "a", "dog", "runs"], ["a", "cat", "sits"]]
     assert tokens.counted.to_pylist() == [["go", ".", "a", "dog"], ["a", "cat"]]
+
+
+@pytest.mark.parametrize("dataset", ["coco", "flickr30k"])
+@pytest.mark.parametrize("name", ["standard", "paper"])
+@pytest.mark.parametrize(
+    "text", ["A dog runs.", "A dog runs .", "Go . A yak, on Main St. .", 'It says "stop."', "A dog"]
+)
+def test_a_reference_and_a_hypothesis_of_one_text_have_the_same_tokens(name, dataset, text):
+    protocol, vocabulary = text_protocol(name, dataset), {"a", "dog", "runs", "st.", ",", "."}
+    [kept] = protocol.dataset_tokens([text]).kept.to_pylist()
+    tokens = protocol.hypothesis(text, vocabulary)
+    assert tokens == protocol.reference(kept, vocabulary)
+    earlier = protocol.with_full_stops().hypothesis(text, vocabulary)
+    assert protocol.drops_full_stop(text) == (earlier != tokens)
+    assert ("." in earlier) == (name == "paper" and "." in text)

@@ -1,40 +1,49 @@
 """The one reader of captions: any file or Python value to rows of an image and its captions."""
 
-import ast
 import os
 import re
 import sys
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.resources.abc import Traversable
+from itertools import chain, islice
 from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.files import decode, read_bytes
-from cicbench.io.headings import Columns, Keys, bare
+from cicbench.io.cells import items_of, looks_joined, looks_like_list, printed_list
+from cicbench.io.files import WrongFileError, decode, read_bytes
+from cicbench.io.headings import SPLIT_NAME, Columns, Keys, Record, bare, cell_at, is_list
 from cicbench.io.ids import id_text
-from cicbench.io.layouts import Record, Sheet, sheet_of
-from cicbench.io.lines import sheet_of_text
+from cicbench.io.layouts import Sheet, sheet_of
+from cicbench.io.lines import sheet_of_text, sheet_of_workbook
 from cicbench.io.parsing import json_values
 from cicbench.notices import notice
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".token", ".parquet")
-SUFFIXES = (*_JSON_SUFFIXES, *_TABLE_SUFFIXES)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".token")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls")
+SUFFIXES = (*_JSON_SUFFIXES, *_TABLE_SUFFIXES, *_WORKBOOK_SUFFIXES, ".parquet")
 """The endings that say that a file holds captions with image ids. A `.txt` may be anything."""
 
 _SAMPLE_ROWS = 100
 _JSON_START = re.compile(r'\s*(?:[\[\s]*\{\s*"|\[[\[\s]*"(?:[^"\\]|\\.)*"\s*[,\]])')
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_LIST_START = re.compile(r"""(?:array\()?\[\s*(?:np\.str_\(|[\[{]?['"]|]$)|c?[({](['"]).*\1[,:}]""")
-_ITEMS = rf"(?:(?:np\.str_\()?(?:{_QUOTED.pattern})\)?\s*(?:,\s*)?)*"
-_LIST = re.compile(rf"(?:array\(|c)?[\[({{]\s*({_ITEMS})[\])}}](?:,\s*dtype=\S+|\))?\s*")
-_JOINED = re.compile(r"[|;\n] ?\w|^[\[{].*[]}]$")
+_LINE_OF_PROSE = re.compile(r"^[^\W\d]", re.MULTILINE)
+
+# Headings, without their case, spaces and underscores.
+_MODELS_TEXT = re.compile(
+    r"pred|generat|^gen(cap|text|$)|output|resp|^hyp|candidate|completion|model(cap|text|ans)"
+)
+_TRUE_TEXT = re.compile(r"^gt(s?$|cap|text)|truth|gold|^refs?$|reference|target|answer")
+_OTHER_TEXT = re.compile(
+    r"(prompt|question|instruction|input|query|system|context|reasoning|thinking|rationale"
+    r"|path|url|file|name|dir|class|label|category|language|config|time|date|by)s?(text)?$"
+)
+_PATH = re.compile(r"\.\w{2,4}$|\\\w+\\")
+_WORDS = re.compile(r"^$|[^\W\d][,.:]?\s+[^\W\d]|[^\0-\u0dff]")  # or a script with no spaces
 
 
 class CaptionRow(msgspec.Struct, gc=False):
@@ -59,6 +68,8 @@ class CaptionTable:
     unit: str
     ids_from: str
     """As in `Sheet`."""
+    other_columns: dict[str, list[Any]]
+    """The first rows' cells under each heading that is not read."""
 
     def place(self, row: CaptionRow) -> str:
         return f"{self.origin}, {self.unit} {row.place}"
@@ -71,6 +82,29 @@ class CaptionTable:
             "Give its id on every row."
         )
 
+    def other_texts(self) -> dict[str, list[str]]:
+        """Those of `other_columns` that could hold captions, and do not repeat the ones read."""
+        found = {}
+        for heading, cells in self.other_columns.items():
+            firsts = [next(iter(cell), None) if is_list(cell) else cell for cell in cells]
+            pairs = zip(firsts, self.rows, strict=False)
+            texts = [str(cell) for cell, row in pairs if _is_another_caption(cell, row)]
+            if len(texts) > len(cells) / 2 and not _OTHER_TEXT.search(bare(heading)):
+                found[heading] = texts
+        return found
+
+    def unclear_column(self, others: Iterable[str], flag: str) -> CicbenchError:
+        return CicbenchError(
+            f"{self.origin} has captions under {some(self.columns['caption'])} and also under "
+            f"{some(others)}. Name the ones that you mean with {flag}."
+        )
+
+
+def _is_another_caption(cell: Any, row: CaptionRow) -> bool:
+    if not isinstance(cell, str) or _PATH.search(cell) or not _WORDS.search(cell):
+        return False
+    return not any(isinstance(text, str) and text and text in cell for text in row.captions)
+
 
 def read_captions(
     given: Any,
@@ -80,43 +114,42 @@ def read_captions(
     required: Sequence[str] = ("image", "caption"),
     from_model: bool = False,
 ) -> CaptionTable:
-    """Read a file, whose content decides its layout, or a Python value, which is called `name`."""
+    """Read a file, whose content decides its layout, or a Python value, which is called `name`.
+
+    `from_model` says that a model wrote the captions, so that they may hold any text at all.
+    """
     keys = keys or Keys()
     given = Path(given) if isinstance(given, str | os.PathLike) else given
     is_file = hasattr(given, "read_bytes")
     origin = str(given if is_file else name)
     sheet = _file_sheet(given, keys, required) if is_file else sheet_of(given, keys, origin)
+    records = iter(sheet.records)
+    first = list(islice(records, _SAMPLE_ROWS))
+    if from_model and sheet.joins_splits:
+        splits = dict.fromkeys(record["split"] for _, record in chain(first, records))
+        raise WrongFileError(
+            f"{origin} holds several lists: {some(splits)}. Save the one you mean."
+        )
     columns = keys.require(required, sheet.header, origin)
-    unread = [key for key in sheet.header if key and not any(key in c for c in columns.values())]
-    flags = [key for key in unread if bare(key) in ("isprecanned", "isrejected")]  # VizWiz's
-    unread = [key for key in unread if key not in flags]
-    rows, rivals, flagged = [], set[Any](), 0
-    for place, record in sheet.records:
-        rows.append(_row(place, record, columns, f"{origin}, {sheet.unit} {place}"))
-        if flags and any(str(record.get(key)).lower() in ("true", "1") for key in flags):
-            flagged += len(rows[-1].captions)
-        if len(rows) <= _SAMPLE_ROWS:
-            rivals.update(key for key in unread if _could_be_meant(key, record, columns, keys))
-    if rivals:
-        read = dict.fromkeys(key for found in columns.values() for key in found)
-        notice(
-            f"{origin}: reading the columns {some(read, 12)}, and passing over "
-            f"{some((key for key in unread if key in rivals), 12)}. To take the ids or the "
-            "captions from another column, name it with --id-key or --caption-key."
-        )
-    if flagged:
-        notice(
-            f"{origin}: {counted(flagged, 'caption')} flagged as canned or rejected will count, as "
-            "in pycocoevalcap. To leave them out, remove them from the file."
-        )
-    sample = [str(text) for row in rows[:_SAMPLE_ROWS] for text in row.captions]
-    if len(joined := list(filter(_JOINED.search, sample))) > max(1, len(sample) / 2):
-        notice(
-            f"{origin}: most captions look like several in one, such as {joined[0][:80]!r}, but "
-            "each is read as one. If they are several, give each a row of its own."
-        )
+    others = {
+        str(heading): [cell_at(record, heading) for _, record in first]
+        for heading in sheet.header
+        if heading and not any(heading in found for found in columns.values())
+    }
+    if "split" not in columns and (splits_under := _split_column(others)):
+        columns["split"] = [splits_under]
     header = list(map(str, sheet.header))
-    return CaptionTable(origin, rows, header, columns, sheet.unit, sheet.ids_from)
+    table = CaptionTable(origin, [], header, columns, sheet.unit, sheet.ids_from, others)
+    bare_rows = _add_rows(table, chain(first, records))
+    if "caption" in required:
+        if from_model:
+            _unwrap_batches(table.rows if sheet.is_table else [])
+        else:
+            _read_lists(table, bare_rows, sheet.is_table)
+            _check_not_joined(table, bare_rows)
+        if not keys.names_caption(header):
+            _check_column(table, from_model)
+    return table
 
 
 def _file_sheet(path: Traversable, keys: Keys, required: Sequence[str]) -> Sheet:
@@ -124,42 +157,55 @@ def _file_sheet(path: Traversable, keys: Keys, required: Sequence[str]) -> Sheet
     if suffix == ".parquet" or data[:4] == data[-4:] == b"PAR1":
         from cicbench.io.tables import parquet_records  # pyarrow is slow to import
 
-        return sheet_of(parquet_records(data, path), keys, path)
+        return sheet_of(parquet_records(data, path), keys, path)._replace(is_table=True)
+    if suffix in _WORKBOOK_SUFFIXES:
+        return sheet_of_workbook(data, keys, required, path)
     text = decode(data, path)
-    if suffix in _JSON_SUFFIXES or _JSON_START.match(text):
+    # Among plain captions, the first may happen to be JSON.
+    if suffix in _JSON_SUFFIXES or (_JSON_START.match(text) and not _LINE_OF_PROSE.search(text)):
         values = json_values(text, path)
         return sheet_of(values[0] if len(values) == 1 else values, keys, path)
     return sheet_of_text(text, suffix in _TABLE_SUFFIXES, keys, required, path)
 
 
-def _could_be_meant(key: Any, record: Record, columns: Columns, keys: Keys) -> bool:
-    """Whether a column that is not read holds text, or ids that rival the file names."""
-    if bare(key) == "id":
-        return not keys.image and columns["image"] == columns.get("file")
-    cell = record.get(key)
-    first = cell[0] if isinstance(cell, list) and cell else cell
-    return isinstance(first, str) and not keys.caption and not first.startswith("http")
+def _split_column(columns: dict[str, list[Any]]) -> str | None:
+    """The heading of a column that holds nothing but the names of splits."""
+    for heading, cells in columns.items():
+        if cells and all(isinstance(cell, str) and SPLIT_NAME.fullmatch(cell) for cell in cells):
+            return heading
+    return None
 
 
-def _row(number: int, record: Record, columns: Columns, place: str) -> CaptionRow:
-    row = CaptionRow(number, None, ())
-    for kind, found in columns.items():
-        cell = record.get(found[0])
-        if kind == "image":
-            row.image = _path_of(cell)
-        elif kind == "caption":
-            texts = filter(None, map(record.get, found)) if found[1:] else _items(cell, place)
-            row.captions = tuple(texts)
-        elif isinstance(cell, str) and not cell.startswith("["):
-            setattr(row, kind, sys.intern(cell))  # a large table repeats these millions of times
-        elif cell is not None:
-            items = _items(_path_of(cell), place)
-            setattr(row, kind, ";".join(id_text(item) or str(item) for item in items if item != ""))
-    # One row of Kaggle's Flickr30k lacks a separator.
-    if row.captions == ("",) and (joined := re.fullmatch(r"([0-9]+)\s+(.+)", row.number)):
-        notice(f"{place}: no separator after the number. Read as caption {joined[1]}.")
-        row.number, row.captions = joined[1], (joined[2],)
-    return row
+def _add_rows(table: CaptionTable, records: Iterable[tuple[int, Record]]) -> list[CaptionRow]:
+    """Fill the table, and give the rows whose captions are one bare text and not in a list."""
+    details = {kind: found[0] for kind, found in table.columns.items() if kind != "caption"}
+    image_at, captions_at = details.pop("image"), table.columns.get("caption", [])
+    flags = [key for key in table.header if bare(key) in ("isprecanned", "isrejected")]  # VizWiz's
+    bare_rows, flagged = [], 0
+    for number, record in records:
+        row = CaptionRow(number, _path_of(cell_at(record, image_at)), ())
+        table.rows.append(row)
+        for heading in captions_at:
+            cell = cell_at(record, heading)
+            row.captions += (cell,) if isinstance(cell, str) else items_of(cell, table.place(row))
+            if isinstance(cell, str) and len(captions_at) == 1:
+                bare_rows.append(row)
+        for kind, heading in details.items():
+            setattr(row, kind, _detail(cell_at(record, heading)))
+        # One row of Kaggle's Flickr30k lacks a separator.
+        if row.captions == ("",) and (joined := re.fullmatch(r"([0-9]+)\s+(.+)", row.number)):
+            notice(
+                f"{table.place(row)}: no separator after the number. Read as caption {joined[1]}."
+            )
+            row.number, row.captions = joined[1], (joined[2],)
+        if flags and any(str(record.get(key)).lower() in ("true", "1") for key in flags):
+            flagged += len(row.captions)
+    if flagged:
+        notice(
+            f"{table.origin}: {counted(flagged, 'caption')} flagged as canned or rejected will "
+            "count, as in pycocoevalcap. To leave them out, remove them from the file."
+        )
+    return bare_rows
 
 
 def _path_of(cell: Any) -> Any:
@@ -168,34 +214,73 @@ def _path_of(cell: Any) -> Any:
     return sys.intern(cell) if type(cell) is str else cell
 
 
-def _items(cell: Any, place: str) -> Iterable[Any]:
-    """A cell's one value, or all of them if it holds a list."""
-    if isinstance(cell, str):
-        return _listed(cell, place) if _LIST_START.match(cell) else [cell]
-    is_list = isinstance(cell, Iterable) and not isinstance(cell, Mapping | bytes)
-    # In Karpathy's layout and its copies, each caption is a record.
-    return [
-        each.get("raw", each.get("caption", each)) if isinstance(each, dict) else each
-        for each in (cell if is_list else [cell])
-    ]
+def _detail(cell: Any) -> str:
+    """A file name, number, split or label as text. Several labels are joined by semicolons."""
+    if type(cell) is str and not cell.startswith("["):
+        return sys.intern(cell)  # a large table repeats these millions of times
+    cell = _path_of(cell)
+    listed = printed_list(cell) if isinstance(cell, str) else cell if is_list(cell) else None
+    items = [cell] if listed is None else listed
+    return ";".join(
+        text for item in items if item is not None and (text := id_text(item) or str(item))
+    )
 
 
-def _listed(cell: str, place: str) -> list[str]:
-    """Read a list as Python, JSON or R writes it, or as NumPy does, with no commas."""
-    if found := _LIST.fullmatch(cell):
-        # Python warns of a backslash that escapes nothing.
-        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-            return list(map(_unquoted, _QUOTED.findall(found[1])))
-    if cell.endswith(("]", "}", "=object)")):
+def _unwrap_batches(rows: list[CaptionRow]) -> None:
+    """`batch_decode` leaves each caption in a list of one. No other text of a model's is parsed."""
+    texts = (row.captions[0] if len(row.captions) == 1 else None for row in rows)
+    if all(isinstance(text, str) and len(printed_list(text) or ()) == 1 for text in texts):
+        for row in rows:
+            row.captions = printed_list(row.captions[0]) or ()
+
+
+def _read_lists(table: CaptionTable, bare_rows: list[CaptionRow], is_table: bool) -> None:
+    """Read a column in which each cell is a printed list of captions."""
+    filled = [row for row in bare_rows if row.captions[0]]
+    lists = [row for row in filled if looks_like_list(row.captions[0])]
+    if lists and len(lists) < len(filled):
+        if is_table:
+            raise CicbenchError(
+                f"{table.place(lists[0])}: {lists[0].captions[0][:40]!r} looks like a list, but "
+                "other rows hold plain text. Make every cell a list, or write one caption a row."
+            )
+        return
+    for row in lists:
+        if (texts := printed_list(row.captions[0])) is None:
+            raise CicbenchError(
+                f"{table.place(row)}: {row.captions[0][:40]!r} is a list or a record, but not of "
+                "quoted texts, or it is cut off. Write one caption a row."
+            )
+        row.captions = texts
+    if lists:
+        bare_rows.clear()
+
+
+def _check_not_joined(table: CaptionTable, bare_rows: list[CaptionRow]) -> None:
+    """Refuse a file in which most images have one cell, with several captions in it."""
+    sample = bare_rows[:_SAMPLE_ROWS]
+    joined = [row for row in sample if looks_joined(row.captions[0])]
+    if len(joined) <= len(sample) / 2:
+        return
+    uses = Counter(id_text(row.image) for row in table.rows)
+    if all(uses[id_text(row.image)] == 1 for row in joined):
         raise CicbenchError(
-            f"{place}: {cell[:40]!r} is a list or a record, but not of quoted texts. Write one "
-            "caption a row."
+            f"{table.place(joined[0])}: most cells hold several captions in one, such as "
+            f"{joined[0].captions[0][:80]!r}. Give each caption a row of its own. If each cell is "
+            'one caption, write it as a list of one: ["..."].'
         )
-    # A model may write anything, so a stray bracket is no reason to refuse its captions.
-    notice(f"{place}: {cell[:40]!r} starts like a list but is not one, so it is read as one text.")
-    return [cell]
 
 
-def _unquoted(quoted: str) -> str:
-    text: str = ast.literal_eval(quoted.replace("\n", " ").replace("\\/", "/"))
-    return text.encode("utf-16", "surrogatepass").decode("utf-16")  # JSON writes emoji as halves
+def _check_column(table: CaptionTable, from_model: bool) -> None:
+    """Refuse to read the usual heading if another one is as likely to be meant."""
+    likely = _MODELS_TEXT if from_model else _TRUE_TEXT
+    texts = {str(row.captions) for row in table.rows[:_SAMPLE_ROWS]}
+    is_prompt = len(texts) == 1 and bare(table.columns["caption"][0]) == "text"
+    rivals = [
+        heading
+        for heading, cells in table.other_texts().items()
+        if likely.search(bare(heading)) or (is_prompt and len(set(cells)) > 1)
+    ]
+    if rivals:
+        flag = "--hypothesis-key" if from_model else "--reference-key"
+        raise table.unclear_column(rivals, f"{flag} or --caption-key")

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-import chardet
 import zipp
 
 from cicbench.errors import CicbenchError
@@ -31,8 +30,8 @@ class WrongFileError(CicbenchError):
 
 
 def is_stray(name: str) -> bool:
-    """Whether a file or folder is hidden, or was left by a file browser."""
-    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+    """Whether a file or folder is hidden, or was left by a file browser or by Excel."""
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 def files_below(folder: Path) -> Iterator[str]:
@@ -93,15 +92,23 @@ def read_text(path: Traversable) -> str:
 
 
 def decode(data: bytes, origin: object) -> str:
-    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) or 1)
     with suppress(UnicodeError):
         # No caption has a NUL, but a file that was half written or half converted does.
-        if found["encoding"] and "\0" not in (text := data.decode(found["encoding"])):
+        if (encoding := _encoding(data)) and "\0" not in (text := data.decode(encoding)):
             return text
     raise WrongFileError(
         f"{origin} is not text that cicbench can read. Save it as UTF-8, with no control "
         "characters."
     )
+
+
+def _encoding(data: bytes) -> str | None:
+    with suppress(UnicodeError):
+        data.decode()
+        return "utf-8-sig"  # nearly every file, and chardet takes longer than scoring it
+    import chardet
+
+    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
 
 
 def split_lines(text: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Which column, or which key of a record, holds what."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cicbench.errors import CicbenchError, some, unknown
@@ -10,16 +10,18 @@ from cicbench.io.files import WrongFileError
 _HEADINGS = {
     "image": "image_id image image_name img file_name filename file image_path path cocoid id",
     "file": "file_name filename file path image_path image_name image img",
-    "caption": "caption comment text sentence captions sentences",
+    "caption": "caption comment text sentence captions sentences conversations messages",
     "number": "comment_number caption_number caption_index",
     "label": "label labels category categories class task",
     "task": "task",
     "split": "split",
 }
 """The headings that each kind of column goes by, best first."""
+SPLIT_NAME = re.compile(r"train(ing)?|restval|val(id|idation)?|dev|test(ing)?", re.IGNORECASE)
 
 Columns = dict[str, list[Any]]
 """The headings that were found, by kind of column. Only captions can have more than one."""
+Record = Mapping[Any, Any]
 
 
 class Keys(NamedTuple):
@@ -30,13 +32,19 @@ class Keys(NamedTuple):
 
     def columns(self, header: Iterable[Any]) -> Columns:
         by_name = {bare(heading): heading for heading in header}
-        numbered = [by_name[name] for name in by_name if re.fullmatch(r"caption[0-9]+", name)]
-        columns = {"caption": numbered} if numbered else {}
+        columns = {}
         for kind, headings in _HEADINGS.items():
             names = map(bare, filter(None, [getattr(self, kind, None), *headings.split()]))
             if found := [by_name[name] for name in names if name in by_name]:
                 columns[kind] = found[:1]
+        numbered = [by_name[name] for name in by_name if re.fullmatch(r"caption[0-9]+", name)]
+        first = columns.get("caption", [])
+        if numbered and not self.names_caption(first) and first in ([], [by_name.get("caption")]):
+            columns["caption"] = first + numbered
         return columns
+
+    def names_caption(self, header: Iterable[Any]) -> bool:
+        return self.caption is not None and bare(self.caption) in map(bare, header)
 
     def require(self, kinds: Sequence[str], header: Collection[Any], origin: object) -> Columns:
         columns = self.columns(header)
@@ -44,8 +52,9 @@ class Keys(NamedTuple):
             wanted = (f"the {kind} ({', '.join(_HEADINGS[kind].split()[:3])})" for kind in absent)
             raise WrongFileError(
                 f"{origin}: no header row or key names {' or '.join(wanted)}. Found: "
-                f"{some((str(name)[:40] for name in header), 20)}. Rename them, or name the ones "
-                "that hold the image id and the caption with --id-key and --caption-key."
+                f"{some((str(name)[:40] for name in header), 20)}. Rename them, or name them with "
+                "--id-key and --caption-key (for one side of a score, --reference-key or "
+                "--hypothesis-key)."
             )
         names = list(map(bare, header))
         if repeated := [key for key, *_ in columns.values() if names.count(bare(key)) > 1]:
@@ -63,3 +72,26 @@ class Keys(NamedTuple):
 
 def bare(heading: object) -> str:
     return re.sub(r"[\s_-]", "", str(heading).lower())
+
+
+def cell_at(record: Record, heading: Any) -> Any:
+    """The value under a heading, or at a dotted path such as `best.text` or `choices.0.text`."""
+    if heading in record or "." not in str(heading):
+        return record.get(heading)
+    value: Any = record
+    for step in str(heading).split("."):
+        if isinstance(value, Mapping):
+            value = value.get(step)
+        elif not is_list(value):
+            return None
+        elif re.fullmatch("[0-9]{1,9}", step):
+            value = next(iter(list(value)[int(step) :]), None)
+        else:
+            value = [item.get(step) for item in value if isinstance(item, Mapping)]
+            value = value if any(item is not None for item in value) else None
+    return value
+
+
+def is_list(value: Any) -> bool:
+    """A frame's cell may hold a tuple or an array."""
+    return isinstance(value, list | tuple | set) or getattr(value, "ndim", 0) > 0

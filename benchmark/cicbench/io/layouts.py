@@ -1,15 +1,13 @@
 """Parsed JSON and Python values, in any of their layouts, as flat records."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 from cicbench.errors import CicbenchError, first_clash, some
 from cicbench.io.files import WrongFileError
-from cicbench.io.headings import Keys
-
-Record = Mapping[Any, Any]
+from cicbench.io.headings import SPLIT_NAME, Keys, Record, cell_at, is_list
 
 
 class Sheet(NamedTuple):
@@ -20,50 +18,78 @@ class Sheet(NamedTuple):
     """What those numbers count."""
     ids_from: str = "column"
     """`column`, `key` (of a mapping), `line` (its start), or `order` where there are no ids."""
+    is_table: bool = False
+    """In a table, a list is often stored as the text that Python prints for it."""
+    joins_splits: bool = False
+    """Whether the records come from a list or a worksheet for each split."""
 
 
 def sheet_of(value: Any, keys: Keys, origin: object) -> Sheet:
     value = value.to_pandas() if hasattr(value, "to_pandas") else value  # Arrow's, or the like
     if hasattr(value, "columns"):  # a pandas frame
         flat = value.reset_index() if value.index.name not in (None, *value.columns) else value
-        return _numbered(flat.astype(object).where(flat.notna(), None).to_dict("records"))
+        records = flat.astype(object).where(flat.notna(), None).to_dict("records")
+        return sheet_of(records, keys, origin)._replace(is_table=True)
     if isinstance(value, Mapping):
         return _from_mapping(value, keys, origin)
     if hasattr(value, "items"):  # a pandas series
-        return _by_id(value.items())
+        return _by_id(value.items(), keys)
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         raise WrongFileError(
             f"{origin} should be a list of captions, {{image id: caption}}, or records such as "
             f'[{{"image_id": 42, "caption": "a dog"}}], not {str(value)[:40]}.'
         )
     items = list(value)
-    if not any(isinstance(item, Mapping) for item in items):
-        return _by_id(enumerate(items, start=1))._replace(ids_from="order")
-    if all(isinstance(item, Mapping) for item in items):
-        return _numbered([_from_karpathy(item) if "sentences" in item else item for item in items])
-    raise WrongFileError(f"{origin} mixes records with other values. Give only records.")
+    are_records = {issubclass(kind, Mapping) for kind in set(map(type, items))}
+    if True not in are_records:
+        return _by_id(enumerate(items, start=1), keys)._replace(ids_from="order")
+    if False in are_records:
+        raise WrongFileError(f"{origin} mixes records with other values. Give only records.")
+    if "sentences" in items[0]:
+        items = list(map(_from_karpathy, items))
+    elif "conversations" in items[0] or "messages" in items[0]:
+        items = list(map(_from_chat, items))
+    return _numbered(items, keys)
+
+
+def join_splits(by_split: Mapping[str, Sheet]) -> Sheet:
+    """One sheet with a `split` column, from a sheet for each split."""
+    sheets = by_split.values()
+    header = dict.fromkeys([*chain.from_iterable(sheet.header for sheet in sheets), "split"])
+    records = (
+        (number, {"split": split, **record})
+        for split, sheet in by_split.items()
+        for number, record in sheet.records
+    )
+    return next(iter(sheets))._replace(
+        header=list(header), records=records, ids_from="column", joins_splits=True
+    )
 
 
 def _from_mapping(value: Record, keys: Keys, origin: object) -> Sheet:
-    columns = keys.columns(value)
+    # An image id has a digit or a dot, and a heading or the name of a list seldom has either.
+    names = [key for key in value if isinstance(key, str) and re.fullmatch(r"[^\d.]+", key)]
+    columns = keys.columns([*names, *_named_in([value], keys)])
     if "image" in columns:
-        ids = value[columns["image"][0]]
+        ids = cell_at(value, columns["image"][0])
         if not isinstance(ids, list | dict):  # JSON Lines with one line
             return sheet_of([value], keys, origin)
-        if "caption" in columns:
-            return _numbered(_transposed(value, origin))
-    # An image id has a digit or a dot, and the name of a list has neither.
-    lists = [
-        key for key in value if _are_records(value[key]) and re.fullmatch(r"[^\d.]+", str(key))
-    ]
-    with_captions = [key for key in lists if "caption" in keys.columns(value[key][0])]
-    names = ["annotations"] if "annotations" in lists else with_captions or lists
-    if names[1:]:
-        raise WrongFileError(f"{origin} holds several lists: {some(names)}. Save the one you mean.")
-    if not names:
-        return _by_id(value.items())
-    records = value[names[0]]
-    if names != ["images"] and "image_id" in records[0]:
+        if "caption" in keys.columns(value):
+            return _numbered(_transposed(value, origin), keys)._replace(is_table=True)
+    parts = [key for key in names if value[key] and SPLIT_NAME.fullmatch(key)]
+    if parts[1:] and all(_are_records(value[k]) or isinstance(value[k], dict) for k in parts):
+        return join_splits({key: sheet_of(value[key], keys, origin) for key in parts})
+    lists = [key for key in names if _are_records(value[key])]
+    captioned = [k for k in lists if "caption" in keys.columns(_header(value[k][:1], keys))]
+    chosen = ["annotations"] if "annotations" in lists else captioned or lists
+    if chosen[1:]:
+        raise WrongFileError(
+            f"{origin} holds several lists: {some(chosen)}. Save the one you mean."
+        )
+    if not chosen:
+        return _by_id(value.items(), keys)
+    records = value[chosen[0]]
+    if chosen != ["images"] and "image_id" in records[0]:
         records = _from_coco(records, value["images"] if "images" in lists else [], origin)
     return sheet_of(records, keys, origin)
 
@@ -78,10 +104,10 @@ def _from_coco(records: list[Record], images: list[Record], origin: object) -> l
     if clash := first_clash(files):
         raise CicbenchError(f"{origin}: {clash[1]} and {clash[2]} both have the id {clash[0]}.")
     named = {image_id: {"file_name": name} for image_id, name in files if name}
-    return [
-        named.get(str(record.get("image_id")), {}) | {k: v for k, v in record.items() if k != "id"}
-        for record in records
-    ]
+    joined = [{**named.get(str(record.get("image_id")), {}), **record} for record in records]
+    for record in joined:
+        record.pop("id", None)
+    return list(joined)
 
 
 def _transposed(columns: Record, origin: object) -> list[Record]:
@@ -95,13 +121,16 @@ def _transposed(columns: Record, origin: object) -> list[Record]:
     return list(rows.values())
 
 
-def _by_id(entries: Iterable[tuple[Any, Any]]) -> Sheet:
-    records = [
-        {"image_id": image_id, **(each if isinstance(each, Mapping) else {"caption": each})}
-        for image_id, entry in entries
-        for each in (entry if _are_records(entry) else [entry])
-    ]
-    return _numbered(records, "key")
+def _by_id(entries: Iterable[tuple[Any, Any]], keys: Keys) -> Sheet:
+    records: list[Record] = []
+    for image_id, entry in entries:
+        if isinstance(entry, Mapping):
+            records.append({"image_id": image_id, **entry})
+        elif _are_records(entry) and not is_conversation(entry):
+            records += ({"image_id": image_id, **each} for each in entry)
+        else:
+            records.append({"image_id": image_id, "caption": entry})
+    return _numbered(records, keys)._replace(ids_from="key")
 
 
 def _from_karpathy(record: Record) -> Record:
@@ -117,6 +146,36 @@ def _from_karpathy(record: Record) -> Record:
     )
 
 
-def _numbered(records: Sequence[Record], ids_from: str = "column") -> Sheet:
-    header = list(dict.fromkeys(chain.from_iterable(records))) or ["image_id", "caption"]
-    return Sheet(header, enumerate(records, start=1), ids_from=ids_from)
+def _from_chat(record: Record) -> Record:
+    """Chat trainers keep the image in a list of one, or among the parts of the user's turn."""
+    contents = cell_at(record, "messages.content") or []
+    parts = [part for content in contents if is_list(content) for part in content]
+    in_turns = [part.get("image") for part in parts if isinstance(part, Mapping)]
+    listed = record["images"] if is_list(record.get("images")) else in_turns
+    images = [image for image in listed if image]
+    return {"image": images[0], **record} if len(images) == 1 else record
+
+
+def is_conversation(items: Sequence[Any]) -> bool:
+    first = items[0] if items else None
+    return isinstance(first, Mapping) and ("role" in first or {"from", "value"} <= first.keys())
+
+
+def _numbered(records: Sequence[Record], keys: Keys) -> Sheet:
+    return Sheet(_header(records, keys) or ["image_id", "caption"], enumerate(records, start=1))
+
+
+def _header(records: Sequence[Record], keys: Keys) -> list[Any]:
+    """Every key, the dotted paths within the first record, and those that the user named."""
+    headings = chain(*records, *map(_paths, records[:1]), _named_in(records, keys))
+    return list(dict.fromkeys(headings))
+
+
+def _named_in(records: Sequence[Record], keys: Keys) -> list[str]:
+    return [key for key in keys if key and any(cell_at(r, key) is not None for r in records)]
+
+
+def _paths(record: Record, depth: int = 3) -> Iterator[str]:
+    for key, value in record.items():
+        if depth and isinstance(value, Mapping):
+            yield from (f"{key}.{inner}" for inner in (*value, *_paths(value, depth - 1)))

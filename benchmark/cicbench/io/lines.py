@@ -1,17 +1,22 @@
-"""Text that is read line by line: a table, lines that start with an id, or plain captions."""
+"""Files that are read row by row: tables, workbooks, lines that start with an id, plain lines."""
 
 import csv
+import io
 import re
+import warnings
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from cicbench.errors import CicbenchError
-from cicbench.io.files import WrongFileError, split_lines
-from cicbench.io.headings import Keys
-from cicbench.io.ids import IMAGE_ENDING
-from cicbench.io.layouts import Record, Sheet
-from cicbench.notices import notice
+from cicbench.errors import CicbenchError, some
+from cicbench.io.files import WrongFileError, check_size, split_lines
+from cicbench.io.headings import SPLIT_NAME, Keys, Record
+from cicbench.io.ids import IMAGE_ENDING, id_text, without_ending
+from cicbench.io.layouts import Sheet, join_splits
+
+_Rows = Iterator[tuple[int, list[str]]]
+"""Each row's cells, with the number of the line or row at which it starts."""
 
 _SAMPLE_LINES = 100
 _SEPARATORS = ",;\t|"
@@ -25,10 +30,11 @@ _ID_LINES = [
         rf"({_ID})():? ([^\t]*)",
     )
 ]
-_STARTS_WITH_ID = re.compile(rf'"?(?:{_ID})"?[\s,;|]', re.IGNORECASE)
-_MAY_BE_ID = re.compile(r"[^\s,;|]*[0-9]|.*\S\t+\S")
-_THREE_CELLS = re.compile(r"\t[^\t]+\t+\S")
 _ID_HEADER = ("image_id", "caption_number", "caption")
+_STARTS_WITH_ID = re.compile(rf'"?(?:{_ID})"?[\s,;|]', re.IGNORECASE)
+_STARTS_WITH_NUMBER = re.compile(r"[^\s,;|]*[0-9][.:)]?[\s,;|]+\S")
+_TWO_CELLS = re.compile(rf"\S *\t\s*\S|[,;|] ?[^\s,;|]+{IMAGE_ENDING}$", re.IGNORECASE)
+_THREE_CELLS = re.compile(r"\t[^\t]+\t+\S")
 
 
 def sheet_of_text(
@@ -39,20 +45,26 @@ def sheet_of_text(
     sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
     headers = (re.split(f"[{_SEPARATORS}]", line.replace('"', "")) for line in sample)
     if not any(keys.columns(header).keys() >= set(required) for header in headers):
-        have_ids = [bool(_id_line(line) or _STARTS_WITH_ID.match(line)) for line in sample]
-        is_keyed = sum(have_ids) > len(sample) / 2
-        has_more_columns = sum(map(bool, map(_THREE_CELLS.search, sample))) > len(sample) / 2
-        if is_keyed and _id_line(sample[0]) and not has_more_columns:
-            return Sheet(_ID_HEADER, _id_records(lines, origin), "line", "line")
-        if not (is_keyed or is_table or "caption" in keys.columns(lines[:1])):
-            if sum(bool(_MAY_BE_ID.match(line)) for line in sample) > max(1, len(sample) / 2):
-                notice(
-                    f"{origin}: most lines start with a number or hold a tab, but each is read as "
-                    "one caption. If they have image ids or columns, add a header row."
+        have_ids = _most(_id_line(line) or _STARTS_WITH_ID.match(line) for line in sample)
+        if have_ids and _id_line(sample[0]) and not _most(map(_THREE_CELLS.search, sample)):
+            return Sheet(_ID_HEADER, _id_records(lines, origin), "line", "line", is_table=True)
+        has_columns = have_ids or _most(map(_TWO_CELLS.search, sample))
+        if not (has_columns or is_table or "caption" in keys.columns(lines[:1])):
+            if sample[2:] and _most(map(_STARTS_WITH_NUMBER.match, sample)):
+                raise WrongFileError(
+                    f"{origin}: most lines start with a number. If that is the image's id, put a "
+                    "tab after it. If it is a word of the caption, give the lines as a JSON list."
                 )
             records = ((n, {"id": n, "caption": line}) for n, line in enumerate(lines, start=1))
-            return Sheet(["id", "caption"], records, "line", "order")
-    return _table(lines, keys, required, origin)
+            return Sheet(["id", "caption"], records, "line", "order", is_table=True)
+    separator, is_quoted = _dialect(lines)
+    sheet = _table(_cells(lines, separator, is_quoted, origin), keys, required, origin)
+    return sheet._replace(records=_without_swallowed_rows(sheet, separator, keys, origin))
+
+
+def _most(matches: Iterator[object]) -> bool:
+    found = list(map(bool, matches))
+    return sum(found) > len(found) / 2
 
 
 def _id_line(line: str) -> re.Match[str] | None:
@@ -70,20 +82,76 @@ def _id_records(lines: list[str], origin: object) -> Iterator[tuple[int, Record]
             )
 
 
-def _table(lines: list[str], keys: Keys, required: Sequence[str], origin: object) -> Sheet:
+def sheet_of_workbook(data: bytes, keys: Keys, required: Sequence[str], origin: object) -> Sheet:
+    """Read the one worksheet that has the required columns, or one for each split."""
+    tables, misses = {}, []
+    for name, rows in _worksheets(data, origin).items():
+        try:
+            table = _table(enumerate(rows, start=1), keys, required, origin)
+            keys.require(required, table.header, origin)
+            tables[name] = table._replace(unit="row")
+        except WrongFileError as miss:
+            if rows and SPLIT_NAME.fullmatch(name):
+                raise WrongFileError(f"The sheet {name} of {miss}") from miss
+            misses.append(miss)
+    if not tables:
+        raise misses[0] if misses else WrongFileError(f"{origin} has no worksheet.")
+    if len(tables) == 1:
+        return tables.popitem()[1]
+    if all(map(SPLIT_NAME.fullmatch, tables)):
+        return join_splits(tables)
+    raise WrongFileError(f"{origin} holds several tables: {some(tables)}. Save the one you mean.")
+
+
+def _worksheets(data: bytes, origin: object) -> dict[str, list[list[str]]]:
+    import pandas as pd  # slow to import
+    from openpyxl.utils.escape import unescape  # Excel stores a carriage return as _x000D_
+
+    try:
+        if zipfile.is_zipfile(file := io.BytesIO(data)):
+            size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+            check_size(size, f"{origin}, unpacked,")
+        with warnings.catch_warnings(action="ignore"):  # of styles, which do not matter here
+            frames = pd.read_excel(file, None, header=None, dtype=object, na_filter=False)
+    except (CicbenchError, MemoryError):
+        raise
+    except Exception as error:  # the engines raise errors of many kinds
+        raise WrongFileError(
+            f"{origin} is not a whole workbook. Save it again as .xlsx."
+        ) from error
+    return {
+        str(name): [
+            [unescape(id_text(cell) or str(cell)).strip() for cell in row]
+            for row in frame.to_numpy()
+        ]
+        for name, frame in frames.items()
+    }
+
+
+def _table(rows: _Rows, keys: Keys, required: Sequence[str], origin: object) -> Sheet:
     """The rows below the first one that names every required kind of column."""
-    rows, widest = _cells(lines, origin), list[str]()
+    widest = list[str]()
     with suppress(CicbenchError):  # any text file may be tried, and prose has stray quotes
         for _, cells in islice(rows, _SAMPLE_LINES):
             if keys.columns(cells).keys() >= set(required):
-                return Sheet(cells, _records(rows, cells, origin), "line")
+                return Sheet(cells, _records(rows, cells, origin), "line", is_table=True)
             widest = max(widest, list(filter(None, cells)), key=len)
-    return Sheet(widest, ())  # the caller's message lists what it has
+    if any(without_ending(cell) != cell or len(cell.split()) > 3 for cell in widest):
+        headings = (_guessed_heading(cell, at) for at, cell in enumerate(widest, start=1))
+        raise WrongFileError(
+            f"{origin} has no header row. Add one that names its columns, with the file's own "
+            f"separator, such as: {','.join(headings) if widest[1:] else 'image,caption'}"
+        )
+    return Sheet(widest, ())  # the caller's message lists the headings
 
 
-def _records(
-    rows: Iterator[tuple[int, list[str]]], header: list[str], origin: object
-) -> Iterator[tuple[int, Record]]:
+def _guessed_heading(cell: str, position: int) -> str:
+    if without_ending(cell) != cell or cell.startswith("http"):
+        return "image"
+    return "caption" if " " in cell else "image" if position == 1 else f"column{position}"
+
+
+def _records(rows: _Rows, header: list[str], origin: object) -> Iterator[tuple[int, Record]]:
     width = max(at for at, name in enumerate(header, start=1) if name)
     for line, cells in rows:
         if any(cells[width:]):
@@ -95,7 +163,8 @@ def _records(
             yield line, dict(zip(header, cells + [""] * (width - len(cells)), strict=False))
 
 
-def _cells(lines: list[str], origin: object) -> Iterator[tuple[int, list[str]]]:
+def _dialect(lines: list[str]) -> tuple[str, bool]:
+    """Give the separator, and whether cells may be in double quotes."""
     import clevercsv  # slow to import, and only tables need it
 
     # Detection is slow on a whole file. Lines with quotes join the sample, wherever they are.
@@ -104,7 +173,10 @@ def _cells(lines: list[str], origin: object) -> Iterator[tuple[int, list[str]]]:
     dialect = clevercsv.Detector().detect(sample.replace("\r", " "), delimiters=list(_SEPARATORS))
     separator = (dialect and dialect.delimiter) or ","
     # Captions hold commas, so those tables are always quoted. With tabs or bars, many are not.
-    is_quoted = separator in ",;" or getattr(dialect, "quotechar", "") == '"'
+    return separator, separator in ",;" or getattr(dialect, "quotechar", "") == '"'
+
+
+def _cells(lines: list[str], separator: str, is_quoted: bool, origin: object) -> _Rows:
     reader = csv.reader(
         (line.replace("\r", " ") + "\n" for line in lines),
         delimiter=separator,
@@ -112,18 +184,46 @@ def _cells(lines: list[str], origin: object) -> Iterator[tuple[int, list[str]]]:
         skipinitialspace=True,
         strict=True,
     )
-    last_line = 0
+    line = 1
     try:
         for cells in reader:
-            spans_lines, last_line = reader.line_num > last_line + 1, reader.line_num
-            if spans_lines and any(separator in cell.partition("\n")[2] for cell in cells):
-                notice(
-                    f"{origin}, line {last_line}: a cell of several lines ends here. If those "
-                    "are rows, check its double quotes."
-                )
-            yield last_line, list(map(str.strip, cells))
+            yield line, list(map(str.strip, cells))
+            line = reader.line_num + 1
     except csv.Error as error:
         raise CicbenchError(
-            f"{origin}, line {reader.line_num}: a cell does not end where it should. Check the "
-            "double quotes up to here, and write a quote inside a quoted cell twice."
+            f"{origin}, line {line}: a cell does not end where it should. Check its double "
+            "quotes, and write a quote inside a quoted cell twice."
         ) from error
+
+
+def _without_swallowed_rows(
+    sheet: Sheet, separator: str, keys: Keys, origin: object
+) -> Iterator[tuple[int, Record]]:
+    """Refuse a cell of several lines that holds another row's image id, as a stray quote makes."""
+    image = keys.columns(sheet.header).get("image", [None])[0]
+    for line, record in sheet.records:
+        for heading, cell in record.items():
+            if "\n" not in cell:
+                continue
+            at, lines = sheet.header.index(image), cell.split("\n")
+            if at < sheet.header.index(heading):
+                pieces = [each.split(separator)[at:-1][:1] for each in lines[1:]]
+            else:
+                pieces = [
+                    each.split(separator)[1:][at - len(sheet.header) :][:1] for each in lines[:-1]
+                ]
+            if any(_shape(piece[0]) == _shape(record[image]) for piece in pieces if piece):
+                raise CicbenchError(
+                    f"{origin}, line {line}: a double quote opens here and takes in the rows up to "
+                    f"line {line + len(lines) - 1}. Remove it, or put its whole cell in double "
+                    "quotes and write that quote twice."
+                )
+        yield line, record
+
+
+def _shape(image_id: str) -> tuple[bool, ...]:
+    """What the ids of one table have in common, and the words of a caption do not."""
+    text = image_id.strip()
+    if without_ending(text) != text:
+        return (True,)
+    return " " in text or not text, bool(re.search("[0-9]", text))

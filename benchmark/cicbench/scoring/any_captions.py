@@ -15,7 +15,7 @@ from cicbench.metrics.pooling import measure, pool
 from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics, needs_images
 from cicbench.scoring.caption_input import CaptionKeys, GivenCaptions, ReferenceTexts
 from cicbench.scoring.signature import metric_fields, signature
-from cicbench.text.languages import report_script
+from cicbench.text.languages import check_script
 from cicbench.text.protocols import text_protocol
 
 _TOKENIZERS = ("standard", "none")
@@ -49,7 +49,7 @@ class Scorer:
                 for image_id, texts in by_image.items()
             }
         if not language:
-            report_script([text for texts in by_image.values() for text in texts], "The references")
+            check_script([text for texts in by_image.values() for text in texts], "The references")
         self._prepared: References | None = None
 
     def score(

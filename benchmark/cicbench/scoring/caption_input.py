@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from cicbench.errors import CicbenchError, counted, first_clash, some
 from cicbench.io.captions import CaptionTable, read_captions
 from cicbench.io.cleaning import clean_caption, clean_references, has_lost_text
 from cicbench.io.files import StrPath, without_garbage_collection
-from cicbench.io.headings import Keys
-from cicbench.io.ids import IdMatcher, id_text, merge_spellings
+from cicbench.io.headings import Keys, bare
+from cicbench.io.ids import IdMatcher, id_text, merge_spellings, plain_id
 from cicbench.notices import notice
 from cicbench.text.protocols import TextProtocol
 
@@ -84,6 +84,8 @@ def read_stage(
             f"{origin} has no image ids. It should hold {{image id: caption}}, or records such "
             'as [{"image_id": 42, "caption": "a dog"}].'
         )
+    if not caption_key:
+        _check_not_the_truth(table, images, "--hypothesis-key or --caption-key")
     return _match_table(table, images, clean=True)
 
 
@@ -141,6 +143,38 @@ def _match_table(table: CaptionTable, images: WantedImages, clean: bool) -> Matc
     return matched
 
 
+def _check_not_the_truth(table: CaptionTable, images: WantedImages, flags: str) -> None:
+    """Refuse captions that are the references, if the file has other text that could be meant."""
+    if not (others := [key for key, texts in table.other_texts().items() if len(set(texts)) > 1]):
+        return
+    sample = [(images.matcher.find(row.image), row.captions) for row in table.rows[:100]]
+    are_true = [
+        _letters(texts[0]) in map(_letters, images.references(image_id))
+        for image_id, texts in sample
+        if image_id and texts
+    ]
+    if sum(are_true) > len(are_true) / 2:
+        raise table.unclear_column(others, flags)
+
+
+def _letters(text: object) -> str:
+    return re.sub(r"\W", "", str(text).lower())
+
+
+def _check_clear_ids(table: CaptionTable, numbers: Collection[str]) -> None:
+    """Refuse where the other side's `numbers` fit both this table's `id` and its file names."""
+    if table.columns["image"] != table.columns.get("file"):
+        return
+    for heading in (heading for heading in table.other_columns if bare(heading) == "id"):
+        ids = list(map(id_text, table.other_columns[heading]))
+        names = [plain_id(row.file) for row in table.rows[: len(ids)]]
+        if ids != names and all(each in numbers for each in ids + names):
+            raise CicbenchError(
+                f"{table.origin}: the other side's ids fit both {heading} and "
+                f"{table.columns['image'][0]}, which differ. Name the right one with --id-key."
+            )
+
+
 def refuse(problems: list[str]) -> None:
     if len(problems) > 1:
         listed = "".join(f"\n- {problem}" for problem in problems)
@@ -175,6 +209,7 @@ class ReferenceTexts:
             tables = [read_captions(each, own_keys, name=_REFERENCES) for each in _sources(given)]
             self._header = [heading for table in tables for heading in table.header]
             Keys(caption=keys.reference_key).check_found(self._header, "--reference-key")
+            self._tables = tables
             self.have_ids = _check_same_kind(tables)
             self.file_names = self._add(tables)
             """By image id, and empty where the references name no file."""
@@ -199,8 +234,10 @@ class ReferenceTexts:
             self.by_image.setdefault(image_id, []).extend(texts)
             if len(texts) < len(row.captions) or any(map(has_lost_text, row.captions, texts)):
                 self._cleaned_images.add(image_id)
-        if bare := [image_id for image_id, texts in self.by_image.items() if not texts]:
-            raise CicbenchError(f"Image {bare[0]} has no reference. Give every image one or more.")
+        if lacking := [image_id for image_id, texts in self.by_image.items() if not texts]:
+            raise CicbenchError(
+                f"Image {lacking[0]} has no reference. Give every image one or more."
+            )
         if not self.by_image:
             raise CicbenchError(f"{_REFERENCES} hold no captions.")
         return {key: file_names[key] for key in self.by_image}
@@ -219,6 +256,10 @@ class ReferenceTexts:
         """
         table = self._read(hypotheses, id_key, hypothesis_key or self._keys.hypothesis_key)
         self._check_aligned(table)
+        if not (id_key or self._keys.id_key):
+            _check_clear_ids(table, {key for key, name in self.file_names.items() if not name})
+            for references in self._tables:
+                _check_clear_ids(references, {id_text(row.image) for row in table.rows})
         written = (id_text(row.image) for row in table.rows)
         extra = {key: None for key in written if key and self._images.matcher.find(key) is None}
         if subset and (shared := [row for row in table.rows if id_text(row.image) not in extra]):
@@ -249,6 +290,10 @@ class ReferenceTexts:
         Keys(shared.id_key).check_found(self._header + table.header)
         served = ([] if shared.reference_key else self._header) + ([] if own_key else table.header)
         Keys(caption=shared.caption_key).check_found(served)
+        # With a copy of one file as both sides, `caption_key` would score a column against itself.
+        is_copy = table.header == self._header and not shared.reference_key
+        if not own_key and (is_copy or not keys.names_caption(table.header)):
+            _check_not_the_truth(table, self._images, "--hypothesis-key and --reference-key")
         return table
 
     def _check_aligned(self, table: CaptionTable) -> None:

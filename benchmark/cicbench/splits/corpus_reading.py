@@ -18,7 +18,7 @@ from cicbench.io.ids import plain_id, stem
 from cicbench.notices import notice, quiet
 from cicbench.splits.membership import assign_images, seeded_order
 from cicbench.splits.recipe import Recipe, built_in_recipes, load_recipe
-from cicbench.text.languages import report_script
+from cicbench.text.languages import check_script
 
 
 def read_corpus(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
@@ -43,7 +43,7 @@ def read_corpus(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
 def _report_text(corpus: Corpus, recipe: Recipe) -> None:
     images = corpus.images
     if not recipe.language:
-        report_script([text for image in images.values() for text in image.captions], corpus.origin)
+        check_script([text for image in images.values() for text in image.captions], corpus.origin)
 
 
 def download_sources(recipe: Recipe) -> list[Path]:

@@ -7,11 +7,10 @@ from functools import cache
 from typing import Any
 
 from cicbench.errors import CicbenchError
-from cicbench.notices import notice
-from cicbench.text.characters import plain_form
+from cicbench.text.standard import plain_form
 
-# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese, in a run that is too long for one word.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff]{12}|[\u3040-\u30ff\u3400-\u9fff]{5}")
+_CHINESE_OR_JAPANESE = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+_THAI_AND_ITS_LIKE = re.compile("[\u0e00-\u109f\u1780-\u17ff]")  # Lao, Tibetan, Burmese and Khmer
 _INDIC_OR_SOUTHEAST_ASIAN = re.compile("[\u0900-\u109f\u1780-\u17ff]")
 
 
@@ -38,19 +37,32 @@ def _tokenizer(language: str) -> Callable[[str], Any]:
     return tokenizer
 
 
-def report_script(texts: Sequence[str], origin: object) -> None:
-    """Tell the user if the English rules fail on a tenth or more of these captions."""
-    count = sum(_needs_language(text) for text in texts if not text.isascii())
+def check_script(texts: Sequence[str], origin: object, *, only_at_spaces: bool = False) -> None:
+    """Refuse captions if the English rules cannot find the words in a tenth or more of them.
+
+    `only_at_spaces` says that they will be split at spaces, and by no other rule.
+    """
+    count = sum(
+        _lacks_spaces(text) or (not only_at_spaces and _loses_vowel_signs(text))
+        for text in texts
+        if not text.isascii()
+    )
     if count and count >= len(texts) / 10:
-        notice(
+        raise CicbenchError(
             f"{origin}: {count:,} of {len(texts):,} captions are in a script whose words the "
-            "English rules cannot find, so their scores will mean little. Name the language "
-            "with --language, or with `language` in a recipe: zh for Chinese, for example."
+            "English rules cannot find. Name the language with --language, or with `language` in "
+            "a recipe: zh for Chinese, for example."
         )
 
 
-def _needs_language(text: str) -> bool:
-    return bool(_UNSPACED.search(text)) or any(
+def _lacks_spaces(text: str) -> bool:
+    """Text that is already split into words has about two syllables between its spaces."""
+    syllables = len(_CHINESE_OR_JAPANESE.findall(text)) + len(_THAI_AND_ITS_LIKE.findall(text)) / 3
+    return syllables + 1 >= 4 * len(text.split()) > 0
+
+
+def _loses_vowel_signs(text: str) -> bool:
+    return any(
         plain_form(character) == " " and unicodedata.category(character).startswith("M")
         for character in _INDIC_OR_SOUTHEAST_ASIAN.findall(text)
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cicbench.text import languages, paper, standard
@@ -41,9 +41,15 @@ class TextProtocol:
 
     def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
         """Tokenize a dataset's cleaned captions."""
-        from cicbench.text.arrays import tokenize_all  # `score` has no use for pyarrow
+        import pyarrow as pa  # slow to import, and `score` has no use for it
+        import pyarrow.compute as pc
 
-        tokens = tokenize_all(texts, self.tokenize)
+        # The rules never look across a space, so each distinct chunk is tokenized only once.
+        chunks = pc.split_pattern(pa.array(texts, pa.string()), " ")
+        encoded = chunks.flatten().dictionary_encode()
+        distinct = _as_array(map(self.tokenize, encoded.dictionary.to_pylist()))
+        by_chunk = distinct.take(encoded.indices)
+        tokens = pa.ListArray.from_arrays(by_chunk.offsets.take(chunks.offsets), by_chunk.values)
         return DatasetTokens(tokens, tokens)
 
     def reference(self, tokens: Tokens, vocabulary: Container[str]) -> Tokens:
@@ -51,7 +57,18 @@ class TextProtocol:
 
     def hypothesis(self, text: str, vocabulary: Container[str]) -> Tokens:
         # Tokens are lower case, so in capitals <unk> matches nothing, not even a reference's.
-        return [word.upper() if word == UNKNOWN_WORD else word for word in self.tokenize(text)]
+        tokens = self.tokenize(text)
+        if UNKNOWN_WORD not in tokens:  # nearly all, and quick
+            return tokens
+        return [word.upper() if word == UNKNOWN_WORD else word for word in tokens]
+
+    def drops_full_stop(self, text: str) -> bool:
+        """Whether `hypothesis` gives other tokens for this text than `with_full_stops()` does."""
+        return False
+
+    def with_full_stops(self) -> TextProtocol:
+        """The protocol of results whose signature says nothing of full stops."""
+        return self
 
 
 class PaperProtocol(TextProtocol):
@@ -80,16 +97,23 @@ class PaperProtocol(TextProtocol):
 
 
 class Flickr30kPaperProtocol(PaperProtocol):
-    """`paper` on Flickr30k, where the authors' code treats full stops in its own way."""
+    """`paper` on Flickr30k, where captions lose their full stops, as in the authors' code."""
 
     def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
-        from cicbench.text.arrays import as_array
-
         captions = list(map(self.tokenize, texts))
         return DatasetTokens(
-            kept=as_array([word for word in words if word != "."] for words in captions),
-            counted=as_array(words[: -2 if words[-1:] == ["."] else -1] for words in captions),
+            kept=_as_array([word for word in words if word != "."] for words in captions),
+            counted=_as_array(words[: -2 if words[-1:] == ["."] else -1] for words in captions),
         )
+
+    def hypothesis(self, text: str, vocabulary: Container[str]) -> Tokens:
+        return self.reference([word for word in self.tokenize(text) if word != "."], vocabulary)
+
+    def drops_full_stop(self, text: str) -> bool:
+        return "." in text and "." in self.tokenize(text)
+
+    def with_full_stops(self) -> TextProtocol:
+        return PaperProtocol()
 
 
 class LanguageProtocol(TextProtocol):
@@ -112,10 +136,14 @@ class LanguageProtocol(TextProtocol):
 
 
 def _each_tokenized(protocol: TextProtocol, texts: Sequence[str]) -> DatasetTokens:
-    from cicbench.text.arrays import as_array
-
-    tokens = as_array(map(protocol.tokenize, texts))
+    tokens = _as_array(map(protocol.tokenize, texts))
     return DatasetTokens(tokens, tokens)
+
+
+def _as_array(captions: Iterable[list[str]]) -> pa.ListArray:
+    import pyarrow as pa
+
+    return pa.array(captions, pa.list_(pa.string()))
 
 
 def text_protocol(name: ProtocolName, dataset: str = "", language: str = "") -> TextProtocol:
