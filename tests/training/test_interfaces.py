@@ -452,10 +452,10 @@ def test_a_hook_that_the_stepper_passes_by_stops_the_run(train):
 class Pool(Prompts):
     def start_task(self, model, lesson):
         super().start_task(model, lesson)
-        self.state["scale"], self.head = torch.ones((), requires_grad=True), nn.Linear(16, 1)
+        self.state["scale"] = torch.ones((), requires_grad=True)
 
     def loss(self, model, batch):
-        return model(batch).loss * self.state["scale"] + self.head(batch.features).mean()
+        return model(batch).loss * self.state["scale"]
 
     def task_tensors(self, model):
         return {"shared.prompt": self.state["prompt"] * 1}
@@ -470,7 +470,83 @@ def test_a_shared_tensor_counts_once_and_unsaved_ones_are_named(train, capsys):
     found, notices = declared(train(Pool, epochs=1)), capsys.readouterr().err
     assert (found["parameters"], found["parameters_per_task"]) == (plain["parameters"] + 16, 0)
     assert "trains scale in its `state`" in notices
-    assert "head gets gradients" in notices
+
+
+class Headed(cicbench.Learner):
+    """It adds the loss of a head, which `hold` puts in some place."""
+
+    def start_task(self, model, lesson):
+        head = nn.Linear(TINY["hidden_size"], 1)
+        self.score = lambda hidden: head(hidden).square().mean()
+        self.hold(head)
+
+    def loss(self, model, batch):
+        prediction = model(batch)
+        return prediction.loss + self.score(prediction.hidden)
+
+
+@pytest.mark.parametrize(
+    ("hold", "named"),
+    [
+        (lambda self, head: setattr(self, "head", head), "head gets"),
+        (lambda self, head: setattr(self, "heads", {"a": [head]}), "heads gets"),
+        (lambda self, head: None, "a module or a tensor gets"),
+        (lambda self, head: self.state.update(head.state_dict()), "a module or a tensor gets"),
+    ],
+    ids=["attribute", "nested", "closure", "detached"],
+)
+def test_a_module_that_is_never_trained_stops_the_run(train, tmp_path, hold, named):
+    for _ in range(2):  # a second try must not resume past the check
+        with refused(named, "never trained", "`state`", "requires_grad_(False)"):
+            train(type("Idle", (Headed,), {"hold": hold}), epochs=1)
+    assert not (tmp_path / "run").exists()
+
+
+def test_state_that_is_made_after_start_task_stops_the_run(train):
+    class Late(cicbench.Learner):
+        def loss(self, model, batch):
+            scale = self.state.setdefault("scale", torch.ones((), requires_grad=True))
+            return model(batch).loss * scale
+
+    with refused("state['scale'] gets gradients", "`start_task`"):
+        train(Late, epochs=1)
+
+
+def test_modules_that_are_trained_or_frozen_and_inputs_with_gradients_pass(train):
+    class InState(Headed):
+        def hold(self, head):
+            self.state.update(head.named_parameters())
+
+    class Frozen(Headed):
+        def hold(self, head):
+            self.head = head.requires_grad_(False)
+
+    class OwnOptimizer(Headed):
+        def hold(self, head):
+            self.optimizer = torch.optim.SGD(head.parameters(), 1e-3)
+
+        def after_step(self, model):
+            self.optimizer.step()
+
+    class Probing(cicbench.Learner):
+        def loss(self, model, batch):
+            return model(replace(batch, features=batch.features.clone().requires_grad_())).loss
+
+    for learner in (InState, Frozen, OwnOptimizer, Probing):
+        assert len(validation_scores(train(learner, learner.__name__, epochs=1))) == 3
+
+
+def test_a_tensor_that_is_applied_in_the_loss_alone_must_be_saved(train):
+    class Shifting(cicbench.Learner):
+        def start_task(self, model, lesson):
+            self.state["shift"] = torch.zeros(model.architecture.feature_size, requires_grad=True)
+
+        def loss(self, model, batch):
+            return model(replace(batch, features=batch.features + self.state["shift"])).loss
+
+    for _ in range(2):
+        with refused("After round", "depends on shift", "`task_tensors`"):
+            train(Shifting, epochs=1)
 
 
 def test_mistakes_in_a_users_classes(train):

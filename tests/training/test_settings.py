@@ -1,13 +1,17 @@
+from dataclasses import dataclass
 from importlib import resources
 from typing import get_args
 
+import numpy as np
 import pytest
 
+import cicbench
+from cicbench.io.formats import toml_bytes
 from cicbench.splits.recipe import Preset
 from cicbench.training.config import configure
 from cicbench.training.context import prepare
 from cicbench.training.settings import preset
-from helpers import SAVED_FORMS, refused, write
+from helpers import SAVED_FORMS, TINY, refused, same_weights, write
 
 
 def resolve(name, learner, **changes):
@@ -80,3 +84,59 @@ def test_mistakes(bench, world, learner, settings, phrases):
 def test_a_device_that_is_not_there(bench, world):
     with refused("cuda:99", "--device cpu"):
         prepare(bench, world / "features", device="cuda:99")
+
+
+class Tall(cicbench.Decoder):
+    @dataclass(frozen=True)
+    class Settings(cicbench.DecoderSettings):
+        rank: int = 1
+        attention: bool = False
+
+
+@pytest.fixture
+def chosen(bench, world):
+    return lambda *given, **rest: prepare(bench, world / "features", *given, **rest).config
+
+
+def test_a_name_that_the_decoder_and_the_learner_share_needs_a_prefix(chosen, tmp_path):
+    def ranks(**options):
+        config = chosen("adapters", decoder=Tall, **options)
+        return config.decoder_settings.rank, config.learner.settings.rank
+
+    for options in [{"settings": {"rank": 5}}, {"config": write(tmp_path / "c", "rank = 5")}]:
+        with refused("both the decoder and the learner", "Tall.rank or adapters.rank"):
+            ranks(**options)
+    assert ranks(settings={"Tall.rank": 5, "attention": True}) == (5, 2)
+    assert ranks(settings={"decoder.rank": 5, "adapters.rank": 7}) == (5, 7)
+    assert ranks(config=write(tmp_path / "c", "[Tall]\nrank = 5")) == (5, 2)
+    for learner in ("adapters", "ft"):
+        listing = toml_bytes(chosen(learner, decoder=Tall, settings={"Tall.rank": 5}).table())
+        assert ranks(config=write(tmp_path / "settings.toml", listing)) == (5, 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "key"),
+    [
+        ({"lwf.strength": 1}, "lwf.strength"),
+        ({"ratt": {"s_max": 2}}, "ratt.s_max"),
+        ({"attention.hidden_size": 2}, "attention.hidden_size"),
+        ({"cell_size": 2}, "cell_size"),
+        ({"strength": 1, "ewc.strength": 2}, "strength"),
+        ({"group_by_image": True, "group_by_length": True}, "group_by_length"),
+        ({"augment": True}, "augment"),
+        ({"decoder": "attention"}, "decoder"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(chosen, settings, key):
+    with refused(f"--set: leave out {key}, which would do nothing"):
+        chosen("ewc", decoder="lstm", settings=settings)
+
+
+def test_numpy_numbers_are_seeds_and_settings(train):
+    plain = train("ewc", "plain", seed=3, epochs=1, strength=0.5)
+    settings = {key: np.asarray(value)[()] for key, value in TINY.items()}
+    settings |= {"epochs": np.int32(1), "ewc": {"strength": np.float32(0.5)}}
+    assert same_weights(plain, train("ewc", seed=np.int64(3), **settings))
+    assert cicbench.derived_seed(np.int64(3), "a") == cicbench.derived_seed(3, "a")
+    with refused("--seed", "whole number"):
+        train(out="half", seed=np.float64(0.5))

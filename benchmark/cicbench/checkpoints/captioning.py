@@ -1,5 +1,6 @@
 """A checkpoint and image files to captions."""
 
+import operator
 from collections.abc import Sequence
 
 import torch
@@ -48,4 +49,6 @@ def load_captioner(
     `trust_code` lets the checkpoint import the outside decoder or learner that it names.
     """
     chosen = choose_device(device)
-    return CheckpointCaptioner(open_checkpoint(path, chosen, trust_code), chosen, beam)
+    return CheckpointCaptioner(
+        open_checkpoint(path, chosen, trust_code), chosen, operator.index(beam)
+    )

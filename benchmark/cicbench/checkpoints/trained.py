@@ -18,6 +18,7 @@ from cicbench.learners.learner import Learner
 from cicbench.learners.registry import find_learner
 from cicbench.models.decoders import find_decoder
 from cicbench.models.model import Model
+from cicbench.models.pretrained import PretrainedModel
 from cicbench.models.settings import derived_seed
 
 IMAGES_AT_ONCE = 512
@@ -46,6 +47,11 @@ class TrainedModel:
     def needs_task(self) -> bool:
         code = self.header.learner
         return code is not None and find_learner(code.reference).needs_task
+
+    @property
+    def ignores_task(self) -> bool:
+        """Whether it is known to write the same captions, whichever task it is told."""
+        return issubclass(self.decoder, PretrainedModel) and not self.needs_task
 
     def new_learner(self) -> Learner | None:
         """Make the learner that acts at test time, if there is one."""

@@ -39,6 +39,11 @@ class CaptionDataset(Dataset[dict[str, Any]]):
     ):
         if (images is None) == (features is None):
             raise CicbenchError("CaptionDataset needs either images= or features=.")
+        if (grid and features is None) or (transform and images is None):
+            raise CicbenchError(
+                "CaptionDataset takes grid= only with features=, and transform= only with images=. "
+                "Leave out the one that would do nothing."
+            )
         frame = task.images(split) if per_image else task.captions(split)
         self._records = frame.to_dict("records")
         self._vocabulary, self._transform = task.vocabulary, transform

@@ -3,9 +3,10 @@
 import hashlib
 import sys
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 """A setting that is a whole number of 1 or more."""
@@ -22,6 +23,15 @@ class NoSettings:
     """The settings of a model or a learner that has none."""
 
 
+def without_numpy(value: Any) -> Any:
+    """Give a seed or a setting with Python's own numbers in place of NumPy's."""
+    if isinstance(value, dict):
+        return {key: without_numpy(inner) for key, inner in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(without_numpy, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
 def derived_seed(*parts: object) -> int:
     """A seed for one purpose. With one for each epoch, no generator's state needs saving."""
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
+    return int.from_bytes(hashlib.sha256(repr(without_numpy(parts)).encode()).digest()[:7])

@@ -1,16 +1,17 @@
 """The checks that a checkpoint gives `evaluate` the model that a learner trained."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from cicbench.checkpoints.trained import TrainedModel
 from cicbench.errors import CicbenchError, some
 from cicbench.learners.learner import Learner
 from cicbench.models.batches import Batch
 from cicbench.models.decoder import Decoder
-from cicbench.models.model import Model
+from cicbench.models.model import Model, Prediction
 from cicbench.notices import notice
 
 _TOLERANCE = 1e-3  # a learner may merge into the weights what it applied separately in training
@@ -36,23 +37,87 @@ def check_state(learner: Learner, name: str) -> None:
             )
 
 
-def report_unsaved(learner: Learner, model: Model, name: str) -> None:
-    """These are notices, since a tensor that serves only the loss needs no saving."""
-    trained = {key: tensor for key, tensor in learner.state.items() if tensor.requires_grad}
-    if lost := [key for key, tensor in trained.items() if not _is_saved(tensor, learner, model)]:
-        notice(
-            f"{name} trains {some(lost, 3)} in its `state`, which no checkpoint holds. If captions "
-            "depend on that, return it from `task_tensors`, and apply it in `use_task`."
+class GradientWatch:
+    """Finds tensors that a learner's loss depends on, but that are not trained or not saved."""
+
+    def __init__(self, model: Model, learner: Learner, name: str, trained: Iterable[Tensor]):
+        self._model, self._learner, self._name = model, learner, name
+        self._trained = {id(tensor): tensor for tensor in trained}
+        # Its keys are weak, so that a tensor which is made anew at each step drops out.
+        self._sums = WeakTensorKeyDictionary()
+        self._in_captions: set[int] = set()
+        # An earlier task's model still has the gradients of its last step.
+        self._leftovers = {id(each) for each in self._held() if each.grad is not None}
+
+    def look(self, loss: Tensor, own_passes: Sequence[Prediction]) -> None:
+        """Note what a step's loss depends on, and what all its passes over the batch do."""
+        held = [each for each in self._held() if id(each) not in self._leftovers]
+        for tensor in (*_leaves([loss]), *held):
+            if id(tensor) not in self._trained:
+                self._sums.setdefault(tensor, _checksum(tensor))
+        reached = [set(map(id, _leaves(each.logits))) for each in own_passes]
+        self._in_captions = set.intersection(*reached) if reached else set()
+
+    def refuse_untrained(self) -> None:
+        """A tensor that has changed is trained by the learner itself, which is as good."""
+        idle = {
+            id(tensor)
+            for tensor, checksum in self._sums.items()
+            if tensor.grad is not None and torch.equal(checksum, _checksum(tensor))
+        }
+        if not idle:
+            return
+        holders = {f"state[{key!r}]": each for key, each in self._learner.state.items()}
+        holders |= {key: each for key, each in vars(self._learner).items() if key != "state"}
+        holders |= {f"model.{key}": each for key, each in self._model.named_parameters()}
+        names = [key for key, each in holders.items() if idle & set(map(id, tensors_in(each)))]
+        raise CicbenchError(
+            f"In {self._name}, {names[0] if names else 'a module or a tensor'} gets gradients, but "
+            "is never trained. To train it, put its parameters in `state` in `start_task`: "
+            "self.state.update(module.named_parameters()). If it is meant to stay as it is, as a "
+            "teacher does, call its requires_grad_(False)."
         )
-    known = set(map(id, (*model.parameters(), *trained.values())))
-    if idle := [
-        key
-        for key, value in vars(learner).items()
-        if any(t.is_leaf and t.grad is not None and id(t) not in known for t in tensors_in(value))
-    ]:
+
+    def unsaved(self) -> dict[str, bool]:
+        """Name the trained `state` that no checkpoint holds, and say if captions depend on it."""
+        return {
+            key: id(tensor) in self._in_captions
+            for key, tensor in self._learner.state.items()
+            if tensor.requires_grad and not _is_saved(tensor, self._learner, self._model)
+        }
+
+    def _held(self) -> list[Tensor]:
+        return [t for t in tensors_in(vars(self._learner)) if t.requires_grad and t.is_leaf]
+
+
+def _leaves(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Give the tensors that would get gradients from these."""
+    waiting = [each.grad_fn for each in outputs]
+    seen = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                yield node.variable
+
+
+def _checksum(tensor: Tensor) -> Tensor:
+    return tensor.detach().double().square().sum()
+
+
+def check_saved(unsaved: Mapping[str, bool], is_merged: bool, task: str, name: str) -> None:
+    """What `end_task` has merged into the weights is saved with them."""
+    if (needed := [key for key in unsaved if unsaved[key]]) and not is_merged:
+        raise CicbenchError(
+            f"After {task}, the model that {name} trained depends on {some(needed, 3)} in its "
+            "`state`, which no checkpoint holds, so `evaluate` would score another model. Return "
+            "that from `task_tensors`, and apply it in `use_task`."
+        )
+    if others := [key for key in unsaved if not unsaved[key]]:
         notice(
-            f"{name}'s {some(idle, 3)} gets gradients, but the loop neither trains nor saves it. "
-            "To train it, put its parameters in `state` in `start_task`."
+            f"{name} trains {some(others, 3)} in its `state`. That serves only the loss, so no "
+            "checkpoint holds it."
         )
 
 
@@ -94,10 +159,8 @@ def check_reloaded(live: Model, reloaded: TrainedModel, batch: Batch, learner_na
         models = (reloaded.model_for(task), reloaded.bare)
         is_same = any(_is_close(logits, _logits(model, batch)) for model in models)
     else:
-        captions = (model.caption(batch.features, task) for model in (live, reloaded.bare))
-        is_same = _is_close(logits, _logits(reloaded.bare, batch)) and next(captions) == next(
-            captions
-        )
+        ours, theirs = (model.caption(batch.features, task) for model in (live, reloaded.bare))
+        is_same = _is_close(logits, _logits(reloaded.bare, batch)) and ours == theirs
     if not is_same:
         raise CicbenchError(
             f"After {reloaded.header.task_names[task]}, the reloaded checkpoint gives other "

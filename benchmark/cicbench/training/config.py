@@ -2,7 +2,8 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,12 @@ from cicbench.io.code_digest import source_digest
 from cicbench.io.formats import as_stored
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import LEARNERS, find_learner
+from cicbench.models.decoder import Decoder
 from cicbench.models.decoders import DECODERS, find_decoder
 from cicbench.models.model import Model
-from cicbench.training.settings import Layer, Settings, at_default, resolve_settings
+from cicbench.models.pretrained import PretrainedModel
+from cicbench.plugins import reference_to
+from cicbench.training.settings import Layer, Section, Settings, SettingsReader, at_default, ignored
 
 _ONLY_FOR_WATCHING = ("score_all_tasks", "tensorboard", "log_every")
 
@@ -29,6 +33,8 @@ class Config:
     decoder_settings: Any
     decoder_code: Code
     settings: Settings
+    asked: dict[str, object]
+    """The loop's settings that were given for this run alone, and where."""
 
     @property
     def entry_name(self) -> str:
@@ -58,13 +64,19 @@ class Config:
         return {"settings": as_stored(table), "defaults": [k for k in shared if k in table] + own}
 
 
-def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
-    """Check all that can be checked of a run without its data. The first layer is the preset."""
-    layers = [(origin, _with_base(layer)) for origin, layer in layers]
+def configure(
+    learner: str | type[Learner], layers: Sequence[Layer], own: Sequence[Layer] = ()
+) -> Config:
+    """Check all that can be checked of a run without its data.
+
+    The `layers`, of which the preset is first, may serve other runs too. The run's `own` come
+    after them, and a setting there that would do nothing is refused.
+    """
+    layers, own = list(map(_with_base, layers)), list(map(_with_base, own))
     kind = find_learner(learner)
     name = str(learner) if learner in LEARNERS else kind.__name__
-    chosen = ["lstm", *(layer["decoder"] for _, layer in layers if "decoder" in layer)][-1]
-    decoder = find_decoder(chosen)
+    named = [values.get("decoder") for _, values in (*layers, *own)]
+    decoder = find_decoder(["lstm", *(n for n in named if not isinstance(n, dict | None))][-1])
     if kind.needs_lstm and not issubclass(decoder, DECODERS["lstm"]):
         raise CicbenchError(
             f"{name.upper()} is defined only for the plain LSTM captioner. "
@@ -75,14 +87,21 @@ def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
             f"{name} is defined only for a pretrained model. Use --decoder gpt2 or hf:MODEL."
         )
     layers.insert(1, (f"The preset of {decoder.__name__}", decoder.preset))
-    settings, decoder_settings, learner_settings = resolve_settings(layers, decoder, kind, name)
+    prefix = re.split("[:.]", reference_to(decoder, DECODERS))[-1]
+    reader = SettingsReader(Section(prefix, decoder.Settings), Section(name, kind.Settings))
+    for layer in layers:
+        reader.read(layer, is_shared=True)
+    for layer in own:
+        reader.read(layer, is_shared=False)
+    settings, decoder_settings = reader.loop.settings(), reader.decoder.settings()
+    _refuse_idle(reader, decoder, kind)
     changed = _values(decoder_settings).keys() - set(at_default(decoder_settings))
     if kind.has_own_adapters and (unused := changed & {"lora_rank", "lora_alpha"}):
         raise CicbenchError(
             f"{name} trains adapters of its own, which {min(unused)} does not change. Leave it "
             f"out, and set {name}.rank and {name}.scale."
         )
-    made = _new_learner(kind, learner_settings)
+    made = _new_learner(kind, reader.learner.settings())
     return Config(
         learner_name=name,
         learner=made,
@@ -91,15 +110,37 @@ def configure(learner: str | type[Learner], layers: Sequence[Layer]) -> Config:
         decoder_settings=decoder_settings,
         decoder_code=decoder_code(decoder, decoder_settings),
         settings=settings,
+        asked=reader.loop.asked,
     )
 
 
-def _with_base(layer: Mapping[str, Any]) -> Mapping[str, Any]:
+def _with_base(layer: Layer) -> Layer:
     """`hf:MODEL` is short for the decoder `hf` with that `base`."""
-    decoder = layer.get("decoder")
-    if isinstance(decoder, str) and decoder.startswith(HF_PREFIX):
-        return {**layer, "decoder": "hf", "base": decoder.removeprefix(HF_PREFIX)}
-    return layer
+    origin, values = layer
+    decoder = values.get("decoder")
+    if not (isinstance(decoder, str) and decoder.startswith(HF_PREFIX)):
+        return layer
+    if "base" in values:
+        raise ignored(origin, "base", f"with the decoder {decoder}")
+    return origin, {**values, "decoder": "hf", "base": decoder.removeprefix(HF_PREFIX)}
+
+
+def _refuse_idle(reader: SettingsReader, decoder: type[Model], learner: type[Learner]) -> None:
+    """Refuse a setting that was asked for, but that the rest of the run leaves nothing to do."""
+    loop, own = reader.loop.settings(), reader.learner.settings()
+    idle = []
+    if loop.group_by_image and loop.group_by_length:
+        idle.append((reader.loop, "group_by_length", "while group_by_image is true"))
+    if decoder is DECODERS["lstm"]:
+        for key in ("cell_size", "attention_size"):
+            idle.append((reader.decoder, key, "without --decoder attention"))
+    if issubclass(decoder, PretrainedModel):
+        idle.append((reader.loop, "max_words", "with a pretrained model: set max_new_tokens"))
+    if learner is LEARNERS["lwf"] and own.freeze_embeddings and not issubclass(decoder, Decoder):
+        idle.append((reader.learner, "freeze_embeddings", "with a model of no word embeddings"))
+    for section, key, reason in idle:
+        if key in section.asked:
+            raise ignored(section.asked[key], key, reason)
 
 
 def _new_learner(kind: type[Learner], settings: Any) -> Learner:

@@ -17,11 +17,12 @@ from cicbench.io.formats import json_bytes, read_toml
 from cicbench.io.parsing import convert
 from cicbench.learners.learner import Learner
 from cicbench.models.model import Model, Tensors
+from cicbench.models.settings import without_numpy
 from cicbench.scoring.declaration import UNKNOWN, Declaration, features_digest
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.training.config import Config, configure
 from cicbench.training.data import TrainingData
-from cicbench.training.settings import Layer, preset
+from cicbench.training.settings import Layer, ignored, preset
 
 _OVERFIT_SETTINGS = {"batch_size": 15, "epochs": 300, "learning_rate": 1e-3, "augment": False}
 
@@ -98,6 +99,7 @@ def prepare(
     features: StrPath,
     learner: str | type[Learner] = "ft",
     *,
+    decoder: str | type[Model] | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     config: StrPath | None = None,
@@ -108,12 +110,19 @@ def prepare(
 ) -> Context:
     """Check all that can be checked before the first step. The arguments are those of `train`."""
     bench = as_benchmark(bench)
+    seed = convert(without_numpy(seed), int, "--seed")
+    overfit = None if overfit is None else convert(without_numpy(overfit), int, "--overfit")
     layers: list[Layer] = [preset(bench.recipe.preset)]
     layers += [("--overfit", _OVERFIT_SETTINGS)] if overfit else []
     layers += [(config, read_toml(Path(config)))] if config else []
-    chosen = configure(learner, [*layers, ("--set", settings or {})])
+    own = dict(settings or {})
+    if decoder and own.setdefault("decoder", decoder) != decoder:
+        raise ignored("--set", "decoder", "beside --decoder")
+    chosen = configure(learner, layers, [("--set", own)])
     data = TrainingData(bench, Features(features), chosen.settings, seed, overfit)
     chosen.decoder.check_features(chosen.decoder_settings, data.features.provenance)
+    if chosen.settings.augment and "augment" in chosen.asked and not data.augments:
+        raise ignored("--set", "augment", "with features that were made without --views")
     data.check(chosen.decoder.reads)
     where = choose_device(device)
     return Context(chosen, data, where, choose_precision(precision, where), name)

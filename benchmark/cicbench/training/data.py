@@ -41,7 +41,7 @@ class TrainingData:
             raise CicbenchError(f"--overfit takes 1 to {most:,} images, which the first task has.")
         features.check_dataset(bench)
         features.array(kind)
-        if self._augments:
+        if self.augments:
             features.rows(bench.images("train")["image_id"].tolist(), views=True)
         features.rows(
             [key for split in ("train", "val") for key in bench.images(split)["image_id"]]
@@ -55,7 +55,7 @@ class TrainingData:
 
     def training_examples(self, task: int) -> list[Example]:
         if not self.overfit:
-            return self.examples(task, "train", self._augments)
+            return self.examples(task, "train", self.augments)
         examples = self.examples(task, "train")
         image_ids = sorted({example.image_id for example in examples})
         order = np.random.default_rng(derived_seed(self.seed, "overfit")).permutation(image_ids)
@@ -97,7 +97,7 @@ class TrainingData:
         return model.batch(examples, to_device(features, model.device).float())
 
     @property
-    def _augments(self) -> bool:
+    def augments(self) -> bool:
         return self.settings.augment and self.features.manifest.views > 0
 
     def _features_of(

@@ -55,13 +55,7 @@ def train_step(
     learner.adjust_gradients(model)
     optimizer.step()
     learner.after_step(model)
-    return loss.detach()
-
-
-def _caption_loss(batch: Batch, passes: list[tuple[Batch, Prediction]], whole: Tensor) -> Tensor:
-    """Give the captions' own loss to report, since a learner's penalty can be thousands."""
-    own = [out for given, out in passes if given is batch] or [out for _, out in passes]
-    return (own[0].loss.detach() if own else whole).float()
+    return loss
 
 
 class TaskLoop:
@@ -79,7 +73,7 @@ class TaskLoop:
             for kept in (before.task_tensors if before else [])
         ]
         self._snapshot_path = folder / EPOCH_SNAPSHOT.format(self._task.name)
-        self._clock = time.perf_counter()
+        self._name, self._clock = context.config.learner_name, time.perf_counter()
 
         self._reseed("start")
         self.model = context.new_model(self._task.index)
@@ -93,8 +87,10 @@ class TaskLoop:
             self.model.check_forward(example, torch.from_numpy(features).to(context.device).float())
         self._count_old(self.lesson.memory.examples())
         self._learner.start_task(self.model, self.lesson)
-        checks.check_state(self._learner, context.config.learner_name)
+        checks.check_state(self._learner, self._name)
         self._optimizer = new_optimizer(self.model, self._learner, self._settings.learning_rate)
+        trained = self._optimizer.param_groups[0]["params"]
+        self._watch = checks.GradientWatch(self.model, self._learner, self._name, trained)
 
     def run(self) -> Checkpoint:
         """Train, add each epoch to the history, and give the best epoch's checkpoint."""
@@ -110,8 +106,7 @@ class TaskLoop:
         ):
             for epoch in range(done + 1, self._epochs + 1):
                 loss = self._train_epoch(epoch, log, bar)
-                if epoch == 1:
-                    checks.report_unsaved(learner, model, self._context.config.learner_name)
+                self.progress.unsaved_state = self._watch.unsaved()
                 trained = TrainedModel(self._checkpoint(), self._context.device, model.eval())
                 record = validator.epoch(trained, epoch, loss)
                 if self._mark_if_best(record):
@@ -119,6 +114,7 @@ class TaskLoop:
                     self.progress.best_memory = lesson.memory.state_dict()
                 self.progress.history.epochs.append(record)
                 learner.end_epoch(model, validator.for_learner(record))
+                self._watch.refuse_untrained()
                 self._save_snapshot(best)
                 log.epoch(record)
 
@@ -130,6 +126,8 @@ class TaskLoop:
             learner.end_task(model.eval(), lesson)
         changed = dict(checks.attributes_of(learner).items() - before.items())
         self.progress.unsaved_attributes = sorted({*self.progress.unsaved_attributes, *changed})
+        is_changed = not snapshot.has_weights_of(best, model)
+        checks.check_saved(self.progress.unsaved_state, is_changed, self._task.name, self._name)
         self._take_stock()
         return self._checkpoint()
 
@@ -147,8 +145,13 @@ class TaskLoop:
             for step, batch in enumerate(self.lesson.batches(), start=1):
                 self._follow_schedule((epoch - 1) * steps + step - 1)
                 loss = train_step(model, self._learner, self._optimizer, batch, context.precision)
-                whole += loss
-                losses.append(_caption_loss(batch, passes, loss))
+                own = [out for given, out in passes if given.examples is batch.examples]
+                if step in (1, steps):
+                    self._watch.look(loss, own)
+                whole += loss.detach()
+                # The captions' own loss is reported, since a learner's penalty can be thousands.
+                shown = own or [out for _, out in passes]
+                losses.append((shown[0].loss if shown else loss).detach().float())
                 self._count_used([given for given, _ in passes])
                 passes.clear()
                 bar.advance()
@@ -156,7 +159,7 @@ class TaskLoop:
                     self._check_finite([whole], epoch)
                     bar.describe(log.heading(epoch, torch.stack(losses).mean().item()))
                     log.batch((epoch - 1) * steps + step, losses[-1].item())
-        checks.check_state(self._learner, context.config.learner_name)
+        checks.check_state(self._learner, self._name)
         self._check_finite([*model.parameters(), *self._learner.state.values()], epoch)
         return torch.stack(losses).mean().item()
 
@@ -235,13 +238,13 @@ class TaskLoop:
             if self._task.index and not (batch.examples or measures.has_unknown_data):
                 measures.has_unknown_data = True
                 notice(
-                    f"{self._context.config.learner_name} gave the model a batch with no "
+                    f"{self._name} gave the model a batch with no "
                     "`examples`, so cicbench cannot tell whether it is old data. Declare "
                     "`old_data` and `memory` yourself, in the run's submission.toml."
                 )
 
     def _take_stock(self) -> None:
-        checks.check_state(self._learner, self._context.config.learner_name)
+        checks.check_state(self._learner, self._name)
         memory, measures = self.lesson.memory, self.progress.measures
         self.progress.memory = memory.state_dict()
         stored = self._data.features.array(self.model.reads)

@@ -1,8 +1,9 @@
 """Training settings: a preset, then a config file, then single changes."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import resources
 from typing import Any, Literal, get_type_hints
 
@@ -11,11 +12,13 @@ from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
 from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
-from cicbench.models.settings import Count, MostWords, Positive
-from cicbench.notices import notice
+from cicbench.models.settings import Count, MostWords, Positive, without_numpy
 
 Layer = tuple[object, Mapping[str, Any]]
-"""Where some settings come from, and their values. A learner's may be in a table of its name."""
+"""Where some settings come from, and their values by name."""
+
+_SIZES = {"embedding_size", "hidden_size", "cell_size", "attention_size"}
+_IN_EVERY_LISTING = {"decoder", "group_by_length", "augment", "tensorboard", "log_every"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,71 +55,113 @@ def preset(name: str) -> Layer:
     return f"Preset {name}", read_toml(resources.files(__package__) / "presets" / f"{name}.toml")
 
 
-def resolve_settings(
-    layers: Sequence[Layer], decoder: type[Any], learner: type[Any], learner_name: str
-) -> tuple[Settings, Any, Any]:
-    """Give the loop's settings, the decoder's and the learner's. Later layers win.
+@dataclass(eq=False)
+class Section:
+    """The settings of the loop, the decoder or the learner, as the layers have given them."""
 
-    One preset or plan serves several models and methods. So the LSTM's settings, and the tables
-    of the other built-in learners, are checked and then passed over.
-    """
-    loop_names = {"decoder", *_names(Settings)}
-    for kind in (decoder, learner):
-        if clash := loop_names & _names(kind.Settings):
-            raise CicbenchError(
-                f"{kind.__name__} must rename its setting '{min(clash)}': the loop has one."
-            )
-    tables = {name: each.Settings for name, each in {**LEARNERS, learner_name: learner}.items()}
-    kinds: dict[str, Any] = {"decoder": Any}
-    for each in (DECODERS["lstm"], decoder):
-        kinds |= _kinds(each.Settings)
-    own_kinds, taken = _kinds(learner.Settings), loop_names | _names(decoder.Settings)
-    kinds |= _kinds(Settings)
+    prefix: str
+    kind: type[Any]
+    values: dict[str, Any] = field(default_factory=dict)
+    asked: dict[str, object] = field(default_factory=dict)
+    """The settings that were given for this run alone, and where."""
 
-    shared: dict[str, Any] = {}
-    own: dict[str, Any] = {}
-    for origin, layer in layers:
-        flat, by_learner = _split_tables(layer, tables, origin)
-        table = by_learner.get(learner_name, {})
-        _check_names(flat, kinds.keys() | own_kinds.keys() | tables.keys(), origin)
-        for key in sorted((flat.keys() & own_kinds.keys()) - table.keys()):
-            if key in taken:
-                notice(
-                    f"{origin}: '{key}' is the decoder's. The learner's is {learner_name}.{key}."
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        hints = get_type_hints(self.kind, include_extras=True)
+        return {each.name: hints[each.name] for each in dataclasses.fields(self.kind)}
+
+    def settings(self) -> Any:
+        return convert(self.values, self.kind, f"Settings of {self.prefix}")
+
+
+class SettingsReader:
+    """Deals each layer's settings to the loop, the decoder and the learner. Later layers win."""
+
+    def __init__(self, decoder: Section, learner: Section):
+        self.loop, self.decoder, self.learner = Section("training", Settings), decoder, learner
+        self._sections = [self.loop, decoder, learner]
+        for section in (decoder, learner):
+            if clash := section.types.keys() & {"decoder", *self.loop.types}:
+                raise CicbenchError(
+                    f"{section.prefix} must rename its setting '{min(clash)}': the loop has one."
                 )
+        others = [Section(name, kind.Settings) for name, kind in (DECODERS | LEARNERS).items()]
+        self._by_prefix = {each.prefix: each for each in (*others, *self._sections)}
+        self._by_prefix |= {"decoder": decoder, "learner": learner}
+
+    def read(self, layer: Layer, is_shared: bool) -> None:
+        """Take in one layer. Only one that `is_shared` by several runs may hold others' settings.
+
+        A run's settings.toml is shared wherever it is given, since it lists every setting.
+        """
+        origin, values = layer[0], without_numpy(dict(layer[1]))
+        is_listing = values.keys() >= _IN_EVERY_LISTING
+        # The four sizes, given together, describe a word-level model for any decoder.
+        optional = {*_SIZES, "max_words"} if values.keys() >= _SIZES else set()
+        if "epochs" in values:
+            self.loop.values.pop("first_task_epochs", None)
+        given: set[tuple[Section, str]] = set()
+        # Those with a prefix come first, since they tell whose a bare key is.
+        for prefix, key, value in sorted(self._flat(values, origin), key=lambda each: not each[0]):
+            if prefix:
+                section = self._by_prefix[prefix]
             else:
-                table[key] = flat.pop(key)
-        flat = {key: value for key, value in flat.items() if key in kinds}
-        # Each is converted here, so that a wrong one is blamed on its layer.
-        for values, types in ((flat, kinds), (table, own_kinds)):
-            for key, value in values.items():
-                convert(value, types[key], f"{origin}, {key}")
-        if "epochs" in flat:
-            flat.setdefault("first_task_epochs", flat["epochs"])
-        shared |= flat
-        own |= table
-    return (
-        convert(shared, Settings, "Settings"),
-        convert(shared, decoder.Settings, f"Settings of {decoder.__name__}"),
-        convert(own, learner.Settings, f"Settings of {learner_name}"),
-    )
+                section = self._owner(key, origin, given, is_listing)
+            name = f"{prefix}.{key}".lstrip(".")
+            convert(value, section.types[key], f"{origin}, {name}")  # to blame the right layer
+            is_repeat = (section, key) in given
+            if not (is_shared or is_listing or key in optional):
+                if is_repeat:
+                    raise ignored(origin, name, f"beside {section.prefix}.{key}")
+                if section not in self._sections:
+                    chosen = f"the learner {self.learner.prefix} and the decoder"
+                    raise ignored(origin, name, f"with {chosen} {self.decoder.prefix}")
+                section.asked[key] = origin
+            if not is_repeat:
+                section.values[key] = value
+                given.add((section, key))
+        if "epochs" in self.loop.values:
+            self.loop.values.setdefault("first_task_epochs", self.loop.values["epochs"])
+
+    def _flat(self, values: Mapping[str, Any], origin: object) -> Iterator[tuple[str, str, Any]]:
+        """Give each setting's prefix, key and value, from `[ewc]` and `ewc.strength` alike."""
+        for name, value in values.items():
+            prefix, dot, key = name.partition(".")
+            if name == "decoder" and not isinstance(value, dict):
+                continue
+            # A user's setting may be called `attention`, as a decoder is.
+            is_setting = any(name in each.types for each in self._sections)
+            if is_setting or prefix not in self._by_prefix:
+                yield "", name, value
+                continue
+            place, known = f"{origin}, {prefix}", self._by_prefix[prefix].types
+            for inner, each in convert(
+                {key: value} if dot else value, dict[str, Any], place
+            ).items():
+                if inner not in known:
+                    raise unknown("setting", inner, known, place)
+                yield prefix, inner, each
+
+    def _owner(
+        self, key: str, origin: object, given: set[tuple[Section, str]], is_listing: bool
+    ) -> Section:
+        """Say whose a key with no prefix is. A listing has all the learner's in a table."""
+        owners = [section for section in self._sections if key in section.types]
+        if len(owners) > 1:
+            owners = [each for each in owners if (each, key) not in given] or owners[:1]
+        if len(owners) > 1 and not is_listing:
+            raise CicbenchError(
+                f"{origin}: both the decoder and the learner have a setting '{key}'. Say whose "
+                f"you mean, as {self.decoder.prefix}.{key} or {self.learner.prefix}.{key}."
+            )
+        if not owners and key not in _SIZES:
+            known = {name for section in self._sections for name in section.types}
+            raise unknown("setting", key, {*known, *self._by_prefix} - {"learner"}, origin)
+        return owners[0] if owners else self._by_prefix["lstm"]
 
 
-def _split_tables(
-    layer: Mapping[str, Any], tables: Mapping[str, type[Any]], origin: object
-) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """Give a layer's plain settings, and each learner's, from `[ewc]` or from `ewc.strength`."""
-    flat: dict[str, Any] = {}
-    by_learner: dict[str, dict[str, Any]] = {}
-    for key, value in layer.items():
-        name, dot, inner = key.partition(".")
-        if name in tables:
-            table = convert({inner: value} if dot else value, dict[str, Any], f"{origin}, {name}")
-            _check_names(table, _names(tables[name]), f"{origin}, {name}")
-            by_learner.setdefault(name, {}).update(table)
-        else:
-            flat[key] = value
-    return flat, by_learner
+def ignored(origin: object, key: str, reason: str) -> CicbenchError:
+    return CicbenchError(f"{origin}: leave out {key}, which would do nothing {reason}.")
 
 
 def at_default(settings: Any) -> list[str]:
@@ -127,17 +172,3 @@ def at_default(settings: Any) -> list[str]:
         if getattr(settings, field.name)
         == (field.default_factory() if callable(field.default_factory) else field.default)
     ]
-
-
-def _names(settings_class: type[Any]) -> set[str]:
-    return {field.name for field in dataclasses.fields(settings_class)}
-
-
-def _kinds(settings_class: type[Any]) -> dict[str, Any]:
-    return get_type_hints(settings_class, include_extras=True)
-
-
-def _check_names(given: Collection[str], known: set[str], origin: object) -> None:
-    for name in given:
-        if name not in known:
-            raise unknown("setting", name, known, origin)

@@ -28,6 +28,8 @@ class Progress(msgspec.Struct):
     """The same at the current task's best epoch."""
     unsaved_attributes: list[str] = []
     """The learner's attributes that its `end_task` has set, which a restart would lose."""
+    unsaved_state: dict[str, bool] = {}
+    """The trained tensors of `state` that no checkpoint holds, and if captions depend on them."""
 
 
 @dataclass
@@ -97,6 +99,14 @@ def restore(captured: Tensors, model: Model, learner: Learner) -> None:
             state[name] = live.copy_(state[name])
     learner.state.clear()
     learner.state.update(state)
+
+
+def has_weights_of(captured: Tensors, model: Model) -> bool:
+    now = model.trained_tensors()
+    return all(
+        f"model/{name}" in captured and torch.equal(captured[f"model/{name}"], tensor)
+        for name, tensor in now.items()
+    )
 
 
 def capture_optimizer(optimizer: torch.optim.Optimizer) -> Tensors:
