@@ -14,8 +14,7 @@ import numpy as np
 from scipy.stats import kendalltau
 
 from cicbench import Hypotheses, References, find_images
-from cicbench.metrics.calls import pooled, started
-from cicbench.metrics.pooling import measure
+from cicbench.metrics.pooling import pooled, started, statistics_of
 from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics, needs_images
 from cicbench.text.protocols import TextProtocol
 
@@ -41,7 +40,7 @@ def agreement(
         (of_image[name] for name in names), (map(tokenize, of_image[name]) for name in names)
     )
     with started(chosen):
-        statistics = measure(hypotheses, references, chosen)
+        statistics = statistics_of(hypotheses, references, chosen)
         # Each caption is scored as a corpus of one image, and counts once for each of its ratings.
         scores = {m.key: pooled(m, statistics, 1).repeat(ratings.shape[1]) for m in chosen}
     taus = {key: kendalltau(each, ratings.ravel(), variant="c")[0] for key, each in scores.items()}

@@ -20,8 +20,7 @@ from cicbench.metrics.ngrams import ORDERS, Floats, Statistics
 from cicbench.metrics.registry import BUILT_IN
 from cicbench.metrics.significance import LEVEL, difference
 from cicbench.reporting.board import opened
-from cicbench.scoring.result import Result
-from cicbench.scoring.statistics import cells_of
+from cicbench.scoring.result import Result, cells_of
 
 SCORES = ("BLEU-4", "CIDEr", "forgetting")
 LUCK = {

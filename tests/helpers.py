@@ -15,8 +15,9 @@ import cicbench
 from cicbench.cli.main import main
 from cicbench.io.formats import toml_bytes
 from cicbench.learners.registry import LEARNERS
-from cicbench.metrics.inputs import Hypotheses, References
-from cicbench.metrics.pooling import DEFAULT_METRICS, measure
+from cicbench.metrics.metric import Hypotheses, References
+from cicbench.metrics.pooling import statistics_of
+from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics
 from cicbench.scoring.tracks import declared_placing
 
 ROOT = Path(__file__).parents[1]
@@ -40,6 +41,7 @@ REFERENCE_TRACK = {
     "task_identity": True,
     "old_data": False,
 }
+USUAL_METRICS = find_metrics(ALWAYS_SCORED)
 TRANSFORMER = "baselines.transformer:Transformer"
 ODD_NAMES = ["=SUM(A1)", "-x--y", "<script>", "a|b", "$x^$", "../x", "[b]", r'_5% & \n{#~"']
 SAVED_FORMS = {
@@ -163,7 +165,7 @@ def statistics(references, hypotheses, *metrics):
     given = Hypotheses(map(str, range(len(hypotheses))), map(" ".join, hypotheses), hypotheses)
     if not isinstance(references, References):
         references = References([map(" ".join, options) for options in references], references)
-    return measure(given, references, metrics or DEFAULT_METRICS)
+    return statistics_of(given, references, metrics or USUAL_METRICS)
 
 
 def as_coco_pair(references, hypotheses):

@@ -6,12 +6,11 @@ import pytest
 from pycocoevalcap.meteor.meteor import Meteor as TheirMeteor
 
 import cicbench
-from cicbench.metrics.calls import started
-from cicbench.metrics.inputs import References
 from cicbench.metrics.meteor import Meteor
-from cicbench.metrics.pooling import pool
+from cicbench.metrics.metric import References
+from cicbench.metrics.pooling import pool, started
 from cicbench.text.standard import tokenize
-from helpers import as_coco_pair, coco_oracle, statistics
+from helpers import USUAL_METRICS, as_coco_pair, coco_oracle, statistics
 
 # pycocoevalcap 1.2 from raw text: BLEU-1, BLEU-4, METEOR, ROUGE-L and CIDEr.
 SYSTEMS = {
@@ -47,7 +46,7 @@ def real_corpus(data, system):
 
 
 def assert_equal_to_pycocoevalcap(references, hypotheses):
-    ours = pool(statistics(references, hypotheses))
+    ours = pool(statistics(references, hypotheses), USUAL_METRICS)
     assert ours.pop("meteor") is None
     assert ours == pytest.approx(coco_oracle(references, hypotheses), abs=1e-9)
 
@@ -94,7 +93,7 @@ def test_bars_are_plain_text_to_meteor(meteors):
 def test_from_raw_text(java, data, system, expected):
     folder = data / "scoring"
     scores = cicbench.score(
-        folder / "captions_val2017.json", folder / f"{system}.json", meteor=True
+        folder / "captions_val2017.json", folder / f"{system}.json", metrics="meteor"
     )
     found = [scores[key] for key in ("bleu1", "bleu4", "meteor", "rouge_l", "cider")]
     assert found == pytest.approx(expected, abs=5e-4)
@@ -103,9 +102,9 @@ def test_from_raw_text(java, data, system, expected):
 def test_prepared_references_are_not_changed_by_use():
     references, hypotheses = random_corpus(1)
     prepared = References([], references)
-    first = pool(statistics(prepared, hypotheses))
+    first = pool(statistics(prepared, hypotheses), USUAL_METRICS)
     statistics(prepared, [["quite", "new", "words", "here"]] * len(hypotheses))
-    assert pool(statistics(prepared, hypotheses)) == first
+    assert pool(statistics(prepared, hypotheses), USUAL_METRICS) == first
 
 
 def test_cider_is_undefined_for_one_image():

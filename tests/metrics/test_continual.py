@@ -6,7 +6,7 @@ from cicbench.metrics.description import Description
 from cicbench.metrics.pooling import pool
 from cicbench.metrics.registry import BUILT_IN
 from cicbench.scoring.summary import summarise
-from helpers import statistics
+from helpers import USUAL_METRICS, statistics
 
 NAN = np.nan
 R = [
@@ -81,7 +81,7 @@ def half_right(images):
 
 def test_the_interval_of_a_share_is_the_binomial_one():
     cell = half_right(400)
-    assert pool(cell)["bleu4"] == pytest.approx(0.5)
+    assert pool(cell, USUAL_METRICS)["bleu4"] == pytest.approx(0.5)
     low, high = resampled_summary({(0, 0): cell}, 1).intervals["bleu4"]
     margin = 1.96 * (0.5 * 0.5 / 400) ** 0.5
     assert (low, high) == pytest.approx((0.5 - margin, 0.5 + margin), abs=0.006)

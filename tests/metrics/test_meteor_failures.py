@@ -13,7 +13,7 @@ REFERENCES = [["a dog runs in the café"]] * 3000  # more than a pipe holds
 
 
 def score():
-    return cicbench.score(REFERENCES, [texts[0] for texts in REFERENCES], meteor=True)
+    return cicbench.score(REFERENCES, [texts[0] for texts in REFERENCES], metrics="meteor")
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from cicbench.cli import options
 @options.images_are
 @options.images("A folder that holds the images, for --model or a metric.")
 @click.option("--name", help="The entry's name, in place of the declared one.")
-@click.option("--split", type=click.Choice(["test", "val"]), default="test", show_default=True)
+@click.option("--split", type=click.Choice(["test", "val"]), help="By default, test.")
 @options.metrics()
 @options.meteor
 @click.option(
@@ -37,7 +37,13 @@ from cicbench.cli import options
 )
 @options.trust_code
 @options.id_key
-@options.caption_key
+@click.option(
+    "--caption-key",
+    "--hypothesis-key",
+    "caption_key",
+    metavar="KEY",
+    help="The column or key that holds the captions.",
+)
 @click.option("--floor", is_flag=True, help="Score the image-blind floor, with no SUBMISSION.")
 @click.option("--check", is_flag=True, help="List every problem, and score nothing.")
 @options.device
@@ -46,13 +52,10 @@ def command(
     bench: Path,
     submission: Path | None,
     out: Path | None,
-    name: str | None,
-    split: str,
     metrics: tuple[str, ...],
-    meteor: bool,
+    meteor: tuple[str, ...],
     floor: bool,
     check: bool,
-    device: str,
     force: bool,
     **inputs: Any,
 ) -> None:
@@ -66,25 +69,24 @@ def command(
     from cicbench.scoring.evaluate import check_submission, evaluate, evaluate_floor
     from cicbench.ui.terminal import print_tables
 
-    scoring_only = {key: inputs.pop(key) for key in ("prompt", "images_are", "limit")}
     if floor == bool(submission or inputs["model"]):
         raise click.UsageError("Give either a SUBMISSION or --floor, or --model hf:MODEL.")
-    if check and not submission:
-        raise click.UsageError("--check is for a SUBMISSION; nothing else has files to check.")
-    if floor and scoring_only["limit"]:
-        raise click.UsageError("The floor is always scored whole. Leave out --limit.")
-    if check and submission:
-        stages = check_submission(bench, submission, split=split, **inputs)
+    if check:
+        if not submission:
+            raise click.UsageError("--check is for a SUBMISSION; nothing else has files to check.")
+        options.refuse_ignored("with --check", "out", "metrics", "meteor", "name")
+        del inputs["name"]
+        stages = check_submission(bench, submission, **inputs)
         click.echo(f"{submission} has no problems. Its stages are: {', '.join(stages)}.")
         return
     if out is None:
         raise click.UsageError("Give --out, the folder to write the result to.")
-    shared: dict[str, Any] = {"split": split, "metrics": metrics, "meteor": meteor, "force": force}
     if floor:
-        result = evaluate_floor(bench, out, images=inputs["images"], **shared)
+        obeyed = {key: inputs.pop(key) for key in ("split", "images")}
+        options.refuse_ignored("with --floor", *inputs.keys() - {"trust_code"})
+        result = evaluate_floor(bench, out, metrics=metrics + meteor, force=force, **obeyed)
     else:
-        inputs |= shared | scoring_only
-        result = evaluate(bench, submission, out, name=name, device=device, **inputs)
+        result = evaluate(bench, submission, out, metrics=metrics + meteor, force=force, **inputs)
     print_tables(*result_tables(result))
     if result.router_accuracy is not None:
         click.echo(

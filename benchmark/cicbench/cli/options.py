@@ -17,7 +17,12 @@ entries = click.option(
     "--entries", metavar="NAME,...", default="", help="Only these entries, in this order."
 )
 force = click.option("--force", is_flag=True, help="Replace an earlier output.")
-meteor = click.option("--meteor", is_flag=True, help="The same as --metric meteor.")
+meteor = click.option(
+    "--meteor",
+    is_flag=True,
+    callback=lambda context, option, is_given: ("meteor",) if is_given else (),
+    help="The same as --metric meteor.",
+)
 device = click.option(
     "--device", default="auto", help="cpu, cuda, cuda:1... By default CUDA when present."
 )

@@ -33,27 +33,33 @@ from cicbench.cli import options
 @click.option("--language", metavar="CODE", help="Tokenize by spaCy's rules for de, hi, zh...")
 @options.id_key
 @options.caption_key
+@click.option("--reference-key", metavar="KEY", help="The column or key of the references.")
+@click.option("--hypothesis-key", metavar="KEY", help="The column or key of the model's captions.")
 @click.option("--subset", is_flag=True, help="Score only the images that both sides have.")
 @options.metrics()
 @options.meteor
 @options.images("A folder that holds the images, for a metric that needs them.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def command(references: tuple[Path, ...], hypothesis: Path, as_json: bool, **choices: Any) -> None:
-    """Score any captions against any references."""
+def command(
+    references: tuple[Path, ...],
+    hypothesis: Path,
+    metrics: tuple[str, ...],
+    meteor: tuple[str, ...],
+    as_json: bool,
+    **choices: Any,
+) -> None:
+    """Score any captions against any references. A KEY may be a dotted path, as in best.text."""
     from cicbench.metrics.description import describe
-    from cicbench.metrics.meteor import with_meteor
     from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics
-    from cicbench.scoring.any_captions import score
+    from cicbench.scoring.score import score
     from cicbench.ui.tables import Table, figure_text
     from cicbench.ui.terminal import print_tables
 
-    metrics = find_metrics(
-        with_meteor(choices.pop("metrics"), choices.pop("meteor")), ALWAYS_SCORED
-    )
-    scores = score(references, hypothesis, metrics=metrics, **choices)
+    chosen = find_metrics(metrics + meteor, ALWAYS_SCORED)
+    scores = score(references, hypothesis, metrics=chosen, **choices)
     if as_json:
         click.echo(json.dumps(scores))
     else:
-        row = [figure_text(scores[metric.key]) for metric in metrics]
-        print_tables(Table("Scores", [describe(metric).name for metric in metrics], [row]))
+        row = [figure_text(scores[metric.key]) for metric in chosen]
+        print_tables(Table("Scores", [describe(metric).name for metric in chosen], [row]))
         click.echo(f"Signature: {scores['signature']}")

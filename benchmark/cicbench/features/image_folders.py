@@ -6,9 +6,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
-from itertools import takewhile
 from cicbench.datasets.corpus import SPLIT_NAMES
 from cicbench.errors import CicbenchError, counted, first_clash, some
 from cicbench.features.origins import Origin, digest_of, repeats_in

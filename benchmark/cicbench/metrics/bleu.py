@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cicbench.metrics.inputs import Hypotheses, References
-from cicbench.metrics.metric import Metric
+from cicbench.metrics.metric import Hypotheses, Metric, References
 from cicbench.metrics.ngrams import ORDERS, Floats, Integers, Statistics, sum_by
 from cicbench.metrics.overlap import once, overlap_of
 

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cicbench.metrics.calls import pooled
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.ngrams import Floats, Statistics
-from cicbench.metrics.pooling import defined
+from cicbench.metrics.pooling import defined, pooled
 
 RESAMPLES = 1000
 _SEED = 0

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from cicbench.metrics.inputs import Hypotheses, References
-from cicbench.metrics.metric import Metric
+from cicbench.metrics.metric import Hypotheses, Metric, References
 from cicbench.metrics.ngrams import Counts, Floats, ImageGrams, Integers, sum_by
 from cicbench.metrics.overlap import ReferenceGrams, once, overlap_of
 

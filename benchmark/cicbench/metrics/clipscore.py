@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cicbench.metrics.embeddings import EmbeddingMetric, Embeddings
-from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.metric import Hypotheses, References
 from cicbench.metrics.ngrams import Floats
 
 _PROMPT, _WEIGHT, _MOST_TOKENS = "A photo depicts ", 2.5, 77

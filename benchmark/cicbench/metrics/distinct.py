@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from cicbench.metrics.inputs import Hypotheses, References
-from cicbench.metrics.metric import Metric
+from cicbench.metrics.metric import Hypotheses, Metric, References
 
 
 class Distinct(Metric):

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cicbench.metrics import bleu
-from cicbench.metrics.inputs import Hypotheses, References
-from cicbench.metrics.metric import Metric
+from cicbench.metrics.metric import Hypotheses, Metric, References
 from cicbench.metrics.ngrams import Floats, Integers, Statistics
 from cicbench.metrics.overlap import Overlap, overlap_of
 

@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from cicbench.errors import CicbenchError, missing_extra
-from cicbench.metrics.inputs import Hypotheses, References
-from cicbench.metrics.metric import GivenMetric, GivenMetrics, Metric, listed
+from cicbench.metrics.metric import Hypotheses, Metric, References
 from cicbench.metrics.ngrams import Floats, Statistics
 from cicbench.text.protocols import Tokens
 
@@ -120,11 +119,6 @@ class Meteor(Metric):
             f"Meteor {what}. It needs Java and 2 GB of memory; the other metrics need "
             f"neither. Its error output: {output}"
         )
-
-
-def with_meteor(metrics: GivenMetrics, meteor: bool) -> list[GivenMetric]:
-    """Give the metrics that `metrics=` and the older `meteor=` ask for together."""
-    return [*listed(metrics), *[Meteor.key] * bool(meteor)]
 
 
 def _command() -> list[str]:

@@ -1,12 +1,58 @@
-"""The interface of every metric, built in or a user's own."""
+"""The interface of every metric, built in or a user's own, and what a metric is given."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.errors import CicbenchError
 from cicbench.metrics.ngrams import Floats, Statistics
+from cicbench.text.protocols import Tokens
+
+
+class Hypotheses:
+    """The captions to score: one for each image of a task, or of a whole file.
+
+    These and the references are all in tuples, so that no metric can change them for the next.
+    """
+
+    image_ids: tuple[str, ...]
+    """The images, in the order of all that a metric is given and gives back."""
+    texts: tuple[str, ...]
+    """Each caption as it was written."""
+    tokens: tuple[tuple[str, ...], ...]
+    """Each caption's tokens, under the text protocol."""
+
+    def __init__(
+        self,
+        image_ids: Iterable[str],
+        texts: Iterable[str],
+        tokens: Iterable[Tokens],
+        image_paths: Sequence[Path] = (),
+    ):
+        self.image_ids, self.texts = tuple(image_ids), tuple(texts)
+        self.tokens, self._image_paths = tuple(map(tuple, tokens)), tuple(image_paths)
+
+    @property
+    def image_paths(self) -> tuple[Path, ...]:
+        """Each image's file, for a metric that sets `needs_images`."""
+        if not self._image_paths:
+            raise CicbenchError("A metric that reads `image_paths` must set needs_images = True.")
+        return self._image_paths
+
+
+class References:
+    """The captions that people wrote for each image. Every image has at least one."""
+
+    texts: tuple[tuple[str, ...], ...]
+    """Each image's references as they were written."""
+    tokens: tuple[tuple[tuple[str, ...], ...], ...]
+    """The tokens of each image's references, under the text protocol."""
+
+    def __init__(self, texts: Iterable[Iterable[str]], tokens: Iterable[Iterable[Tokens]]):
+        self.texts = tuple(map(tuple, texts))
+        self.tokens = tuple(tuple(map(tuple, of_image)) for of_image in tokens)
 
 
 class Metric:
@@ -68,9 +114,3 @@ class Metric:
 GivenMetric = str | type[Metric] | Metric
 """A built-in metric's key, `module:Class`, a subclass of `Metric`, or an instance of one."""
 GivenMetrics = GivenMetric | Iterable[GivenMetric]
-
-
-def listed(metrics: GivenMetrics) -> list[GivenMetric]:
-    """One metric may stand for a list of one."""
-    is_one = isinstance(metrics, str | type | Metric) or not isinstance(metrics, Iterable)
-    return [metrics] if is_one else list(metrics)  # type: ignore[list-item, arg-type]

@@ -27,7 +27,7 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Captions:
+class NumberedCaptions:
     words: Integers
     """All captions' words, end to end."""
     lengths: Integers
@@ -43,12 +43,12 @@ class Numbering:
         self._keys = [np.empty(0, np.int64) for _ in ORDERS[1:]]
         self.first, self._words, self._keys = self._number(captions)
 
-    def __call__(self, captions: Sequence[Tokens]) -> Captions:
+    def __call__(self, captions: Sequence[Tokens]) -> NumberedCaptions:
         return self._number(captions)[0]
 
     def _number(
         self, captions: Sequence[Tokens]
-    ) -> tuple[Captions, dict[str, int], list[Integers]]:
+    ) -> tuple[NumberedCaptions, dict[str, int], list[Integers]]:
         tokens = list(chain.from_iterable(captions))
         word_ids = dict(self._words)
         for word in dict.fromkeys(tokens):
@@ -71,7 +71,7 @@ class Numbering:
             grams = np.where(is_known, place, len(known) + np.arange(len(distinct)))[which]
             counts.append(_count(owner[starts], grams))
             keys.append(distinct)
-        return Captions(words, lengths, counts), word_ids, keys
+        return NumberedCaptions(words, lengths, counts), word_ids, keys
 
 
 def pair(high: Integers, low: Integers) -> Integers:

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.metric import Hypotheses, References
 from cicbench.metrics.ngrams import ImageGrams, Numbering
 
 Owner = TypeVar("Owner")

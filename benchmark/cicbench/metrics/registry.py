@@ -2,18 +2,19 @@
 
 import copy
 from collections.abc import Iterable
+from typing import Any
 
 from cicbench.errors import CicbenchError, unknown
 from cicbench.metrics.bleu import Bleu
-from cicbench.metrics.calls import blaming
 from cicbench.metrics.cider import Cider
 from cicbench.metrics.clipscore import ClipScore
 from cicbench.metrics.description import check_key, describe
 from cicbench.metrics.distinct import Distinct
 from cicbench.metrics.image_use import ImageUse
 from cicbench.metrics.meteor import Meteor
-from cicbench.metrics.metric import GivenMetric, Metric
+from cicbench.metrics.metric import GivenMetric, GivenMetrics, Metric
 from cicbench.metrics.ngrams import ORDERS
+from cicbench.metrics.pooling import blaming
 from cicbench.metrics.rouge import RougeL
 from cicbench.metrics.similarity import Similarity
 from cicbench.plugins import find_class
@@ -30,10 +31,12 @@ _FIRST = ("bleu4", "image_use", "cider")
 _MINOR = ("bleu1", "bleu2", "bleu3", "rouge_l")
 
 
-def find_metrics(given: Iterable[GivenMetric], always: Iterable[str] = ()) -> list[Metric]:
+def find_metrics(given: GivenMetrics, always: Iterable[str] = ()) -> list[Metric]:
     """Give each metric once: the built-in ones in their usual order, and then the user's."""
+    is_one = isinstance(given, str | type | Metric) or not isinstance(given, Iterable)
+    named: Any = [given] if is_one else given
     found: dict[str, Metric] = {}
-    for metric in map(_find, [*always, *given]):
+    for metric in map(_find, [*always, *named]):
         first = found.setdefault(metric.key, metric)
         if describe(first) != describe(metric):
             raise CicbenchError(

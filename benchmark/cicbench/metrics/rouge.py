@@ -4,9 +4,8 @@ import numpy as np
 from rapidfuzz.distance import LCSseq
 from rapidfuzz.process import cpdist
 
-from cicbench.metrics.inputs import Hypotheses, References
-from cicbench.metrics.metric import Metric
-from cicbench.metrics.ngrams import Captions, Floats
+from cicbench.metrics.metric import Hypotheses, Metric, References
+from cicbench.metrics.ngrams import Floats, NumberedCaptions
 from cicbench.metrics.overlap import ReferenceGrams, once, overlap_of
 
 _BETA = 1.2
@@ -35,7 +34,7 @@ def _reference_texts(grams: ReferenceGrams) -> list[str]:
     return _one_letter_a_word(grams.captions)
 
 
-def _one_letter_a_word(captions: Captions) -> list[str]:
+def _one_letter_a_word(captions: NumberedCaptions) -> list[str]:
     """rapidfuzz is quickest on strings. As in pycocoevalcap, an empty caption is one empty word."""
     letters = (captions.words + 1).astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
     ends = np.cumsum(captions.lengths).tolist()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cicbench.metrics.embeddings import EmbeddingMetric, Embeddings
-from cicbench.metrics.inputs import Hypotheses, References
+from cicbench.metrics.metric import Hypotheses, References
 from cicbench.metrics.ngrams import Floats, sum_by
 
 _MOST_TOKENS = 256  # where sentence-transformers cuts a text for this model

@@ -1,17 +1,19 @@
-"""submission.toml: what an entrant says of an entry, and the track that follows from it."""
+"""submission.toml: what an entrant says of an entry, and how that is checked."""
 
 import hashlib
+import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from cicbench.errors import some
+from cicbench.errors import CicbenchError, some
 from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
-from cicbench.notices import notice
+from cicbench.io.run_spec import Digests, RunSpec, flat_settings
 
 DECLARATION_FILE = "submission.toml"
 NO_TASK_SUFFIX = "-no-task"
@@ -25,6 +27,13 @@ RECORDED_KEYS = (
 )
 """A checkpoint records these keys of its run's declaration, which `evaluate` holds against it."""
 _MOST_GROWTH_PER_TASK = 0.01
+_PLACEHOLDER = re.compile(
+    r"[\W_]*(n[ ./]?a|none|null|nil|nan|no|false|tb[acd]|todo|fixme|x{2,}|un(known|declared|named"
+    r"|specified)|not (applicable|available|given|known|specified))?[\W_]*|<.*>",
+    re.IGNORECASE,
+)
+_USUAL_SETTINGS = {"seed", "code", "notes", "encoder", "images", "decoding", "memory", "parameters"}
+"""These keys of a declaration are also what people call settings of their own."""
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -63,7 +72,9 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     fingerprint: str | None = None
     features_digest: str | None = None
     defaults: list[str] | None = None
+    confirmed_stages: list[str] | None = None
     costs: Costs | None = None
+    digests: dict[str, Digests] = {}
     settings: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
@@ -71,35 +82,63 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
             raise ValueError("the name holds a line break, a tab or another control character")
         if self.memory and self.old_data is False:
             raise ValueError("a `memory` of old images is old data, so set old_data = true")
+        decoding, images = _declared(self.decoding).lower(), _declared(self.images)
+        msgspec.structs.force_setattr(self, "encoder", _declared(self.encoder))
+        msgspec.structs.force_setattr(self, "decoding", decoding)
+        is_original = images.lower() in ("", "original")
+        msgspec.structs.force_setattr(self, "images", "original" if is_original else images)
+
+    def updated(self, facts: Mapping[str, Any], origin: object) -> "Declaration":
+        return convert(msgspec.structs.asdict(self) | dict(facts), Declaration, origin)
+
+    def held_to(self, recorded: Mapping[str, Any], origin: object) -> "Declaration":
+        """Add what a checkpoint records, and refuse a declaration that says something else."""
+        # An entrant may always take an entry out of the ranking.
+        binding = {k: v for k, v in recorded.items() if k != "role" or self.role == "entry"}
+        settings = self.settings | binding.get("settings", {})
+        completed = self.updated(binding | {"settings": settings}, origin)
+        declared, known = (flat_settings(msgspec.to_builtins(each)) for each in (self, completed))
+        wrong = [
+            f"{key} is {declared[key]!r} but should be {known[key]!r}"
+            for key in flat_settings(binding)
+            if declared.get(key) not in (None, "") and _folded(declared[key]) != _folded(known[key])
+        ]
+        if wrong:
+            raise CicbenchError(
+                f"{origin} does not describe these checkpoints: {some(wrong, 3)}. Put back the "
+                "declaration that `cicbench train` wrote beside them."
+            )
+        return completed
+
+    def confirms(self, stage: str) -> bool:
+        """Say whether the entrant vouches for a stage whose captions look like a mistake."""
+        return stage in (self.confirmed_stages or ())
 
     @property
     def is_of_a_run(self) -> bool:
         """Whether `cicbench train` wrote it."""
         return self.settings.keys() >= {"learner", "precision", "views"}
 
-    def differing_settings(self, other: "Declaration") -> list[str]:
-        """A setting that only one of the two has is no difference if it is at its default."""
-        ours, theirs = flat_settings(self.settings), flat_settings(other.settings)
-        return [
-            key
-            for key in sorted(ours | theirs)
-            if ours.get(key) != theirs.get(key)
-            and not (key not in theirs and key in (self.defaults or ()))
-            and not (key not in ours and key in (other.defaults or ()))
-        ]
+    @property
+    def spec(self) -> RunSpec:
+        """All that it says of how the captions came about."""
+        facts = msgspec.structs.asdict(self)
+        free = {"notes", "costs", "confirmed_stages", "defaults", "digests", "settings"}
+        free |= {key for key in ("memory", "features_digest") if facts[key] is None}
+        facts |= {key: _folded(facts[key]) for key in ("encoder", "images", "pretraining")}
+        return RunSpec(
+            facts={key: value for key, value in facts.items() if key not in free},
+            settings=self.settings,
+            defaults=self.defaults or [],
+            digests=self.digests,
+        )
 
     def differences(self, other: "Declaration") -> list[str]:
         """Give the keys that keep two results from being seeds of one entry."""
-        ours, theirs = msgspec.structs.asdict(self), msgspec.structs.asdict(other)
-        free = {"seed", "notes", "costs", "defaults", "settings"}
-        # Older results lack these, and what was not recorded is not known to differ.
-        free |= {key for key in ("memory", "features_digest") if None in (ours[key], theirs[key])}
-        settings = self.differing_settings(other)
-        if self.is_of_a_run and other.is_of_a_run:
-            free.add("role")  # it follows from the learner, and `replay` was once a bound
-            settings = [key for key in settings if key != "precision"]
-        keys = sorted(key for key in ours.keys() - free if ours[key] != theirs[key])
-        return keys + [f"settings.{key}" for key in settings]
+        # A run's role follows from its learner, and its precision from its machine.
+        free = ["role", "settings.precision"] if self.is_of_a_run and other.is_of_a_run else []
+        ours, theirs = (each.spec.without("seed", *free) for each in (self, other))
+        return ours.differences(theirs)
 
     def reasons_for_open_track(self) -> list[str]:
         """Give what the reference and memory tracks ask for, and this entry does not declare."""
@@ -119,17 +158,6 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         return [condition for condition, holds in conditions.items() if not holds]
 
 
-def flat_settings(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Give the settings of inner tables under dotted names, such as `ewc.strength`."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        if isinstance(value, dict):
-            flat |= {f"{key}.{name}": inner for name, inner in flat_settings(value).items()}
-        else:
-            flat[key] = value
-    return flat
-
-
 def features_digest(split_digests: Mapping[str, str]) -> str | None:
     """Give one digest for those of all splits, or None if the features record none."""
     text = " ".join(split_digests.values())
@@ -145,10 +173,49 @@ def read_declaration(folder: Path) -> Declaration | None:
     path = folder / DECLARATION_FILE
     if not path.is_file():
         return None
-    table = read_toml(path)
-    declaration = convert(table, Declaration, path)
-    # A line that is added at the end of a TOML file belongs to its last table.
-    unset = set(Declaration.__struct_fields__).difference(table)
-    if astray := sorted(unset.intersection(declaration.settings)):
-        notice(f"{path}: under [settings], {some(astray)} declares nothing. Put it above that.")
+    declaration = convert(read_toml(path), Declaration, path)
+    trained_with = folder / "settings.toml"
+    is_run = declaration.is_of_a_run and trained_with.is_file()
+    own = (
+        {key.rpartition(".")[2] for key in flat_settings(read_toml(trained_with))} if is_run else ()
+    )
+    check_placement(declaration, path, own)
     return declaration
+
+
+def check_placement(declaration: Declaration, origin: object, known: Container[str] = ()) -> None:
+    """Refuse a key of the declaration that lies under [settings], where it would declare nothing.
+
+    A line that is added at the end of a TOML file falls there. `known` are real settings.
+    """
+    astray = [
+        key
+        for key, value in _declaration_keys_in(declaration.settings, is_last=True)
+        if key not in known and _folded(value) != _folded(getattr(declaration, key))
+    ]
+    if astray:
+        raise CicbenchError(
+            f"{origin}: under [settings], {some(astray)} would declare nothing. Put it above the "
+            "first [table] of the file. If it is a setting of your own, give it another name."
+        )
+
+
+def _declaration_keys_in(table: Mapping[str, Any], is_last: bool) -> Iterator[tuple[str, Any]]:
+    """A name that is usual for a setting counts only among the last lines of the file."""
+    fields = set(Declaration.__struct_fields__) - {"name"}
+    last_lines = set(takewhile(fields.__contains__, reversed(list(table)))) if is_last else set()
+    for place, (key, value) in enumerate(table.items(), 1):
+        if isinstance(value, dict):
+            yield from _declaration_keys_in(value, is_last and place == len(table))
+        elif key in fields and (key in last_lines or key not in _USUAL_SETTINGS):
+            yield key, value
+
+
+def _declared(text: str) -> str:
+    """Give the text with single spaces, or none if it is a placeholder such as "n/a"."""
+    text = " ".join(text.split())
+    return "" if _PLACEHOLDER.fullmatch(text) else text
+
+
+def _folded(value: object) -> object:
+    return value.casefold() if isinstance(value, str) else value

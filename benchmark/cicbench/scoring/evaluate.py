@@ -1,27 +1,35 @@
-"""A submission to a RESULT."""
+"""A submission to a RESULT, in four steps: open it, caption, score, write."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, some
+from cicbench.features.image_folders import Folders
 from cicbench.hub import HF_PREFIX
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
-from cicbench.metrics.calls import started
-from cicbench.metrics.meteor import with_meteor
-from cicbench.metrics.metric import GivenMetric, GivenMetrics
+from cicbench.metrics.metric import GivenMetrics, Metric
+from cicbench.metrics.pooling import started
 from cicbench.metrics.registry import ALWAYS_EVALUATED, find_metrics
-from cicbench.scoring.captioner import Factory
-from cicbench.scoring.image_files import image_paths
-from cicbench.scoring.measuring import Entry, measure_entry
-from cicbench.scoring.options import Options
-from cicbench.scoring.plausibility import report_swapped_stages
-from cicbench.scoring.rescoring import check_kept, stored_entry
+from cicbench.notices import notice
+from cicbench.scoring.declaration import read_declaration
 from cicbench.scoring.result import RECORD_FILE, Result, load_result, write_result
-from cicbench.scoring.scoring import result_of
-from cicbench.scoring.stages import SplitImages, stage_files, stage_name
-from cicbench.scoring.submissions import open_submission
+from cicbench.scoring.score_submission import check_not_swapped, result_of, statistics_table
+from cicbench.scoring.stages import ScoredImages, stage_files, stage_name
+from cicbench.scoring.submission import (
+    Factory,
+    Submission,
+    captions_and_models,
+    from_caption_files,
+    from_floor,
+    from_result,
+    has_task_stages,
+    report_unranked,
+)
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 
 
@@ -32,11 +40,10 @@ def evaluate(
     *,
     features: StrPath | None = None,
     model: str | Factory | None = None,
-    images: StrPath | Sequence[StrPath] | None = None,
+    images: Folders | None = None,
     name: str | None = None,
-    split: str = "test",
+    split: str | None = None,
     metrics: GivenMetrics = (),
-    meteor: bool = False,
     task_identity: bool = True,
     beam: int = 1,
     trust_code: bool = False,
@@ -48,7 +55,7 @@ def evaluate(
     device: str = "auto",
     force: bool = False,
 ) -> Result:
-    """Score a submission, and write the RESULT folder `out` if it is given.
+    """Score a submission on the test split, or on `split`, and write the RESULT `out` if given.
 
     `submission` is a folder of caption files; or a RUN or one checkpoint, with `features`; or a
     folder of your own checkpoints, with the factory `model` and the folder of `images`. With
@@ -61,160 +68,173 @@ def evaluate(
     that many images of each task, for a quick look that cannot go on a board.
 
     BLEU, ROUGE-L, CIDEr, image use and the share of distinct captions are always scored.
-    `metrics` and `meteor` add others, as for `score`. `submission` may also be a RESULT, whose
-    captions are then scored again, on its own split. It keeps its other metrics.
-    """
-    bench, request = as_benchmark(bench), _Request(with_meteor(metrics, meteor), images, out, force)
-    options = Options(
-        features=features,
-        model=model,
-        images=images,
-        device=device,
-        task_identity=task_identity,
-        beam=beam,
-        trust_code=trust_code,
-        id_key=id_key,
-        caption_key=caption_key,
-        prompt=prompt,
-        images_are=images_are,
-    )
-    is_untrained = isinstance(model, str) and model.startswith(HF_PREFIX)
-    if submission is None:
-        if not is_untrained:
-            raise CicbenchError("Give a submission, or a pretrained model as --model hf:MODEL.")
-        from cicbench.scoring.zero_shot import zero_shot_entry  # it imports torch
+    `metrics` adds others, as for `score`. `submission` may also be a RESULT, whose captions are
+    then scored again, on its own split. It keeps its other metrics.
 
-        wanted = SplitImages(bench, split, limit)
-        return request.score(bench, split, lambda: zero_shot_entry(wanted, options, name))
-    if is_untrained:
-        raise CicbenchError(
-            f"--model {model} scores that model untrained, so leave {submission} out. To score a "
-            "run of it, give --features in place of --model."
-        )
-    if prompt is not None or images_are != "original":
-        raise CicbenchError(
-            "--prompt and --images-are are for --model hf:MODEL alone. A submission declares its "
-            "own, and a run is given its prompt with `train --set prompt=TEXT`."
-        )
-    if _is_result(submission):
-        stored = _open_result(submission, split, limit, options)
-        entry = stored_entry(bench, stored, submission, name)
-        return request.score(bench, stored.split, lambda: entry, stored, submission)
-    opened = open_submission(submission, SplitImages(bench, split, limit), options)
-    result = request.score(bench, split, lambda: opened.entry(name))
-    if not opened.has_checked_order:
-        report_swapped_stages(result)
-    return result
+    An option that this kind of submission cannot obey is refused.
+    """
+    chosen = find_metrics(metrics, ALWAYS_EVALUATED)
+    options = {
+        "features": features,
+        "model": model,
+        "images": images,
+        "task_identity": task_identity,
+        "beam": beam,
+        "trust_code": trust_code,
+        "id_key": id_key,
+        "caption_key": caption_key,
+        "prompt": prompt,
+        "images_are": images_are,
+        "device": device,
+    }
+    source = _source_of(as_benchmark(bench), submission, split, limit, options)
+    opened = _open(source, options, chosen)
+    if name:
+        opened.declare(name=name)
+    return _score(opened, chosen, images, out, force)
 
 
 def evaluate_floor(
     bench: Benchmark | StrPath,
     out: StrPath | None = None,
     *,
-    split: str = "test",
+    split: str | None = None,
     metrics: GivenMetrics = (),
-    images: StrPath | Sequence[StrPath] | None = None,
-    meteor: bool = False,
+    images: Folders | None = None,
     force: bool = False,
 ) -> Result:
     """Score the image-blind floor as an entry. It needs no features, and no model."""
-    wanted = SplitImages(as_benchmark(bench), split)
-    return _Request(with_meteor(metrics, meteor), images, out, force).score(
-        wanted.bench, split, lambda: None
-    )
+    chosen = find_metrics(metrics, ALWAYS_EVALUATED)
+    source = partial(from_floor, ScoredImages(as_benchmark(bench), split or "test")), "the floor"
+    return _score(_open(source, {"images": images}, chosen), chosen, images, out, force)
 
 
 def check_submission(
     bench: Benchmark | StrPath,
     submission: StrPath,
     *,
-    features: StrPath | None = None,
-    model: str | Factory | None = None,
-    images: StrPath | Sequence[StrPath] | None = None,
-    split: str = "test",
-    task_identity: bool = True,
-    beam: int = 1,
-    trust_code: bool = False,
-    id_key: str | None = None,
-    caption_key: str | None = None,
+    split: str | None = None,
+    limit: int | None = None,
+    **options: Any,
 ) -> list[str]:
-    """Raise one error that lists every problem, or give the stages found. No model is run."""
-    wanted = SplitImages(as_benchmark(bench), split)
-    options = Options(
-        features=features,
-        model=model,
-        images=images,
-        device="cpu",
-        task_identity=task_identity,
-        beam=beam,
-        trust_code=trust_code,
-        id_key=id_key,
-        caption_key=caption_key,
-    )
-    if _is_result(submission):
+    """Raise one error that lists every problem, or give the stages found. No model is run.
+
+    The options are those of `evaluate` that say how to open a submission, such as `features`.
+    """
+    if _is_result(Path(submission)):
         raise CicbenchError(
             f"{submission} is a result, not a submission. Check it with `leaderboard --verify`."
         )
-    opened = open_submission(submission, wanted, options)
-    return [stage_name(wanted.bench, stage) for stage in opened.stages]
+    bench = as_benchmark(bench)
+    opened = _open(_source_of(bench, submission, split, limit, options), options, [])
+    return [stage_name(bench, stage) for stage in opened.stages]
 
 
-def _is_result(path: StrPath) -> bool:
-    """A user's folder of captions may hold a result.json of their own."""
-    return (Path(path) / RECORD_FILE).is_file() and not stage_files(Path(path))
+_Source = tuple[Callable[..., Submission], str]
+"""A function that takes options and gives a submission, and what to call that in a message."""
 
 
-def _open_result(path: StrPath, split: str, limit: int | None, options: Options) -> Result:
-    stored = load_result(path)
-    asked = {
-        "--features": options.features,
-        "--model": options.model,
-        "--beam": options.beam != 1,
-        "--limit": limit not in (None, stored.limit),
-        "--no-task-identity": not options.task_identity,
-        f"--split {split}": split not in ("test", stored.split),
-    }
-    if flags := [flag for flag, is_given in asked.items() if is_given]:
+def _source_of(
+    bench: Benchmark,
+    submission: StrPath | None,
+    split: str | None,
+    limit: int | None,
+    options: dict[str, Any],
+) -> _Source:
+    if submission is not None and _is_result(Path(submission)):
+        stored, what = load_result(submission), f"{submission}, which is a result"
+        if split not in (None, stored.split) or limit not in (None, stored.limit):
+            raise _ignored("--limit" if split in (None, stored.split) else f"--split {split}", what)
+        scored = ScoredImages(bench, stored.split, stored.limit)
+        return partial(from_result, stored, submission, scored), what
+
+    scored, model = ScoredImages(bench, split or "test", limit), options.get("model")
+    is_pretrained = isinstance(model, str) and model.startswith(HF_PREFIX)
+    if submission is None and not is_pretrained:
+        raise CicbenchError("Give a submission, or a pretrained model as --model hf:MODEL.")
+    if submission is not None and is_pretrained:
         raise CicbenchError(
-            f"{path} is a result, and {flags[0]} cannot change its stored captions. Leave that "
-            "out, or evaluate the submission that the result was made from."
+            f"--model {model} scores that model untrained, so leave {submission} out. To score a "
+            "run of it, give --features in place of --model."
         )
-    return stored
+    if submission and not model and _means_captions(Path(submission), options.get("features")):
+        what = f"the caption files in {submission}"
+        return partial(from_caption_files, Path(submission), scored), what
+
+    from cicbench.scoring import model_submissions as models  # it imports torch
+
+    if submission is None:
+        return partial(models.from_pretrained, scored), f"the captions of {model}"
+    if model:
+        return partial(models.from_factory, Path(submission), scored), "the captions of --model"
+    what = f"the captions of the checkpoints in {submission}"
+    return partial(models.from_checkpoints, Path(submission), scored), what
 
 
-class _Request:
-    """The metrics that the user asked for, and where the result is to go."""
+def _means_captions(path: Path, features: StrPath | None) -> bool:
+    """Say whether to score a folder's caption files, and not its checkpoints."""
+    captions, models = captions_and_models(path)
+    checkpoints = [each for each in models if each.suffix == ".safetensors"]
+    if has_task_stages(captions) and checkpoints and not features and _is_run(path):
+        raise CicbenchError(
+            f"{path} is a RUN, but also holds caption files such as {captions[-1].name}. Give "
+            "--features to score its checkpoints, or move those files to a folder of their own."
+        )
+    is_captions = not has_task_stages(models) or (has_task_stages(captions) and not features)
+    if passed_over := models if is_captions else captions:
+        taken = "caption files" if is_captions else "checkpoints"
+        notice(f"{path}: taking the {taken}, and passing over {some(p.name for p in passed_over)}.")
+    return is_captions
 
-    def __init__(
-        self,
-        metrics: list[GivenMetric],
-        images: StrPath | Sequence[StrPath] | None,
-        out: StrPath | None,
-        force: bool,
-    ):
-        self._metrics = find_metrics(metrics, ALWAYS_EVALUATED)
-        self._images, self._out, self._force = images, out, force
 
-    def score(
-        self,
-        bench: Benchmark,
-        split: str,
-        entry: Callable[[], Entry | None],
-        stored: Result | None = None,
-        origin: object = None,
-    ) -> Result:
-        """A taken folder, a missing image or a missing model shows before `entry` is called."""
-        paths = image_paths(bench, split, self._metrics, self._images)
-        with ExitStack() as stack:
-            folder = None
-            if self._out is not None:
-                writing = output_folder(self._out, "a result", force=self._force)
-                folder = stack.enter_context(writing)
-            stack.enter_context(started(self._metrics))
-            measured = measure_entry(bench, split, entry(), self._metrics, paths)
-            if stored:
-                check_kept(measured, stored, origin)
-            result = result_of(measured, stored, origin)
-            if folder:
-                write_result(result, folder)
-        return result
+def _is_run(path: Path) -> bool:
+    declared = read_declaration(path)
+    return declared is not None and declared.is_of_a_run
+
+
+def _is_result(path: Path) -> bool:
+    """A user's folder of captions may hold a result.json of their own."""
+    return (path / RECORD_FILE).is_file() and not stage_files(path)
+
+
+def _open(source: _Source, options: dict[str, Any], metrics: list[Metric]) -> Submission:
+    """Give a source the options that it obeys, and refuse any other that would change a thing."""
+    opener, what = source
+    obeyed, usual = (inspect.signature(each).parameters for each in (opener, evaluate))
+    for key, value in options.items():
+        is_harmless = (
+            (key in usual and value in (usual[key].default, ()))
+            or (key, value) in [("trust_code", True), ("device", "cpu")]
+            or (key == "images" and any(metric.needs_images for metric in metrics))
+        )
+        if key not in obeyed and not is_harmless:
+            raise _ignored(f"--{'no-' if value is False else ''}{key.replace('_', '-')}", what)
+    submission = opener(**{key: value for key, value in options.items() if key in obeyed})
+    if not submission.earlier:
+        report_unranked(submission)
+    return submission
+
+
+def _ignored(flag: str, what: str) -> CicbenchError:
+    return CicbenchError(f"{flag} cannot change {what}. Leave it out.")
+
+
+def _score(
+    submission: Submission,
+    metrics: list[Metric],
+    images: Folders | None,
+    out: StrPath | None,
+    force: bool,
+) -> Result:
+    """Check the images, the output folder and the metrics first, since captioning is slow."""
+    image_paths = submission.images.paths_for(metrics, images)
+    with ExitStack() as stack:
+        folder = out and stack.enter_context(output_folder(out, "a result", force=force))
+        stack.enter_context(started(metrics))
+        submission.caption()
+        result = result_of(submission, metrics, statistics_table(submission, metrics, image_paths))
+        if not submission.stages_are_certain:
+            check_not_swapped(submission, result)
+        if folder:
+            write_result(result, folder)
+    return result

@@ -1,36 +1,40 @@
 """A RESULT, in memory and as a folder."""
 
-from collections.abc import Sized
+from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from cicbench.errors import CicbenchError
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, read_manifest
+from cicbench.io.parsing import convert
 from cicbench.io.tables import read_parquet, write_parquet
+from cicbench.io.upgrades import upgrade_result
 from cicbench.learners.history import HISTORY_FILE, History, read_history
-from cicbench.metrics.bootstrap import Resamples
-from cicbench.metrics.description import Description, check_key, describe
-from cicbench.metrics.meteor import Meteor
+from cicbench.metrics.bootstrap import RESAMPLES, Cells, Resamples, resample
+from cicbench.metrics.description import Description, check_key
 from cicbench.metrics.ngrams import ORDERS
-from cicbench.metrics.pooling import Scores
+from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import ALWAYS_SCORED, BUILT_IN, in_order
 from cicbench.scoring.declaration import Declaration, marked
-from cicbench.scoring.forgotten import Forgotten
-from cicbench.scoring.statistics import stored_resamples
+from cicbench.scoring.signature import RETOKENIZED, signature_fields
+from cicbench.scoring.stages import BEFORE
 from cicbench.scoring.summary import Matrix, Summary, summarise
-from cicbench.scoring.tracks import Track
+from cicbench.scoring.tracks import Track, placing
 from cicbench.splits.digests import short
+from cicbench.splits.recipe import BEFORE_NAME
 
 FLOOR_NAME = "image-blind floor"
 Source = Literal["checkpoints", "captions", "floor"]
-RESULT_FORMAT = 2
-"""Format 1 had seven metrics, and did not list them."""
+RESULT_FORMAT = 3
+ROW_KEYS = ["system", "stage", "task", "image_id"]
+"""The columns that say whose statistics a row holds."""
 
 RECORD_FILE = "result.json"
 _RESAMPLES = "resamples.parquet"
@@ -48,12 +52,30 @@ _TABLES = {
 class TaskScores(msgspec.Struct, frozen=True):
     scores: dict[str, list[float | None]]
     """By metric, for each task."""
-    mean: Scores
+    mean: ByMetric
 
 
 class Floor(TaskScores, frozen=True):
     captions: list[str]
     """For each task."""
+
+
+class Fall(msgspec.Struct, frozen=True):
+    image_id: str
+    before: str
+    after: str
+    cider_before: float
+    cider_after: float
+
+
+class Forgotten(msgspec.Struct, frozen=True):
+    """What a model lost of a task, in words and in images."""
+
+    words: dict[str, int]
+    """Used rightly when the task was just learned, and for none of its images at the end. With
+    the number of images for which a reference had the word too, most first."""
+    images: list[Fall]
+    """Those whose CIDEr fell most."""
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -71,7 +93,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     track_reason: str
     """Why it is in neither the reference track nor the memory track."""
     tasks: list[str]
-    metrics: dict[str, Description] = {}
+    metrics: dict[str, Description]
     """The metrics that were scored, by key. Every score of any other built-in one is None."""
     scores: dict[str, Matrix]
     """`scores[metric][i][j]` is the score on task j after learning task i, or None."""
@@ -83,14 +105,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     forgotten: dict[str, Forgotten]
     router_accuracy_by_task: list[float] | None = None
     """The share of each task's images that the last stage's router gave to that task."""
+    repeated_images: int | None = None
+    """How many of the scored images are also training images. None is not known."""
     limit: int | None = None
     """For a quick look, how many images of each task were scored."""
 
     def __post_init__(self) -> None:
-        if self.format == 1 and not self.metrics:
-            scored = {key for key in BUILT_IN if self.floor.mean.get(key) is not None}
-            keys = in_order(scored.union(ALWAYS_SCORED))
-            self.metrics.update({key: describe(BUILT_IN[key]) for key in keys})
         for key, metric in self.metrics.items():
             check_key(key)
             if bool(metric.code) == (key in BUILT_IN):
@@ -135,11 +155,6 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     def label(self) -> str:
         return marked(self.name, self.saw_images)
 
-    @property
-    def has_meteor(self) -> bool:
-        """Whether METEOR is among `metrics`."""
-        return Meteor.key in self.metrics
-
     def gain(self, metric: str) -> float | None:
         """The gain of the final score over the stage before any task."""
         final, before = (
@@ -162,10 +177,56 @@ class Result(Record, frozen=True, kw_only=True, eq=False):
         return f"<Result {self.name}: final BLEU-4 {self.summary.final['bleu4']}, {self.signature}>"
 
 
-def resamples_of(result: Result, origin: object) -> dict[str, Resamples]:
-    return stored_resamples(
-        result.metrics, result.tasks, result.statistics, result.resamples, origin
+def cells_of(statistics: pd.DataFrame, tasks: Sequence[str], system: str) -> Cells:
+    """Give the statistics of each R[i][j] of the `entry` or of the `floor`."""
+    place = {BEFORE_NAME: BEFORE} | {name: index for index, name in enumerate(tasks)}
+    numbers = statistics.drop(columns=ROW_KEYS)
+    values = numbers.to_numpy(float)
+    return {
+        (place[stage], place[task]): dict(zip(numbers.columns, values[rows].T, strict=True))
+        for key, rows in statistics.groupby(ROW_KEYS[:3]).indices.items()
+        for owner, stage, task in [cast(tuple[str, str, str], key)]
+        if owner == system and stage in place and task in tasks
+    }
+
+
+def has_same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    return np.array_equal(one[ROW_KEYS].to_numpy(), other[ROW_KEYS].to_numpy())
+
+
+def resamples_table(
+    metrics: Mapping[str, Description], resamples: Mapping[str, Resamples]
+) -> pd.DataFrame:
+    """Only its own code can pool a user's metric, so a result keeps what that code gave."""
+    return pd.DataFrame(
+        {
+            f"{key}.{part}": scores.ravel()
+            for key, metric in metrics.items()
+            if metric.code
+            for part, scores in resamples[key]._asdict().items()
+        }
     )
+
+
+def resamples_of(result: Result, origin: object) -> dict[str, Resamples]:
+    """Give each of a result's metrics in each resample, with no model and no user's code."""
+    tasks, table = result.tasks, result.resamples
+    entry, floor = (cells_of(result.statistics, tasks, system) for system in ("entry", "floor"))
+    if not (entry and floor):
+        system = "floor" if entry else "entry"
+        raise CicbenchError(f"{origin} has no statistics of its {system}. Evaluate it again.")
+    built_in = [BUILT_IN[key] for key, metric in result.metrics.items() if not metric.code]
+    try:
+        found = resample(built_in, entry, floor, len(tasks))
+        for key in result.metrics.keys() - found.keys():
+            columns = (table[f"{key}.{part}"].to_numpy(float) for part in Resamples._fields)
+            found[key] = Resamples(*(each.reshape(1 + RESAMPLES, len(tasks)) for each in columns))
+    except (CicbenchError, KeyError, ValueError) as error:
+        raise CicbenchError(
+            f"{origin} lacks the stored numbers of one of its metrics ({error.__cause__ or error})"
+            ". Evaluate it again."
+        ) from error
+    return found
 
 
 def check_whole(result: Record, origin: object) -> None:
@@ -184,6 +245,16 @@ def check_comparable(one: Record, one_origin: str, other: Record, other_origin: 
         raise CicbenchError(
             f"{one_origin} is of {scored_on(one)}, and {other_origin} of {scored_on(other)}. "
             "They cannot be compared: leave one out."
+        )
+    stored = [
+        origin
+        for result, origin in ((one, one_origin), (other, other_origin))
+        if signature_fields(result.signature).get("references") != RETOKENIZED
+    ]
+    if len(stored) == 1:
+        raise CicbenchError(
+            f"{one_origin} and {other_origin} were scored against other tokens of the same "
+            f"references. Score {stored[0]} again, with `cicbench evaluate BENCH RESULT`."
         )
 
 
@@ -206,13 +277,13 @@ def write_result(result: Result, folder: Path) -> None:
 
 
 def read_record(folder: Path) -> Record:
-    return read_manifest(folder / RECORD_FILE, Record, "evaluate", RESULT_FORMAT)
+    return _read_record(folder)[0]
 
 
 def load_result(path: StrPath) -> Result:
     """Open a folder that `cicbench evaluate` wrote."""
     folder = Path(path)
-    record = read_record(folder)
+    record, outdated = _read_record(folder)
     frames = {
         name: read_parquet(folder / f"{name}.parquet", columns).to_pandas()
         for name, columns in _TABLES.items()
@@ -220,18 +291,28 @@ def load_result(path: StrPath) -> Result:
     if any(metric.code for metric in record.metrics.values()):
         frames["resamples"] = read_parquet(folder / _RESAMPLES, {}).to_pandas()
     result = Result(**msgspec.structs.asdict(record), **frames, history=read_history(folder))
-    return _completed(result, folder) if result.format == 1 else result
+    return _derived_again(result, outdated, folder)
 
 
-def _completed(result: Result, origin: object) -> Result:
-    """Add the continual scores that format 1 lacks, and keep each figure that it has."""
-    derived = summarise(result.metrics, result.scores, resamples_of(result, origin))
-    summary = msgspec.structs.replace(
-        result.summary,
-        mean_over_stages=derived.mean_over_stages,
-        forgetting_by_metric=derived.forgetting_by_metric,
-        intervals=derived.intervals | result.summary.intervals,
-        forgetting_intervals=derived.forgetting_intervals,
-    )
-    fields: dict[str, Any] = msgspec.structs.asdict(result) | {"summary": summary}
+def _read_record(folder: Path) -> tuple[Record, list[str]]:
+    path = folder / RECORD_FILE
+    fields = read_manifest(path, dict[str, Any], "evaluate", RESULT_FORMAT)
+    try:
+        outdated = upgrade_result(fields)
+    except (KeyError, TypeError, AttributeError):
+        outdated = []  # it is damaged, and converting it says where
+    return convert(fields, Record, path), outdated
+
+
+def _derived_again(result: Result, outdated: list[str], origin: object) -> Result:
+    """Compute these figures, which follow from the rest of the result, by today's rules."""
+    fields: dict[str, Any] = msgspec.structs.asdict(result)
+    if names := set(outdated).intersection(Summary.__struct_fields__):
+        derived = summarise(result.metrics, result.scores, resamples_of(result, origin))
+        figures = {name: getattr(derived, name) for name in names}
+        fields["summary"] = msgspec.structs.replace(result.summary, **figures)
+    if "track" in outdated:
+        fields["track"], fields["track_reason"] = placing(
+            result.declaration, result.tasks, result.captions, fields["summary"], result.limit
+        )
     return Result(**fields)

@@ -13,10 +13,16 @@ if TYPE_CHECKING:
     from cicbench.splits.benchmark import Benchmark
 
 
-def signature(**fields: object) -> str:
+RETOKENIZED = "retokenized"
+"""The `references` of a benchmark whose stored tokens are not those that today's rules give."""
+CLEANED = "text-rules"
+"""This field is there only if cleaning has changed the score, so other signatures stay valid."""
+
+
+def signature(cleaned: bool = False, **fields: object) -> str:
     """Fields that are None are left out."""
     given = {key: value for key, value in fields.items() if value is not None}
-    return f"cicbench:{version('cicbench')}{_written(given)}"
+    return f"cicbench:{version('cicbench')}{_written(given | ({CLEANED: 2} if cleaned else {}))}"
 
 
 def metric_fields(metrics: Mapping[str, Description]) -> str:
@@ -32,14 +38,16 @@ def signature_fields(line: str) -> dict[str, str]:
     return {key: value for key, _, value in (field.partition(":") for field in line.split("|"))}
 
 
-def benchmark_signature(bench: Benchmark, split: str, **fields: object) -> str:
+def benchmark_signature(bench: Benchmark, split: str, cleaned: bool, **fields: object) -> str:
     from cicbench.splits.digests import short  # it imports pyarrow, which `score` does without
 
     return signature(
+        cleaned,
         benchmark=bench.name,
         fingerprint=short(bench.fingerprint),
         text=bench.recipe.text,
         language=bench.recipe.language or None,
         split=split,
+        references=RETOKENIZED if bench.retokenized else None,
         **fields,
     )

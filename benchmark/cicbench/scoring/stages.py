@@ -1,64 +1,82 @@
-"""A submission's stages: which files hold them, and whether their captions are complete."""
+"""A submission's stages: which files hold them, and which images they must caption."""
 
-from collections.abc import Container
-from functools import cached_property
+import hashlib
+from collections import ChainMap
+from collections.abc import Container, Iterable
+from functools import cache, cached_property
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from cicbench.errors import CicbenchError, nearest, some
+from cicbench.features.image_folders import Folders, paths_of
 from cicbench.io.ids import IdMatcher
+from cicbench.metrics.metric import Metric
+from cicbench.metrics.registry import needs_images
 from cicbench.notices import notice
 from cicbench.scoring.caption_input import MatchedCaptions, WantedImages
-from cicbench.scoring.scorer import scorer_of
-from cicbench.splits.benchmark import Benchmark
+from cicbench.scoring.reference_set import ReferenceSet
+from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.recipe import BEFORE_NAME
+from cicbench.text.protocols import TextProtocol
 
 STAGE_PREFIX = "after-"
 BEFORE = -1
-"""The stage before any task."""
+"""The stage before any task. Any other stage is the index of the task that was learned last."""
 
-Stages = dict[int, dict[str, str]]
-"""Captions by image id, for the index of each task after which they were written, and BEFORE."""
-
-
-def stage_name(bench: Benchmark, stage: int) -> str:
-    return BEFORE_NAME if stage == BEFORE else bench.task_names[stage]
+_prepared: WeakKeyDictionary[Task, dict[object, ReferenceSet]] = WeakKeyDictionary()
 
 
-def stage_of(bench: Benchmark, name: str) -> int:
-    return BEFORE if name == BEFORE_NAME else bench[name].index
+class ScoredImages:
+    """The images that a submission has to caption: all of a split, or `limit` of each task."""
 
-
-def stage_stem(name: str) -> str:
-    """What the file of a stage is called, without its ending."""
-    return name if name == BEFORE_NAME else STAGE_PREFIX + name
-
-
-class SplitImages:
-    """The images that a submission has to caption: all, or `limit` of each task."""
-
-    def __init__(self, bench: Benchmark, split: str, limit: int | None = None):
+    def __init__(
+        self,
+        bench: Benchmark,
+        split: str,
+        limit: int | None = None,
+        protocol: TextProtocol | None = None,
+    ):
+        """`protocol` tokenizes the captions, in place of the benchmark's own."""
         if split not in ("val", "test"):
             raise CicbenchError(f"Only the splits val and test are scored, not '{split}'.")
-        images = bench.images(split)
-        if images.empty:
-            raise CicbenchError(f"{bench.name} has no {split} images, so nothing to score.")
         if limit is not None and limit < 1:
             raise CicbenchError(f"The limit must be 1 or more images of each task, not {limit}.")
-        self.bench, self.split, self.limit = bench, split, limit
-        matcher = IdMatcher(bench.file_names, only=set(images["image_id"]))
-        description = f"the {split} images of {bench.name}"
-        self.wanted = WantedImages(matcher, description, self._references, bench.protocol)
-        if limit:
-            chosen = [key for task in bench for key in scorer_of(task, split, limit).image_ids]
-            images = images[images["image_id"].isin(chosen)]
-        self.file_names = dict(zip(images["image_id"], images["file_name"], strict=True))
-        self.by_task = [images["image_id"][images["task"] == task.name].tolist() for task in bench]
+        self.bench, self.split, self.limit = bench, split, limit and int(limit)
+        self.protocol = protocol or bench.protocol
+        self._whole = [task.image_ids(split) for task in bench]
+        if not any(self._whole):
+            raise CicbenchError(f"{bench.name} has no {split} images, so nothing to score.")
+        self.by_task = [_first_mixed(ids, limit) if limit else ids for ids in self._whole]
+        self.ids = [image_id for ids in self.by_task for image_id in ids]
+
+    def references(self, index: int) -> ReferenceSet:
+        """Give a task's references. They are prepared once, and kept as long as the benchmark."""
+        task, key = self.bench[index], (self.split, self.limit, type(self.protocol))
+        known = _prepared.setdefault(task, {})
+        if key not in known:
+            only = set(self.by_task[index])
+            known[key] = ReferenceSet.of_task(task, self.split, only, self.protocol)
+        return known[key]
+
+    def drops_full_stops(self, captions: Iterable[str]) -> bool:
+        return any(map(self.protocol.drops_full_stop, captions))
+
+    def paths(self, folders: Folders, task: int | None = None) -> dict[str, Path]:
+        """Find the files of every task's images, or of one task's."""
+        image_ids = self.ids if task is None else self.by_task[task]
+        return dict(zip(image_ids, paths_of(self.bench, image_ids, folders), strict=True))
+
+    def paths_for(
+        self, metrics: Iterable[Metric], folders: Folders | None, task: int | None = None
+    ) -> dict[str, Path]:
+        """Find the files only if one of these metrics needs them."""
+        return self.paths(folders, task) if needs_images(metrics, folders) and folders else {}
 
     def required_at(self, stage: int) -> range:
-        """The tasks that a stage must cover: those learned or, before any is, all of them."""
+        """Give the tasks that a stage must cover: those learned or, before any is, all of them."""
         return range(len(self.bench) if stage == BEFORE else stage + 1)
 
-    def check(
+    def whole_tasks(
         self, matched: MatchedCaptions, required: Container[int]
     ) -> tuple[dict[str, str], list[str]]:
         """Give the captions of each task that has them all, and every problem.
@@ -78,35 +96,58 @@ class SplitImages:
                 notice(f"{origin} has only some of the {images_are}, so those are not scored.")
         return complete, problems
 
-    def _references(self, image_id: str) -> list[str]:
-        return self._reference_texts[image_id]
-
     @cached_property
-    def _reference_texts(self) -> dict[str, list[str]]:
-        by_task = (task.reference_texts(self.split) for task in self.bench)
-        return {key: list(texts) for found in by_task for key, texts in found.items()}
+    def wanted(self) -> WantedImages:
+        """The images that captions may be about, which are all of the split."""
+        bench, split = self.bench, self.split
+        matcher = IdMatcher(bench.file_names, only={key for ids in self._whole for key in ids})
+        texts = cache(lambda: ChainMap(*(task.reference_texts(split) for task in bench)))
+        description = f"the {split} images of {bench.name}"
+        return WantedImages(matcher, description, lambda key: texts()[key], bench.protocol)
 
 
-def stage_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.name.lower().startswith("after"))
+def in_mixed_order(image_ids: Iterable[str]) -> list[str]:
+    """Give one fixed order that says nothing of an image's task or class, as its id may."""
+    return sorted(image_ids, key=lambda image_id: hashlib.sha256(image_id.encode()).digest())
 
 
-def before_files(folder: Path) -> list[Path]:
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [path for path in paths if _is_before(path)]
+def _first_mixed(image_ids: list[str], count: int) -> list[str]:
+    chosen = set(in_mixed_order(image_ids)[:count])
+    return [image_id for image_id in image_ids if image_id in chosen]
 
 
-def _is_before(path: Path) -> bool:
+def stage_name(bench: Benchmark, stage: int) -> str:
+    return BEFORE_NAME if stage == BEFORE else bench.task_names[stage]
+
+
+def stage_of(bench: Benchmark, name: str) -> int:
+    return BEFORE if name == BEFORE_NAME else bench[name].index
+
+
+def stage_stem(name: str) -> str:
+    """Give the name of a stage's file, without its ending."""
+    return name if name == BEFORE_NAME else STAGE_PREFIX + name
+
+
+def stage_files(submission: Path) -> list[Path]:
+    """Give the files and folders that are named as stages. One such may be a whole submission."""
+    paths = sorted(submission.iterdir()) if submission.is_dir() else []
+    if after := [path for path in paths if path.name.lower().startswith("after")]:
+        return [*filter(is_before, paths), *after]
+    return [submission] if submission.is_file() or submission.name.startswith(STAGE_PREFIX) else []
+
+
+def is_before(path: Path) -> bool:
     return path.name.partition(".")[0].lower() == BEFORE_NAME
 
 
 def by_stage(paths: list[Path], bench: Benchmark) -> tuple[dict[int, Path], list[str]]:
-    """Give each task's after-<task> file, in the tasks' order, and every problem with the names."""
+    """Give each stage's file, in the tasks' order, and every problem with the names."""
     found: dict[int, list[Path]] = {}
     problems = []
     for path in paths:
         task = path.name[len(STAGE_PREFIX) :].partition(".")[0].lower()
-        if _is_before(path):
+        if is_before(path):
             found.setdefault(BEFORE, []).append(path)
         elif not path.name.lower().startswith(STAGE_PREFIX):
             problems.append(f"{path}: name it {STAGE_PREFIX}<task>, for the last task learned.")

@@ -9,7 +9,7 @@ from cicbench.metrics import continual
 from cicbench.metrics.bootstrap import Interval, Resamples, interval
 from cicbench.metrics.description import Description
 from cicbench.metrics.ngrams import Floats
-from cicbench.metrics.pooling import Scores, defined
+from cicbench.metrics.pooling import ByMetric, defined
 
 Matrix = list[list[float | None]]
 
@@ -17,21 +17,21 @@ Matrix = list[list[float | None]]
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
     """A result's continual scores. None is undefined."""
 
-    final: Scores
+    final: ByMetric
     """By metric, the mean over the tasks after the last one."""
-    learning: Scores
+    learning: ByMetric
     """By metric, the mean over the tasks when each was just learned."""
-    backward_transfer: Scores
+    backward_transfer: ByMetric
     """By metric, the mean change from just learned to final, over all tasks but the last."""
-    zero_shot: Scores
+    zero_shot: ByMetric
     """By metric, the mean over the tasks just before each was learned."""
-    mean_over_stages: Scores = {}
+    mean_over_stages: ByMetric = {}
     """By metric, the mean over the stages of the mean over the tasks learned by then."""
     forgetting: float | None
     """In BLEU-4, the mean over all tasks but the last, in per cent."""
     forgetting_by_task: list[float | None]
     """In BLEU-4, for each task but the last."""
-    forgetting_by_metric: Scores = {}
+    forgetting_by_metric: ByMetric = {}
     """The same as `forgetting`, in each metric."""
     forgetting_formula: str = continual.FORGETTING_FORMULA
     """Libraries define forgetting in different ways, so a result names its own."""
@@ -46,7 +46,7 @@ def summarise(
     scores: Mapping[str, Matrix],
     resamples: Mapping[str, Resamples],
 ) -> Summary:
-    def by_metric(formula: Callable[[Floats], Floats]) -> Scores:
+    def by_metric(formula: Callable[[Floats], Floats]) -> ByMetric:
         return {key: defined(formula(np.array(scores[key], float))) for key in metrics}
 
     by_task = forgetting_of(metrics, resamples)

@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from cicbench.metrics.pooling import Scores
+import pandas as pd
+
+from cicbench.metrics.pooling import ByMetric
 from cicbench.scoring.declaration import DECLARATION_FILE, Declaration
 from cicbench.scoring.summary import Summary
+from cicbench.splits.recipe import BEFORE_NAME
 
 Track = Literal["reference", "memory", "open", "unranked"]
 
@@ -21,6 +24,27 @@ class Placing(NamedTuple):
 
 
 IGNORES_IMAGES = Placing("unranked", "its captions score almost as well for the wrong images")
+
+
+def placing(
+    declaration: Declaration | None,
+    tasks: Sequence[str],
+    captions: pd.DataFrame,
+    summary: Summary,
+    limit: int | None,
+) -> Placing:
+    """Give one result's track."""
+    if limit:
+        return Placing("unranked", f"it is a quick look at {limit} images of each task")
+    declared = declared_placing(declaration)
+    if declared.track == "unranked":
+        return declared
+    texts = captions.groupby("stage")["text"].agg(list).to_dict()
+    if absent := [task for task in tasks if task not in texts]:
+        return Placing("unranked", f"it lacks the stage after {', '.join(absent)}")
+    if texts.get(BEFORE_NAME) == texts[tasks[-1]]:
+        return Placing("unranked", "it ends with the captions that it had before any task")
+    return IGNORES_IMAGES if ignores_images([summary]) else declared
 
 
 def declared_placing(declaration: Declaration | None) -> Placing:
@@ -44,7 +68,7 @@ def ends_with_little_image_use(seeds: Sequence[Summary]) -> bool:
     return _is_under(_LEAST_UNMARKED, seeds, lambda summary: summary.final)
 
 
-def _is_under(share: float, seeds: Sequence[Summary], part: Callable[[Summary], Scores]) -> bool:
+def _is_under(share: float, seeds: Sequence[Summary], part: Callable[[Summary], ByMetric]) -> bool:
     """Compare mean image use with mean BLEU-4, over the seeds that have both."""
     pairs = [(part(seed).get("image_use"), part(seed)["bleu4"]) for seed in seeds]
     margins = [use - share * bleu4 for use, bleu4 in pairs if use is not None and bleu4 is not None]

@@ -11,18 +11,17 @@ import pandas as pd
 
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.image_folders import Folders
-from cicbench.metrics.calls import started
 from cicbench.metrics.description import Description, describe
-from cicbench.metrics.metric import GivenMetrics, listed
+from cicbench.metrics.metric import GivenMetrics, Metric
+from cicbench.metrics.pooling import started
 from cicbench.metrics.registry import BUILT_IN, find_metrics
 from cicbench.notices import notice
-from cicbench.scoring.image_files import image_paths
-from cicbench.scoring.measuring import Measured, measure_entry
-from cicbench.scoring.rescoring import has_same_rows, stored_entry
-from cicbench.scoring.result import Result, record_of
-from cicbench.scoring.scoring import result_of
-from cicbench.scoring.signature import signature_fields
-from cicbench.scoring.statistics import ROW_KEYS
+from cicbench.scoring.declaration import Declaration
+from cicbench.scoring.result import ROW_KEYS, Result, has_same_rows, record_of
+from cicbench.scoring.score_submission import result_of, statistics_table
+from cicbench.scoring.signature import CLEANED, signature_fields
+from cicbench.scoring.stages import ScoredImages
+from cicbench.scoring.submission import from_result
 from cicbench.splits.benchmark import Benchmark
 
 _TOLERANCE = 1e-9  # other processors sum in another order
@@ -36,15 +35,16 @@ class Verifier(ExitStack):
 
     def __init__(self, bench: Benchmark, metrics: GivenMetrics = (), images: Folders | None = None):
         super().__init__()
-        self._bench, self._images = bench, images
-        self._metrics = {metric.key: metric for metric in find_metrics(listed(metrics), BUILT_IN)}
+        self._bench, self._bench_as_stored, self._images = bench, bench.as_stored(), images
+        self._metrics = {metric.key: metric for metric in find_metrics(metrics, BUILT_IN)}
         self._running: set[str] = set()
         self.unchecked: dict[str, str] = {}
         """By key, what was lacking to check a metric."""
 
     def verify(self, result: Result, origin: str) -> None:
         """Refuse a result that `cicbench evaluate` would not write for its own captions."""
-        entry = stored_entry(self._bench, result, origin)
+        scored = self._as_signed(result)
+        submission = from_result(result, origin, scored, clean=False)
         metrics = [self._metrics[k] for k, m in result.metrics.items() if self._can_check(k, m)]
         for metric in metrics:
             ours, theirs = describe(metric).signed, result.metrics[metric.key].signed
@@ -53,10 +53,11 @@ class Verifier(ExitStack):
                     f"{origin} has {metric.key} as of {theirs}, and the metric is now {ours}. "
                     "Evaluate the result again with it."
                 )
-        paths = image_paths(self._bench, result.split, metrics, self._images)
-        measured = measure_entry(self._bench, result.split, entry, metrics, paths)
-        if has_same_rows(measured.statistics, result.statistics):
-            again = result_of(_within_tolerance(measured, result.statistics), result, origin)
+        statistics = statistics_table(submission, metrics, scored.paths_for(metrics, self._images))
+        if has_same_rows(statistics, result.statistics):
+            again = result_of(
+                submission, metrics, _as_stored(statistics, result.statistics, metrics)
+            )
             found = list(_differences(_figures(result, result), _figures(again, result), ""))
             for table in ("statistics", "captions", "resamples"):
                 found += _table_differences(table, getattr(result, table), getattr(again, table))
@@ -66,6 +67,13 @@ class Verifier(ExitStack):
             raise CicbenchError(
                 f"{origin} does not follow from its captions: {some(found, 4)}. Evaluate it again."
             )
+
+    def _as_signed(self, result: Result) -> ScoredImages:
+        """Take the text rules that the signature names."""
+        signed = signature_fields(result.signature)
+        bench = self._bench if "references" in signed else self._bench_as_stored
+        protocol = bench.protocol if CLEANED in signed else bench.protocol.with_full_stops()
+        return ScoredImages(bench, result.split, result.limit, protocol)
 
     def _can_check(self, key: str, stored: Description) -> bool:
         if key not in self._running and key not in self.unchecked:
@@ -86,25 +94,27 @@ class Verifier(ExitStack):
         notice(f"The metric {key} is not verified, for lack of {lacking}. {fix}")
 
 
-def _within_tolerance(measured: Measured, stored: pd.DataFrame) -> Measured:
+def _as_stored(measured: pd.DataFrame, stored: pd.DataFrame, metrics: list[Metric]) -> pd.DataFrame:
     """Take each stored number that is within its metric's tolerance of ours.
 
     All that is pooled from them must then agree closely, however a formula magnifies an error.
     """
-    statistics = measured.statistics.copy()
-    tolerances = {metric.key: metric.tolerance for metric in measured.metrics}
+    statistics = measured.copy()
+    tolerances = {metric.key: metric.tolerance for metric in metrics}
     for column in statistics.columns.intersection(stored.columns).difference(ROW_KEYS):
         ours, theirs = statistics[column].to_numpy(), stored[column].to_numpy(float)
         tolerance = tolerances.get(column.partition(".")[0], 0)  # it is named `key` or `key.name`
         statistics[column] = np.where(abs(ours - theirs) <= tolerance, theirs, ours)
-    return measured._replace(statistics=statistics)
+    return statistics
 
 
 def _figures(result: Result, stored: Result) -> dict[str, Any]:
     """All of result.json, but for what depends on the release or on where a metric's file lay."""
     figures: dict[str, Any] = msgspec.to_builtins(record_of(result))
-    unsigned = ["cicbench", *(stored.metrics if stored.format == 1 else ())]
-    signed = signature_fields(result.signature) | dict.fromkeys(unsigned, "")
+    fields = signature_fields(result.signature)
+    unsigned = {"cicbench", *stored.metrics.keys() - signature_fields(stored.signature).keys()}
+    signed = {key: value for key, value in fields.items() if key not in unsigned}
+    signed["decoding"] = Declaration(name="any", decoding=fields.get("decoding", "")).decoding
     for metric in figures["metrics"].values():
         del metric["code"]
     return figures | {"format": None, "signature": signed, "declaration": None}

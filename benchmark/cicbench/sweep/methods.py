@@ -15,7 +15,7 @@ from cicbench.features.store import Kind
 from cicbench.io.formats import as_stored
 from cicbench.io.parsing import convert
 from cicbench.scoring.declaration import Declaration
-from cicbench.scoring.zero_shot import zero_shot_name
+from cicbench.scoring.model_submissions import zero_shot_name
 from cicbench.sweep.jobs import Step
 from cicbench.sweep.plan import Plan
 from cicbench.sweep.program import placeholders_in, words_of
@@ -81,7 +81,7 @@ class Training(Method):
         return Declaration(name=self.name, seed=inputs.seed, **declared)
 
     def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
-        keys = self.expected(inputs).differing_settings(found)
+        keys = _differing_settings(self.expected(inputs), found)
         return [key for key in keys if (key, self.plan.precision) != ("precision", "auto")]
 
     def steps(self, out: Path, inputs: Inputs) -> list[Step]:
@@ -116,7 +116,9 @@ class Program(Method):
         return Declaration(name=self.name, seed=inputs.seed, settings=as_stored({"sweep": planned}))
 
     def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
-        keys = self.expected(inputs).differing_settings(found)  # the program's own are its business
+        keys = _differing_settings(
+            self.expected(inputs), found
+        )  # the program's own are its business
         return [key.removeprefix("sweep.") for key in keys if key.startswith("sweep.")]
 
     def folder_suffix(self, split: str) -> str:
@@ -166,7 +168,7 @@ class ZeroShot(Method):
 
     def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
         keys = [
-            key for key in self.expected(inputs).differing_settings(found) if key != "precision"
+            key for key in _differing_settings(self.expected(inputs), found) if key != "precision"
         ]
         return keys + ["images_are"] * (found.images != self.plan.images_are)
 
@@ -176,6 +178,11 @@ class ZeroShot(Method):
     def to_evaluate(self, out: Path) -> dict[str, Any]:
         images = {"images": self.plan.images, "images_are": self.plan.images_are}
         return {"model": hub.HF_PREFIX + self.base, "prompt": self.prompt, **images}
+
+
+def _differing_settings(expected: Declaration, found: Declaration) -> list[str]:
+    keys = expected.spec.differences(found.spec)
+    return [key.removeprefix("settings.") for key in keys if key.startswith("settings.")]
 
 
 def zero_shot(plan: Plan, model: str, settings: dict[str, Any]) -> ZeroShot:

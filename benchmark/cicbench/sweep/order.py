@@ -7,7 +7,8 @@ from pathlib import Path
 from statistics import fmean
 
 from cicbench.errors import CicbenchError
-from cicbench.scoring.declaration import flat_settings, read_declaration
+from cicbench.io.run_spec import flat_settings
+from cicbench.scoring.declaration import read_declaration
 from cicbench.scoring.result import read_record
 from cicbench.splits.benchmark import Benchmark, load_benchmark
 from cicbench.splits.build import build_benchmark

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cicbench.sweep.entries import Trial
 from cicbench.sweep.jobs import Job, Step
+from cicbench.sweep.methods import Program, Training
 from cicbench.sweep.order import Order
 
 
@@ -31,6 +32,10 @@ def _job(order: Order, submission: Path, trials: list[Trial]) -> Job:
             "device": plan.device,
             **trial.candidate.method.to_evaluate(submission),
         }
+        if not isinstance(trial.candidate.method, Training):
+            del arguments["features"]
+        if isinstance(trial.candidate.method, Program):
+            del arguments["device"]
         steps.append(Step("evaluate", str(order.result(trial)), arguments))
     title = f"{order.folder.name}: {'; '.join(map(str, trials))}"
     return Job(f"{order.folder.name}-{submission.name}", title, plan.threads, steps)

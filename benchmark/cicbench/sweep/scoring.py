@@ -1,10 +1,9 @@
 """The metrics that a plan asks for, on validation and on test."""
 
 from cicbench.errors import CicbenchError
-from cicbench.metrics.calls import check
 from cicbench.metrics.description import describe
-from cicbench.metrics.meteor import with_meteor
 from cicbench.metrics.metric import Metric
+from cicbench.metrics.pooling import check
 from cicbench.metrics.registry import find_metrics
 from cicbench.scoring.result import Record
 from cicbench.sweep.plan import Plan
@@ -15,7 +14,7 @@ class PlanMetrics:
 
     def __init__(self, plan: Plan, origin: object):
         try:
-            asked = find_metrics(with_meteor(plan.metrics, plan.meteor))
+            asked = find_metrics([*plan.metrics, *["meteor"] * plan.meteor])
             by_key = {metric.key: metric for metric in asked}
             self.tuned: Metric = by_key.get(plan.tune_on) or find_metrics([plan.tune_on])[0]
             self._all = find_metrics([*asked, self.tuned])

@@ -11,9 +11,9 @@ import torch
 from cicbench.checkpoints.trained import TrainedModel
 from cicbench.errors import CicbenchError
 from cicbench.learners.history import Epoch
-from cicbench.metrics.pooling import pool
+from cicbench.metrics.registry import find_metrics
 from cicbench.models.batches import Example
-from cicbench.scoring.scorer import TaskScorer
+from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.splits.benchmark import Task
 from cicbench.training.data import TrainingData
 
@@ -22,7 +22,7 @@ from cicbench.training.data import TrainingData
 class _HeldOut:
     task: Task
     examples: list[Example]
-    scorer: TaskScorer
+    references: ReferenceSet
 
 
 class Validator:
@@ -65,14 +65,15 @@ class Validator:
         if self._data.overfit:
             examples = self._data.training_examples(task.index)
             image_ids = {example.image_id for example in examples}
-            return _HeldOut(task, examples, TaskScorer(task, "train", only=image_ids))
+            return _HeldOut(task, examples, ReferenceSet.of_task(task, "train", only=image_ids))
         examples = self._data.examples(task.index, "val")
-        return _HeldOut(task, examples, TaskScorer(task, "val")) if examples else None
+        return _HeldOut(task, examples, ReferenceSet.of_task(task, "val")) if examples else None
 
     def _bleu4(self, trained: TrainedModel, held_out: _HeldOut) -> float:
-        task, scorer = min(held_out.task.index, self._current), held_out.scorer
-        captions = trained.caption_stored(self._data.features, scorer.image_ids, task)
-        return pool(scorer.statistics(captions))["bleu4"] or 0.0
+        task, image_ids = min(held_out.task.index, self._current), held_out.references.image_ids
+        texts = trained.caption_stored(self._data.features, image_ids, task)
+        captions = dict(zip(image_ids, texts, strict=True))
+        return held_out.references.score(captions, find_metrics("bleu4"))["bleu4"] or 0.0
 
     @torch.no_grad()
     def _loss(self, trained: TrainedModel, held_out: _HeldOut) -> float:

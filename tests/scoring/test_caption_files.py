@@ -132,7 +132,7 @@ def test_a_column_that_is_not_scored_is_named(good, scores_of, tmp_path, capsys)
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
-def test_a_line_added_to_the_declaration(bench, good, tmp_path, capsys, form):
+def test_a_line_added_to_the_declaration(bench, good, tmp_path, form):
     def saw_images(folder, **declared):
         entry = cicbench.SubmissionWriter(bench, folder, name="Café señor", **declared)
         entry.add("round", good)
@@ -143,9 +143,8 @@ def test_a_line_added_to_the_declaration(bench, good, tmp_path, capsys, form):
         return declaration.pretraining_saw_images
 
     assert saw_images(tmp_path / "plain")
-    assert "[settings]" not in capsys.readouterr().err
-    assert not saw_images(tmp_path / "with-settings", settings={"rate": 1})
-    assert "pretraining_saw_images declares nothing" in capsys.readouterr().err
+    with refused("under [settings], pretraining_saw_images", "above"):
+        saw_images(tmp_path / "with-settings", settings={"rate": 1})
 
 
 def test_check_tells_of_a_missing_declaration_or_split(world, good, tmp_path):
@@ -239,8 +238,9 @@ def test_predictions_as_a_frame_and_with_markers(bench, good, capsys):
     assert cicbench.score_task(bench[0], pd.DataFrame(good), "test") == scores
     assert capsys.readouterr().err == ""
     for marker in ("<end>", "<START>", "<EOS>", "</s>", "<|endoftext|>", "[SEP]", "endseq"):
-        cicbench.score_task(bench[0], [r | {"caption": f"a dog {marker}"} for r in good], "test")
-        assert f"{marker} is in 48 captions" in capsys.readouterr().err
+        marked = [each | {"caption": f"{each['caption']} {marker}"} for each in good]
+        signature = scores["signature"] + "|text-rules:2"
+        assert cicbench.score_task(bench[0], marked, "test") == scores | {"signature": signature}
     with refused("predictions for round"):
         cicbench.score_task(bench[0], None)
 
@@ -255,11 +255,9 @@ def test_check_tells_of_stages_that_are_missing_or_misnamed(world, good, tmp_pat
     assert "name it after-<task>" in cli("evaluate", world / "bench", tmp_path, "--check").stderr
 
 
-def test_other_layouts_and_a_copy_of_the_references(bench, good, scores_of, capsys):
+def test_other_layouts_and_a_copy_of_the_references(bench, good, scores_of):
     by_id = {record["image_id"]: "a small shape" for record in good}
     clean = scores_of(as_records(by_id))
     assert scores_of(by_id) == scores_of({"annotations": as_records(by_id)}) == clean
     assert scores_of(pd.DataFrame(as_records(by_id)).to_parquet(), "after-pointed.parquet") == clean
-    assert "nearly equal" not in capsys.readouterr().err
-    scores_of(first_references(bench))
-    assert "after-pointed.json: the captions nearly equal the references" in capsys.readouterr().err
+    assert scores_of(first_references(bench))["bleu4"][2] == pytest.approx([1] * 3)

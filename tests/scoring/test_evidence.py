@@ -42,7 +42,7 @@ def test_the_same_images_encoded_on_another_machine(bench, world, run, result, t
     assert cicbench.evaluate(bench, run, features=again).declaration == result.declaration
 
 
-def test_features_of_other_image_files(bench, world, run, tmp_path, capsys):
+def test_features_of_other_image_files(bench, world, run, tmp_path):
     data = shutil.copytree(world / "data", tmp_path / "data")
     one, other = bench.images("test")["file_name"][:2]
     shutil.copy(data / one, data / other)
@@ -52,8 +52,8 @@ def test_features_of_other_image_files(bench, world, run, tmp_path, capsys):
     with refused("other image files for test"):
         cicbench.evaluate(bench, run, model=cicbench.load_captioner, images=data)
     (features / "origins.parquet").unlink()  # as in the first release
-    cicbench.evaluate(bench, run, features=features)
-    assert "cannot check" in capsys.readouterr().err
+    with refused("does not record what it was made from"):
+        cicbench.evaluate(bench, run, features=features)
 
 
 def test_one_learners_checkpoints_with_anothers_declaration(train, evaluate):
@@ -107,14 +107,16 @@ def test_a_beam_cannot_change_caption_files(world, result, tmp_path):
     assert "--beam cannot change the caption files" in done.stderr
 
 
-@pytest.mark.parametrize("is_swapped", [False, True])
-def test_the_first_and_last_stage_swapped(bench, result, tmp_path, capsys, is_swapped):
-    names = {"round": "pointed", "pointed": "round"} if is_swapped else {}
+def test_the_first_and_last_stage_swapped(bench, result, tmp_path):
+    names = {"round": "pointed", "pointed": "round"}
     for stage, rows in result.captions.groupby("stage"):
         captions = dict(rows[["image_id", "text"]].to_numpy())
         write(tmp_path / f"after-{names.get(stage, stage)}.json", as_records(captions))
-    cicbench.evaluate(bench, tmp_path)
-    assert ("swapped" in capsys.readouterr().err) == is_swapped
+    with refused("after-round and after-pointed", "swapped", "confirmed_stages"):
+        cicbench.evaluate(bench, tmp_path, tmp_path / "result")
+    assert not (tmp_path / "result").exists()
+    write(tmp_path / "submission.toml", 'name = "x"\nconfirmed_stages = ["round", "pointed"]')
+    assert cicbench.evaluate(bench, tmp_path).scores["bleu4"] == result.scores["bleu4"][::-1]
 
 
 def test_caption_files_with_keys_of_their_own(bench, result, tmp_path):

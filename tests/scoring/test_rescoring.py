@@ -64,7 +64,7 @@ def test_format_1_reads_as_undefined_in_what_it_lacks():
     stored = json.loads((OLD / "result/result.json").read_text())
     assert list(old.metrics) == ["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
     assert stored["summary"]["final"].items() <= old.summary.final.items()
-    assert (old.scores["similarity"], old.has_meteor) == ([[None] * 3] * 3, False)
+    assert (old.scores["similarity"], "meteor" in old.metrics) == ([[None] * 3] * 3, False)
     assert old.summary.final["image_use"] is old.gain("image_use") is None
     cider = np.array(stored["scores"]["cider"])
     stages = [cider[stage, : stage + 1].mean() for stage in range(3)]
@@ -91,6 +91,6 @@ def test_format_1_pools_with_new_results_and_stays_ranked(tmp_path):
 
 def test_a_newer_format_is_refused(world, result, tmp_path):
     path = shutil.copytree(world / "result", tmp_path / "newer") / "result.json"
-    write(path, json.loads(path.read_text()) | {"format": result.format + 1})
+    write(path, json.loads(path.read_text()) | {"format": 99})
     with refused("from a newer cicbench"):
         cicbench.load_result(path.parent)

@@ -13,6 +13,7 @@ from helpers import (
     PETS,
     PETS_RECIPE,
     SAVED_FORMS,
+    USUAL_METRICS,
     as_records,
     cli,
     coco_oracle,
@@ -41,7 +42,7 @@ def test_a_result_opens_whole_and_its_statistics_give_its_scores(world, result):
 
     def bleu4(query):
         rows = statistics.query(query).select_dtypes("number")
-        return pool({column: rows[column].to_numpy() for column in rows})["bleu4"]
+        return pool({column: rows[column].to_numpy() for column in rows}, USUAL_METRICS)["bleu4"]
 
     entry = bleu4("system == 'entry' and stage == 'pointed' and task == 'round'")
     assert entry == pytest.approx(stored["scores"]["bleu4"][2][0])
@@ -151,7 +152,7 @@ def test_meteor_takes_one_process_for_the_whole_evaluation(java, bench, tmp_path
     entry = cicbench.SubmissionWriter(bench, tmp_path / "entry")
     for task in bench:
         entry.add(task, first_references(bench))
-    result = cicbench.evaluate(bench, entry.path, meteor=True)
+    result = cicbench.evaluate(bench, entry.path, metrics="meteor")
     assert result.summary.final["meteor"] == pytest.approx(1)
     assert 0 < result.floor.mean["meteor"] < 1
     assert [process.poll() is not None for process in started] == [True]
@@ -186,7 +187,7 @@ def test_line_aligned_files_keep_blank_lines_and_odd_spaces(tmp_path, form):
         "cider",
         "signature",
     ]
-    assert scores["signature"].endswith("text:standard|images:3|references:2")
+    assert scores["signature"].endswith("text:standard|images:3|references:1-2|text-rules:2")
 
 
 def test_line_aligned_files_of_different_lengths(tmp_path):
@@ -241,10 +242,3 @@ def test_a_table_or_json_is_never_scored_as_lines(tmp_path, content):
     for pair in ((odd, plain), (plain, odd)):
         with refused("odd.txt" if "caption" not in content else "different kinds"):
             cicbench.score(*pair)
-
-
-def test_an_empty_reference_gets_a_notice(capsys):
-    cicbench.score([["a dog", "a pup"], ["a cat", "a kitten"]], ["a", "a"])
-    assert capsys.readouterr().err == ""
-    cicbench.score([["a dog", "a pup"], ["a cat", ""]], ["a", "a"])
-    assert "A reference is empty for 1 image (2)" in capsys.readouterr().err

@@ -1,55 +1,23 @@
-"""For a user's own training loop: scoring on the way, and writing a submission."""
+"""Writing a submission of caption files from a user's own training loop."""
 
 from pathlib import Path
 from typing import Any
 
 from cicbench.errors import CicbenchError
-from cicbench.features.image_folders import Folders
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, toml_bytes
 from cicbench.io.ids import exported_id
 from cicbench.io.outputs import add_file, output_folder
 from cicbench.io.parsing import convert
-from cicbench.metrics.calls import started
-from cicbench.metrics.description import describe
-from cicbench.metrics.meteor import with_meteor
-from cicbench.metrics.metric import GivenMetrics
-from cicbench.metrics.pooling import pool
-from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics
 from cicbench.scoring.caption_input import GivenCaptions, read_stage, refuse
-from cicbench.scoring.declaration import DECLARATION_FILE, Declaration, read_declaration
-from cicbench.scoring.image_files import image_paths
-from cicbench.scoring.scorer import scorer_of
-from cicbench.scoring.signature import benchmark_signature, metric_fields
-from cicbench.scoring.stages import SplitImages, stage_of, stage_stem
+from cicbench.scoring.declaration import (
+    DECLARATION_FILE,
+    Declaration,
+    check_placement,
+    read_declaration,
+)
+from cicbench.scoring.stages import ScoredImages, stage_of, stage_stem
 from cicbench.splits.benchmark import Benchmark, Task, as_benchmark
-
-
-def score_task(
-    task: Task,
-    predictions: GivenCaptions,
-    split: str = "val",
-    *,
-    metrics: GivenMetrics = (),
-    images: Folders | None = None,
-    meteor: bool = False,
-) -> dict[str, Any]:
-    """Score `{image id: caption}` for all of a task's images: each metric, and `signature`.
-
-    `metrics`, `images` and `meteor` are as for `score`.
-    """
-    origin = f"The predictions for {task.name}"
-    wanted = SplitImages(task.benchmark, split)
-    captions, problems = wanted.check(read_stage(predictions, wanted.wanted, origin), [task.index])
-    refuse(problems)
-    scorer = scorer_of(task, split)
-    chosen = find_metrics(with_meteor(metrics, meteor), ALWAYS_SCORED)
-    paths = image_paths([task], split, chosen, images)
-    with started(chosen):
-        statistics = scorer.statistics([captions[key] for key in scorer.image_ids], chosen, paths)
-        scores = pool(statistics, chosen)
-    signature = benchmark_signature(task.benchmark, split, task=task.name)
-    return {**scores, "signature": signature + metric_fields({m.key: describe(m) for m in chosen})}
 
 
 class SubmissionWriter:
@@ -70,9 +38,11 @@ class SubmissionWriter:
     ):
         self.path = Path(out)
         self._bench = as_benchmark(bench)
-        self._images = SplitImages(self._bench, split)
+        self._images = ScoredImages(self._bench, split)
         fields = {"name": self.path.name, **declared, "fingerprint": self._bench.fingerprint}
-        text = toml_bytes(convert(fields, Declaration, "SubmissionWriter"))
+        declaration = convert(fields, Declaration, "SubmissionWriter")
+        check_placement(declaration, "SubmissionWriter")
+        text = toml_bytes(declaration)
         earlier = read_declaration(self.path) if resume else None
         if earlier is None:
             with output_folder(out, "a submission", force=force) as folder:
@@ -91,9 +61,8 @@ class SubmissionWriter:
         """
         stage, stem = self._stage(task)
         origin = f"The predictions {stem.replace('-', ' ', 1)}"
-        captions, problems = self._images.check(
-            read_stage(predictions, self._images.wanted, origin), self._images.required_at(stage)
-        )
+        matched = read_stage(predictions, self._images.wanted, origin)
+        captions, problems = self._images.whole_tasks(matched, self._images.required_at(stage))
         refuse(problems)
         records = [
             {"image_id": exported_id(key), "caption": text} for key, text in captions.items()

@@ -1,0 +1,366 @@
+"""The sources of a submission that run a model: checkpoints, a user's factory, a pretrained one."""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cicbench import hub
+from cicbench.checkpoints.captioning import CheckpointCaptioner, load_captioner
+from cicbench.checkpoints.checkpoint import Header
+from cicbench.checkpoints.trained import TrainedModel, decoding_name, open_checkpoint
+from cicbench.devices import choose_device, choose_precision, report_device
+from cicbench.errors import CicbenchError, Problems
+from cicbench.features.encoders import CPU_BATCH
+from cicbench.features.image_folders import Folders, image_digest, repeated_files
+from cicbench.features.origins import split_digest
+from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter, as_captions, search_options
+from cicbench.features.store import Features
+from cicbench.io.files import StrPath
+from cicbench.io.images import open_image
+from cicbench.io.parsing import convert
+from cicbench.plugins import load_plugin
+from cicbench.scoring.caption_input import refuse
+from cicbench.scoring.declaration import (
+    DECLARATION_FILE,
+    MEASURED_KEYS,
+    UNKNOWN,
+    Declaration,
+)
+from cicbench.scoring.stages import BEFORE, ScoredImages, by_stage, in_mixed_order, is_before
+from cicbench.scoring.submission import (
+    Captioner,
+    Factory,
+    Submission,
+    add_caption_files,
+    captions_and_models,
+    declare_decoding,
+    has_task_stages,
+    open_folder,
+)
+
+_IMAGES_A_CALL = 64
+
+
+def from_checkpoints(
+    path: Path,
+    scored: ScoredImages,
+    *,
+    features: StrPath | None = None,
+    task_identity: bool = True,
+    beam: int = 1,
+    device: str = "auto",
+    trust_code: bool = False,
+) -> Submission:
+    """Open a RUN or one checkpoint. Any caption files beside the checkpoints play no part."""
+    problems, bench = Problems(), scored.bench
+    submission = open_folder(path, scored, "checkpoints", problems)
+    is_told = declare_decoding(submission, task_identity, beam)
+    submission.declare(decoding=decoding_name(beam), task_identity=is_told)
+    files: dict[int | None, Path] = {None: path}  # one checkpoint says its own stage
+    if not path.is_file():
+        named, wrong_names = by_stage(captions_and_models(path)[1], bench)
+        files = dict(named.items())
+        problems.found += wrong_names
+    with problems.collecting():
+        stored = None if features is None else _open_features(features, scored)
+        if stored:
+            submission.repeated_images = _count(stored.repeated_images(bench, scored.split), scored)
+        run, chosen = _Run(submission, is_told), choose_device(device)
+        for stage, file in files.items():
+            with problems.collecting():
+                if stage == BEFORE:
+                    raise CicbenchError(f"{file}: the stage before any task needs --model.")
+                trained = open_checkpoint(file, torch.device("cpu"), trust_code)
+                stage = run.check(trained, file, stage)
+                if stored is None:
+                    raise CicbenchError("Checkpoints need the images' features. Give --features.")
+                _check_features(stored, trained, scored, file.parent)
+                opener = partial(open_checkpoint, file, chosen, trust_code)
+                has_before = stage == 0 and trained.decoder.from_scratch is False
+                for each in [BEFORE, stage] if has_before else [stage]:
+                    submission.models[each] = partial(run.captions, opener, each, stored, beam)
+    refuse(list(dict.fromkeys(problems.found)))
+    return submission
+
+
+def from_factory(
+    path: Path,
+    scored: ScoredImages,
+    *,
+    model: str | Factory,
+    images: Folders | None = None,
+    task_identity: bool = True,
+    beam: int = 1,
+    device: str = "auto",
+    trust_code: bool = False,
+    id_key: str | None = None,
+    caption_key: str | None = None,
+) -> Submission:
+    """Open a user's own checkpoints. They are the factory's to read, and never ours."""
+    problems = Problems()
+    submission = open_folder(path, scored, "checkpoints", problems)
+    submission.stages_are_certain = False
+    is_told = declare_decoding(submission, task_identity, beam)
+    captions, models = captions_and_models(path)
+    if not has_task_stages(models):  # a factory may open files that end as caption files do
+        captions, models = [], models + [c for c in captions if not (models and is_before(c))]
+    before = [] if any(map(is_before, models)) else list(filter(is_before, captions))
+    if (id_key or caption_key) and not before:
+        problems.found.append(f"--model reads no caption file in {path}, so leave out the keys.")
+    add_caption_files(submission, before, problems, id_key, caption_key)
+    files, wrong_names = by_stage(models, scored.bench)
+    problems.found += wrong_names
+    with problems.collecting():
+        paths, factory = _model_images(scored, images), _find_factory(model, beam, trust_code)
+        submission.repeated_images = _repeated_files(scored, images)
+        outside = _OutsideModel(submission, is_told, factory, paths, choose_device(device))
+        submission.models = {s: partial(outside.captions, file, s) for s, file in files.items()}
+    refuse(problems.found)
+    return submission
+
+
+def from_pretrained(
+    scored: ScoredImages,
+    *,
+    model: str,
+    images: Folders | None = None,
+    prompt: str | None = None,
+    images_are: str = "original",
+    task_identity: bool = True,
+    beam: int = 1,
+    device: str = "auto",
+) -> Submission:
+    """Give an image-text-to-text model of transformers as it is. No task is ever told to it."""
+    paths = list(_model_images(scored, images).values())
+    base, chosen = hub.pinned(model.removeprefix(hub.HF_PREFIX)), choose_device(device)
+    precision = choose_precision("auto", chosen)
+    loaded = hub.load_weights(VISION_LANGUAGE_MODEL, base, precision).to(chosen)
+    prompter = Prompter(base, prompt)
+    fields = {
+        "name": zero_shot_name(base),
+        "encoder": hub.HF_PREFIX + hub.split_revision(base)[0],
+        "images": images_are,
+        "pretraining": UNKNOWN,
+        "from_scratch": False,
+        "decoding": decoding_name(beam),
+        "parameters": loaded.num_parameters(),
+        "parameters_per_task": 0,
+        "task_identity": False,
+        "old_data": False,
+        "settings": {"base": base, "prompt": prompter.prompt, "precision": precision},
+    }
+
+    def captions() -> Iterator[tuple[str, str]]:
+        """The model learns nothing, so these are every stage's."""
+        report_device(f"Captioning with {hub.short_name(base)}", chosen, precision)
+        for start in range(0, len(paths), CPU_BATCH):
+            batch = slice(start, start + CPU_BATCH)
+            texts = _prompted(loaded, prompter, paths[batch], beam)
+            yield from zip(scored.ids[batch], texts, strict=True)
+
+    return Submission(
+        origin=model,
+        images=scored,
+        source="checkpoints",
+        declaration=convert(fields, Declaration, model),
+        repeated_images=_repeated_files(scored, images),
+        models=dict.fromkeys(range(BEFORE, len(scored.bench)), captions),
+    )
+
+
+def zero_shot_name(model: str) -> str:
+    return f"{hub.short_name(model)}-zero-shot"
+
+
+class _Run:
+    """The checkpoints of one of cicbench's runs, as a submission's stages."""
+
+    def __init__(self, submission: Submission, is_told: bool):
+        self._submission, self._is_told = submission, is_told
+        self._first: tuple[Path, str] | None = None
+
+    def check(self, trained: TrainedModel, path: Path, stage: int | None) -> int:
+        """Check that the checkpoint belongs to this benchmark, run and stage. Give the stage."""
+        submission, header = self._submission, trained.header
+        bench = submission.images.bench
+        if not self._is_told:
+            trained.check_needs_no_task_identity()
+        bench.check_same(header.benchmark, header.fingerprint, path)
+        stage = len(header.tasks) - 1 if stage is None else stage
+        if header.task_names != bench.task_names[: stage + 1]:
+            raise CicbenchError(
+                f"{path} has learned {', '.join(header.task_names)}, but should have learned "
+                f"{', '.join(bench.task_names[: stage + 1])}. Was it renamed?"
+            )
+        self._first = self._first or (path, header.run)
+        if header.run != self._first[1]:
+            raise CicbenchError(f"{self._first[0]} and {path} are of different runs. Give one run.")
+        if submission.is_declared:
+            is_last = stage == len(bench) - 1
+            known = {k: v for k, v in header.declared.items() if is_last or k not in MEASURED_KEYS}
+            origin = path.parent / DECLARATION_FILE
+            submission.declaration = submission.declaration.held_to(known, origin)
+        return stage
+
+    def captions(
+        self, opener: Callable[[], TrainedModel], stage: int, features: Features, beam: int
+    ) -> Iterator[tuple[str, str]]:
+        trained = opener().untrained() if stage == BEFORE else opener()
+        scored = self._submission.images
+        for task, image_ids in _tasks_as_told(scored, stage):
+            told = task if self._is_told and stage != BEFORE else None
+            texts = trained.caption_stored(features, image_ids, told, beam)
+            yield from zip(image_ids, texts, strict=True)
+        if trained.needs_task and not self._is_told and stage == len(scored.bench) - 1:
+            pooled = (torch.from_numpy(features.pooled(ids)) for ids in scored.by_task)
+            self._submission.router_accuracy_by_task = [
+                (trained.route(each) == task).double().mean().item()
+                for task, each in enumerate(pooled)
+            ]
+
+
+class _OutsideModel:
+    """A user's factory, and the image files that its models are given."""
+
+    def __init__(
+        self,
+        submission: Submission,
+        is_told: bool,
+        factory: Factory,
+        paths: dict[str, Path],
+        device: torch.device,
+    ):
+        self._submission, self._is_told, self._factory = submission, is_told, factory
+        self._paths, self._device, self._run = paths, device, _Run(submission, is_told)
+
+    def captions(self, path: Path, stage: int) -> Iterator[tuple[str, str]]:
+        captioner, scored = self._open(path, stage), self._submission.images
+        groups: list[tuple[str | None, list[str]]]
+        if stage == BEFORE or not self._is_told:
+            # The tasks are mixed, so that no batch gives its task away.
+            groups = [(None, in_mixed_order(scored.ids))]
+        else:
+            groups = [(scored.bench[task].name, ids) for task, ids in _tasks_as_told(scored, stage)]
+        for task, all_ids in groups:
+            for start in range(0, len(all_ids), _IMAGES_A_CALL):
+                image_ids = all_ids[start : start + _IMAGES_A_CALL]
+                texts = captioner.caption([self._paths[key] for key in image_ids], task)
+                if not isinstance(texts, list | tuple) or len(texts) != len(image_ids):
+                    raise CicbenchError(
+                        f"The model of {path} was given {len(image_ids)} images, and "
+                        f"answered {str(texts)[:80]}. It should give a list of as many captions."
+                    )
+                yield from zip(image_ids, texts, strict=True)
+
+    def _open(self, path: Path, stage: int) -> Captioner:
+        captioner = self._factory(path, str(self._device))
+        if not hasattr(captioner, "caption"):
+            raise CicbenchError(
+                f"For {path}, the factory gave a {type(captioner).__name__}. It should give an "
+                "object with the method caption(image_paths, task)."
+            )
+        if isinstance(captioner, CheckpointCaptioner) and stage != BEFORE:
+            self._run.check(captioner.trained, path, stage)
+            self._check_files(captioner.trained.header, path)
+        if isinstance(decoding := getattr(captioner, "decoding", None), str) and stage != BEFORE:
+            self._submission.declare(decoding=decoding)
+        return captioner
+
+    def _check_files(self, header: Header, path: Path) -> None:
+        """The declaration describes the images that training had, so these must be the same."""
+        scored = self._submission.images
+        found = split_digest(header.features.transform, self._file_digests)
+        if header.feature_digests.get(scored.split, found) != found and not scored.limit:
+            raise CicbenchError(
+                f"--images has other image files for {scored.split} than the features that "
+                f"{path.parent} was trained with were made from. Give those images."
+            )
+
+    @cached_property
+    def _file_digests(self) -> list[str]:
+        return [image_digest(self._paths[key]) for key in sorted(self._paths)]
+
+
+def _tasks_as_told(scored: ScoredImages, stage: int) -> Iterator[tuple[int, list[str]]]:
+    """A task that is not yet learned is captioned as the latest learned one."""
+    for index, image_ids in enumerate(scored.by_task):
+        yield min(index, stage), image_ids
+
+
+def _open_features(path: StrPath, scored: ScoredImages) -> Features:
+    features = Features(path)
+    features.check_dataset(scored.bench)
+    features.rows(scored.ids)
+    features.check_numbers(scored.bench)
+    return features
+
+
+def _check_features(
+    features: Features, trained: TrainedModel, scored: ScoredImages, run: Path
+) -> None:
+    """Check that these are the features that the run was trained with."""
+    header, bench = trained.header, scored.bench
+    features.check_made_like(header.features, header.feature_size, run, bench)
+    features.array(trained.decoder.reads)
+    digests = features.split_digests(bench) if header.feature_digests else {}
+    if header.feature_digests and not digests:
+        raise CicbenchError(
+            f"{features.path} does not record what it was made from, so it cannot be the features "
+            f"that {run} was trained with. Give those, or make these again."
+        )
+    other = [s for s, digest in digests.items() if header.feature_digests.get(s, digest) != digest]
+    if header.imported_sample and header.imported_sample != features.imported_sample(bench):
+        other.append("train")
+    if other:
+        is_encoded = features.manifest.transform
+        what = "was made from other image files" if is_encoded else "holds other numbers"
+        raise CicbenchError(
+            f"{features.path} {what} for {' and '.join(other)} than the features that "
+            f"{run} was trained with. Give those features, or train again on these."
+        )
+
+
+def _model_images(scored: ScoredImages, images: Folders | None) -> dict[str, Path]:
+    if not images:
+        raise CicbenchError("--model needs the image files. Give --images.")
+    return scored.paths(images)
+
+
+def _repeated_files(scored: ScoredImages, images: Folders | None) -> int:
+    return _count(repeated_files(scored.bench, scored.split, images or ()), scored)
+
+
+def _count(image_ids: Container[str], scored: ScoredImages) -> int:
+    return sum(image_id in image_ids for image_id in scored.ids)
+
+
+def _find_factory(model: str | Factory, beam: int, trust_code: bool) -> Factory:
+    factory: Factory = load_plugin(model) if isinstance(model, str) else model
+    if not callable(factory):
+        raise CicbenchError(f"{model} is not a function. It should be factory(path, device).")
+    if factory is load_captioner:
+        return partial(load_captioner, beam=beam, trust_code=trust_code)
+    if beam != 1:
+        raise CicbenchError(f"--beam cannot reach {model}. Set the beam in that factory.")
+    return factory
+
+
+def _prompted(model: Any, prompter: Prompter, paths: Sequence[Path], beam: int) -> list[str]:
+    images = list(map(open_image, paths))
+    try:
+        inputs = prompter.inputs(images).to(model.device, model.dtype)
+        if model.config.model_type == "git" and prompter.text:  # it would take [SEP] as the end
+            inputs = {"pixel_values": inputs.pixel_values, "input_ids": inputs.input_ids[:, :-1]}
+        tokens = model.generate(**inputs, **search_options(beam))
+    except ValueError as error:
+        raise CicbenchError(
+            f"{hub.short_name(model.name_or_path)} cannot take the prompt {prompter.prompt!r} "
+            f"({error}). If it has no chat template, give --prompt as its model card writes it, "
+            "such as 'USER: <image> Describe the image. ASSISTANT:'."
+        ) from error
+    # Most models repeat the prompt, and some change its special tokens as they do.
+    (asked,) = as_captions(prompter.tokenizer, inputs.get("input_ids", tokens[:, :0])[:1])
+    return [text.removeprefix(asked).strip() for text in as_captions(prompter.tokenizer, tokens)]

@@ -1,0 +1,221 @@
+"""A submission's captions to its result: each image's statistics first, and then the scores."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import chain, combinations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cicbench.errors import CicbenchError, some
+from cicbench.metrics.bootstrap import Cells, resample
+from cicbench.metrics.description import Description, describe
+from cicbench.metrics.metric import Metric
+from cicbench.metrics.ngrams import Floats
+from cicbench.metrics.pooling import defined, pool
+from cicbench.metrics.registry import in_order
+from cicbench.scoring.declaration import DECLARATION_FILE
+from cicbench.scoring.floor import floor_caption
+from cicbench.scoring.result import (
+    Fall,
+    Floor,
+    Forgotten,
+    Result,
+    TaskScores,
+    cells_of,
+    has_same_rows,
+    resamples_of,
+    resamples_table,
+)
+from cicbench.scoring.signature import benchmark_signature, metric_fields
+from cicbench.scoring.stages import BEFORE, stage_name, stage_stem
+from cicbench.scoring.submission import Submission
+from cicbench.scoring.summary import summarise
+from cicbench.scoring.tracks import placing
+
+_ByTask = dict[str, list[float | None]]
+
+_BLEU_COUNTS = ["length", "matches1", "matches2", "matches3", "matches4"]
+_FALLS_KEPT = 10
+_SWAPPED_RATIO = 1.15
+_SWAPPED_STANDARD_ERRORS = 2
+
+
+def statistics_table(
+    submission: Submission, metrics: Sequence[Metric], image_paths: Mapping[str, Path]
+) -> pd.DataFrame:
+    """Give these started metrics' numbers for each caption of the entry, and of the floor."""
+    scored, bench = submission.images, submission.images.bench
+    floor = {
+        (task.index, task.index): dict.fromkeys(image_ids, floor_caption(task))
+        for task, image_ids in zip(bench, scored.by_task, strict=True)
+    }
+    parts = [
+        pd.DataFrame(
+            {
+                "stage": stage_name(bench, stage),
+                "task": bench.task_names[task],
+                "image_id": list(captions),
+                "system": system,
+                **scored.references(task).statistics(captions, metrics, image_paths),
+            }
+        )
+        for system, cells in (("entry", submission.cells()), ("floor", floor))
+        for (stage, task), captions in cells.items()
+    ]
+    if odd := {str(name) for part in parts for name in set(part) ^ set(parts[0])}:
+        raise CicbenchError(
+            f"Only some tasks or stages were given the statistics {some(sorted(odd))}. Make the "
+            "metric's `statistics` give the same names every time."
+        )
+    return pd.concat(parts, ignore_index=True)
+
+
+def result_of(
+    submission: Submission, metrics: Sequence[Metric], statistics: pd.DataFrame
+) -> Result:
+    """Pool the statistics. An earlier result of the same captions adds its other metrics."""
+    scored, bench = submission.images, submission.images.bench
+    tasks = range(len(bench))
+    cells, floor_cells = (cells_of(statistics, bench.task_names, s) for s in ("entry", "floor"))
+    described = {metric.key: describe(metric) for metric in metrics}
+    stages = [_by_task(metrics, cells, [(stage, task) for task in tasks]) for stage in tasks]
+    scores = {key: [stage[key] for stage in stages] for key in described}
+    before = _by_task(metrics, cells, [(BEFORE, task) for task in tasks])
+    floor = _by_task(metrics, floor_cells, [(task, task) for task in tasks])
+    resamples = resample(metrics, cells, floor_cells, len(bench))
+
+    earlier = submission.earlier
+    if earlier and (kept := [key for key in earlier.metrics if key not in described]):
+        statistics = _with_kept(statistics, earlier.statistics, kept, submission.origin)
+        resamples = resamples_of(earlier, submission.origin) | resamples
+        for key in kept:
+            described[key], scores[key] = earlier.metrics[key], earlier.scores[key]
+            floor[key] = earlier.floor.scores[key]
+            before[key] = earlier.before.scores[key] if earlier.before else [None] * len(bench)
+
+    described = {key: described[key] for key in in_order(described)}
+    summary, captions = summarise(described, scores, resamples), submission.frame()
+    declaration = submission.declaration if submission.is_declared else None
+    track, reason = placing(declaration, bench.task_names, captions, summary, scored.limit)
+    return Result(
+        name=submission.declaration.name,
+        signature=_signature(submission, described),
+        benchmark=bench.name,
+        membership=bench.membership,
+        fingerprint=bench.fingerprint,
+        split=scored.split,
+        source=submission.source,
+        track=track,
+        track_reason=reason,
+        tasks=bench.task_names,
+        metrics=described,
+        scores=scores,
+        summary=summary,
+        floor=Floor(floor, _means(floor), list(map(floor_caption, bench))),
+        before=TaskScores(before, _means(before)) if BEFORE in submission.captions else None,
+        declaration=declaration,
+        forgotten={
+            bench.task_names[task]: _forgotten(submission, cells, task)
+            for task in tasks[:-1]
+            if {task, tasks[-1]} <= submission.captions.keys()
+        },
+        router_accuracy_by_task=submission.router_accuracy_by_task,
+        repeated_images=submission.repeated_images,
+        limit=scored.limit,
+        captions=captions,
+        statistics=statistics,
+        resamples=resamples_table(described, resamples),
+        history=submission.history,
+    )
+
+
+def check_not_swapped(submission: Submission, result: Result) -> None:
+    """A model is at its best on the task that it has just learned, unless files were swapped."""
+    cells, names = cells_of(result.statistics, result.tasks, "entry"), result.tasks
+    bleu4 = np.array(result.scores["bleu4"], float)
+    gains = {}
+    for one, other in combinations(range(len(names)), 2):
+        as_named = bleu4[one, one] + bleu4[other, other]
+        swapped = bleu4[one, other] + bleu4[other, one]
+        if (
+            swapped > _SWAPPED_RATIO * as_named + 0.01  # near 0, a ratio means nothing
+            and _is_surely_above(cells[one, other]["rouge_l"], cells[other, other]["rouge_l"])
+            and _is_surely_above(cells[other, one]["rouge_l"], cells[one, one]["rouge_l"])
+            and not all(map(submission.declaration.confirms, (names[one], names[other])))
+        ):
+            gains[names[one], names[other]] = swapped - as_named
+    if gains:
+        first, second = max(gains, key=gains.__getitem__)
+        raise CicbenchError(
+            f"{submission.origin}: {stage_stem(first)} and {stage_stem(second)} each score much "
+            "better on the other's task than the other does, as if their files were swapped. "
+            f'Rename them. If they are right, put confirmed_stages = ["{first}", "{second}"] in '
+            f"{DECLARATION_FILE}."
+        )
+
+
+def _is_surely_above(one: Floats, other: Floats) -> bool:
+    gains = one - other
+    return bool(gains.mean() * np.sqrt(len(gains)) > _SWAPPED_STANDARD_ERRORS * gains.std())
+
+
+def _by_task(metrics: Sequence[Metric], cells: Cells, wanted: list[tuple[int, int]]) -> _ByTask:
+    pooled = [pool(cells[cell], metrics) if cell in cells else {} for cell in wanted]
+    return {metric.key: [scores.get(metric.key) for scores in pooled] for metric in metrics}
+
+
+def _means(by_task: _ByTask) -> dict[str, float | None]:
+    return {key: defined(np.array(scores, float).mean()) for key, scores in by_task.items()}
+
+
+def _with_kept(
+    ours: pd.DataFrame, stored: pd.DataFrame, kept: list[str], origin: object
+) -> pd.DataFrame:
+    """Add the stored statistics of the kept metrics, if they are of these very captions."""
+    if not (has_same_rows(ours, stored) and ours[_BLEU_COUNTS].equals(stored[_BLEU_COUNTS])):
+        raise CicbenchError(
+            f"The captions of {origin} do not give its stored BLEU, so its {some(kept)} cannot be "
+            "kept. To compute that again, name it with --metric."
+        )
+
+    def is_kept(column: str) -> bool:
+        key, is_a_users, _ = column.partition(".")  # a user's statistics are named `key.name`
+        return key in kept if is_a_users else column not in ours
+
+    columns = [name for name in stored if is_kept(str(name))]
+    return ours.join(stored[columns].reset_index(drop=True))
+
+
+def _signature(submission: Submission, metrics: Mapping[str, Description]) -> str:
+    scored, declared = submission.images, submission.declaration
+    fields = benchmark_signature(
+        scored.bench,
+        scored.split,
+        submission.is_cleaned,
+        decoding="none" if submission.source == "floor" else declared.decoding or "undeclared",
+        limit=scored.limit,
+        task_identity="no" if declared.task_identity is False else None,
+        saw_images="yes" if declared.pretraining_saw_images else None,
+    )
+    return fields + metric_fields(metrics)
+
+
+def _forgotten(submission: Submission, cells: Cells, task: int) -> Forgotten:
+    last, prepared = len(submission.images.bench) - 1, submission.images.references(task)
+    ids, before, after = prepared.image_ids, submission.captions[task], submission.captions[last]
+    still_used = {word for image_id in ids for word in prepared.tokenize(after[image_id])}
+    lost = Counter[str]()
+    for image_id, references in zip(ids, prepared.references.tokens, strict=True):
+        dropped = set(prepared.tokenize(before[image_id])) - still_used
+        lost.update(dropped.intersection(chain.from_iterable(references)))
+
+    cider_before, cider_after = cells[task, task]["cider"], cells[last, task]["cider"]
+    change = cider_after - cider_before
+    falls = [
+        Fall(ids[i], before[ids[i]], after[ids[i]], float(cider_before[i]), float(cider_after[i]))
+        for i in np.argsort(change, kind="stable")[:_FALLS_KEPT]
+        if change[i] < 0
+    ]
+    return Forgotten(dict(sorted(lost.items(), key=lambda word: (-word[1], word[0]))), falls)

@@ -1,0 +1,195 @@
+"""Submissions and options that would give a wrong number if they were taken as they come."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import cicbench
+from helpers import REFERENCE_TRACK, ROOT, as_records, cli, first_references, refused, write
+
+
+@pytest.fixture
+def written(bench, tmp_path):
+    """Writes an entry that gives each image its first reference."""
+
+    def write_entry(folder="entry", **declared):
+        entry = cicbench.SubmissionWriter(bench, tmp_path / folder, **REFERENCE_TRACK | declared)
+        for task in bench:
+            entry.add(task, first_references(bench))
+        return entry.path
+
+    return write_entry
+
+
+def append(folder, line):
+    with (folder / "submission.toml").open("a") as file:
+        file.write(line + "\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "pretraining_saw_images = true",
+        "old_data = true",
+        'role = "bound"',
+        'decoding = "beam 5"',
+        'images = "blurred"\nnotes = "Two lines."',
+        "memory = 20",
+        "seed = 3",
+    ],
+)
+@pytest.mark.parametrize("settings", [{"rate": 1}, {"rate": 1, "adam": {"beta": 0.9}}])
+def test_a_line_that_falls_under_settings(bench, written, line, settings):
+    append(entry := written(settings=settings), line)
+    with refused("submission.toml", "under [settings]", line.split()[0]):
+        cicbench.check_submission(bench, entry)
+
+
+@pytest.mark.parametrize("line", ["pretraining_saw_images = true", "from_scratch = false"])
+def test_a_line_that_falls_under_a_runs_settings(run, evaluate, tmp_path, line):
+    append(copy := shutil.copytree(run, tmp_path / "run"), line)
+    with refused("under [settings]", line.split()[0]):
+        evaluate(copy)
+
+
+def test_ordinary_settings_may_share_a_name_with_the_declaration(bench, written):
+    settings = {"name": "run 7", "encoder": "vit", "images": "/data", "rate": 1, "seed": 4}
+    found = cicbench.evaluate(bench, written(seed=4, settings=settings)).declaration
+    assert (found.settings, found.encoder, found.images) == (settings, "eyes", "original")
+
+
+@pytest.mark.parametrize(
+    ("declared", "track"),
+    [
+        ({"decoding": "GREEDY"}, "reference"),
+        ({"decoding": " Greedy "}, "reference"),
+        ({"images": "Original"}, "reference"),
+        ({"encoder": "NASNet"}, "reference"),
+        *(({"encoder": text}, "open") for text in ["n/a", "-", "None", "unknown", "TBD", " "]),
+        ({"encoder": "<your encoder>"}, "open"),
+        ({"decoding": "n/a"}, "open"),
+    ],
+)
+def test_case_and_placeholders(bench, written, declared, track):
+    result = cicbench.evaluate(bench, written(**declared))
+    assert (result.track, result.declaration.images) == (track, "original")
+    assert f"decoding:{'undeclared' if 'n/a' in declared.get('decoding', '') else 'greedy'}" in (
+        result.signature.split("|")
+    )
+
+
+def test_an_old_result_is_placed_by_todays_rules_and_verifies(tmp_path):
+    stored = ROOT / "tests/stored/format-2"
+    path = shutil.copytree(stored / "result", tmp_path / "result") / "result.json"
+    record = json.loads(path.read_text())
+    record["declaration"]["decoding"] = "GREEDY"
+    record["signature"] = record["signature"].replace("greedy", "GREEDY")
+    write(path, record | {"track": "open", "track_reason": "the reference track needs more"})
+    board = cicbench.build_leaderboard([path.parent], tmp_path / "board", verify=stored / "bench")
+    assert board["track"][0] == cicbench.load_result(path.parent).track == "reference"
+
+
+def test_numpys_integers_are_seeds_and_settings(bench, written):
+    entry = written(seed=np.int64(3), parameters=np.int32(100), settings={"size": np.uint8(8)})
+    result = cicbench.evaluate(bench, entry, limit=np.int64(2))
+    assert (result.declaration.seed, result.declaration.settings) == (3, {"size": 8})
+    assert type(result.limit) is int
+
+
+@pytest.mark.parametrize("nothing", ["", " ", "<start> <end>"])
+def test_a_stage_with_only_empty_captions(bench, written, nothing):
+    entry = written()
+    write(entry / "after-blocky.json", dict.fromkeys(first_references(bench), nothing))
+    with refused("after-blocky.json has only empty captions", 'confirmed_stages = ["blocky"]'):
+        cicbench.evaluate(bench, entry)
+    append(entry, 'confirmed_stages = ["blocky"]')
+    assert cicbench.evaluate(bench, entry).scores["bleu1"][1] == pytest.approx([0] * 3)
+
+
+def test_a_model_that_writes_nothing_is_scored(bench, world, tmp_path):
+    write(tmp_path / "entry/after-pointed.pt", "")
+    silent = SimpleNamespace(caption=lambda paths, task: [""] * len(paths))
+    given = {"model": lambda *_: silent, "images": world / "data"}
+    cicbench.evaluate(bench, tmp_path / "entry", tmp_path / "result", **given)
+    assert cicbench.evaluate(bench, tmp_path / "result").summary.final["cider"] == 0
+
+
+def test_features_mean_the_checkpoints(bench, run, result, evaluate, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    for stem in ["before", *(f"after-{task.name}" for task in bench)]:
+        write(copy / f"{stem}.json", as_records(first_references(bench)))
+    again = evaluate(copy)
+    assert (again.scores, again.before, again.source) == (result.scores, None, "checkpoints")
+    with refused("is a RUN", "Give --features"):
+        cicbench.evaluate(bench, copy)
+
+
+OPTIONS = {
+    "--name": "other",
+    "--beam": 3,
+    "--features": "features",
+    "--no-task-identity": None,
+    "--limit": 2,
+    "--images": "data",
+    "--prompt": "Describe it.",
+    "--images-are": "blurred",
+    "--id-key": "id",
+    "--caption-key": "text",
+    "--device": "cuda",
+    "--metric": "meteor",
+    "--meteor": None,
+}
+FOR_MODELS = ["--beam", "--features", "--no-task-identity", "--images", "--prompt", "--device"]
+IGNORED = {
+    "floor": [*FOR_MODELS, "--name", "--limit", "--images-are", "--id-key", "--caption-key"],
+    "captions": [*FOR_MODELS, "--images-are"],
+    "result": [*FOR_MODELS, "--limit", "--images-are", "--id-key", "--caption-key"],
+    "run": ["--images", "--prompt", "--images-are", "--id-key", "--caption-key"],
+    "factory": ["--features", "--prompt", "--images-are", "--beam"],
+    "check": ["--name", "--metric", "--meteor", "--beam"],
+}
+
+
+@pytest.mark.parametrize(("kind", "flag"), [(k, flag) for k in IGNORED for flag in IGNORED[k]])
+def test_an_option_that_would_be_ignored(world, run, result, written, tmp_path, kind, flag):
+    out = ["--out", tmp_path / "result"]
+    arguments = {
+        "floor": lambda: ["--floor", *out],
+        "captions": lambda: [written(), *out],
+        "result": lambda: [world / "result", *out],
+        "run": lambda: [run, "--features", world / "features", *out],
+        "factory": lambda: [run, "--model", "builtins:print", "--images", world / "data", *out],
+        "check": lambda: [written(), "--check"],
+    }[kind]()
+    value = [] if OPTIONS[flag] is None else [OPTIONS[flag]]
+    done = cli("evaluate", world / "bench", *arguments, flag, *value)
+    assert (done.exit_code != 0, flag in done.stderr) == (True, True), done.output
+    assert not (tmp_path / "result").exists()
+
+
+def test_force_and_trust_code_are_always_accepted(world, written, tmp_path):
+    for source in ([written()], ["--floor"], [tmp_path / "result"]):
+        given = [*source, "--force", "--trust-code", "--out", tmp_path / "result"]
+        assert cli("evaluate", world / "bench", *given).exit_code == 0
+
+
+def test_score_refuses_what_it_would_ignore(bench, world):
+    with refused("leave out --images"):
+        cicbench.score({1: ["a dog"]}, {1: "a dog"}, images=world / "data")
+    with refused("leave out --images"):
+        cicbench.score_task(bench[0], first_references(bench), "test", images=world / "data")
+    with refused("--subset needs image ids"):
+        cicbench.score([["a dog"]], ["a dog"], subset=True)
+
+
+def test_a_cleaned_entry_says_so_when_scored_again_and_verifies(bench, written, tmp_path):
+    plain, entry = cicbench.evaluate(bench, written("plain", name="x")), written(name="x")
+    marked = {key: f"<start> {text} <end>" for key, text in first_references(bench).items()}
+    write(entry / "after-round.json", marked)
+    result = cicbench.evaluate(bench, entry, tmp_path / "result")
+    assert (result.scores, result.signature) == (plain.scores, f"{plain.signature}|text-rules:2")
+    assert cicbench.evaluate(bench, tmp_path / "result").signature == result.signature
+    assert len(cicbench.build_leaderboard([result], tmp_path / "board", verify=bench)) == 2
