@@ -136,11 +136,15 @@ def read_captions(
         for heading in sheet.header
         if heading and not any(heading in found for found in columns.values())
     }
-    if "split" not in columns and (splits_under := _split_column(others)):
+    if splits_under := "split" not in columns and _split_column(others):
         columns["split"] = [splits_under]
     header = list(map(str, sheet.header))
     table = CaptionTable(origin, [], header, columns, sheet.unit, sheet.ids_from, others)
     bare_rows = _add_rows(table, chain(first, records))
+    if splits_under and len({row.split for row in table.rows}) == 1:  # it divides nothing
+        del columns["split"]
+        for row in table.rows:
+            row.split = ""
     if "caption" in required:
         if from_model:
             _unwrap_batches(table.rows if sheet.is_table else [])

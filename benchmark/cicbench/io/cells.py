@@ -29,6 +29,8 @@ _COMMON_WORDS = {"the", "and", "with", "are", "its", "his", "her", "their", "the
 def items_of(cell: Any, place: object) -> tuple[Any, ...]:
     """A cell's one value, or all of them if it holds a list. No text is parsed."""
     items = list(cell) if is_list(cell) else [cell]
+    if set(map(type, items)) == {str}:  # nearly all, and quick
+        return tuple(items)
     if len(items) == 1 and is_list(items[0]):  # lm-evaluation-harness nests its lists
         items = list(items[0])
     if is_conversation(items):

@@ -104,10 +104,23 @@ def _from_coco(records: list[Record], images: list[Record], origin: object) -> l
     if clash := first_clash(files):
         raise CicbenchError(f"{origin}: {clash[1]} and {clash[2]} both have the id {clash[0]}.")
     named = {image_id: {"file_name": name} for image_id, name in files if name}
-    joined = [{**named.get(str(record.get("image_id")), {}), **record} for record in records]
-    for record in joined:
-        record.pop("id", None)
-    return list(joined)
+    if set().union(*records) <= {"id", "image_id", "caption"}:
+        records = _one_for_each_image(records)
+    return [
+        named.get(str(record.get("image_id")), {}) | {k: v for k, v in record.items() if k != "id"}
+        for record in records
+    ]
+
+
+def _one_for_each_image(records: list[Record]) -> list[Record]:
+    """Five captions are read far sooner from one record than from five."""
+    by_image: dict[str, list[Record]] = {}
+    for record in records:
+        by_image.setdefault(repr(record.get("image_id")), []).append(record)
+    return [
+        {**same[0], "caption": [each.get("caption") for each in same]} if same[1:] else same[0]
+        for same in by_image.values()
+    ]
 
 
 def _transposed(columns: Record, origin: object) -> list[Record]:

@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.resources.abc import Traversable
 from typing import Any, TypeVar
@@ -45,6 +45,10 @@ def read_json(path: Traversable, kind: type[T]) -> T:
 
 def json_values(text: str, origin: object) -> list[Any]:
     """Parse one JSON value, or many as in JSON Lines, with the NaN that Python writes."""
+    with suppress(msgspec.MsgspecError, ValueError, RecursionError):
+        value = msgspec.json.decode(text)  # far quicker, but silent about a key that is repeated
+        if msgspec.json.encode(value).count(b":") == text.count(":"):
+            return [value]
     decoder = json.JSONDecoder(object_pairs_hook=partial(_without_repeats, origin))
     values, end = [], 0
     with _explained(list, origin, text):

@@ -9,9 +9,9 @@ from typing import Any
 from cicbench.errors import CicbenchError
 from cicbench.text.standard import plain_form
 
-_CHINESE_OR_JAPANESE = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
-_THAI_AND_ITS_LIKE = re.compile("[\u0e00-\u109f\u1780-\u17ff]")  # Lao, Tibetan, Burmese and Khmer
-_INDIC_OR_SOUTHEAST_ASIAN = re.compile("[\u0900-\u109f\u1780-\u17ff]")
+_CHINESE_OR_JAPANESE = "[\u3040-\u30ff\u3400-\u9fff]"
+_THAI_AND_ITS_LIKE = "[\u0e00-\u109f\u1780-\u17ff]"  # Lao, Tibetan, Burmese and Khmer
+_INDIC_OR_SOUTHEAST_ASIAN = "[\u0900-\u109f\u1780-\u17ff]"
 
 
 def tokenize(text: str, language: str) -> list[str]:
@@ -57,12 +57,13 @@ def check_script(texts: Sequence[str], origin: object, *, only_at_spaces: bool =
 
 def _lacks_spaces(text: str) -> bool:
     """Text that is already split into words has about two syllables between its spaces."""
-    syllables = len(_CHINESE_OR_JAPANESE.findall(text)) + len(_THAI_AND_ITS_LIKE.findall(text)) / 3
+    syllables = len(re.findall(_CHINESE_OR_JAPANESE, text))
+    syllables += len(re.findall(_THAI_AND_ITS_LIKE, text)) // 3
     return syllables + 1 >= 4 * len(text.split()) > 0
 
 
 def _loses_vowel_signs(text: str) -> bool:
     return any(
         plain_form(character) == " " and unicodedata.category(character).startswith("M")
-        for character in _INDIC_OR_SOUTHEAST_ASIAN.findall(text)
+        for character in re.findall(_INDIC_OR_SOUTHEAST_ASIAN, text)
     )

@@ -3,7 +3,6 @@
 import html
 import re
 from functools import lru_cache
-from itertools import chain
 
 # These ranges come from giving PTBTokenizer each character in turn, as tests/text does again.
 _MARKS = (
@@ -83,14 +82,20 @@ _TOKEN = re.compile("|".join(_RULES))
 
 def tokenize(text: str) -> list[str]:
     """Lower-case Penn Treebank tokens, without punctuation."""
-    return list(chain.from_iterable(map(_chunk_tokens, text.lower().split())))
+    tokens: list[str] = []
+    for chunk in text.lower().split():
+        tokens += _chunk_tokens(chunk)
+    return tokens
 
 
 @lru_cache(maxsize=2**18)
 def _chunk_tokens(chunk: str) -> tuple[str, ...]:
     """Tokenize text that has no spaces. Captions repeat few words, so each is done once."""
-    if chunk.isascii() and chunk.isalpha() and chunk not in _FUSED:
-        return (chunk,)
+    word = chunk.removesuffix(",")
+    if word.endswith(".") and f"|{word[:-1]}|" not in f"|{_ABBREVIATIONS}|" and word[2:]:
+        word = word[:-1]
+    if word.isascii() and word.isalpha() and word not in _FUSED:  # nearly all, and quick
+        return (word,)
     plain = _ENTITY.sub(lambda entity: html.unescape(entity[0]), chunk)
     pieces = _TOKEN.findall(_NOT_PLAIN.sub(lambda found: plain_form(found[0]), plain))
     return tuple(
