@@ -38,3 +38,21 @@ def test_annotations_in_another_encoding_are_told_the_fix(tmp_path, encoding):
 def test_text_in_a_csv_never_runs_as_a_formula(tmp_path):
     write_csv(pd.DataFrame({"text": ["=1", "+1", "-1", "@1"], "number": -1}), tmp_path / "a.csv")
     assert (tmp_path / "a.csv").read_text().split()[1:] == [f"'{sign}1,-1" for sign in "=+-@"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "2 42 dog a café image, red café two café"),
+        ("cp1251", "Чёрная собака бежит по зелёной траве в парке"),
+        ("gb18030", "一只黑狗在草地上奔跑。两个孩子在海边玩耍。"),
+        ("cp932", "黒い犬が公園の芝生の上を走っています。"),
+    ],
+)
+def test_windows_encodings(tmp_path, encoding, text):
+    assert read_text(write(tmp_path / "a.txt", text.encode(encoding))) == text
+
+
+def test_a_mix_of_encodings_is_refused(tmp_path):
+    with refused("a.txt", "Save it as UTF-8"):
+        read_text(write(tmp_path / "a.txt", "a café\n".encode() + "a piñata\n".encode("cp1252")))

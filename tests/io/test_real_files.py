@@ -151,7 +151,7 @@ def test_a_key_may_be_a_dotted_path(key, record):
     [
         "startseq {} endseq",
         "<start> {} <end>",
-        "<START> {}. <END> <pad> <pad>",
+        "<START> {} <END>. <pad> <pad>",
         "</s><s>{}</s>",
         "[CLS] {} [SEP]" + " [PAD]" * 2000,
         "START {} END",
@@ -171,7 +171,7 @@ def test_markers_and_reasoning_are_removed_everywhere(tmp_path, form):
     marked = {key: form.format(text) for key, text in WRITTEN.items()}
     truth = {key: list(map(form.format, texts)) for key, texts in TRUTH.items()}
     assert scored(hypotheses=marked) == scored(truth) == right()
-    rows = [[image, form.format(text.rstrip(".")), *rest] for image, text, *rest in PETS[1:]]
+    rows = [[image, form.format(text), *rest] for image, text, *rest in PETS[1:]]
     assert splits_like_pets(tmp_path, write_rows(tmp_path / "marked.csv", [PETS[0], *rows]))
 
 
@@ -252,12 +252,8 @@ def test_a_stray_quote_is_refused_and_paragraphs_are_read(
     assert capsys.readouterr().err == ""
     rows[1][1], rows[2][1] = '"' + rows[1][1], rows[2][1] + '"'
     text = "\n".join(map(separator.join, header + [row[::order] for row in rows]))
-    try:  # tabs need no quotes, so these may be read as the text that they are
-        assert scored(write(tmp_path / "b.csv", text)) == right()
-        assert separator == "\t"
-    except cicbench.CicbenchError as error:
-        message = str(error)
-        assert "b.csv, line 3: a double quote" in message
+    with refused("b.csv, line 3: a double quote"):
+        scored(write(tmp_path / "b.csv", text))
 
 
 @pytest.mark.parametrize(

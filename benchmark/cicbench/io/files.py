@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import stat
 import zipfile
 import zlib
@@ -17,7 +18,8 @@ from cicbench.errors import CicbenchError
 StrPath = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 2**30
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "gb18030", "cp1251", "cp932"]
+_LATIN_ENCODINGS = ["utf-16", "cp1252"]
+_OTHER_ENCODINGS = ["gb18030", "cp1251", "cp932"]
 _STAND_INS = {
     b"version https://git-lfs": "a Git LFS pointer, not the file itself. Run: git lfs pull",
     b"\x1f\x8b\x08": "compressed with gzip. Unpack it first, with gunzip.",
@@ -108,7 +110,11 @@ def _encoding(data: bytes) -> str | None:
         return "utf-8-sig"  # nearly every file, and chardet takes longer than scoring it
     import chardet
 
-    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
+    # Only other scripts have whole words beyond ASCII, and chardet may take `café` for Cyrillic.
+    choices = _LATIN_ENCODINGS + (_OTHER_ENCODINGS if re.search(rb"[\x80-\xff]{4}", data) else [])
+    found = chardet.detect(data, include_encodings=choices, max_bytes=len(data))["encoding"]
+    is_partly_utf8 = "1252" in str(found) and re.search(rb"(\xc3|\xe2\x80)[\x80-\xbf]", data)
+    return None if is_partly_utf8 else found
 
 
 def split_lines(text: str) -> list[str]:

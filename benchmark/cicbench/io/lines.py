@@ -5,9 +5,10 @@ import io
 import re
 import warnings
 import zipfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, product
 
 from cicbench.errors import CicbenchError, some
 from cicbench.io.files import WrongFileError, check_size, split_lines
@@ -43,8 +44,7 @@ def sheet_of_text(
     """`is_table` says that the file's ending rules out plain captions."""
     lines = [line.rstrip("\r") for line in split_lines(text)]
     sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
-    headers = (re.split(f"[{_SEPARATORS}]", line.replace('"', "")) for line in sample)
-    if not any(keys.columns(header).keys() >= set(required) for header in headers):
+    if not (separator := _separator_of_header(sample, keys, required)):
         have_ids = _most(_id_line(line) or _STARTS_WITH_ID.match(line) for line in sample)
         if have_ids and _id_line(sample[0]) and not _most(map(_THREE_CELLS.search, sample)):
             return Sheet(_ID_HEADER, _id_records(lines, origin), "line", "line", is_table=True)
@@ -57,9 +57,26 @@ def sheet_of_text(
                 )
             records = ((n, {"id": n, "caption": line}) for n, line in enumerate(lines, start=1))
             return Sheet(["id", "caption"], records, "line", "order", is_table=True)
-    separator, is_quoted = _dialect(lines)
-    sheet = _table(_cells(lines, separator, is_quoted, origin), keys, required, origin)
+        separator = _likely_separator(sample)
+    rows = _cells(lines, separator, _is_quoted(lines, separator), origin)
+    sheet = _table(rows, keys, required, origin)
     return sheet._replace(records=_without_swallowed_rows(sheet, separator, keys, origin))
+
+
+def _separator_of_header(lines: list[str], keys: Keys, required: Sequence[str]) -> str | None:
+    """The separator at which one of these lines splits into the required headings."""
+    for line, separator in product(lines, _SEPARATORS):
+        if keys.columns(line.replace('"', "").split(separator)).keys() >= set(required):
+            return separator
+    return None
+
+
+def _likely_separator(lines: list[str]) -> str:
+    import clevercsv  # slow to import
+
+    sample = "\n".join(lines).replace("\r", " ")
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(_SEPARATORS))
+    return (dialect and dialect.delimiter) or ","
 
 
 def _most(matches: Iterator[object]) -> bool:
@@ -163,17 +180,15 @@ def _records(rows: _Rows, header: list[str], origin: object) -> Iterator[tuple[i
             yield line, dict(zip(header, cells + [""] * (width - len(cells)), strict=False))
 
 
-def _dialect(lines: list[str]) -> tuple[str, bool]:
-    """Give the separator, and whether cells may be in double quotes."""
-    import clevercsv  # slow to import, and only tables need it
-
-    # Detection is slow on a whole file. Lines with quotes join the sample, wherever they are.
-    quoted = (line for line in islice(lines, _SAMPLE_LINES, None) if '"' in line)
-    sample = "\n".join([*lines[:_SAMPLE_LINES], *islice(quoted, _SAMPLE_LINES)])
-    dialect = clevercsv.Detector().detect(sample.replace("\r", " "), delimiters=list(_SEPARATORS))
-    separator = (dialect and dialect.delimiter) or ","
-    # Captions hold commas, so those tables are always quoted. With tabs or bars, many are not.
-    return separator, separator in ",;" or getattr(dialect, "quotechar", "") == '"'
+def _is_quoted(lines: list[str], separator: str) -> bool:
+    """Captions hold commas, so those tables are always quoted. With tabs or bars, many are not."""
+    if separator in ",;":
+        return True
+    try:
+        deque(_cells(lines, separator, True, "The table"), maxlen=0)
+    except CicbenchError:  # a caption such as `"Stop" on a sign` was written as it is
+        return False
+    return True
 
 
 def _cells(lines: list[str], separator: str, is_quoted: bool, origin: object) -> _Rows:
