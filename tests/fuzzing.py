@@ -37,6 +37,8 @@ def captions(data, folder):
     for pair in ((path, good), (good, path)):
         with suppress(CicbenchError):
             assert 0 <= score(*pair, subset=True)["bleu1"] <= 1
+    with suppress(CicbenchError):
+        assert 0 <= score(good, path, id_key="gt.0", hypothesis_key="gt.pred")["bleu1"] <= 1
     assert 0 <= score(path, path)["bleu1"] <= 1
 
 
@@ -108,6 +110,10 @@ def other_layouts():
         b'{"id": {"0": 1}, "caption_1": {"0": "a dog"}}',
         b"image,captions,label\n1.jpg,\"['a dog', 'a pup']\",['x']\n",
         b"image_name| comment_number| comment\n1.jpg| 0   a dog\n",
+        b'[{"images": ["1.jpg"], "messages": [{"role": "assistant", "content": [{"text": "a"}]}]}]',
+        b'[{"id": 1, "image": "2.jpg", "conversations": [{"from": "gpt", "value": "a dog"}]}]',
+        b'{"val": [{"id": 1, "text": "a b c | a b d", "gt": {"pred": "a b"}}], "test": {"2": "a"}}',
+        b'caption;image;set\n"<think>a\nb;</think>START a END";1.jpg;val\n',
         b"1.jpg#0\ta dog\n2.jpg#0\ta cat\n",
         "<s> a dog 🐶\n\nकुत्ता 一只黑狗在跑\n".encode(),
         pd.DataFrame({"image": [{"path": "1.jpg"}], "caption": [["a dog"]]}).to_parquet(),

@@ -34,7 +34,8 @@ class Keys(NamedTuple):
         by_name = {bare(heading): heading for heading in header}
         columns = {}
         for kind, headings in _HEADINGS.items():
-            names = map(bare, filter(None, [getattr(self, kind, None), *headings.split()]))
+            named = getattr(self, kind, None)
+            names = ([bare(named)] if named else []) + headings.replace("_", "").split()
             if found := [by_name[name] for name in names if name in by_name]:
                 columns[kind] = found[:1]
         numbered = [by_name[name] for name in by_name if re.fullmatch(r"caption[0-9]+", name)]
