@@ -111,9 +111,9 @@ def test_one_photograph_is_one_image(tmp_path):
         pets(tmp_path, [*PETS, ["1", "A cat", "cats", "test"]])
 
 
-def test_rows_that_two_stray_quotes_join_get_a_notice(tmp_path, capsys):
-    captions_of(tmp_path, 'image,caption\n1,"A cat\n2,A dog\n3,A board of 12"\n')
-    assert "line 4: a cell of several lines" in capsys.readouterr().err
+def test_stray_quotes_that_join_rows_and_a_repeated_column(tmp_path):
+    with refused("line 2", "double quote"):
+        captions_of(tmp_path, 'image,caption\n1,"A cat\n2,A dog\n3,A board of 12"\n')
     with refused("more than one column called caption"):
         captions_of(tmp_path, "image,caption,caption\n1,A cat,A dog\n")
 
@@ -151,13 +151,10 @@ def test_a_newcomers_first_tries_are_told_the_way(tmp_path):
         cicbench.build_benchmark(tmp_path / "pets.csv", tmp_path / "pets.csv")
 
 
-def test_a_split_column_under_another_heading_is_reported(tmp_path, capsys):
-    pets(tmp_path)
+def test_a_split_column_under_another_heading_is_read(tmp_path, capsys):
+    found = pets(tmp_path, [[*PETS[0][:3], "set"], *PETS[1:]])
+    assert found.fingerprint == pets(tmp_path).fingerprint
     assert capsys.readouterr().err == ""
-    pets(tmp_path, [[*PETS[0][:3], "set"], *PETS[1:]])
-    notices = capsys.readouterr().err
-    assert "passing over set" in notices
-    assert "no column called split" in notices
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
@@ -244,9 +241,10 @@ def test_columns_are_named_with_flags(tmp_path):
     assert clean.fingerprint in cli(*command, "--id-key", "photo", "--caption-key", "words").stdout
 
 
-def test_markers_are_named(tmp_path, capsys):
-    pets(tmp_path, [*PETS, ["9.jpg", "startseq a cat endseq", "cats", "train"]])
-    assert "markers endseq, startseq are in 1 caption (9.jpg)" in capsys.readouterr().err
+def test_markers_and_an_images_own_name_are_no_part_of_its_captions(tmp_path):
+    marked = [[image, f"startseq {caption} endseq", *rest] for image, caption, *rest in PETS[1:]]
+    rows = [PETS[0], *marked, ["1.jpg", "images/1.jpg", "cats", "train"]]
+    assert pets(tmp_path, rows).fingerprint == pets(tmp_path).fingerprint
 
 
 def test_files_that_are_no_tables(tmp_path, is_pets):
@@ -257,3 +255,60 @@ def test_files_that_are_no_tables(tmp_path, is_pets):
         is_pets(tmp_path / "data")
     write_rows(tmp_path / "data/pets.csv", PETS)
     assert is_pets(tmp_path / "data")
+
+
+def test_one_json_with_a_list_for_each_split(tmp_path, is_pets):
+    lists = {
+        split: rows.drop(columns="split").to_dict("records")
+        for split, rows in FRAME.groupby("split")
+    }
+    assert is_pets(write(tmp_path / "pets.json", lists))
+
+
+def test_conversations(tmp_path, is_pets):
+    asked = {"from": "human", "value": "<image>\nDescribe it."}
+    records = [
+        {"id": f"r{number}", "conversations": [asked, {"from": "gpt", "value": row.pop("caption")}]}
+        | row
+        for number, row in enumerate(FRAME.to_dict("records"))
+    ]
+    assert is_pets(write(tmp_path / "chats.json", records))
+
+
+def test_a_workbook(tmp_path, is_pets):
+    write(tmp_path / "data/~$pets.xlsx", b"\0")  # Excel leaves this while the file is open
+    FRAME.to_excel(tmp_path / "data/pets.xlsx", index=False)
+    assert is_pets(tmp_path / "data")
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+@pytest.mark.parametrize("split_beside", ["captions", "labels", "both"])
+def test_labels_in_a_second_table(tmp_path, is_pets, form, split_beside):
+    labels = LISTED.drop(columns="caption").assign(image=LISTED["image"].str.removesuffix(".jpg"))
+    labels.loc[len(labels)] = ["99", "dogs", "test"]  # it has no caption
+    for name, frame in {"captions": FRAME.drop(columns="label"), "labels": labels}.items():
+        kept = frame if split_beside in (name, "both") else frame.drop(columns="split")
+        write(tmp_path / f"data/{name}.csv", SAVED_FORMS[form](kept.to_csv(index=False)))
+    assert is_pets(tmp_path / "data")
+    assert is_pets([tmp_path / "data/labels.csv", tmp_path / "data/captions.csv"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "phrase"),
+    [
+        ("image,label\nx.jpg,cats\n", "Write the ids alike"),
+        ("image,label,split\n1.jpg,cats,test\n", "1.jpg is in train"),
+        ("image,label\na/1.jpg,cats\nb/1.jpg,dogs\n", "would become one"),
+    ],
+)
+def test_a_table_of_labels_that_does_not_fit(tmp_path, is_pets, labels, phrase):
+    write(tmp_path / "data/captions.csv", FRAME.drop(columns="label").to_csv(index=False))
+    with refused("labels.csv", phrase):
+        is_pets(write(tmp_path / "data/labels.csv", labels).parent)
+
+
+def test_a_source_that_would_be_ignored_is_refused(tmp_path, is_pets):
+    labels = write(tmp_path / "labels.csv", "image,label\n1.jpg,dogs\n")
+    with refused("would read nothing from", "labels.csv"):
+        is_pets([tmp_path / "clean/pets.csv", labels])
+    assert is_pets([tmp_path / "clean/pets.csv", write_rows(tmp_path / "copy.csv", PETS)])

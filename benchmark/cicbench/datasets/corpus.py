@@ -8,7 +8,7 @@ from importlib.resources.abc import Traversable
 
 from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
 from cicbench.io.files import read_text
-from cicbench.io.ids import IdMatcher
+from cicbench.io.ids import IdMatcher, without_ending
 
 HELD_OUT = "held-out"
 """The split of images that each task halves into val and test."""
@@ -40,6 +40,8 @@ class Corpus:
     """By image id."""
     categories: set[str] = field(default_factory=set)
     supercategories: dict[str, set[str]] = field(default_factory=dict)
+    caption_files: list[str] = field(default_factory=list)
+    """The tables that its captions came from, which a search for its labels passes over."""
 
     def add_listed(self, image_id: str, file_name: str, split: str, place: str) -> Image:
         """Put an image in a split, after those listed so far."""
@@ -56,6 +58,11 @@ class Corpus:
     def label(self, image: Image, labels: Iterable[str]) -> None:
         image.labels = _shared(image.labels.union(labels))
         self.categories |= image.labels
+
+    def check_ids(self) -> None:
+        """Refuse two ids that could be one image, such as `7` and `007.jpg`."""
+        plain = ((without_ending(key).lower().lstrip("0"), key) for key in self.images)
+        check_distinct(plain, self.origin)
 
     def take_splits(self, listed: "Corpus", others: str | None = None) -> dict[str, Image]:
         """Take the splits of `listed`, and put all other images in the split `others`.

@@ -56,10 +56,9 @@ def _sentence_files(sources: Sources) -> dict[str, Traversable]:
     check_distinct(zip(ids, (path.name for path in paths), strict=True), _NAME)
     files: dict[str, Traversable] = {}
     for image_id, path in zip(ids, paths, strict=True):
-        first = files.setdefault(image_id, path)
+        first = files.setdefault(image_id, sources.use(path))
         if first is not path and read_bytes(first) != read_bytes(path):
             raise CicbenchError(f"{first} and {path} differ. Give only one of them as a --source.")
-    sources.use(paths[0])
     return files
 
 

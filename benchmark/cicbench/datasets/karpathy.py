@@ -34,10 +34,11 @@ def _only_name(sources: Sources) -> str:
 
 def read_karpathy_json(path: Traversable, id_of: Callable[[str], str]) -> Corpus:
     """`id_of` turns an id or a file name, as it is written there, into the image's id."""
-    corpus = Corpus(str(path))
+    corpus = Corpus(str(path), caption_files=[str(path)])
     table = read_captions(path, required=["image", "file", "split"])
     for row in table.rows:
         place = table.place(row)
         image = corpus.add_listed(id_of(table.image_id(row)), row.file, row.split, place)
+        # RSICD's published fingerprint has three captions that are only a full stop.
         image.captions = list(filter(None, (clean_caption(text, place) for text in row.captions)))
     return corpus

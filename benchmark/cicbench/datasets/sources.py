@@ -13,6 +13,7 @@ import zipp
 
 from cicbench.errors import CicbenchError, some
 from cicbench.io.files import StrPath, damaged_zip, files_below, is_stray, read_bytes
+from cicbench.io.ids import without_ending
 
 _MAX_ZIP_DEPTH = 2  # GitHub's zip of Flickr30k Entities holds annotations.zip
 
@@ -32,6 +33,16 @@ class _Tree:
         inner = (self.root / name for name in self.names if name.lower().endswith(".zip"))
         return [_zip_tree(path, self.depth + 1) for path in inner]
 
+    @cached_property
+    def sidecars(self) -> dict[str, str | None]:
+        """Each image's `1.txt` or `1.jpg.txt`, if at least half of the images have one."""
+        texts = {
+            without_ending(name[:-4]): name for name in self.names if name[-4:].lower() == ".txt"
+        }
+        stems = {name: stem for name in self.names if (stem := without_ending(name)) != name}
+        found = {name: texts.get(stem) for name, stem in stems.items()}
+        return found if 2 * sum(map(bool, found.values())) >= len(found) else {}
+
 
 class Sources:
     """The paths that a user gave, searched together."""
@@ -39,18 +50,39 @@ class Sources:
     def __init__(self, paths: Sequence[StrPath]):
         self.paths = list(dict.fromkeys(Path(path) for path in paths))
         self._trees = [_tree(path) for path in self.paths]
-        self._used: set[Path] = set()
+        self._used: set[str] = set()
 
     def search(self, pattern: str) -> list[Traversable]:
         """The files whose path ends in a match. Zips are opened only if none is outside them."""
         return next(filter(None, self.search_by_depth(pattern)), [])
 
-    def search_by_depth(self, pattern: str) -> Iterator[list[Traversable]]:
+    def search_by_depth(self, pattern: str, sidecars: bool = True) -> Iterator[list[Traversable]]:
         """Yield the matches, in any case: first in the sources, then in the zips within them."""
         matches = re.compile(rf"(?:^|/)(?:{pattern})$", re.IGNORECASE).search
+        for trees in self._by_depth():
+            found = []
+            for tree in trees:
+                skipped = () if sidecars else set(tree.sidecars.values())
+                found += [
+                    tree.root / name for name in tree.names if name not in skipped and matches(name)
+                ]
+            yield found
+
+    def sidecars(self) -> dict[Traversable, Traversable | None]:
+        """Give images that keep their captions in a text file beside them, each with that file."""
+        for trees in self._by_depth():
+            if found := {
+                tree.root / image: tree.root / text if text else None
+                for tree in trees
+                for image, text in tree.sidecars.items()
+            }:
+                return found
+        return {}
+
+    def _by_depth(self) -> Iterator[list[_Tree]]:
         trees = self._trees
         while trees:
-            yield [tree.root / name for tree in trees for name in filter(matches, tree.names)]
+            yield trees
             trees = [inner for tree in trees for inner in tree.zips]
 
     def find(self, name: str, near: Traversable | None = None) -> Traversable | None:
@@ -64,7 +96,9 @@ class Sources:
                 f"There are different files named {name}: {some(found)}. "
                 "Give a --source that holds only the one you mean."
             )
-        return self.use(found[0]) if found else None
+        for copy in found:
+            self.use(copy)
+        return found[0] if found else None
 
     def require(self, name: str, dataset: str, near: Traversable | None = None) -> Traversable:
         found = self.find(name, near)
@@ -73,8 +107,8 @@ class Sources:
         return found
 
     def use(self, path: Traversable) -> Traversable:
-        """Record that the sources which hold this file were needed."""
-        self._used |= {top for top in self.paths if _place(path).is_relative_to(top.absolute())}
+        """Record that this file was needed."""
+        self._used.add(str(path))
         return path
 
     def is_output(self, path: Traversable) -> bool:
@@ -82,7 +116,12 @@ class Sources:
         return path not in self.paths and (_place(path).parent / ".cicbench").exists()
 
     def unused(self) -> list[Path]:
-        return [path for path in self.paths if path not in self._used]
+        """The sources that hold no file that was needed."""
+        return [
+            top
+            for top in self.paths
+            if not any(Path(path).absolute().is_relative_to(top.absolute()) for path in self._used)
+        ]
 
     def lack(self, dataset: str, looked_for: str) -> CicbenchError:
         zips = f"at any depth, and in zips up to {_MAX_ZIP_DEPTH} deep"

@@ -1,7 +1,7 @@
 """Finding the tables that have the wanted columns, whatever their files are called."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from importlib.resources.abc import Traversable
 from pathlib import PurePath
 
@@ -13,28 +13,36 @@ from cicbench.io.files import WrongFileError
 from cicbench.io.headings import Keys
 
 _TEXT_TABLES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # not Entities' 31,783 numbered files
-_OTHER_TABLES = r"(?!instances_)[^/]+\.(?:jsonl?|ndjson|parquet|token)"  # not COCO's polygons
+# COCO's instances files, which are mostly polygons, are passed over.
+_OTHER_TABLES = r"(?!instances_)[^/]+\.(?:jsonl?|ndjson|parquet|token|xls[xm]?)"
 
 
 class TableSearch:
     """Looks for one table, or for one file for each split."""
 
-    def __init__(self, sources: Sources, keys: Keys | None = None):
-        self._sources, self._keys = sources, keys
+    def __init__(self, sources: Sources, keys: Keys | None = None, skip: Container[str] = ()):
+        self._sources, self._keys, self._skip = sources, keys, skip
         self._misses: dict[Traversable, WrongFileError] = {}
 
     def require(self, dataset: str, looked_for: str, *choices: Sequence[str]) -> list[CaptionTable]:
         """The tables with the first choice of columns that any has."""
-        if tables := next(filter(None, map(self._find, choices)), None):
+        if tables := next(filter(None, map(self.find, choices)), None):
             return tables
+        raise self.lack(dataset, looked_for)
+
+    def lack(self, dataset: str, looked_for: str) -> CicbenchError:
+        """Give the error for a search that found nothing, with what each file was missing."""
         reasons = "".join(f"\n- {error}" for error in list(self._misses.values())[:5])
         lack = self._sources.lack(dataset, looked_for)
-        raise CicbenchError(f"{lack} These files will not do:{reasons}") if reasons else lack
+        return CicbenchError(f"{lack} These files will not do:{reasons}") if reasons else lack
 
-    def _find(self, columns: Sequence[str]) -> list[CaptionTable]:
+    def find(self, columns: Sequence[str]) -> list[CaptionTable]:
         """A `split` may come from a file's name, in place of a column."""
         self._misses = {}
-        by_depth = (self._sources.search_by_depth(name) for name in (_TEXT_TABLES, _OTHER_TABLES))
+        by_depth = (
+            self._sources.search_by_depth(name, sidecars=False)
+            for name in (_TEXT_TABLES, _OTHER_TABLES)
+        )
         for text_files, other_files in zip(*by_depth, strict=True):
             tables = self._read(text_files, columns)
             if not _with_header(tables) or _are_splits(tables):
@@ -56,7 +64,7 @@ class TableSearch:
     ) -> dict[Traversable, CaptionTable]:
         tables, required = {}, [kind for kind in columns if kind != "split"]
         for path in paths:
-            if self._sources.is_output(path):
+            if self._sources.is_output(path) or str(path) in self._skip:
                 continue
             try:
                 table = read_captions(path, self._keys, required=required)
@@ -73,10 +81,11 @@ class TableSearch:
         distinct: dict[Traversable, CaptionTable] = {}
         are_splits = _are_splits(tables)
         for path, table in tables.items():
+            self._sources.use(path)
             if are_splits:
                 _take_split_from_name(path, table)
             if all(table.rows != other.rows for other in distinct.values()):
-                distinct[self._sources.use(path)] = table
+                distinct[path] = table
         if len(distinct) > 1 and not _are_parts(distinct, are_splits):
             raise CicbenchError(
                 f"Several tables have the columns {', '.join(columns)}: {some(tables)}. Give "
@@ -84,7 +93,8 @@ class TableSearch:
             )
         suffixes = {PurePath(path.name).suffix for path in tables}
         for path, error in self._misses.items():
-            if are_splits and _split_of(path) and PurePath(path.name).suffix in suffixes - {".txt"}:
+            is_alike = PurePath(path.name).suffix in suffixes - {".txt"}
+            if are_splits and _split_of(path) and is_alike and "label" not in path.name.lower():
                 raise error  # passing over it would lose part of a split
         for table in distinct.values():
             if not table.rows:

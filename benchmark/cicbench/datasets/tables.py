@@ -6,25 +6,36 @@ from functools import lru_cache
 from itertools import chain, repeat
 
 from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image, check_distinct, plain_label
+from cicbench.datasets.folders import read_sidecars
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.io.captions import CaptionRow, CaptionTable
-from cicbench.io.cleaning import clean_caption
+from cicbench.io.cleaning import clean_references
 from cicbench.io.headings import Keys
-from cicbench.io.ids import without_ending
+from cicbench.io.ids import IdMatcher
 from cicbench.notices import notice
 
 
 def read_caption_table(sources: Sources, keys: Keys | None = None) -> Corpus:
-    wanted = "a caption table", "a table or JSON file with image and caption columns"
-    return corpus_of(TableSearch(sources, keys).require(*wanted, ["image", "caption"]), keys)
+    """Read a table of captions or, where there is none, a text file beside each image."""
+    search = TableSearch(sources, keys)
+    if tables := search.find(["image", "caption"]):
+        return corpus_of(tables, keys)
+    if corpus := read_sidecars(sources):
+        (keys or Keys()).check_found([])
+        return corpus
+    raise search.lack(
+        "a caption table",
+        "a table or JSON file with image and caption columns, or a .txt file beside each image,",
+    )
 
 
 def corpus_of(tables: list[CaptionTable], keys: Keys | None = None) -> Corpus:
     """This empties the tables, so that millions of rows are never in memory twice."""
     (keys or Keys()).check_found([heading for table in tables for heading in table.header])
-    corpus = Corpus(some(table.origin for table in tables))
+    files = [table.origin for table in tables]
+    corpus = Corpus(some(files), caption_files=files)
     numbers = defaultdict[str, list[int]](list)
     for table in tables:
         blank = []
@@ -34,8 +45,7 @@ def corpus_of(tables: list[CaptionTable], keys: Keys | None = None) -> Corpus:
             image_id, place = table.image_id(row), table.place(row)
             image = _image(corpus, image_id, row, "split" in table.columns, place)
             corpus.label(image, _labels(row.label))
-            texts = (clean_caption("" if text is None else text, place) for text in row.captions)
-            if not (filled := list(filter(None, texts))):
+            if not (filled := clean_references(row.captions, image.file_name, place)):
                 blank.append(row.place)
             image.captions += filled
             if "number" in table.columns:
@@ -47,9 +57,7 @@ def corpus_of(tables: list[CaptionTable], keys: Keys | None = None) -> Corpus:
     for image_id, image in corpus.images.items():
         order = chain(numbers.get(image_id, ()), repeat(0))
         image.captions = [text for _, text in sorted(zip(order, image.captions, strict=False))]
-    check_distinct(
-        ((without_ending(key).lower().lstrip("0"), key) for key in corpus.images), corpus.origin
-    )
+    corpus.check_ids()
     return corpus
 
 
@@ -78,11 +86,60 @@ def _number(row: CaptionRow, place: str) -> int:
     return int(row.number or 0)
 
 
-def read_split_table(sources: Sources, keys: Keys) -> Corpus:
+def take_label_table(corpus: Corpus, sources: Sources, keys: Keys) -> None:
+    """Join a second table's labels, and its splits if it has any, to the images by their ids."""
+    tables = TableSearch(sources, keys, skip=corpus.caption_files).find(["image", "label"])
+    listed = Corpus(some(table.origin for table in tables))
+    for table in tables:
+        for row in table.rows:
+            image = _image(
+                listed, table.image_id(row), row, "split" in table.columns, table.place(row)
+            )
+            listed.label(image, _labels(row.label))
+    matched = _rows_by_image(listed, corpus)
+    if tables and not matched:
+        raise CicbenchError(
+            f"{listed.origin} labels {some(listed.images, 2)}, and no image of {corpus.origin}, "
+            f"which has {some(corpus.images, 2)}. Write the ids alike in both."
+        )
+    corpus.take_labels({key: image.labels for key, image in matched.items()})
+    if all(twin.split == UNDIVIDED for twin in matched.values()):
+        return
+    for key, image in corpus.images.items():
+        split = matched[key].split if key in matched else None
+        if image.split == UNDIVIDED:
+            image.split = split
+        elif split not in (None, image.split):
+            raise CicbenchError(
+                f"The image {key} is in {image.split} in {corpus.origin}, and in {split} in "
+                f"{listed.origin}. Keep it in one."
+            )
+
+
+def _rows_by_image(listed: Corpus, corpus: Corpus) -> dict[str, Image]:
+    """A table of labels may list more images than have captions."""
+    matcher = IdMatcher({key: image.file_name for key, image in corpus.images.items()})
+    found = {}
+    for written in listed.images:
+        key = matcher.find(written)
+        if key is None and len(namesakes := matcher.find_file(written)) > 1:
+            raise CicbenchError(
+                f"{listed.origin}: {written} could be any of {some(sorted(namesakes))}. Write it "
+                "with its folder."
+            )
+        if key and (key == written or key not in listed.images):
+            found[written] = key
+    check_distinct(((key, written) for written, key in found.items()), listed.origin)
+    return {key: listed.images[written] for written, key in found.items()}
+
+
+def read_split_table(sources: Sources, keys: Keys, captions_are_a_table: bool) -> Corpus:
     """Each image's one label is its task."""
     wanted = "a split table", "a table with image, task and split columns"
     choices = ["image", "task", "split"], ["image", "label", "split"]
     tables = TableSearch(sources, keys).require(*wanted, *choices)
+    if not captions_are_a_table:  # or else that table has the keys
+        keys.check_found([heading for table in tables for heading in table.header])
     corpus = Corpus(some(table.origin for table in tables))
     for table in tables:
         for row in table.rows:

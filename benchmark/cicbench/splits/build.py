@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from cicbench.datasets.corpus import Corpus
 from cicbench.datasets.sources import Sources
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, some
 from cicbench.io.files import StrPath, without_garbage_collection
 from cicbench.io.headings import Keys
 from cicbench.io.outputs import output_folder
@@ -20,7 +20,6 @@ from cicbench.notices import notice
 from cicbench.splits.benchmark import COLUMNS, Benchmark, BenchmarkManifest, write_benchmark
 from cicbench.splits.corpus_reading import (
     download_sources,
-    mixed_corpus,
     read_corpus,
     source_recipes,
 )
@@ -68,22 +67,31 @@ def _build(
 ) -> Benchmark:
     """`parts` are the recipes that the tasks are `from`, if any."""
     readers = list(parts.values()) or [recipe]
-    if any(keys) and not any(each.reads_a_table for each in readers):
+    if keys.image and not any(each.reads_a_table for each in readers):
+        raise CicbenchError(f"Leave out --id-key, since {recipe.name} reads no table.")
+    if keys.caption and not any(each.reads_a_caption_table for each in readers):
         raise CicbenchError(
-            f"--id-key and --caption-key name a table's columns, and {recipe.name} reads no table."
+            f"Leave out --caption-key, since {recipe.name} reads no table of captions."
         )
     fetched = [path for each in readers for path in download_sources(each)] if download else []
+    if download and not fetched:
+        raise CicbenchError(
+            f"Nothing that {recipe.name} needs can be downloaded. Leave out --download, and give "
+            "the annotations with --source."
+        )
     sources = Sources([*paths, *fetched])
     with without_garbage_collection():
-        if parts:
-            corpus = mixed_corpus(recipe, parts, sources, keys)
-        else:
-            corpus = read_corpus(recipe, sources, keys)
-        for path in sources.unused():
-            notice(f"The source {path} was not needed.")
+        corpus = read_corpus(recipe, parts, sources, keys)
         tables, funnel = _split(recipe, corpus)
         del corpus  # the digests need its memory
     membership = membership_digest(tables["images"])
+    if unused := [path for path in sources.unused() if path not in fetched]:
+        if membership != recipe.published.membership:
+            raise CicbenchError(
+                f"{recipe.name} would read nothing from {some(unused)}, since the other sources "
+                "give all that it looks for. Leave that --source out, or check the recipe."
+            )
+        notice(f"The source {some(unused)} was not needed for the published images.")
     manifest = BenchmarkManifest(
         name=recipe.name,
         tasks=recipe.task_names,

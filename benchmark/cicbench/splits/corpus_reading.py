@@ -8,10 +8,11 @@ from cicbench.datasets.coco import read_coco
 from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image
 from cicbench.datasets.flickr8k import label_from_entities, read_flickr8k
 from cicbench.datasets.flickr30k import read_entities
+from cicbench.datasets.folders import label_by_folders
 from cicbench.datasets.karpathy import read_karpathy
 from cicbench.datasets.rsicd import read_rsicd
 from cicbench.datasets.sources import Sources
-from cicbench.datasets.tables import read_caption_table, read_split_table
+from cicbench.datasets.tables import read_caption_table, read_split_table, take_label_table
 from cicbench.errors import CicbenchError, counted, some, unknown
 from cicbench.io.headings import Keys
 from cicbench.io.ids import plain_id, stem
@@ -21,12 +22,26 @@ from cicbench.splits.recipe import Recipe, built_in_recipes, load_recipe
 from cicbench.text.languages import check_script
 
 
-def read_corpus(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
+def read_corpus(recipe: Recipe, parts: dict[str, Recipe], sources: Sources, keys: Keys) -> Corpus:
+    """`parts` are the recipes that the tasks are `from`, if any."""
+    if parts:
+        corpus = _mixed_corpus(recipe, parts, sources, keys)
+    else:
+        corpus = _corpus_of_dataset(recipe, sources, keys)
+    if not recipe.language and recipe.dataset not in ("coco", "flickr30k"):  # those are English
+        texts = [text for image in corpus.images.values() for text in image.captions]
+        check_script(texts, corpus.origin)
+    return corpus
+
+
+def _corpus_of_dataset(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
     corpus = _read_dataset(recipe, sources, keys)
+    if recipe.needs_labels and recipe.dataset in ("table", "karpathy"):
+        _find_labels(corpus, sources, keys)
     if recipe.splits == "karpathy":
         _take_karpathy_splits(corpus, recipe, sources)
     elif recipe.splits == "table":
-        listed = corpus.take_splits(read_split_table(sources, keys))
+        listed = corpus.take_splits(read_split_table(sources, keys, recipe.reads_a_caption_table))
         corpus.take_labels({image_id: image.labels for image_id, image in listed.items()})
     if _borrows_labels(recipe):
         label_from_entities(corpus, sources)
@@ -34,16 +49,24 @@ def read_corpus(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
     if unsplit := sorted(key for key, image in corpus.images.items() if image.split is None):
         notice(f"Left out {counted(len(unsplit), 'captioned image')} in no split: {some(unsplit)}.")
     if any(image.split == UNDIVIDED for image in corpus.images.values()):
-        notice(f"{corpus.origin} has no column called split, so the recipe's seed divides it.")
-    if recipe.dataset not in ("coco", "flickr30k"):  # nobody edits the captions of those
-        _report_text(corpus, recipe)
+        notice(
+            f"{corpus.origin} has no splits of its own (no column called split), so the recipe's "
+            "seed divides it."
+        )
+    elif recipe.gives_shares:
+        raise CicbenchError(
+            f"Recipe {recipe.name}: take out `shares`, which would do nothing, since "
+            f"{corpus.origin} has splits of its own."
+        )
     return corpus
 
 
-def _report_text(corpus: Corpus, recipe: Recipe) -> None:
-    images = corpus.images
-    if not recipe.language:
-        check_script([text for image in images.values() for text in image.captions], corpus.origin)
+def _find_labels(corpus: Corpus, sources: Sources, keys: Keys) -> None:
+    """Labels beside the captions come first, then those in a second table, then the folders."""
+    if not corpus.categories:
+        take_label_table(corpus, sources, keys)
+    if not corpus.categories:
+        label_by_folders(corpus, sources)
 
 
 def download_sources(recipe: Recipe) -> list[Path]:
@@ -55,8 +78,6 @@ def download_sources(recipe: Recipe) -> list[Path]:
         "flickr30k": recipe.dataset == "flickr30k" or _borrows_labels(recipe),
         "karpathy": recipe.dataset == "coco" and recipe.splits == "karpathy",
     }
-    if not any(needed.values()):
-        notice(f"Nothing that {recipe.name} needs can be downloaded.")
     return [download(name) for name, is_needed in needed.items() if is_needed]
 
 
@@ -91,8 +112,7 @@ def _take_karpathy_splits(corpus: Corpus, recipe: Recipe, sources: Sources) -> N
 
 
 def _borrows_labels(recipe: Recipe) -> bool:
-    by_type = recipe.splits != "table" and not recipe.tasks[0].every_image
-    return recipe.dataset == "flickr8k" and by_type
+    return recipe.dataset == "flickr8k" and recipe.needs_labels
 
 
 def source_recipes(recipe: Recipe, folder: Path) -> dict[str, Recipe]:
@@ -115,13 +135,13 @@ def source_recipes(recipe: Recipe, folder: Path) -> dict[str, Recipe]:
     return found
 
 
-def mixed_corpus(recipe: Recipe, parts: dict[str, Recipe], sources: Sources, keys: Keys) -> Corpus:
+def _mixed_corpus(recipe: Recipe, parts: dict[str, Recipe], sources: Sources, keys: Keys) -> Corpus:
     """Give the tasks' images, each labelled with its task and listed in the order of the caps."""
     mixed = Corpus(f"the recipes of {recipe.name}")
     owners: dict[str, set[str]] = defaultdict(set)
     for name, part in parts.items():
         own_keys = keys if part.reads_a_table else Keys()
-        corpus = read_corpus(part, _sources_of(part, sources, own_keys), own_keys)
+        corpus = _corpus_of_dataset(part, _sources_of(part, sources, own_keys), own_keys)
         for image in corpus.images.values():
             owners[stem(image.file_name).lower()].add(part.image_collection)
         members = {each.task: each.image_ids for each in assign_images(part, corpus)}
@@ -154,7 +174,7 @@ def _sources_of(part: Recipe, sources: Sources, keys: Keys) -> Sources:
     fitting = []
     for path in sources.paths:
         with suppress(CicbenchError), quiet():
-            assign_images(part, read_corpus(part, Sources([path]), keys))
+            assign_images(part, _corpus_of_dataset(part, Sources([path]), keys))
             fitting.append(path)
     fitting = [path for path in fitting if path.stem == part.image_collection] or fitting
     if len(fitting) > 1:

@@ -105,8 +105,9 @@ def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:
     place = f"Recipe {recipe.name}, task {task.name}"
     if not corpus.categories:
         raise CicbenchError(
-            f"{place}: {corpus.origin} has no labels. Add a label column, or make one task "
-            "with every_image = true."
+            f"{place}: {corpus.origin} has no labels. Add a label column, give a table of "
+            "image and label as another --source, or keep each label's images in a folder of its "
+            "name. Or make one task with every_image = true."
         )
     names = set(map(plain_label, task.categories))
     for group in task.supercategories:

@@ -1,7 +1,7 @@
 """A recipe: everything that decides a benchmark, apart from the dataset's own files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -59,6 +59,9 @@ class Shares(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     test: Share = 0.1
 
 
+_DEFAULT_SHARES = Shares()
+
+
 class Published(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
     """The digests that a rebuilt benchmark should have, as far as they are known."""
 
@@ -93,7 +96,7 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     rule: Literal["disjoint", "incremental"] = "disjoint"
     tasks: Annotated[tuple[TaskRecipe, ...], msgspec.Meta(min_length=1)]
     caps: Caps = Caps()
-    shares: Shares = Shares()
+    shares: Shares = _DEFAULT_SHARES
     blur: Share = 0.0
     seed: int = 0
     min_count: Positive = 5
@@ -128,8 +131,22 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
         return any(task.source for task in self.tasks)
 
     @property
+    def reads_a_caption_table(self) -> bool:
+        return self.dataset in ("table", "flickr8k")
+
+    @property
     def reads_a_table(self) -> bool:
-        return self.dataset in ("table", "flickr8k") or self.splits == "table"
+        return self.reads_a_caption_table or self.splits == "table"
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether the dataset's own labels decide which task an image is in."""
+        return self.splits != "table" and not self.tasks[0].every_image
+
+    @property
+    def gives_shares(self) -> bool:
+        """Whether its file has `[shares]`, even with the default values."""
+        return self.shares is not _DEFAULT_SHARES
 
     @property
     def protocol(self) -> TextProtocol:
@@ -188,7 +205,7 @@ def recipe_file(name: StrPath) -> Traversable:
         raise CicbenchError(
             f"'{name}' is neither a built-in recipe nor a file. {nearest(str(name), built_in)}"
         )
-    if Path(name).suffix.lower() in (".csv", ".tsv", ".json", ".zip"):
+    if Path(name).suffix.lower() in (".csv", ".tsv", ".json", ".xlsx", ".zip"):
         raise CicbenchError(
             f"{name} is data: give it with --source, beside a recipe that names its tasks. For a "
             'table, that is a TOML file with dataset = "table" and tasks = [{ name = "LABEL" }].'
@@ -202,7 +219,23 @@ def load_recipe(name: StrPath) -> Recipe:
     order = convert(table.pop("order", []), list[str], f"{path}, order")
     table.setdefault("name", re.sub(r"[^a-z0-9]+", "-", Path(path.name).stem.lower()).strip("-"))
     recipe = convert(table, Recipe, path)
+    if ignored := next(_ignored_keys(recipe), None):
+        raise CicbenchError(f"{path}: take out {ignored}.")
     return recipe.reordered(order, f"{path}: order") if order else recipe
+
+
+def _ignored_keys(recipe: Recipe) -> Iterator[str]:
+    """Name each key that could do nothing in this recipe, and say why."""
+    own_splits = recipe.splits == "dataset"
+    if recipe.gives_shares and not (own_splits and recipe.dataset == "table"):
+        yield "`shares`, which divides only a caption table that has no splits of its own"
+    draws_splits = own_splits and recipe.dataset in ("coco", "table")
+    has_unlisted_images = recipe.is_mixed or (recipe.dataset, recipe.splits) == ("coco", "karpathy")
+    draws_caps = recipe.caps != Caps() and has_unlisted_images
+    if recipe.seed and not (draws_splits or draws_caps or recipe.blur):
+        yield "`seed`, which would do nothing, since lists decide which images each task has"
+    if recipe.rule != "disjoint" and (recipe.is_mixed or not recipe.needs_labels):
+        yield "`rule`, which would do nothing, since no image here can have two tasks' labels"
 
 
 def recipe_template(name: StrPath) -> str:

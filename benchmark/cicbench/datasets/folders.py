@@ -1,0 +1,84 @@
+"""Folders of images as a dataset: a text file beside each image, and a folder for each label."""
+
+import codecs
+import os
+from collections.abc import Iterable
+from importlib.resources.abc import Traversable
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from cicbench.datasets.corpus import SPLIT_NAMES, UNDIVIDED, Corpus, Image, plain_label
+from cicbench.datasets.sources import Sources
+from cicbench.errors import CicbenchError, first_clash
+from cicbench.io.cleaning import clean_references
+from cicbench.io.files import decode, read_bytes, split_lines
+from cicbench.io.ids import IMAGE_ENDING, IdMatcher
+
+
+def read_sidecars(sources: Sources) -> Corpus | None:
+    """Each line of the text file beside an image is a caption, if the sources have such files.
+
+    An image's id is its path from the innermost folder that holds them all.
+    """
+    if not (sidecars := sources.sidecars()):
+        return None
+    root = os.path.commonpath([Path(str(image)).absolute().parent for image in sidecars])
+    lines = _lines_of([sources.use(text) for text in sidecars.values() if text], root)
+    corpus = Corpus(root)
+    for image, text in sidecars.items():
+        name = Path(str(image)).absolute().relative_to(root).as_posix()
+        captions = clean_references(lines[text], name, text) if text else []
+        split = next(filter(None, map(SPLIT_NAMES.get, _folders(name))), UNDIVIDED)
+        corpus.images[name] = Image(name, split, captions=sorted(captions))
+    undivided = [name for name, image in corpus.images.items() if image.split == UNDIVIDED]
+    if 0 < len(undivided) < len(corpus.images):
+        raise CicbenchError(
+            f"{root}: some images are in folders called train, val or test, and {undivided[0]} is "
+            "not. Put every image in such a folder, or none."
+        )
+    corpus.check_ids()
+    return corpus
+
+
+def _lines_of(paths: Iterable[Traversable], origin: str) -> dict[Traversable, list[str]]:
+    """One caption is too short to tell its encoding by, so those not in Unicode are read as one."""
+    lines, unsure = {}, {}
+    for path in paths:
+        data = read_bytes(path)
+        text = decode(data, path)
+        lines[path] = split_lines(text)
+        has_mark = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if data.isascii() or not (has_mark or text.encode() == data):
+            unsure[path] = data.splitlines()
+    joined = b"".join(line + b"\n" for own in unsure.values() for line in own)
+    decoded = iter(decode(joined, origin).split("\n"))
+    return lines | {path: list(islice(decoded, len(own))) for path, own in unsure.items()}
+
+
+def label_by_folders(corpus: Corpus, sources: Sources) -> None:
+    """Label each image with its folder, as its file name gives that or else as a source has it."""
+    labels = {key: _label(image.file_name) for key, image in corpus.images.items()}
+    if len(set(labels.values())) < 2:
+        matcher = IdMatcher({key: image.file_name for key, image in corpus.images.items()})
+        files = [(matcher.find(path.name), path) for path in sources.search(f"[^/]+{IMAGE_ENDING}")]
+        found = [(key, _label(str(Path(str(path)).absolute()))) for key, path in files if key]
+        if clash := first_clash(found):
+            raise CicbenchError(
+                f"{corpus.origin}: the image {clash[0]} is in both the folders {clash[1]} and "
+                f"{clash[2]}. Write each image's name with its folder, or add a label column."
+            )
+        labels = dict(found)
+        if len(set(labels.values())) < 2:
+            return  # one folder for all is no label
+        for _, path in files:
+            sources.use(path)
+    corpus.take_labels({key: frozenset([label]) for key, label in labels.items() if label})
+
+
+def _folders(file_name: str) -> list[str]:
+    """Give the folders that a file is in, innermost first."""
+    return list(PurePosixPath(plain_label(file_name).replace("\\", "/")).parent.parts[::-1])
+
+
+def _label(file_name: str) -> str:
+    return next((folder for folder in _folders(file_name) if folder not in SPLIT_NAMES), "")
