@@ -19,7 +19,7 @@ from cicbench.metrics.continual import forgetting, over_tasks
 from cicbench.metrics.ngrams import ORDERS, Floats, Statistics
 from cicbench.metrics.registry import BUILT_IN
 from cicbench.metrics.significance import LEVEL, difference
-from cicbench.reporting.board import opened
+from cicbench.reporting.finding import open_results
 from cicbench.scoring.result import Result, cells_of
 
 SCORES = ("BLEU-4", "CIDEr", "forgetting")
@@ -105,7 +105,7 @@ def main() -> None:
     parser.add_argument("results", type=Path, nargs="+")
     parser.add_argument("--trials", type=int, default=2000)
     given = parser.parse_args()
-    simulation = Simulation([result for _, result in opened(given.results)])
+    simulation = Simulation([result for _, result in open_results(given.results)])
     print(f"Per cent of {given.trials} trials with p < {LEVEL}, in {' / '.join(SCORES)}")
     for name, luck in LUCK.items():
         rates, spreads = false_positives(simulation, luck, given.trials)

@@ -28,13 +28,13 @@ from .models.settings import NonNegative as NonNegative
 from .models.settings import NoSettings as NoSettings
 from .models.settings import Positive as Positive
 from .models.settings import derived_seed as derived_seed
-from .reporting.build import build_leaderboard as build_leaderboard
+from .reporting.board import build_leaderboard as build_leaderboard
+from .reporting.citation import cite as cite
 from .reporting.comparison import compare as compare
 from .reporting.examples import report_examples as report_examples
 from .reporting.figures import report_plot as report_plot
-from .reporting.report import cite as cite
-from .reporting.report import results_frame as results_frame
-from .reporting.report_table import report_table as report_table
+from .reporting.paper_table import report_table as report_table
+from .reporting.scores import results_frame as results_frame
 from .scoring.evaluate import check_submission as check_submission
 from .scoring.evaluate import evaluate as evaluate
 from .scoring.evaluate import evaluate_floor as evaluate_floor

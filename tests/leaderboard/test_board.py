@@ -9,7 +9,6 @@ import pytest
 
 import cicbench
 from cicbench.reporting import paper
-from cicbench.reporting.board import make_board
 from cicbench.scoring.result import FLOOR_NAME
 from helpers import REFERENCE_TRACK, cli, first_references, pets, refused, write
 
@@ -56,38 +55,37 @@ def test_ranks_are_within_tracks_and_seeds_are_pooled(entered, bench, tmp_path):
     assert "it is a bound" in page
 
 
-def test_intervals_resample_the_seeds(entered):
+def test_intervals_resample_the_seeds(entered, board_of):
     """Two seeds that have no luck of images: each is drawn twice in a quarter of the resamples."""
-    (row,) = make_board([entered("a", 0), entered("a", 1, seed=1)]).rows
-    assert row.interval("bleu4") == pytest.approx((0, 1), abs=1e-6)
-    assert np.isclose(row.resampled("bleu4"), 0.5).mean() == pytest.approx(0.5, abs=0.05)
+    line = board_of([entered("a", 0), entered("a", 1, seed=1)]).loc["a"]
+    assert (line["bleu4_low"], line["bleu4_high"]) == pytest.approx((0, 1), abs=1e-6)
 
 
-def test_only_a_clear_lead_goes_unmarked(entered):
+def test_only_a_clear_lead_goes_unmarked(entered, board_of):
     results = [entered("sure", 1), entered("half", 0.5), entered("half too", 0.5)]
-    assert [row.is_like_above for row in make_board(results).rows] == [None, False, True]
-    lucky = [entered("lucky", share, seed) for seed, share in enumerate([1, 1, 0])]
-    assert [row.is_like_above for row in make_board([*lucky, results[1]]).rows] == [None, True]
+    assert board_of(results)["like_above"].tolist() == [None, False, True, None]
+    lucky = [entered("lucky", share, seed) for seed, share in enumerate([1, 0.9, 0])]
+    assert board_of([*lucky, results[1]])["like_above"].tolist() == [None, True, None]
 
 
-def test_the_comparison_is_paired(entered):
+def test_the_comparison_is_paired(entered, board_of):
     """A small lead on the same images is sure, though the two intervals overlap."""
     behind = entered("behind", 0.5)
     statistics = behind.statistics.assign(cider=behind.statistics["cider"] + 0.01)
     ahead = msgspec.structs.replace(behind, name="ahead", statistics=statistics)
-    rows = make_board([ahead, behind], "cider").rows
-    assert rows[0].interval("cider")[0] < rows[1].interval("cider")[1]
-    assert rows[0].difference_interval("cider", rows[1]) == pytest.approx((0.01, 0.01))
+    board = board_of([ahead, behind], rank_by="cider")
+    assert board.loc["ahead", "cider_low"] < board.loc["behind", "cider_high"]
+    assert board.loc["behind", "like_above"] is False
+    (tested,) = cicbench.compare([ahead, behind], "behind", "cider").itertuples()
+    assert (tested.low, tested.high) == pytest.approx((0.01, 0.01))
 
 
-def test_a_board_tells_entries_apart_as_compare_does(entered):
+def test_a_board_tells_entries_apart_as_compare_does(entered, board_of):
     """Resampling these three seeds would call the lead sure."""
     results = [entered("a", share, seed) for seed, share in enumerate([0.6, 0.8, 1])]
     results += [entered("b", 0.5, seed) for seed in range(3)]
-    above, below = make_board(results).rows
     (tested,) = cicbench.compare(results, "b").itertuples()
-    assert above.difference_interval("bleu4", below) == pytest.approx((tested.low, tested.high))
-    assert (tested.p > 0.05, below.is_like_above) == (True, True)
+    assert (tested.p > 0.05, board_of(results).loc["b", "like_above"]) == (True, True)
 
 
 def test_the_order_of_the_results_changes_nothing(entered, tmp_path):
@@ -101,7 +99,7 @@ def test_the_order_of_the_results_changes_nothing(entered, tmp_path):
 def test_what_cannot_share_a_board(entered, bench, tmp_path):
     result = entered("a")
     for other, phrases in [
-        (result, ["both 'a' with seed 0", "counts once"]),
+        (entered("a", 0.25), ["both 'a' with seed 0", "counts once"]),
         (entered("a", seed=None), ["one declares no seed"]),
         (entered("a", seed=1, decoding="beam"), ["both called 'a'", "differ in decoding"]),
         (entered(FLOOR_NAME), ["the floor's name"]),
@@ -197,13 +195,50 @@ def test_differences_from_the_paper(real, tmp_path):
     assert list(paper.reported("coco-paper")["ft"]) == real("coco").task_names
 
 
-def test_a_model_that_never_changes_and_a_copied_run_are_marked(entered, tmp_path):
-    results = [entered("still", 1), entered("still", 1, seed=1), entered("learns")]
-    board = cicbench.build_leaderboard(results, tmp_path / "board")
+def test_a_model_that_never_changes_is_marked(entered, board_of, tmp_path):
+    board = board_of([entered("still", 1), entered("learns")])
     assert board["unchanged"].tolist()[:2] == [True, False]
-    page = (tmp_path / "board/README.md").read_text("utf-8")
-    assert page.count("never changes") == page.count("may be one run") == 1
-    assert "seeds of still" in page
+    assert (tmp_path / "board/README.md").read_text("utf-8").count("never changes") == 1
+
+
+def test_seeds_with_identical_captions_count_as_one_run(entered, board_of, tmp_path, capsys):
+    run, other, base = entered("a", 0.75), entered("a", 0.25, seed=5), entered("base")
+    copies = [
+        msgspec.structs.replace(run, declaration=msgspec.structs.replace(run.declaration, seed=n))
+        for n in (1, 2)
+    ]
+    line, alone = board_of([run, *copies]).loc["a"], board_of([run], out="alone").loc["a"]
+    assert (line["seeds"], line["identical_seeds"]) == (1, 2)
+    pd.testing.assert_series_equal(line.drop("identical_seeds"), alone.drop("identical_seeds"))
+    assert "| a | 1 (+2 identical) |" in (tmp_path / "board/README.md").read_text("utf-8")
+
+    (tested,) = cicbench.compare([run, *copies, base], "base").itertuples()
+    assert (tested.seeds, tested.covers) == (1, "images only")
+    assert "count as one run" in capsys.readouterr().err
+    table = cicbench.report_table([run, *copies, other], tmp_path / "t.md")
+    finals = [each.summary.final["bleu4"] for each in (run, other)]
+    assert table.loc[0, ["seeds", "bleu4"]].tolist() == pytest.approx([2, sum(finals) / 2])
+    assert "count as one run, which leaves 2" in (tmp_path / "t.md").read_text("utf-8")
+    assert set(cicbench.results_frame([run, *copies])["seed"]) == {0, 1, 2}
+
+
+def test_repeated_images_travel_with_the_scores(entered, board_of, tmp_path):
+    results = [entered("unknown"), msgspec.structs.replace(entered("a"), repeated_images=7)]
+    assert board_of(results)["repeated_images"].dropna().to_dict() == {"a": 7}
+    for name in ("t.md", "t.tex"):
+        cicbench.report_table(results, tmp_path / name)
+    for name in ("t.md", "t.tex", "board/README.md", "board/index.html", "board/table.tex"):
+        assert "repeat 7 scored images" in (tmp_path / name).read_text("utf-8")
+
+
+def test_the_case_of_an_encoder_makes_no_track(entered, board_of):
+    board = board_of([entered("a", 0.75, encoder="ViT"), entered("b", 0.25, encoder="vit")])
+    assert board["rank"].dropna().tolist() == [1, 2]
+
+
+def test_a_metric_with_nothing_to_verify_is_refused(entered, bench, board_of):
+    with refused("No result has meteor", "Leave it out"):
+        board_of([entered("a")], verify=bench, metrics="meteor")
 
 
 def test_an_entry_alone_in_its_track_is_told_why(entered, tmp_path, capsys):

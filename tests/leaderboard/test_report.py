@@ -1,11 +1,13 @@
 """A paper's tables, figures and citation, against the numbers in the results' own files."""
 
+import errno
 import json
 import re
 import shutil
 import statistics
 import subprocess
 import tomllib
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -133,6 +135,64 @@ def test_a_wide_table_of_odd_names_compiles_and_fits(entered, tmp_path):
 def test_mistakes_in_a_table(published, options, phrase):
     with refused(phrase):
         cicbench.report_table(published[2:4], **options)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ("table --out t.md --width 4", "Leave out --width"),
+        ("table --out t.csv --digits 3", "Leave out --digits"),
+        ("table --out t.tex --digits 2 --columns forgetting", "Leave out --digits"),
+        ("table --out t.csv --no-notes", "Leave out --no-notes"),
+        ("table --out t.csv --label cider=C", "no shown entry, task or column 'cider'"),
+        ("table --out t.md --label scene=S", "no shown entry, task or column 'scene'"),
+        ("table --out t.md --label ft=A --label ft=B", "two labels"),
+        ("plot units --out p.png --metric bleu4", "Leave out --metric"),
+        ("plot forgetting --out p.png --label scene=S", "no shown entry, task or column 'scene'"),
+        ("plot summary --out p.png --tasks scene", "Leave out --tasks"),
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(arguments, phrase, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = cli("report", *arguments.split(), PUBLISHED / "ft-seed0", "--force")
+    assert (done.exit_code > 0, phrase in done.stderr) == (True, True)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("options", [{"digits": 2}, {"width": 4}, {"notes": False}])
+def test_a_frame_takes_no_option_of_layout(published, options):
+    with refused("Leave out"):
+        cicbench.report_table(published[0], **options)
+
+
+@pytest.mark.parametrize(
+    "arguments", ["table --out a.csv", "table --out a.tex", "plot summary --out a.svg"]
+)
+def test_a_full_disk_leaves_the_old_file(arguments, tmp_path, monkeypatch):
+    def write_half(path, data):
+        with path.open("wb") as file:
+            file.write(data[:5])
+        raise OSError(errno.ENOSPC, "No space left")
+
+    old = write(tmp_path / arguments.split()[-1], "old")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    done = cli("report", *arguments.split(), PUBLISHED / "ft-seed0", "--force")
+    assert "Make room" in done.stderr
+    assert (old.read_text(), list(tmp_path.iterdir())) == ("old", [old])
+
+
+def test_a_citation_replaces_only_its_own_bibtex(published, tmp_path):
+    out, bibliography = tmp_path / "refs.tex", tmp_path / "refs.bib"
+    for _ in range(2):
+        ours = cicbench.cite(published[0], out, force=True).bibtex
+        assert bibliography.read_text() == ours
+    out.unlink()
+    for mine in ("@book{mine}", ours + "@book{mine}"):
+        write(bibliography, mine)
+        with refused(bibliography, "did not write"):
+            cicbench.cite(published[0], out, force=True)
+        assert (bibliography.read_text(), out.exists()) == (mine, False)
 
 
 def test_only_force_replaces_a_file(published, tmp_path):

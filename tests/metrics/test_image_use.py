@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import cicbench
-from cicbench.reporting.board import make_board
 from cicbench.reporting.notes import headline
+from cicbench.reporting.scores import read_scores
 from cicbench.scoring.result import FLOOR_NAME
 from helpers import REFERENCE_TRACK, ROOT, cli, coco_oracle, first_references
 
@@ -116,7 +116,9 @@ def test_a_blind_entry_is_not_ranked_and_one_that_goes_blind_is_marked(looking, 
         )
         assert "almost as well for the wrong images" in text
     assert r"fades {\textdagger}" in (out / "table.tex").read_text("utf-8")
-    assert headline(make_board(fades)).startswith("fades, whose captions hardly depend on the")
+    assert headline(read_scores(fades).ranked("bleu4")).startswith(
+        "fades, whose captions hardly depend on the"
+    )
 
 
 @pytest.mark.slow

@@ -78,6 +78,19 @@ def test_what_a_study_refuses(study, bench, world, tmp_path):
             )
 
 
+def test_force_keeps_every_key_and_a_tally_finds_the_right_one(study, bench, world, tmp_path):
+    files = []
+    for rater, systems in enumerate([("omega", "alpha"), ("alpha", "omega")]):
+        files.append(saved(study, f"rater{rater}", [0] * 36))
+        results = (tmp_path / name for name in systems)
+        cicbench.create_study(*results, world / "data", study, bench=bench, force=True)
+    for file, winner in zip(files, ("alpha", "omega"), strict=True):
+        line = cicbench.tally_study(study, [file]).iloc[-2]
+        assert (line["system"][:5], line["share"]) == (winner, 1)
+    with refused("Tally each page's files by themselves"):
+        cicbench.tally_study(study, files)
+
+
 def test_images_are_found_by_their_ids(study, bench, world, tmp_path):
     for image_id in first_references(bench):
         image = (world / f"data/val2014/synthetic_{image_id:0>6}.png").read_bytes()

@@ -28,7 +28,7 @@ def command(
 
     comparison = Comparison.of_results(results, baseline, ",".join(metrics), entries)
     if as_json:
-        click.echo(json.dumps(lines_of(comparison.frame)))
+        click.echo(json.dumps(lines_of(comparison.frame())))
     else:
         print_tables(*comparison.tables())
     click.echo(

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from cicbench.cli import options
+from cicbench.cli.leaderboard import print_board
 
 _AFTERWARDS = """\
 These scores are of synthetic data, and say nothing of the learners on photographs.
@@ -25,7 +26,6 @@ On real data, with RSICD under data/rsicd (see docs/data.md):
 @options.force
 def command(out: Path, force: bool) -> None:
     """Run every step on synthetic data, with no download."""
-    from cicbench.cli.board_printing import print_board
     from cicbench.demo.run import run_demo
 
     print_board(run_demo(out, force))

@@ -1,9 +1,12 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from cicbench.cli import options
+
+if TYPE_CHECKING:
+    from cicbench.reporting.scores import Scores
 
 
 @click.command("leaderboard")
@@ -25,8 +28,7 @@ from cicbench.cli import options
 @options.force
 def command(results: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Rank results of one benchmark, as CSVs, plots, pages and LaTeX."""
-    from cicbench.cli.board_printing import print_board
-    from cicbench.reporting.build import publish_board
+    from cicbench.reporting.board import publish_board
     from cicbench.reporting.notes import verification
 
     board = publish_board(results, out, **choices)
@@ -36,3 +38,17 @@ def command(results: tuple[Path, ...], out: Path, **choices: Any) -> None:
             verification(board) if board.unverified else "Every result follows from its captions."
         )
     click.echo(f"Leaderboard written to {out}; open {out / 'index.html'}")
+
+
+def print_board(scores: "Scores") -> None:
+    from cicbench.reporting.board_pages import track_tables
+    from cicbench.reporting.columns import LIKE_ABOVE
+    from cicbench.reporting.notes import warnings
+    from cicbench.ui.terminal import print_tables
+
+    print_tables(*track_tables(scores, brief=True))
+    for note in warnings(scores):
+        click.echo(f"{note}\n")
+    if any(entry.is_like_above for entry in scores.entries):
+        metric = scores.metrics[scores.ranked_by].name
+        click.echo(f"{LIKE_ABOVE} cannot be told from the entry above in {metric}.\n")

@@ -21,7 +21,7 @@ from cicbench.cli import (
     train,
 )
 from cicbench.errors import CicbenchError
-from cicbench.ui.encoding import tolerate_missing_characters
+from cicbench.ui.terminal import tolerate_missing_characters
 
 
 class _Commands(click.Group):

@@ -9,13 +9,15 @@ from cicbench.cli import options
 def _as_labels(
     context: click.Context, _: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, str]:
-    pairs = [text.partition("=") for text in given]
-    for name, sign, label in pairs:
+    labels: dict[str, str] = {}
+    for name, sign, label in (text.partition("=") for text in given):
         if not (name and label.strip()):
             raise click.BadParameter(
                 f"write NAME=TEXT, such as ewc=EWC, and not '{name}{sign}{label}'."
             )
-    return {name: label for name, _, label in pairs}
+        if labels.setdefault(name, label) != label:
+            raise click.BadParameter(f"{name} has two labels. Leave one out.")
+    return labels
 
 
 _labels = click.option(
@@ -28,8 +30,8 @@ _labels = click.option(
 )
 
 
-def _width(default: float, purpose: str = "In inches.") -> options.Decorator:
-    return click.option("--width", default=default, show_default=True, help=purpose)
+def _width(default: float) -> options.Decorator:
+    return click.option("--width", default=default, show_default=True, help="In inches.")
 
 
 @click.group("report")
@@ -51,13 +53,15 @@ def command() -> None:
 @click.option("--baseline", metavar="NAME", help="Mark each real difference from this entry.")
 @options.entries
 @_labels
-@click.option("--digits", default=3, show_default=True, help="Of a score, after the point.")
-@_width(6.75, "In inches. A wider LaTeX table is folded into blocks.")
+@click.option("--digits", type=int, help="Of a score, after the point.  [default: 3]")
+@click.option(
+    "--width", type=float, help="In inches. A wider LaTeX table is folded.  [default: 6.75]"
+)
 @click.option("--no-notes", is_flag=True, help="Print the notes, for a caption of your own.")
 @options.force
 def table(results: tuple[Path, ...], out: Path, no_notes: bool, **choices: Any) -> None:
     """Write a table of entries, as mean ± sd over their seeds."""
-    from cicbench.reporting.report_table import report_table
+    from cicbench.reporting.paper_table import report_table
 
     report_table(results, out, notes=not no_notes, **choices)
     click.echo(f"Table written to {out}")
@@ -67,7 +71,7 @@ def table(results: tuple[Path, ...], out: Path, no_notes: bool, **choices: Any) 
 @click.argument("kind")
 @options.results
 @options.out("FILE", help="A .pdf, .svg or .png file.")
-@click.option("--metric", metavar="KEY", default="bleu4", show_default=True)
+@click.option("--metric", metavar="KEY", help="The metric to draw.  [default: bleu4]")
 @options.entries
 @click.option("--tasks", metavar="TASK,...", default="", help="The panels of stages and epochs.")
 @_labels
@@ -115,7 +119,7 @@ def examples(results: tuple[Path, ...], **choices: Any) -> None:
 @options.force
 def cite(results: tuple[Path, ...], out: Path | None, **choices: Any) -> None:
     """Give a paragraph that states the benchmark, fingerprint and signature, with BibTeX."""
-    from cicbench.reporting.report import cite
+    from cicbench.reporting.citation import cite
 
     citation = cite(results, out, **choices)
     if out:

@@ -8,8 +8,8 @@ from cicbench.features.extract import extract_features
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice, quiet
-from cicbench.reporting.board import Board
-from cicbench.reporting.build import publish_board
+from cicbench.reporting.board import publish_board
+from cicbench.reporting.scores import Scores
 from cicbench.scoring.evaluate import evaluate
 from cicbench.splits.build import build_benchmark
 from cicbench.training.run import train
@@ -26,7 +26,7 @@ SETTINGS = {
 _COPIES = 10
 
 
-def run_demo(out: StrPath, force: bool = False) -> Board:
+def run_demo(out: StrPath, force: bool = False) -> Scores:
     with output_folder(out, "a demo", force=force) as folder:
         (folder / "README.txt").write_text(
             f"All in this folder is made from {shapes.DESCRIPTION}.\n"

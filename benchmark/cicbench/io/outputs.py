@@ -95,22 +95,26 @@ def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
         yield
 
 
-def output_file(out: StrPath, endings: Sequence[str], force: bool = False) -> Path:
-    """Check the name of a single file before the work that makes it, and make its folder."""
+@contextmanager
+def output_file(
+    out: StrPath | None, endings: Sequence[str], force: bool = False
+) -> Iterator[Path | None]:
+    """Check and lock a single file while the block makes it, and gives it to `write_whole`.
+
+    With no `out`, this yields None.
+    """
+    if out is None:
+        yield None
+        return
     path = Path(out)
     if path.is_dir() or path.suffix.lower() not in endings:
         raise CicbenchError(f"{path}: give --out a file whose name ends in {' or '.join(endings)}.")
-    if path.exists() and not force:
-        raise CicbenchError(
-            f"{path} already exists. Choose another name, or replace it with --force."
-        )
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CicbenchError(
-            f"Cannot write in {path.parent}: {error.strerror}. Choose another folder."
-        ) from error
-    return path
+    with locked(path):
+        if path.exists() and not force:
+            raise CicbenchError(
+                f"{path} already exists. Choose another name, or replace it with --force."
+            )
+        yield path
 
 
 def add_file(folder: Path, name: str, data: bytes) -> None:

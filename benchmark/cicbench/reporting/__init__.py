@@ -1,1 +1,1 @@
-"""Results to tables, CSVs and plots."""
+"""Results to statistics, tables, plots and boards."""

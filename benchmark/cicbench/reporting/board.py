@@ -1,100 +1,219 @@
-"""Results to one board: checked, pooled and ranked."""
+"""A leaderboard: its folder, its CSVs and its LaTeX."""
 
-import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
-from cicbench.errors import CicbenchError, unknown
+import numpy as np
+import pandas as pd
+
+from cicbench.errors import CicbenchError
+from cicbench.features.image_folders import Folders
 from cicbench.io.files import StrPath
-from cicbench.reporting.citation import Citation, citation_of, status_of
-from cicbench.reporting.metric_set import MetricSet
-from cicbench.reporting.rows import Row, ranked_rows
-from cicbench.reporting.run_scores import RunScores, run_scores_of
-from cicbench.scoring.result import (
-    RECORD_FILE,
-    Record,
-    Result,
-    check_comparable,
-    check_whole,
-    load_result,
-    read_record,
-    resamples_of,
+from cicbench.io.outputs import output_folder
+from cicbench.io.tables import write_csv
+from cicbench.metrics.metric import GivenMetrics
+from cicbench.metrics.registry import featured, find_metrics
+from cicbench.notices import notice
+from cicbench.reporting import notes, paper
+from cicbench.reporting.board_pages import Sample, illustrated, samples_of, write_pages
+from cicbench.reporting.columns import (
+    DECLARED,
+    FINAL,
+    MEASURES,
+    SCORE_DIGITS,
+    Column,
+    all_columns,
+    measured,
+    values_of,
 )
+from cicbench.reporting.entries import PooledEntry
+from cicbench.reporting.figures import draw_board_plots
+from cicbench.reporting.finding import Results, open_results
+from cicbench.reporting.latex import PLAIN_RULES, as_latex, tabulars
+from cicbench.reporting.paper_table import cells_of, marked_name
+from cicbench.reporting.scores import Scores, scores_of
 from cicbench.scoring.verification import Verifier
+from cicbench.splits.benchmark import Benchmark, as_benchmark
+from cicbench.splits.recipe import BEFORE_NAME
+from cicbench.ui.tables import Cell, Table
 
-Results = Iterable[Result | StrPath] | Result | StrPath
-
-
-@dataclass(frozen=True)
-class Board:
-    rows: list[Row]
-    common: Record
-    """One of the results, for what all share: the benchmark, the split and the floor's captions."""
-    metrics: MetricSet
-    rank_by: str
-    unverified: dict[str, str] | None
-    """By key, what was lacking to verify a metric. None if the board was not verified at all."""
-
-    @property
-    def status(self) -> str:
-        return status_of(self.common)
-
-    @property
-    def citation(self) -> Citation:
-        records = [seed.record for row in self.rows for seed in row.seeds]
-        return citation_of(records or [self.common])
+KIND = "a leaderboard"
+_CONTINUAL = ("learning_score", "mean_over_stages", "backward_transfer", "zero_shot")
+_SPREAD = ("_sd", "_low", "_high")
+_MOST_TASKS_IN_FULL = 5
 
 
-def make_board(results: Results, rank_by: str = "bleu4", verifier: Verifier | None = None) -> Board:
-    with verifier or nullcontext():
-        seeds, metrics = read_seeds(opened(results), verifier)
-    rank_by = metrics.find(rank_by, "--rank-by")
-    rows = ranked_rows(seeds, rank_by, metrics[rank_by].higher_is_better)
-    return Board(rows, seeds[0].record, metrics, rank_by, verifier.unchecked if verifier else None)
+def build_leaderboard(
+    results: Results,
+    out: StrPath,
+    *,
+    rank_by: str = "bleu4",
+    verify: Benchmark | StrPath | None = None,
+    metrics: GivenMetrics = (),
+    images: Folders | None = None,
+    note: str = "",
+    force: bool = False,
+) -> pd.DataFrame:
+    """Write one board, of results or RESULT folders, and give its leaderboard.csv as a frame.
+
+    With the benchmark as `verify`, every stored caption is scored again, and a result whose
+    figures differ is refused. A user's metric is verified only if it is among `metrics`, and one
+    that needs the image files only with `images`. The pages name any that was not.
+
+    With `images`, index.html also shows each sample's photograph and a reference caption. A `note`
+    is shown at the top of both pages.
+    """
+    scores = publish_board(results, out, rank_by, verify, metrics, images, note, force)
+    return _overview(scores).frame()
 
 
-def read_seeds(
-    results: Iterable[tuple[str, Result]], verifier: Verifier | None = None
-) -> tuple[list[RunScores], MetricSet]:
-    """Take what is needed from each result, and refuse any that cannot stand beside the first."""
-    seeds: list[RunScores] = []
-    metrics = MetricSet()
-    for origin, result in results:
-        check_whole(result, origin)
-        if seeds:
-            check_comparable(seeds[0].record, seeds[0].origin, result, origin)
-        resamples = resamples_of(result, origin)
-        seeds.append(run_scores_of(result, origin, resamples))
-        metrics.add(seeds[-1].record, origin, {k: r.floor for k, r in resamples.items()})
-        if verifier:
-            verifier.verify(result, origin)
-    if not seeds:
-        raise CicbenchError("Give at least one result.")
-    return seeds, metrics
+def publish_board(
+    results: Results,
+    out: StrPath,
+    rank_by: str = "bleu4",
+    verify: Benchmark | StrPath | None = None,
+    metrics: GivenMetrics = (),
+    images: Folders | None = None,
+    note: str = "",
+    force: bool = False,
+) -> Scores:
+    """Write a board as `build_leaderboard` does, and give its ranked scores."""
+    if verify is None and (metrics or images):
+        raise CicbenchError(
+            "--metric and --images need the benchmark, so give --verify too. A board "
+            "shows every metric that its results have, and `evaluate` adds one to a result."
+        )
+    with output_folder(out, KIND, force=force) as folder:
+        bench = None if verify is None else as_benchmark(verify)
+        given = find_metrics(metrics)
+        with nullcontext() if bench is None else Verifier(bench, given, images) as verifier:
+            scores = scores_of(open_results(results), verifier=verifier).ranked(rank_by)
+        if unused := [metric.key for metric in given if metric.key not in scores.metrics]:
+            raise CicbenchError(
+                f"No result has {unused[0]}, so --metric has nothing to verify. Leave it out, or "
+                "add it to each result with `cicbench evaluate BENCH RESULT --metric NAME`."
+            )
+        samples = samples_of(scores)
+        if bench is not None and images and samples:
+            samples = illustrated(samples, bench, scores.common.split, images)
+            notice(
+                "index.html holds photographs and reference captions, so their terms apply to it."
+            )
+        write_board(scores, folder, samples, note)
+    for text in notes.lone_entries(scores):
+        notice(text)
+    return scores
 
 
-def opened(results: Results, entries: Collection[str] = ()) -> Iterator[tuple[str, Result]]:
-    """Give each result with what to call it in a message. `entries` keeps those names only."""
-    given = [results] if isinstance(results, Result | str | os.PathLike) else results
-    found: list[tuple[str, Result | StrPath]] = []
-    for number, each in enumerate(given, start=1):
-        if isinstance(each, Result):
-            found.append((f"result {number}", each))
-        else:
-            found += [(str(folder), folder) for folder in _result_folders(each)]
-    if entries:
-        names = [(r if isinstance(r, Result) else read_record(Path(r))).name for _, r in found]
-        if absent := [name for name in entries if name not in names]:
-            raise unknown("entry", absent[0], set(names))
-        found = [each for each, name in zip(found, names, strict=True) if name in entries]
-    for origin, each in found:
-        yield origin, each if isinstance(each, Result) else load_result(each)
+def write_board(
+    scores: Scores, folder: Path, samples: Sequence[Sample] | None = None, note: str = ""
+) -> None:
+    """Write the files of a board, from scores that are ranked."""
+    write_csv(_overview(scores).frame(), folder / "leaderboard.csv")
+    write_csv(_per_metric(scores).frame(), folder / "per_metric.csv")
+    write_csv(_per_task(scores).frame(), folder / "per_task.csv")
+    if from_paper := paper.differences(scores):
+        write_csv(paper.values_table(scores, from_paper).frame(), folder / "paper.csv")
+    (folder / "table.tex").write_bytes(_latex(scores).encode())
+    plots = draw_board_plots(scores, folder)
+    write_pages(scores, folder, plots, samples_of(scores) if samples is None else samples, note)
 
 
-def _result_folders(given: StrPath) -> Sequence[StrPath]:
-    """A folder of results stands for all of them, but for any that is still being written."""
-    inner = [path.parent for path in sorted(Path(given).glob(f"[!.]*/{RECORD_FILE}"))]
-    finished = [folder for folder in inner if folder.suffix != ".partial"]
-    return [given] if (Path(given) / RECORD_FILE).exists() or not finished else finished
+def _overview(scores: Scores) -> Table:
+    """leaderboard.csv. Metrics are final scores, and the continual scores are in BLEU-4."""
+    tested = [*dict.fromkeys([*featured(()), *scores.metric_keys]), "forgetting"]
+    keys = [
+        *("track", "rank", "name", "seeds", "like_above", "little_image_use", "unchanged"),
+        *(*tested, *_CONTINUAL, "before", "gain"),
+        *(key + part for key in tested for part in _SPREAD),
+        *("role", "source", "track_reason", *DECLARED, "signature"),
+        *("identical_seeds", "repeated_images"),
+    ]
+    keys += [measure.key for measure in MEASURES if measure.key not in keys]
+    known = all_columns(scores)
+    columns = [known[key] for key in keys if key in known]
+    entries = [*scores.entries, scores.floor]
+    return Table.of_lines(keys, (values_of(scores, entry, columns) for entry in entries))
+
+
+def _per_metric(scores: Scores) -> Table:
+    """per_metric.csv: each entry's continual scores in each metric that any entry has."""
+    keys = ["name", "metric", FINAL.key, *_CONTINUAL, "forgetting"]
+    keys += [*(f"forgetting{part}" for part in _SPREAD), "signature"]
+    keys += [measure.key for measure in MEASURES if measure.key not in keys]
+    known, lines = all_columns(scores), []
+    for entry in scores.entries:
+        for metric in scores.metrics:
+            columns = [replace(measured(scores, m, metric), key=m.key) for m in (FINAL, *MEASURES)]
+            columns += [known["name"], known["signature"]]
+            lines.append(values_of(scores, entry, columns) | {"metric": metric})
+    return Table.of_lines(keys, lines)
+
+
+def _per_task(scores: Scores) -> Table:
+    """per_task.csv: every R[i][j], with a task's forgetting beside its final scores."""
+    known, metrics, tasks, rows = all_columns(scores), scores.metric_keys, scores.tasks, []
+    for entry in (*scores.entries, scores.floor):
+        name, signature = (known[key].value(scores, entry) for key in ("name", "signature"))
+        means = np.stack([scores.stages(entry, key).mean(axis=0) for key in metrics], axis=-1)
+        lost = np.full(means.shape[:2], np.nan)
+        lost[-1] = np.array([known["forgetting"].on(t).value(scores, entry) for t in tasks], float)
+        stages = [None if entry.is_floor else stage for stage in (BEFORE_NAME, *tasks)]
+        rows += [
+            [name, stages[i], tasks[j], *means[i, j], lost[i, j], signature]
+            for i, j in np.argwhere(~np.isnan(means[..., metrics.index("bleu4")]))
+        ]
+    return Table("", ["name", "stage", "task", *metrics, "forgetting", "signature"], rows)
+
+
+def _latex(scores: Scores) -> str:
+    """table.tex: as in the paper, each task's scores after the last one, with an entry a column.
+
+    The tables use booktabs if it is loaded, and need no package. A large track takes several.
+    """
+    common = scores.common
+    lines = [
+        f"% {as_latex(common.benchmark)}, {as_latex(common.split)} images, after the last task: "
+        f"{notes.status_of(common)}.",
+        f"% Fingerprint {as_latex(common.fingerprint)}. Forgetting is in BLEU-4.",
+        PLAIN_RULES,
+    ]
+    tracks = [(track, [*own]) for track, own in groupby(scores.entries, lambda each: each.track)]
+    for track, entries in tracks or [("unranked", [])]:
+        title = as_latex(f"{common.benchmark}, {common.split}. Track: {track}")
+        for part in tabulars(_by_task(scores, entries)):
+            lines += [rf"\noindent {title}\par\nopagebreak\smallskip\noindent", part]
+            lines.append(r"\par\medskip")
+        if any(entry.has_little_image_use for entry in entries):
+            lines.append(rf"\noindent {as_latex(notes.LITTLE_IMAGE_USE_NOTE)}\par\medskip")
+    lines += [rf"\noindent {as_latex(text)}\par" for text in notes.about_the_data(scores)]
+    return "\n".join(lines) + "\n"
+
+
+def _by_task(scores: Scores, entries: list[PooledEntry]) -> Table:
+    groups, rows = [""], [["seeds", *(Cell(str(entry.seeds)) for entry in entries), Cell()]]
+    for group, name, column in _lines(scores):
+        cells = cells_of(scores, [*entries, scores.floor], column, SCORE_DIGITS)
+        groups.append(group)
+        rows.append([name, *(cell._replace(sd="") for cell in cells)])
+    header = ["", *(marked_name(scores, entry) for entry in entries), "floor"]
+    return Table("", header, rows, groups=groups)
+
+
+def _lines(scores: Scores) -> list[tuple[str, str, Column]]:
+    """A long sequence has one line for each task, in the ranking's metric, so that it fits."""
+    tasks, known = scores.tasks, all_columns(scores)
+    shown = [known[key] for key in (*notes.shown_metrics(scores), "forgetting")]
+    means = [("mean", column.heading, column) for column in shown]
+    if len(tasks) > _MOST_TASKS_IN_FULL:
+        ranked = known[scores.ranked_by]
+        return [(ranked.heading, task, ranked.on(task)) for task in tasks] + means
+    return [
+        (task, column.heading, column.on(task))
+        for task in tasks
+        for column in shown
+        if (task, column.key) != (tasks[-1], "forgetting")
+    ] + means

@@ -1,14 +1,20 @@
 """A paragraph for a paper that says what was scored and how, with its BibTeX."""
 
+import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from cicbench.errors import counted
+from cicbench.errors import CicbenchError, counted
+from cicbench.io.files import StrPath
+from cicbench.io.outputs import output_file, write_whole
+from cicbench.reporting.finding import Names, Results, listed
+from cicbench.reporting.latex import as_code, as_latex
+from cicbench.reporting.notes import status_of
+from cicbench.reporting.scores import Scores, read_scores
 from cicbench.scoring.result import Record
 from cicbench.scoring.signature import signature_fields
 from cicbench.splits.digests import short
-from cicbench.splits.recipe import Published, built_in_recipes, load_recipe
-from cicbench.ui.latex import as_code, as_latex
 
 _MOST_TASKS_NAMED = 5
 _BIBTEX = r"""@inproceedings{delchiaro2020ratt,
@@ -36,16 +42,37 @@ class Citation(NamedTuple):
     bibtex: str
 
 
-def status_of(record: Record) -> str:
-    """Say whether a result is of the split that the built-in recipe of that name publishes."""
-    name = record.benchmark
-    published = load_recipe(name).published if name in built_in_recipes() else Published()
-    return published.status(record.membership, record.fingerprint)
+def cite(
+    results: Results, out: StrPath | None = None, *, entries: Names = (), force: bool = False
+) -> Citation:
+    """Give a `paragraph` that states the benchmark, fingerprint and signature of these results.
+
+    `latex` is the same paragraph for a LaTeX document, and `bibtex` has the works that it cites.
+    With a .tex file as `out`, those two are written to it and to a .bib file of the same name.
+    A .bib file that holds anything else is never replaced.
+    """
+    with output_file(out, [".tex"], force) as path:
+        citation = citation_of(read_scores(results, listed(entries)))
+        if path:
+            bibliography = path.with_suffix(".bib")
+            if bibliography.exists() and not _is_ours(bibliography):
+                raise CicbenchError(
+                    f"The BibTeX would go to {bibliography}, which holds text that cicbench did "
+                    "not write. Give --out another name, or leave it out to print the BibTeX."
+                )
+            write_whole(bibliography, citation.bibtex.encode())
+            write_whole(path, f"{citation.latex}\n".encode())
+    return citation
 
 
-def citation_of(records: Sequence[Record]) -> Citation:
-    """Describe results of one benchmark."""
-    common, status = records[0], status_of(records[0])
+def _is_ours(bibliography: Path) -> bool:
+    pattern = re.escape(_BIBTEX).replace("VERSION", "[^{}]*")
+    return bool(re.fullmatch(pattern, bibliography.read_text("utf-8", "replace")))
+
+
+def citation_of(scores: Scores) -> Citation:
+    common, status = scores.common, status_of(scores.common)
+    records = [run.record for entry in scores.entries for run in entry.runs] or [common]
     releases = {signature_fields(record.signature).get("cicbench", "") for record in records}
     versions = " and ".join(sorted(releases))
     tasks = counted(len(common.tasks), "task")

@@ -1,17 +1,19 @@
 """Each entry against a baseline: the difference, its interval and a p-value."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
 from cicbench.errors import CicbenchError, counted
-from cicbench.io.tables import lines_of
-from cicbench.metrics.significance import LEVEL, difference, holm
+from cicbench.metrics.pooling import defined
+from cicbench.metrics.significance import Difference, holm
 from cicbench.notices import notice
-from cicbench.reporting.board import Results
-from cicbench.reporting.columns import Column, find_columns
-from cicbench.reporting.rows import Row
-from cicbench.reporting.selection import Names, Selection, listed, select
+from cicbench.reporting.columns import Column, all_columns, find_columns
+from cicbench.reporting.entries import PooledEntry
+from cicbench.reporting.finding import Names, Results, listed
+from cicbench.reporting.notes import about_the_data
+from cicbench.reporting.scores import Scores, read_scores
 from cicbench.ui.tables import Table, figure_text, interval_text
 
 _COVERS = ("images only", "images, and one side's seeds", "images and seeds")
@@ -27,107 +29,126 @@ def compare(
     baseline's, and `low` to `high` is its 95% interval. `p` is corrected for all the rows by Holm's
     method, and `p_uncorrected` is not. `covers` says whose luck the test allows for.
     """
-    return Comparison.of_results(results, baseline, metrics, entries).frame
+    return Comparison.of_results(results, baseline, metrics, entries).frame()
+
+
+class _Test(NamedTuple):
+    entry: PooledEntry
+    column: Column
+    found: Difference
+    corrected_p: float
 
 
 class Comparison:
-    def __init__(self, selection: Selection, baseline: str, columns: Sequence[Column]):
-        self._selection, self._columns = selection, {column.key: column for column in columns}
-        self.baseline = selection.row(baseline, "--baseline")
-        self._others = [row for row in selection.rows if row is not self.baseline]
+    """The tests of every other entry against a baseline, corrected together."""
+
+    def __init__(self, scores: Scores, baseline: str, columns: Sequence[Column]):
+        self._scores, self._columns = scores, columns
+        self.baseline = scores.entry(baseline, "--baseline")
+        self._others = [entry for entry in scores.entries if entry is not self.baseline]
         if not self._others:
             raise CicbenchError(f"There is nothing to compare with {baseline}. Give more results.")
-        records = [
-            {"name": row.first.name, "metric": column.key}
-            | difference(column.samples(row), column.samples(self.baseline))._asdict()
-            | {"baseline": baseline, "seeds": len(row.seeds), "covers": self._covers(row)}
-            for column in columns
-            for row in self._others
-        ]
-        self.frame = pd.DataFrame(records)
-        self.frame.insert(6, "p_uncorrected", self.frame["p"])
-        self.frame["p"] = holm(self.frame["p"])
+        pairs = [(entry, column) for column in columns for entry in self._others]
+        found = [scores.difference(column.read, entry, self.baseline) for entry, column in pairs]
+        corrected = holm([each.p for each in found])
+        self._tests = {
+            (entry.name, column.key): _Test(entry, column, each, p)
+            for (entry, column), each, p in zip(pairs, found, corrected, strict=True)
+        }
 
     @classmethod
     def of_results(
         cls, results: Results, baseline: str, metrics: Names, entries: Names
     ) -> "Comparison":
-        selection = select(results, with_baseline(listed(entries), baseline))
-        keys = listed(metrics) or ["bleu4"]
-        columns = find_columns(keys, selection.metrics, selection.common.tasks, "--metric")
+        scores = read_scores(results, with_baseline(listed(entries), baseline))
+        columns = find_columns(listed(metrics) or ["bleu4"], scores, "--metric")
         if untestable := [column.key for column in columns if not column.is_testable]:
             raise CicbenchError(
                 f"--metric: {untestable[0]} cannot be tested. Choose a metric or its forgetting, "
                 "such as cider or cider_forgetting."
             )
-        comparison = cls(selection, baseline, columns)
-        for text in comparison.caveats():
+        comparison = cls(scores, baseline, columns)
+        for text in comparison.caveats() + about_the_data(scores):
             notice(text)
         return comparison
 
-    def _covers(self, row: Row) -> str:
-        return _COVERS[(len(row.seeds) > 1) + (len(self.baseline.seeds) > 1)]
-
-    def differs(self, row: Row, column: Column) -> bool:
-        frame = self.frame
-        found = frame["p"][(frame["name"] == row.first.name) & (frame["metric"] == column.key)]
-        return bool((found < LEVEL).any())
+    def p(self, entry: PooledEntry, column: Column) -> float | None:
+        """Give the corrected p-value, if there is such a test."""
+        test = self._tests.get((entry.name, column.key))
+        return defined(test.corrected_p) if test else None
 
     def correction(self) -> str:
-        count = self.frame["p"].count()
+        count = sum(defined(test.found.p) is not None for test in self._tests.values())
         return f"corrected for {counted(count, 'comparison')} by Holm's method"
 
     def caveats(self) -> list[str]:
         """Say where a test cannot cover the luck of training, or could not be made."""
-        label, texts = self._selection.label, []
-        if single := [label(row) for row in self._others if self._covers(row) == _COVERS[0]]:
+        label, texts = self._scores.label, []
+        if single := [label(each) for each in self._others if self._covers(each) == _COVERS[0]]:
             texts.append(
                 f"With one seed on each side, the test of {', '.join(single)} covers the images "
                 "only, and not the luck of training."
             )
-        if mixed := [row for row in self._others if self._covers(row) == _COVERS[1]]:
-            lone = mixed if len(self.baseline.seeds) > 1 else [self.baseline]
+        if mixed := [each for each in self._others if self._covers(each) == _COVERS[1]]:
+            lone = mixed if self.baseline.seeds > 1 else [self.baseline]
             texts.append(
                 f"With only one seed of {', '.join(map(label, lone))}, the test assumes the same "
                 "spread between seeds as on the other side."
             )
-        untested = self.frame[self.frame["p"].isna() & self.frame["difference"].notna()]
-        for key, names in untested.groupby("metric", sort=False)["name"]:
-            texts.append(
-                f"There is no test of {self._name(str(key))} for "
-                f"{', '.join(map(self._selection.text, names))}, since it is undefined in too "
-                "many resamples of the images."
-            )
+        for column in self._columns:
+            if untested := [
+                label(test.entry)
+                for test in self._of(column)
+                if defined(test.found.p) is None and defined(test.found.difference) is not None
+            ]:
+                texts.append(
+                    f"There is no test of {self._name(column)} for {', '.join(untested)}, since "
+                    "it is undefined in too many resamples of the images."
+                )
         return texts
 
-    def _name(self, key: str) -> str:
-        column = self._columns[key]
-        return column.heading + (f" on {self._selection.text(column.task)}" if column.task else "")
+    def frame(self) -> pd.DataFrame:
+        header = ["name", "metric", "difference", "low", "high", "p", "p_uncorrected"]
+        rows = [
+            [
+                *(entry.name, column.key, *found[:3], corrected_p, found.p),
+                *(self.baseline.name, entry.seeds, self._covers(entry)),
+            ]
+            for entry, column, found, corrected_p in self._tests.values()
+        ]
+        return Table("", [*header, "baseline", "seeds", "covers"], rows).frame()
 
     def tables(self) -> list[Table]:
-        tables = []
-        for key, lines in self.frame.groupby("metric", sort=False):
-            column = self._columns[str(key)]
-            digits = 4 if column.digits > 1 else 1
-            rows = [
+        return list(map(self._table, self._columns))
+
+    def _table(self, column: Column) -> Table:
+        scores, digits, rows = self._scores, column.digits or 0, []
+        seeds = all_columns(scores)["seeds"]
+        for entry, _, found, corrected_p in self._of(column):
+            difference, low, high, p = map(defined, found)
+            rows.append(
                 [
-                    *(self._selection.label(row), line["seeds"]),
-                    *(figure_text(each, digits) for each in (column.mean(row), line["difference"])),
-                    interval_text(line["low"], line["high"], digits),
-                    *(_p_text(line[part]) for part in ("p", "p_uncorrected")),
-                    line["covers"],
+                    *(scores.label(entry), seeds.text(scores, entry), column.text(scores, entry)),
+                    *(figure_text(difference, digits), interval_text(low, high, digits)),
+                    *(_p_text(defined(corrected_p)), _p_text(p), self._covers(entry)),
                 ]
-                for row, line in zip(self._others, lines_of(lines), strict=True)
-            ]
-            title = (
-                f"{self._name(column.key)} difference from {self._selection.label(self.baseline)}, "
-                f"which has {figure_text(column.mean(self.baseline), digits)} over "
-                f"{counted(len(self.baseline.seeds), 'seed')} "
-                f"({'higher' if column.higher_is_better else 'lower'} is better)"
             )
-            header = ["name", "seeds", "mean", "difference", "95% interval", "p", "uncorrected"]
-            tables.append(Table(title, [*header, "covers"], rows))
-        return tables
+        title = (
+            f"{self._name(column)} difference from {scores.label(self.baseline)}, which has "
+            f"{column.text(scores, self.baseline)} over {counted(self.baseline.seeds, 'seed')} "
+            f"({'higher' if column.higher_is_better else 'lower'} is better)"
+        )
+        header = ["name", "seeds", "mean", "difference", "95% interval", "p", "uncorrected"]
+        return Table(title, [*header, "covers"], rows)
+
+    def _of(self, column: Column) -> list[_Test]:
+        return [self._tests[entry.name, column.key] for entry in self._others]
+
+    def _covers(self, entry: PooledEntry) -> str:
+        return _COVERS[(entry.seeds > 1) + (self.baseline.seeds > 1)]
+
+    def _name(self, column: Column) -> str:
+        return column.heading + (f" on {self._scores.labels(column.task)}" if column.task else "")
 
 
 def with_baseline(entries: list[str], baseline: str | None) -> list[str]:

@@ -1,69 +1,190 @@
-"""What each of a board's entries is, in words."""
+"""Which results are runs of one entry, and the track in which that entry stands."""
 
-from typing import NamedTuple
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import get_args
 
-from cicbench import hub
-from cicbench.reporting.board import Board
-from cicbench.reporting.glossary import LEARNERS
-from cicbench.reporting.rows import Row
-from cicbench.scoring.declaration import DECLARATION_FILE
+from cicbench.errors import CicbenchError, counted
+from cicbench.learners.history import History
+from cicbench.scoring.declaration import Declaration
+from cicbench.scoring.result import FLOOR_NAME, Record, Result, record_of
+from cicbench.scoring.tracks import (
+    IGNORES_IMAGES,
+    Placing,
+    Track,
+    declared_placing,
+    ends_with_little_image_use,
+    ignores_images,
+)
+from cicbench.splits.recipe import BEFORE_NAME
 
-_PRETRAINED = {
-    True: "It starts from a pretrained model, which is declared to have seen the images.",
-    False: "It starts from a pretrained model, which is declared not to have seen the images.",
-    None: "It starts from a pretrained model, and it is unknown whether that has seen the images.",
-}
-
-
-class Entry(NamedTuple):
-    method: str
-    """The full name of its learner, if that is a built-in one."""
-    explanation: str
-    level_with: str
-    """The entry that is ranked just above it, if the two cannot be told apart."""
+TRACK_ORDER = get_args(Track)
+_SAMPLES_A_TASK = 2
 
 
-def entries_of(board: Board) -> dict[str, Entry]:
-    """Describe each row, by its label."""
-    entries, above = {}, ""
-    for row in board.rows:
-        declared = row.first.declaration
-        learner = declared.settings.get("learner") if declared else None
-        sentences = []
-        if method := LEARNERS.get(str(learner)):
-            sentences.append(f"Its method is {method.title}. {method.explanation}")
-        elif learner:
-            sentences.append(f"Its learner is “{learner}”, which is not part of cicbench.")
-        sentences += _particulars(row)
-        entries[row.first.label] = Entry(
-            method.title if method else "",
-            " ".join(sentences) or "Its declaration does not describe its method.",
-            above if row.is_like_above else "",
+@dataclass(frozen=True)
+class ScoredRun:
+    """What is kept of one result. The rest is let go, so that many results fit in memory."""
+
+    origin: str
+    """What to call it in a message."""
+    index: int
+    """Its place in the arrays of `Scores`."""
+    record: Record
+    history: History | None
+    samples: dict[tuple[str, str, str], str]
+    """A few captions, by stage, task and image id. Every result gives the same images."""
+    digest: bytes
+    """Of its captions after every task."""
+    is_unchanged: bool
+    """Whether it has several stages, and every image has one caption in all of them."""
+    identical_seeds: tuple[int | None, ...] = ()
+    """The other seeds that gave these very captions."""
+
+    @classmethod
+    def of_result(cls, result: Result, origin: str, index: int) -> "ScoredRun":
+        captions = result.captions
+        images = captions.drop_duplicates(["task", "image_id"]).groupby("task")["image_id"]
+        chosen = [key for _, ids in images for key in sorted(ids, key=_digest)[:_SAMPLES_A_TASK]]
+        rows = captions[captions["image_id"].isin(chosen)][["stage", "task", "image_id", "text"]]
+        samples = {(stage, task, key): text for stage, task, key, text in rows.to_numpy()}
+        digest = _digest("\n".join(captions["text"][captions["stage"] != BEFORE_NAME].tolist()))
+        repeats = captions.groupby(["image_id", "text"]).size()
+        is_unchanged = bool(repeats.min() == captions["stage"].nunique() > 1)
+        return cls(origin, index, record_of(result), result.history, samples, digest, is_unchanged)
+
+    @property
+    def seed(self) -> int | None:
+        return self.record.declaration.seed if self.record.declaration else None
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """Its tasks, as it learned them."""
+        return tuple(self.record.tasks)
+
+    @property
+    def placing(self) -> Placing:
+        """Where it would be ranked, were it not for the rule on image use."""
+        placing = Placing(self.record.track, self.record.track_reason)
+        return declared_placing(self.record.declaration) if placing == IGNORES_IMAGES else placing
+
+
+@dataclass(frozen=True, eq=False)
+class PooledEntry:
+    """One entry, with its runs in order of their seeds. It is a row of every table."""
+
+    name: str
+    runs: list[ScoredRun]
+    placing: Placing
+    track: str
+    """The name of its table on a board."""
+    declaration: Declaration | None = None
+    rank: int | None = None
+    is_like_above: bool | None = None
+    """Whether it cannot be told from the ranked entry above it."""
+
+    @property
+    def is_floor(self) -> bool:
+        return self.name == FLOOR_NAME
+
+    @property
+    def seeds(self) -> int:
+        """The number of its runs."""
+        return len(self.runs)
+
+    @property
+    def identical_seeds(self) -> int:
+        """The number of further seeds that only repeat the captions of one of its runs."""
+        return sum(len(run.identical_seeds) for run in self.runs)
+
+    @property
+    def saw_images(self) -> bool | None:
+        return self.declaration.pretraining_saw_images if self.declaration else None
+
+    @property
+    def has_little_image_use(self) -> bool:
+        """Whether it is ranked, but ends with captions that hardly depend on the image."""
+        summaries = [run.record.summary for run in self.runs]
+        return self.placing.track != "unranked" and ends_with_little_image_use(summaries)
+
+
+def pool(runs: Iterable[ScoredRun]) -> list[PooledEntry]:
+    """Join the runs of each name into one entry, and refuse any that are not of one method."""
+    by_name: dict[str, list[ScoredRun]] = {}
+    for run in runs:
+        if run.record.name == FLOOR_NAME and run.record.source != "floor":
+            raise CicbenchError(f"{run.origin} has the floor's name. Give it another --name.")
+        by_name.setdefault(run.record.name, []).append(run)
+    entries = [_entry(name, own) for name, own in by_name.items()]
+    spellings = {track.casefold(): track for track in sorted(entry.track for entry in entries)}
+    return [replace(entry, track=spellings[entry.track.casefold()]) for entry in entries]
+
+
+def _entry(name: str, runs: list[ScoredRun]) -> PooledEntry:
+    for one, other in combinations(runs, 2):
+        _check_runs_of_one_entry(one, other)
+    runs = _distinct(runs)
+    # The rule on image use holds for the mean over the runs. The others hold for each run.
+    least = max(runs, key=lambda run: TRACK_ORDER.index(run.placing.track))
+    summaries = [run.record.summary for run in runs]
+    is_blind = least.placing.track != "unranked" and ignores_images(summaries)
+    placing = IGNORES_IMAGES if is_blind else least.placing
+    declared = least.record.declaration
+    return PooledEntry(name, runs, placing, _track_name(placing.track, declared), declared)
+
+
+def _track_name(track: Track, declared: Declaration | None) -> str:
+    """There is one track for each encoder and kind of images, and for each size of memory."""
+    if track not in ("reference", "memory") or declared is None:
+        return track
+    kept = [f"{counted(declared.memory, 'image')} of each task"] if declared.memory else []
+    return f"{track} ({', '.join([declared.encoder, declared.images, *kept])})"
+
+
+def _distinct(runs: list[ScoredRun]) -> list[ScoredRun]:
+    """Runs with identical captions count once, since they show nothing of the luck of training."""
+    alike: dict[object, list[ScoredRun]] = {}
+    for run in sorted(runs, key=lambda run: (run.seed or 0, -len(run.record.metrics))):
+        alike.setdefault((run.order, run.digest), []).append(run)
+    distinct = []
+    for first, *rest in alike.values():
+        seeds = dict.fromkeys(run.seed for run in rest if run.seed != first.seed)
+        distinct.append(replace(first, identical_seeds=tuple(seeds)))
+    return distinct
+
+
+def _check_runs_of_one_entry(one: ScoredRun, other: ScoredRun) -> None:
+    both, name = f"{one.origin} and {other.origin}", one.record.name
+    if differences := _differences(one, other):
+        raise CicbenchError(
+            f"{both} are both called '{name}', but differ in {', '.join(differences)}. "
+            "Evaluate one again with another --name."
         )
-        above = row.first.label
-    return entries
-
-
-def _particulars(row: Row) -> list[str]:
-    declared = row.first.declaration
-    if declared is None:
-        return [f"It has no {DECLARATION_FILE}, so nothing is known of it."]
-    sentences = []
-    if (decoder := declared.settings.get("decoder", "lstm")) != "lstm":
-        base = declared.settings.get("base")
-        built_on = f", built on {hub.short_name(str(base))}" if base else ""
-        sentences.append(f"Its decoder is “{decoder}”{built_on}.")
-    if declared.from_scratch is False:
-        sentences.append(_PRETRAINED[declared.pretraining_saw_images])
-    if (accuracy := row.mean(lambda each: each.router_accuracy)) is not None:
-        sentences.append(
-            "It is not told the task: a router guesses it from the image's features, and is right "
-            f"for {accuracy:.0%} of the images."
+    if one.digest == other.digest:
+        return
+    if one.seed == other.seed:
+        seed = "no declared seed" if one.seed is None else f"seed {one.seed}"
+        raise CicbenchError(
+            f"{both} are both '{name}' with {seed}, but have different captions. A seed counts "
+            "once: leave one out."
         )
-    elif declared.task_identity is False:
-        sentences.append("It is not told which task a test image is from.")
-    if declared.code:
-        sentences.append(f"Its code is {declared.code}.")
-    if declared.notes and not declared.is_of_a_run:
-        sentences.append(f"Its makers add: “{declared.notes}”")
-    return sentences
+    if None in (one.seed, other.seed):
+        raise CicbenchError(
+            f"{both} are both '{name}', but one declares no seed, so they may be one run. "
+            "Declare it, or leave it out."
+        )
+
+
+def _differences(one: ScoredRun, other: ScoredRun) -> list[str]:
+    ours, theirs = one.record.declaration, other.record.declaration
+    if ours is None or theirs is None:
+        return [] if ours is theirs else ["having a declaration"]
+    # With one role, a track can still differ through a missing stage.
+    is_apart = ours.role == theirs.role and one.placing.track != other.placing.track
+    return ours.differences(theirs) + ["track"] * is_apart
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()

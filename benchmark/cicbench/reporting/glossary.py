@@ -1,8 +1,12 @@
-"""What a board's tracks, metrics and built-in learners are, for a reader who is new to them."""
+"""What a board's tracks, metrics and entries are, for a reader who is new to them."""
 
+from statistics import fmean
 from typing import NamedTuple
 
+from cicbench import hub
 from cicbench.metrics.description import Description
+from cicbench.reporting.entries import PooledEntry
+from cicbench.scoring.declaration import DECLARATION_FILE
 from cicbench.scoring.tracks import Track
 
 TRACKS: dict[Track, str] = {
@@ -23,6 +27,15 @@ TRACKS: dict[Track, str] = {
         "These rows are shown for comparison only. They are bounds, checks, or entries that miss "
         "a condition for being ranked."
     ),
+}
+FLOOR = (
+    "This is not an entry: it gives all of a task's images the same training caption. Other fixed "
+    "strings can score more, so a BLEU-4 above the floor does not show that an entry looks."
+)
+_PRETRAINED = {
+    True: "It starts from a pretrained model, which is declared to have seen the images.",
+    False: "It starts from a pretrained model, which is declared not to have seen the images.",
+    None: "It starts from a pretrained model, and it is unknown whether that has seen the images.",
 }
 
 
@@ -96,3 +109,38 @@ def metric_meaning(key: str, metric: Description) -> str:
     source = metric.code or metric.model.partition("@")[0]
     meaning = _METRICS.get(key, "A metric that is not part of cicbench.")
     return f"{meaning} It is computed with {source}." if source else meaning
+
+
+def method_of(entry: PooledEntry) -> Method | None:
+    """Give the entry's learner, if that is a built-in one."""
+    return (
+        LEARNERS.get(str(entry.declaration.settings.get("learner"))) if entry.declaration else None
+    )
+
+
+def explain_entry(entry: PooledEntry) -> str:
+    declared, sentences = entry.declaration, []
+    if declared is None:
+        return f"It has no {DECLARATION_FILE}, so nothing is known of it."
+    if method := method_of(entry):
+        sentences.append(f"Its method is {method.title}. {method.explanation}")
+    elif learner := declared.settings.get("learner"):
+        sentences.append(f"Its learner is “{learner}”, which is not part of cicbench.")
+    if (decoder := declared.settings.get("decoder", "lstm")) != "lstm":
+        base = declared.settings.get("base")
+        built_on = f", built on {hub.short_name(str(base))}" if base else ""
+        sentences.append(f"Its decoder is “{decoder}”{built_on}.")
+    if declared.from_scratch is False:
+        sentences.append(_PRETRAINED[declared.pretraining_saw_images])
+    if routed := [each for run in entry.runs for each in run.record.router_accuracy_by_task or ()]:
+        sentences.append(
+            "It is not told the task: a router guesses it from the image's features, and is right "
+            f"for {fmean(routed):.0%} of the images."
+        )
+    elif declared.task_identity is False:
+        sentences.append("It is not told which task a test image is from.")
+    if declared.code:
+        sentences.append(f"Its code is {declared.code}.")
+    if declared.notes and not declared.is_of_a_run:
+        sentences.append(f"Its makers add: “{declared.notes}”")
+    return " ".join(sentences) or "Its declaration does not describe its method."

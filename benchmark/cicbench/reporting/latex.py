@@ -1,74 +1,160 @@
-"""table.tex: as in the paper, each task's scores after the last one, with an entry a column."""
+"""Text and tables as LaTeX (booktabs), in which users' text is shown as typed."""
 
-from itertools import groupby
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, product
 
-from cicbench.metrics.registry import featured
-from cicbench.reporting.board import Board
-from cicbench.reporting.columns import Column, all_scores, of_task
-from cicbench.reporting.notes import LITTLE_IMAGE_USE_NOTE
-from cicbench.reporting.report_table import cells_of
-from cicbench.reporting.rows import Row
-from cicbench.ui.latex import as_latex
-from cicbench.ui.paper_tables import PLAIN_RULES, Cell, Heading, PaperTable
-from cicbench.ui.tables import figure_text
+from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-_DIGITS = 4
-_MOST_TASKS_IN_FULL = 5
+from cicbench.errors import CicbenchError
+from cicbench.ui.tables import Cell, Heading, Table
+
+PLAIN_RULES = (
+    r"\ifdefined\toprule\else\let\toprule\hline \let\midrule\hline \let\bottomrule\hline\fi"
+)
+"""LaTeX that lets a table with one line of headings do without booktabs."""
+_PAGE_WIDTH = 6.75  # in inches, across both columns of a paper
 _ROWS_A_PAGE = 35
-_WIDTH = 6.75  # in inches, across both columns of a paper
+# Generous widths in a 10 pt document, in points, by which a wide table is folded.
+_LETTER, _SMALL_LETTER, _PADDING, _POINTS_AN_INCH = 5.0, 4.1, 12, 72.27
+_LETTERS_A_HEADING = 14
+# TeX's default font prints these as other signs, or joins them to their neighbours.
+_MISREAD = {
+    r"\|": r"\\textbar",
+    '"': r"\\texttt{\\char34}",
+    r"(-(?=-)|['`](?=['`])|[!?](?=`))": r"\1{}",
+}
+# The text forms of these come from a font that some installations have only as bitmaps.
+_AS_MATH = {"↑": r"\\ensuremath{\\uparrow}", "↓": r"\\ensuremath{\\downarrow}"}
+_encoder = UnicodeToLatexEncoder(
+    conversion_rules=[
+        UnicodeToLatexConversionRule(
+            RULE_REGEX, [(re.compile(k), v) for k, v in (_MISREAD | _AS_MATH).items()]
+        ),
+        "defaults",
+    ],
+    replacement_latex_protection="braces-all",
+    unknown_char_policy="unihex",
+    unknown_char_warning=False,
+)
 
 
-def latex_tables(board: Board) -> str:
-    """They use booktabs if it is loaded, and need no package. A large track takes several."""
-    common = board.common
-    lines = [
-        f"% {as_latex(common.benchmark)}, {as_latex(common.split)} images, after the last task: "
-        f"{board.status}.",
-        f"% Fingerprint {as_latex(common.fingerprint)}. Forgetting is in BLEU-4.",
-        PLAIN_RULES,
-    ]
-    tracks = [(track, list(rows)) for track, rows in groupby(board.rows, lambda row: row.track)]
-    for track, rows in tracks or [("unranked", [])]:
-        title = as_latex(f"{common.benchmark}, {common.split}. Track: {track}")
-        for part in _table(board, rows).latex_in_parts(_WIDTH, _ROWS_A_PAGE):
-            lines += [rf"\noindent {title}\par\nopagebreak\smallskip\noindent", part]
-            lines.append(r"\par\medskip")
-        if any(row.has_little_image_use for row in rows):
-            lines.append(rf"\noindent {as_latex(LITTLE_IMAGE_USE_NOTE)}\par\medskip")
+def as_latex(text: str) -> str:
+    return str(_encoder.unicode_to_latex(" ".join(text.split())))
+
+
+def as_code(text: str) -> str:
+    """Set text as code. A line may end early within it, since a digest is wider than a column."""
+    words = (re.findall(r"[^|/@]{1,32}[|/@]?|.", word) for word in text.split())
+    code = " ".join(r"\hfil\allowbreak\hfilneg{}".join(map(as_latex, parts)) for parts in words)
+    return r"\texttt{" + code.replace(r"{\textbar}", "|") + "}"
+
+
+def check_width(width: float) -> None:
+    if not 2 <= width <= 20:
+        raise CicbenchError(f"--width is in inches, from 2 to 20, and cannot be {width:g}.")
+
+
+def latex_table(table: Table, width: float | None = None, with_notes: bool = True) -> str:
+    """Give a `tabular` for a float of the user's own.
+
+    The first column has names, and the rest have `Cell`s. The title is a comment, and so are the
+    notes if they are not wanted under the table.
+    """
+    lines = [f"% {as_latex(table.title)}. It needs \\usepackage{{booktabs}}."]
+    lines += _tabular(table, _blocks(table, width or _PAGE_WIDTH))
+    notes = as_latex(table.about)
+    lines += [rf"\par\smallskip{{\footnotesize {notes}\par}}" if with_notes else f"% {notes}"]
     return "\n".join(lines) + "\n"
 
 
-def _table(board: Board, rows: list[Row]) -> PaperTable:
-    groups, names, columns = zip(*_lines(board), strict=True)
-    lines = [[*(Cell(str(len(row.seeds))) for row in rows), Cell()]]
-    for column in columns:
-        means = [cell._replace(sd="") for cell in cells_of(rows, column, None, _DIGITS)]
-        lines.append([*means, _floor(board, column)])
-    entries = [row.first.label + " †" * row.has_little_image_use for row in rows]
-    headings = [Heading(name) for name in (*entries, "floor")]
-    by_entry = list(zip(*lines, strict=True))
-    return PaperTable(["seeds", *names], headings, by_entry, corner="", groups=["", *groups])
+def tabulars(table: Table) -> Iterator[str]:
+    """Give a `tabular` for each block of columns and each page of rows, so that any table fits."""
+    pages = range(0, len(table.rows), _ROWS_A_PAGE)
+    for block, start in product(_blocks(table, _PAGE_WIDTH), pages):
+        rows = slice(start, start + _ROWS_A_PAGE)
+        page = table._replace(rows=table.rows[rows], groups=table.groups[rows])
+        yield "\n".join(_tabular(page, [block]))
 
 
-def _lines(board: Board) -> list[tuple[str, str, Column]]:
-    """A long sequence has one line for each task, in the ranking's metric, so that it fits."""
-    tasks, known = board.common.tasks, all_scores(board.metrics)
-    keys = dict.fromkeys([*featured(board.metrics.scored), board.rank_by, "forgetting"])
-    means = [("mean", known[key].heading, known[key]) for key in keys if key in known]
-    if len(tasks) > _MOST_TASKS_IN_FULL:
-        ranked = known[board.rank_by]
-        return [(ranked.heading, task, of_task(ranked, tasks, task)) for task in tasks] + means
-    return [
-        (task, heading, of_task(column, tasks, task))
-        for task in tasks
-        for _, heading, column in means
-        if (task, column.key) != (tasks[-1], "forgetting")
-    ] + means
+def _tabular(table: Table, blocks: Sequence[range]) -> Iterator[str]:
+    # A mean and its spread are two columns, so that means line up with or without one.
+    layout = "l" * bool(table.groups) + "l" + "r@{}l" * len(blocks[0])
+    yield rf"\begin{{tabular}}{{@{{}}{layout}@{{}}}}"
+    for block in blocks:
+        yield r"\toprule" if block is blocks[0] else r"\midrule"
+        yield from _block(table, block)
+    yield from (r"\bottomrule", r"\end{tabular}%")
 
 
-def _floor(board: Board, column: Column) -> Cell:
-    metrics, key = board.metrics, column.key.partition("@")[0]
-    if column.task is None:
-        return Cell(figure_text(metrics.floor(key), _DIGITS, ""))
-    task = board.common.tasks.index(column.task)
-    return Cell(figure_text(metrics.floor_by_task(key, task), _DIGITS, ""))
+def _blocks(table: Table, width: float) -> list[range]:
+    """Fold the columns of figures into the fewest equal blocks that fit in `width` inches."""
+    (corner, *headings), (names, *columns) = table.headings, zip(*table.rows, strict=True)
+    widths = [_width(*each) for each in zip(headings, columns, strict=True)]
+    room = width * _POINTS_AN_INCH - _LETTER * max(map(len, [corner.name, *names]))
+    if table.groups:
+        room -= _PADDING + _LETTER * max(map(len, table.groups))
+    for count in range(1, len(widths) + 1):
+        across = -(-len(widths) // count)
+        if sum(max(widths[place::across]) for place in range(across)) <= room:
+            break
+    places = range(1, len(table.header))
+    return [places[at : at + across] for at in range(0, len(places), across)]
+
+
+def _block(table: Table, block: range) -> Iterator[str]:
+    headings = [table.headings[place] for place in block]
+    left = [""] * bool(table.groups) + [as_latex(table.headings[0].name)]
+    if any(heading.part for heading in headings):
+        yield from _upper_headings(headings, len(left))
+    yield _table_line([*left, *(_spanning(h.part or h.name + h.arrow) for h in headings)])
+    for number, row in enumerate(table.rows):
+        group = table.groups[number : number + 1]
+        if is_first := number == 0 or group != table.groups[number - 1 : number]:
+            yield r"\midrule"
+        # Braces keep a name's leading [ or * from being read as part of the line before.
+        texts = [f"{{{as_latex(text)}}}" for text in [*(g * is_first for g in group), row[0]]]
+        yield _table_line(texts + [_latex_cell(row[place]) for place in block])
+
+
+def _table_line(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _upper_headings(headings: Sequence[Heading], skipped: int) -> Iterator[str]:
+    cells, rules, start = [""] * skipped, [], skipped + 1
+    for name, members in groupby(headings, lambda h: h.name + h.arrow if h.part else ""):
+        count = len(list(members))
+        cells.append(_spanning(name, count))
+        rules += [rf"\cmidrule(lr){{{start}-{start + 2 * count - 1}}}"] * bool(name)
+        start += 2 * count
+    yield from (_table_line(cells), " ".join(rules))
+
+
+def _lines(heading: str, columns: int = 1) -> list[str]:
+    """Break a long heading, but never before its arrow."""
+    glued = heading.replace(" ↑", "\xa0↑").replace(" ↓", "\xa0↓").replace(" %", "\xa0%")
+    return textwrap.wrap(glued, _LETTERS_A_HEADING * columns, break_long_words=False)
+
+
+def _spanning(heading: str, columns: int = 1) -> str:
+    lines = [as_latex(line) for line in _lines(heading, columns)]
+    text = r"\\{}".join(lines)
+    if len(lines) > 1:
+        text = rf"\begin{{tabular}}[b]{{@{{}}c@{{}}}}{text}\end{{tabular}}"
+    return rf"\multicolumn{{{2 * columns}}}{{c}}{{{text}}}"
+
+
+def _width(heading: Heading, cells: Sequence[Cell]) -> float:
+    words = [*_lines(heading.name + heading.arrow), *_lines(heading.part)]
+    means = _LETTER * max(len(cell.mean) for cell in cells)
+    rest = _SMALL_LETTER * max(len(c.sd) + 2 * bool(c.sd) + c.is_marked for c in cells)
+    return _PADDING + max(means + rest, _LETTER * max(map(len, words), default=0))
+
+
+def _latex_cell(cell: Cell) -> str:
+    mean = cell.mean.replace(",", "{,}")
+    mean = rf"\mathbf{{{mean}}}" if cell.is_best else mean
+    rest = rf"{{\scriptstyle\,\pm {cell.sd}}}" * bool(cell.sd) + "{}^{*}" * cell.is_marked
+    return f"${mean}$ & {f'${rest}$' if rest else ''}" if mean else "-- & "

@@ -1,22 +1,23 @@
-"""The sentences that tell a reader how to read a board."""
+"""The sentences that tell a reader how to read a board or a table."""
 
 import re
 import textwrap
+from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from cicbench.errors import counted
 from cicbench.metrics.continual import UNDEFINED_FORGETTING
-from cicbench.reporting.board import Board
-from cicbench.reporting.rows import lone_entries
-from cicbench.reporting.views import LITTLE_IMAGE_USE
+from cicbench.metrics.registry import featured
+from cicbench.reporting.columns import LITTLE_IMAGE_USE, all_columns, repeated_images
+from cicbench.reporting.entries import PooledEntry
+from cicbench.reporting.scores import Scores
+from cicbench.scoring.result import Record
 from cicbench.scoring.tracks import IGNORES_IMAGES
+from cicbench.splits.recipe import Published, built_in_recipes, load_recipe
 
 _MOST_TASKS_NAMED = 10
-FLOOR = (
-    "This is not an entry: it gives all of a task's images the same training caption. Other fixed "
-    "strings can score more, so a BLEU-4 above the floor does not show that an entry looks."
-)
 LITTLE_IMAGE_USE_NOTE = (
     f"{LITTLE_IMAGE_USE} marks an entry whose final captions hardly depend on the image: its image "
     "use is under a quarter of its BLEU-4. It keeps its rank, but most of its score needs no image."
@@ -34,8 +35,21 @@ def paragraphs(note: str) -> list[Paragraph]:
     return [Paragraph(textwrap.dedent(p).strip(), p.startswith(("    ", "\t"))) for p in parts]
 
 
-def introduction(board: Board) -> str:
-    common, tasks = board.common, board.common.tasks
+def status_of(record: Record) -> str:
+    """Say whether a result is of the split that the built-in recipe of that name publishes."""
+    name = record.benchmark
+    published = load_recipe(name).published if name in built_in_recipes() else Published()
+    return published.status(record.membership, record.fingerprint)
+
+
+def shown_metrics(scores: Scores) -> list[str]:
+    """Give the metrics that a board has tables and curves of."""
+    keys = dict.fromkeys([*featured(scores.metrics), scores.ranked_by])
+    return [key for key in keys if key in scores.metrics]
+
+
+def introduction(scores: Scores) -> str:
+    common, tasks = scores.common, scores.tasks
     named = tasks if len(tasks) <= _MOST_TASKS_NAMED else [*tasks[:3], "…", tasks[-1]]
     return (
         "cicbench is a benchmark for continual image captioning: a model learns to describe images "
@@ -45,42 +59,42 @@ def introduction(board: Board) -> str:
     )
 
 
-def headline(board: Board) -> str:
+def headline(scores: Scores) -> str:
     """Give the result in one sentence, from the first track that has rivals."""
-    ranked = (row for row in board.rows if row.rank)
-    tracks = [list(rows) for _, rows in groupby(ranked, lambda row: row.track)]
+    ranked = (entry for entry in scores.entries if entry.rank)
+    tracks = [list(entries) for _, entries in groupby(ranked, lambda entry: entry.track)]
     if not tracks:
         return "No entry is ranked yet."
-    best, *rest = next((rows for rows in tracks if len(rows) > 1), tracks[0])
-    kind, name = best.placing.track, best.first.label
-    has_namesakes = sum(rows[0].placing.track == kind for rows in tracks) > 1
+    best, *rest = next((entries for entries in tracks if len(entries) > 1), tracks[0])
+    kind, name = best.placing.track, scores.label(best)
+    has_namesakes = sum(entries[0].placing.track == kind for entries in tracks) > 1
     track = f"the {kind} track{best.track.removeprefix(kind) if has_namesakes else ''}"
-    score = f"{board.metrics[board.rank_by].name} ({best.final(board.rank_by):z.3f})"
+    column = all_columns(scores)[scores.ranked_by]
+    score = f"{column.heading} ({column.value(scores, best):z.3f})"
     if best.has_little_image_use:
         name += ", whose captions hardly depend on the image,"
     if not rest:
         return f"{name} has no rival yet in {track}, so its {score} ranks it against nothing."
-    second = rest[0].first.label
+    second = scores.label(rest[0])
     if rest[0].rank == best.rank:
         return f"In {track}, {name} and {second} share the lead in {score}."
     if rest[0].is_like_above:
         return f"In {track}, {name} leads in {score}, but cannot be told from {second}."
-    # With few seeds the board's intervals are too narrow to claim that a lead is real.
-    behind = f"{second} ({rest[0].final(board.rank_by):z.3f})"
+    behind = f"{second} ({column.value(scores, rest[0]):z.3f})"
     return f"In {track}, {name} leads in {score}, ahead of {behind}."
 
 
-def provenance(board: Board) -> str:
+def provenance(scores: Scores) -> str:
     return (
-        f"Scores are on the {board.common.split} images after the last task, as means over the "
-        f"tasks and the seeds. Entries are ranked by {board.metrics[board.rank_by].name} within "
-        f"each track. Status: {board.status}. {verification(board)}"
+        f"Scores are on the {scores.common.split} images after the last task, as means over the "
+        f"tasks and the seeds. Entries are ranked by {scores.metrics[scores.ranked_by].name} "
+        f"within each track. Status: {status_of(scores.common)}. {verification(scores)}"
     )
 
 
-def how_to_submit(board: Board) -> list[str]:
+def how_to_submit(scores: Scores) -> list[str]:
     return [
-        f"Build the {board.common.benchmark} benchmark with “cicbench split”, and check that it "
+        f"Build the {scores.common.benchmark} benchmark with “cicbench split”, and check that it "
         "has the fingerprint below.",
         "Score your checkpoints or your captions with “cicbench evaluate”, once for each seed. "
         "docs/submit.md in cicbench's repository explains how.",
@@ -89,48 +103,87 @@ def how_to_submit(board: Board) -> list[str]:
     ]
 
 
-def verification(board: Board) -> str:
+def verification(scores: Scores) -> str:
     """Say what was checked against the captions, and what was not."""
-    if board.unverified is None:
+    if scores.unverified is None:
         return "The results' figures were not verified against their captions."
     lacking = [
-        f" {board.metrics[key].name} was not verified, for lack of {what}."
-        for key, what in sorted(board.unverified.items())
+        f" {scores.metrics[key].name} was not verified, for lack of {what}."
+        for key, what in sorted(scores.unverified.items())
     ]
     return "Every stored caption was scored again for this board." + "".join(lacking)
 
 
-def warnings(board: Board) -> list[str]:
+def warnings(scores: Scores) -> list[str]:
     """Explain the marks and gaps that this board has. Even a terminal shows these."""
-    rows, notes = board.rows, []
-    if any(row.placing == IGNORES_IMAGES for row in rows):
+    entries, notes = scores.entries, []
+    if any(entry.placing == IGNORES_IMAGES for entry in entries):
         notes.append(
             f"An entry is not ranked if {IGNORES_IMAGES.reason}: even on the tasks that it had "
             "just learned, its image use was under a tenth of its BLEU-4."
         )
-    if any(row.has_little_image_use for row in rows):
+    if any(entry.has_little_image_use for entry in entries):
         notes.append(LITTLE_IMAGE_USE_NOTE)
-    if older := [
-        row.first.name
-        for row in rows
-        if any("image_use" not in seed.record.metrics for seed in row.seeds)
+    if lacking := [
+        entry.name
+        for entry in entries
+        if any("image_use" not in run.record.metrics for run in entry.runs)
     ]:
         notes.append(
-            f"Image use is undefined for {', '.join(older)}, since a result was stored without it. "
-            "`cicbench evaluate BENCH RESULT --out NEW` adds it."
+            f"Image use is undefined for {', '.join(lacking)}, since a result was stored without "
+            "it. `cicbench evaluate BENCH RESULT --out NEW` adds it."
         )
-    if any(row.final("forgetting") is None for row in rows):
+    forgetting = all_columns(scores)["forgetting"]
+    if any(forgetting.value(scores, entry) is None for entry in entries):
         notes.append(UNDEFINED_FORGETTING)
+    return notes + about_the_data(scores)
+
+
+def about_the_data(scores: Scores) -> list[str]:
+    """Give the facts that travel with these scores, into every table."""
+    notes = [
+        f"Of the {entry.seeds + entry.identical_seeds} seeds of {scores.label(entry)}, those with "
+        f"identical captions at every stage count as one run, which leaves {entry.seeds}."
+        for entry in scores.entries
+        if entry.identical_seeds
+    ]
+    if repeated := max(repeated_images(entry) or 0 for entry in (*scores.entries, scores.floor)):
+        notes.append(
+            f"The training images repeat {counted(repeated, 'scored image')}: the same photograph "
+            "is in both."
+        )
     return notes
 
 
-def how_to_read(board: Board) -> list[str]:
-    notes = [*warnings(board), *lone_entries(board.rows)]
-    notes += [
-        f"Some seeds of {row.first.name} have the very same captions, so they may be one run."
-        for row in board.rows
-        if len({seed.digest for seed in row.seeds}) < len(row.seeds)
-    ]
-    if any(row.first.saw_images for row in board.rows):
+def how_to_read(scores: Scores) -> list[str]:
+    notes = [*warnings(scores), *lone_entries(scores)]
+    if any(entry.saw_images for entry in scores.entries):
         notes.append("An entry that saw the images declares that its pretraining data held them.")
     return notes
+
+
+def lone_entries(scores: Scores) -> Iterator[str]:
+    """Say of each entry that is first only for want of rivals what keeps it from the others."""
+    ranked = [entry for entry in scores.entries if entry.rank]
+    sizes = Counter(entry.track for entry in ranked)
+    for entry in ranked:
+        if sizes[entry.track] == 1 and len(sizes) > 1:
+            others = (other for other in ranked if other is not entry)
+            other = max(
+                others, key=lambda r: (r.placing.track == entry.placing.track, sizes[r.track])
+            )
+            yield (
+                f"{entry.name} is alone in its track, so its rank says nothing. What keeps it "
+                f"from {other.name}'s track: {_separation(entry, other)}."
+            )
+
+
+def _separation(entry: PooledEntry, other: PooledEntry) -> str:
+    for each in (entry, other):
+        if each.placing.track == "open":
+            return f"{each.name} is in the open track, as {each.placing.reason}"
+    pairs = {
+        key: [getattr(each.declaration, key) or 0 for each in (entry, other)]
+        for key in ("encoder", "images", "memory")
+    }
+    return ", and ".join(f"its {k} = {a!r}, against {b!r}" for k, (a, b) in pairs.items() if a != b)

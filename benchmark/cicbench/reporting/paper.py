@@ -1,19 +1,29 @@
 """The paper's tables, and a board's differences from them."""
 
 from importlib import resources
-from typing import Any
-
-import pandas as pd
+from typing import Any, NamedTuple
 
 from cicbench.io.formats import read_toml
-from cicbench.io.tables import lines_of
-from cicbench.metrics.bootstrap import interval
-from cicbench.metrics.pooling import defined
-from cicbench.reporting.board import Board
-from cicbench.reporting.frames import bounds
+from cicbench.reporting.columns import Column, all_columns
+from cicbench.reporting.entries import PooledEntry
+from cicbench.reporting.notes import status_of
+from cicbench.reporting.scores import Scores
 from cicbench.ui.tables import Table, figure_text, interval_text
 
 _S_MAX = {"coco-paper": 400, "flickr30k-paper": 2000}
+
+
+class Gap(NamedTuple):
+    """One of an entry's figures on one task, against the paper's."""
+
+    entry: PooledEntry
+    task: str
+    column: Column
+    ours: float
+    paper: float
+    difference: float
+    low: float | None
+    high: float | None
 
 
 def reported(benchmark: str) -> dict[str, dict[str, dict[str, float]]]:
@@ -22,28 +32,26 @@ def reported(benchmark: str) -> dict[str, dict[str, dict[str, float]]]:
     return dict(tables.get(benchmark, {}))
 
 
-def differences(board: Board) -> pd.DataFrame:
-    """paper.csv: each reference learner's difference from the paper's figures."""
-    common, paper, records = board.common, reported(board.common.benchmark), []
-    for row in board.rows:
-        declared = row.first.declaration
-        by_task = paper.get(str(declared.settings.get("learner")), {}) if declared else {}
-        if (row.placing.track, common.split, common.tasks) != ("reference", "test", [*by_task]):
+def differences(scores: Scores) -> list[Gap]:
+    """Give each reference learner's differences from the paper's figures."""
+    common, known, gaps = scores.common, all_columns(scores), []
+    paper = reported(common.benchmark)
+    for entry in scores.entries:
+        settings = entry.declaration.settings if entry.declaration else {}
+        by_task = paper.get(str(settings.get("learner")), {})
+        if (entry.placing.track, common.split, common.tasks) != ("reference", "test", [*by_task]):
             continue
-        if not declared or _is_ablation(declared.settings, common.benchmark):
+        if _is_ablation(settings, common.benchmark):
             continue
-        for index, (task, figures) in enumerate(by_task.items()):
+        for task, figures in by_task.items():
             for key, theirs in figures.items():
-                ours = defined(row.by_task(key)[index])
+                ours, _, *bounds = known[key].on(task).estimate(scores, entry)
                 if ours is not None:
-                    spread = interval(row.resampled(key)[:, index] - theirs)
-                    records.append(
-                        {"name": row.first.label, "task": task, "metric": key, "ours": ours}
-                        | {"paper": theirs, "difference": ours - theirs}
-                        | bounds("difference", spread)
-                        | {"track": row.track, "status": board.status}
+                    low, high = (None if bound is None else bound - theirs for bound in bounds)
+                    gaps.append(
+                        Gap(entry, task, known[key], ours, theirs, ours - theirs, low, high)
                     )
-    return pd.DataFrame(records)
+    return gaps
 
 
 def _is_ablation(settings: dict[str, Any], benchmark: str) -> bool:
@@ -54,20 +62,29 @@ def _is_ablation(settings: dict[str, Any], benchmark: str) -> bool:
     return settings.get("decoder", "lstm") != "lstm" or not is_whole
 
 
-def differences_table(board: Board, frame: pd.DataFrame) -> list[Table]:
-    rows = []
-    for line in lines_of(frame):
-        is_score = line["metric"] != "forgetting"
-        metric, digits = (
-            (board.metrics[line["metric"]].name, 4) if is_score else ("forgetting %", 1)
-        )
-        rows.append(
-            [
-                *(line["name"], line["task"], metric),
-                *(figure_text(line[key], digits) for key in ("ours", "paper", "difference")),
-                interval_text(line["difference_low"], line["difference_high"], digits),
-            ]
-        )
+def values_table(scores: Scores, gaps: list[Gap]) -> Table:
+    """paper.csv"""
+    header = ["name", "task", "metric", "ours", "paper", "difference"]
+    header += ["difference_low", "difference_high", "track", "status"]
+    rows = [
+        [scores.label(entry), task, column.key, *figures, entry.track, status_of(scores.common)]
+        for entry, task, column, *figures in gaps
+    ]
+    return Table("", header, rows)
+
+
+def text_tables(scores: Scores) -> list[Table]:
+    """Give the differences as a table to read, if there are any."""
+    rows = [
+        [
+            *(scores.label(gap.entry), gap.task, gap.column.heading),
+            *(figure_text(each, digits) for each in (gap.ours, gap.paper, gap.difference)),
+            interval_text(gap.low, gap.high, digits),
+        ]
+        for gap in differences(scores)
+        for digits in [gap.column.digits or 0]
+    ]
     header = ["name", "task", "metric", "ours", "the paper's", "difference", "our 95% interval"]
     title = "Differences from the figures reported by Del Chiaro et al. (2020)"
-    return [Table(title, header, rows)] if rows else []
+    about = "Each difference is this board's figure minus the paper's, after the last task."
+    return [Table(title, header, rows, about)] if rows else []

@@ -1,5 +1,6 @@
 """The plots of a board and of a paper. An entry has one colour and marker in all of them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -9,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cicbench.metrics.continual import means_so_far
-from cicbench.reporting.histories import unit_shares, validation_curves
-from cicbench.reporting.rows import Row
-from cicbench.reporting.run_scores import forgetting_key
-from cicbench.reporting.selection import Selection
+from cicbench.metrics.ngrams import Floats
+from cicbench.reporting.columns import all_columns
+from cicbench.reporting.entries import PooledEntry
+from cicbench.reporting.scores import Scores
 from cicbench.scoring.declaration import marked
 from cicbench.scoring.result import FLOOR_NAME
 from cicbench.ui import plots
@@ -43,19 +44,17 @@ class Plotter:
 
     def __init__(
         self,
-        selection: Selection,
+        scores: Scores,
         metric: str,
         width: float | None = None,
         tasks: Sequence[str] = (),
         remark: str = "",
     ):
-        self._selection, self._metric, self._remark = selection, metric, remark
-        self._common, self._metrics = selection.common, selection.metrics
-        self._rows = [row for row in selection.rows if row.first.source != "floor"]
-        self._metric_name = selection.labels.get(metric, self._metrics[metric].name)
-        self._tasks = list(map(selection.text, self._common.tasks))
-        self._with_panels = [self._common.tasks.index(t) for t in tasks or self._common.tasks]
-        self._is_short = len(self._tasks) <= _FEW_TASKS
+        self._scores, self._metric, self._remark = scores, metric, remark
+        self._common, self._columns = scores.common, all_columns(scores)
+        self._entries = [entry for entry in scores.entries if not entry.is_floor]
+        self._with_panels = [scores.tasks.index(task) for task in tasks or scores.tasks]
+        self._is_short = len(scores.tasks) <= _FEW_TASKS
         self._is_for_paper = width is not None
         self._scale = plots.PAPER_SCALE if self._is_for_paper else 1
         self._width = 8 if width is None else width / self._scale
@@ -64,20 +63,43 @@ class Plotter:
         plot: Plot = getattr(self, f"_{kind}")()
         return plot
 
+    def lacking(self, kind: str) -> list[str]:
+        """Name the entries that have nothing to show in a plot."""
+        return [entry.name for entry in self._entries if not self._is_shown(entry, kind)]
+
+    def _is_shown(self, entry: PooledEntry, kind: str) -> bool:
+        if kind == "epochs":
+            return bool(_validation_curves(entry, self._scores.tasks))
+        if kind == "units":
+            return bool(_unit_shares(entry))
+        key = f"{self._metric}_forgetting" if kind == "forgetting" else self._metric
+        return self._columns[key].value(self._scores, entry) is not None
+
+    @property
+    def _metric_name(self) -> str:
+        return self._scores.labels(self._metric, self._scores.metrics[self._metric].name)
+
+    @property
+    def _tasks(self) -> list[str]:
+        return list(map(self._scores.labels, self._scores.tasks))
+
+    def _matrix(self, entry: PooledEntry) -> Floats:
+        return np.asarray(self._scores.matrices(entry, self._metric).mean(axis=0))
+
     def _summary(self) -> Plot:
         tasks, metric = self._tasks, self._metric
         if len(tasks) == 1:
             raise NothingToDrawError("it needs several tasks")
         stages = np.arange(len(tasks)) + 1
         title = f"{self._common.split} {self._metric_name}, as a mean over the tasks so far"
-        has_bands = self._is_for_paper and any(len(row.seeds) > 1 for row in self._rows)
+        has_bands = self._is_for_paper and any(len(entry.runs) > 1 for entry in self._entries)
         title += ", with bands of ± sd over seeds" * has_bands
-        names = [*map(self._name, self._rows), self._selection.text(FLOOR_NAME)]
+        names = [*map(self._name, self._entries), self._scores.labels(FLOOR_NAME)]
         with self._plot(title, self._width, self._height(), names) as plot:
             axes = plot.figure.subplots()
-            for row in self._rows:
-                so_far = means_so_far(row.matrices(metric))
-                mean, style = so_far.mean(axis=0), self._style(row, 6 if self._is_short else 4)
+            for entry in self._entries:
+                so_far = means_so_far(self._scores.matrices(entry, metric))
+                mean, style = so_far.mean(axis=0), self._style(entry, 6 if self._is_short else 4)
                 axes.plot(stages, mean, markevery=1 + len(tasks) // 25, **style)
                 if has_bands and len(so_far) > 1:
                     sd = so_far.std(axis=0, ddof=1)
@@ -93,16 +115,16 @@ class Plotter:
     def _stages(self) -> Plot:
         """A line starts at the stage in which its task is learned."""
         title = f"{self._common.split} {self._metric_name} on each task"
-        names = [*map(self._name, self._rows), self._selection.text(FLOOR_NAME)]
-        matrices, count = [row.matrix(self._metric) for row in self._rows], len(self._tasks)
+        names = [*map(self._name, self._entries), self._scores.labels(FLOOR_NAME)]
+        matrices, count = [self._matrix(entry) for entry in self._entries], len(self._tasks)
         with self._by_task(title, names, "after learning task", self._metric_name) as (
             plot,
             panels,
         ):
             for task, axes in panels.items():
-                for row, matrix in zip(self._rows, matrices, strict=True):
+                for entry, matrix in zip(self._entries, matrices, strict=True):
                     # With many tasks, a marker at each would hide the lines.
-                    style = self._style(row, 5 if self._is_short else 3)
+                    style = self._style(entry, 5 if self._is_short else 3)
                     every = 1 + count // 8
                     axes.plot(
                         range(task + 1, count + 1), matrix[task:, task], markevery=every, **style
@@ -113,19 +135,22 @@ class Plotter:
 
     def _epochs(self) -> Plot:
         tasks = self._common.tasks
-        curves = [(row, found) for row in self._rows if (found := validation_curves(row, tasks))]
+        curves = [
+            (entry, found) for entry in self._entries if (found := _validation_curves(entry, tasks))
+        ]
         if not curves:
             raise NothingToDrawError(
                 "it needs the history of a run that was told each image's task"
             )
-        title = "validation BLEU-4 on each task, epoch by epoch"
-        names = [self._name(row) for row, _ in curves]
-        with self._by_task(title, names, "while learning task", "BLEU-4", -0.5) as (plot, panels):
+        title = f"validation {self._metric_name} on each task, epoch by epoch"
+        names = [self._name(entry) for entry, _ in curves]
+        axis_names = "while learning task", self._metric_name
+        with self._by_task(title, names, *axis_names, -0.5) as (plot, panels):
             for task, axes in panels.items():
-                for row, found in curves:
+                for entry, found in curves:
                     curve, style = (
                         found[tasks[task]],
-                        self._style(row, 2.5 if self._is_short else 1.5),
+                        self._style(entry, 2.5 if self._is_short else 1.5),
                     )
                     axes.plot([*curve], [*curve.values()], **style)
                 axes.axvspan(task, task + 1, color="0.94", zorder=0)
@@ -133,30 +158,30 @@ class Plotter:
         return plot
 
     def _matrices(self) -> Plot:
-        rows, tasks = self._rows, self._tasks
-        if not rows:
+        entries, tasks = self._entries, self._tasks
+        if not entries:
             raise NothingToDrawError("it needs an entry")
-        matrices = [row.matrix(self._metric) for row in rows]
+        matrices = [self._matrix(entry) for entry in entries]
         top = max(np.nan_to_num(matrices).max(), 0) or 1
         names = plots.LETTER_WIDTH * max(map(len, tasks))
         # A short sequence has its scores written in the cells, and a long one a colour bar.
         least, margin = (0.5 * len(tasks), names + 0.3) if self._is_short else (1.4, 1.2)
-        width = self._width if self._is_for_paper else max(6, min(12, 3 * len(rows)))
+        width = self._width if self._is_for_paper else max(6, min(12, 3 * len(entries)))
         side = max(least, 0 if self._is_for_paper else 2.2 if self._is_short else 3)
-        columns = _columns(len(rows), width - margin, side + 0.15)
+        columns = _columns(len(entries), width - margin, side + 0.15)
         side = min((width - margin) / columns - 0.15, max(3, least))
         is_named = side >= 0.15 * len(tasks) and (side + 0.15) * columns + names < width - 0.8
         below = 0.4 + names / 2 if self._is_short else 0.3
-        height = 0.2 + (side + 0.3 + below) * -(-len(rows) // columns)
+        height = 0.2 + (side + 0.3 + below) * -(-len(entries) // columns)
         title = f"{self._metric_name} on each task (across) after learning each (down)"
         with self._plot(title, width, height) as plot:
-            panels = plots.panels(plot.figure, len(rows), columns, sharey=True)
-            for axes, matrix, row in zip(panels, matrices, rows, strict=True):
+            panels = plots.panels(plot.figure, len(entries), columns, sharey=True)
+            for axes, matrix, entry in zip(panels, matrices, entries, strict=True):
                 form, room = (
                     (".3f", np.inf) if self._is_short else (None, np.inf if is_named else 0)
                 )
                 image = plots.heat_map(axes, matrix, tasks, top, form, room)
-                axes.set_title(self._name(row).replace(" (saw", "\n(saw"))
+                axes.set_title(self._name(entry).replace(" (saw", "\n(saw"))
             plot.figure.supxlabel(f"{self._metric_name} on task", size="medium")
             plot.figure.supylabel("after learning task", size="medium")
             if not self._is_short:
@@ -164,33 +189,38 @@ class Plotter:
         return plot
 
     def _forgetting(self) -> Plot:
-        metric, key = self._metric, forgetting_key(self._metric)
-        rows = [row for row in self._rows if row.final(key) is not None]
-        if not rows:
+        scores, metric, columns = self._scores, self._metric, self._columns
+        entries = [entry for entry in self._entries if self._is_shown(entry, "forgetting")]
+        if not entries:
             raise NothingToDrawError(f"no entry's forgetting in {self._metric_name} is defined")
         title = f"forgetting in {self._metric_name}, with its 95% interval, against learning score"
-        names = [*map(self._name, rows), self._selection.text(FLOOR_NAME)]
+        names = [*map(self._name, entries), self._scores.labels(FLOOR_NAME)]
         with self._plot(title, self._width, self._height(), names) as plot:
             axes, marks = plot.figure.subplots(), []
-            for row in rows:
-                learned = _or_nan(row.mean(lambda each: each.summary.learning[metric]))
-                style = self._style(row, 8)
+            for entry in entries:
+                learned = _or_nan(columns[f"{metric}_learning_score"].value(scores, entry))
+                lost, _, low, high = columns[f"{metric}_forgetting"].estimate(scores, entry)
+                style = self._style(entry, 8)
                 style["linestyle"] = ""
-                marks += axes.plot(learned, _or_nan(row.final(key)), **style)
-                if interval := row.interval(key):
-                    axes.vlines(learned, *interval, color=style["color"], linewidth=self._scale)
-            marks.append(axes.axvline(_or_nan(self._metrics.floor(metric)), **_FLOOR))
-            better = "right" if self._metrics[metric].higher_is_better else "left"
+                marks += axes.plot(learned, _or_nan(lost), **style)
+                if low is not None and high is not None:
+                    axes.vlines(learned, low, high, color=style["color"], linewidth=self._scale)
+            marks.append(
+                axes.axvline(_or_nan(columns[metric].value(scores, scores.floor)), **_FLOOR)
+            )
+            better = "right" if scores.metrics[metric].higher_is_better else "left"
             axes.set_xlabel(f"learning score in {self._metric_name} ({better} is better)")
             axes.set_ylabel("forgetting % (lower is better)")
             self._legend(plot, marks, names)
         return plot
 
     def _units(self) -> Plot:
-        layers = [(row, *layer) for row in self._rows for layer in unit_shares(row).items()]
+        layers = [
+            (entry, *layer) for entry in self._entries for layer in _unit_shares(entry).items()
+        ]
         if not layers:
             raise NothingToDrawError("it needs the history of a run that reserves units for tasks")
-        if len(self._tasks) > plots.MOST_NAMED_TASKS:
+        if len(self._scores.tasks) > plots.MOST_NAMED_TASKS:
             raise NothingToDrawError(f"it shows at most {plots.MOST_NAMED_TASKS} tasks")
         columns = _columns(len(layers), self._width, 3.5)
         height = (0.8 + 0.2 * len(self._tasks)) * -(-len(layers) // columns)
@@ -198,15 +228,15 @@ class Plotter:
         names = ["new", "shared with earlier tasks", "earlier tasks' only"]
         with self._plot(title, self._width, height, names) as plot:
             panels = plots.panels(plot.figure, len(layers), columns)
-            for axes, (row, layer, shares) in zip(panels, layers, strict=True):
-                tasks = list(map(self._selection.text, shares))
+            for axes, (entry, layer, shares) in zip(panels, layers, strict=True):
+                tasks = list(map(self._scores.labels, shares))
                 new, used = np.array([np.mean(seeds, axis=0) for seeds in shares.values()]).T
                 taken, places = np.cumsum(new), np.arange(len(tasks))
                 axes.barh(places, new, left=taken - new, color=plots.colour(1), tick_label=tasks)
                 axes.barh(places, used - new, left=taken - used, color=plots.colour(0))
                 axes.barh(places, taken - used, color="0.85")
                 axes.invert_yaxis()
-                axes.set(title=f"{self._name(row)}: {layer} units", xlim=(0, 100), xlabel="%")
+                axes.set(title=f"{self._name(entry)}: {layer} units", xlim=(0, 100), xlabel="%")
             self._legend(plot, panels[0].containers, names)
         return plot
 
@@ -263,17 +293,45 @@ class Plotter:
         plot.figure.legend(list(marks), names, loc="outside lower center", ncols=columns, **spacing)
 
     def _floor(self, task: int) -> float:
-        return _or_nan(self._metrics.floor_by_task(self._metric, task))
+        return float(self._matrix(self._scores.floor)[-1, task])
 
-    def _style(self, row: Row, marker_size: float) -> dict[str, Any]:
-        index = next(place for place, each in enumerate(self._rows) if each is row)
-        line = {"linestyle": _DASHES[row.placing.track], "markersize": marker_size * self._scale}
-        return plots.series_style(index) | line
+    def _style(self, entry: PooledEntry, marker_size: float) -> dict[str, Any]:
+        line = {"linestyle": _DASHES[entry.placing.track], "markersize": marker_size * self._scale}
+        return plots.series_style(self._entries.index(entry)) | line
 
-    def _name(self, row: Row) -> str:
-        name, half = self._selection.text(row.first.name), _LONGEST_NAME // 2
+    def _name(self, entry: PooledEntry) -> str:
+        name, half = self._scores.labels(entry.name), _LONGEST_NAME // 2
         name = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
-        return marked(name, row.first.saw_images)
+        return marked(name, entry.saw_images)
+
+
+def _validation_curves(entry: PooledEntry, tasks: list[str]) -> dict[str, dict[float, float]]:
+    """Each task's mean over the seeds, by place in the training, where a task is 1 long."""
+    if entry.declaration and entry.declaration.task_identity is False:
+        return {}  # training validates with the task told
+    scores = defaultdict(list)
+    for run in entry.runs:
+        epochs = [e for e in (run.history.epochs if run.history else []) if e.task in tasks]
+        last = {epoch.task: max(1, epoch.epoch) for epoch in epochs}
+        for epoch in epochs:
+            place = tasks.index(epoch.task) + epoch.epoch / last[epoch.task]
+            for task, score in epoch.val_bleu4_by_task.items():
+                scores[task, place].append(score)
+    curves: dict[str, dict[float, float]] = defaultdict(dict)
+    for (task, place), found in sorted(scores.items()):
+        if len(found) == len(entry.runs):
+            curves[task][place] = float(np.mean(found))
+    return curves
+
+
+def _unit_shares(entry: PooledEntry) -> dict[str, dict[str, list[tuple[float, float]]]]:
+    """By layer and task, each seed's per cent of units that are new, and that are used."""
+    shares: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    for run in entry.runs:
+        for units in run.history.units if run.history else []:
+            per_cent = 100 / max(1, units.total)
+            shares[units.layer][units.task].append((units.new * per_cent, units.used * per_cent))
+    return shares
 
 
 def _columns(count: int, room: float, least: float) -> int:

@@ -1,5 +1,6 @@
 """Two results and their images, to a page for raters."""
 
+import hashlib
 import secrets
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from cicbench.scoring.result import Result, check_comparable, check_whole, load_
 from cicbench.scoring.signature import signature_fields
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import seeded_order
-from cicbench.study.files import KEY_FILE, PAGE_FILE, Item, Key
+from cicbench.study.files import EARLIER_KEY_FILE, KEY_FILE, PAGE_FILE, Item, Key
 from cicbench.text.protocols import text_protocol
 from cicbench.ui.templating import photograph_address, write_page
 
@@ -35,8 +36,11 @@ def create_study(
     """Write page.html, to send to raters, and key.json, to keep from them.
 
     It compares two RESULT folders' captions after the last task, on `per_task` images that `seed`
-    picks. `bench` is needed only where the images' files are not named by their ids.
+    picks. `bench` is needed only where the images' files are not named by their ids. With `force`,
+    the key of the study that is replaced is kept, so that its raters' picks can still be tallied.
     """
+    if per_task < 1:
+        raise CicbenchError(f"--per-task must be at least 1, and cannot be {per_task}.")
     results = load_result(one), load_result(other)
     check_whole(results[0], one)
     check_whole(results[1], other)
@@ -46,7 +50,7 @@ def create_study(
         # The sides follow from no seed, or a rater with the page could work them out.
         Item(task, key, None if captions[0][key] == captions[1][key] else secrets.choice((0, 1)))
         for task in results[0].tasks
-        for key in _chosen(results[0], task, seed)[: max(0, per_task)]
+        for key in _chosen(results[0], task, seed)[:per_task]
     ]
     key = Key(
         study=secrets.token_hex(8),
@@ -76,7 +80,15 @@ def create_study(
         study = {"format": FORMAT, "id": key.study, "items": shown}
         write_page(folder / PAGE_FILE, "study.html", title="Which caption is better?", study=study)
         (folder / KEY_FILE).write_bytes(json_bytes(key))
+        _keep_keys(Path(out), folder)
     return Path(out)
+
+
+def _keep_keys(replaced: Path, folder: Path) -> None:
+    for path in replaced.glob("key*.json"):
+        data = path.read_bytes()
+        name = EARLIER_KEY_FILE.format(hashlib.sha256(data).hexdigest()[:12])
+        (folder / name).write_bytes(data)
 
 
 def _final_captions(result: Result, origin: StrPath) -> dict[str, str]:

@@ -1,12 +1,15 @@
 """The key, which the study's owner keeps, and the picks, which a rater's page saves."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
-from cicbench.io.formats import FORMAT
+from cicbench.io.formats import FORMAT, read_manifest
 
 KEY_FILE, PAGE_FILE = "key.json", "page.html"
+EARLIER_KEY_FILE = "key-{}.json"
+"""The key of a study that --force replaced. Raters may still have its page."""
 Side = Literal[0, 1]
 
 
@@ -37,3 +40,9 @@ class Picks(msgspec.Struct, frozen=True):
     rater: Annotated[str, msgspec.Meta(min_length=1)]
     picks: list[Side | None]
     """For each item on the page, the place of the better caption. None if it was not rated."""
+
+
+def read_keys(folder: Path) -> list[Key]:
+    """Give a study's key, and then those of the studies that it replaced."""
+    paths = [folder / KEY_FILE, *sorted(folder.glob(EARLIER_KEY_FILE.format("*")))]
+    return [read_manifest(path, Key, "study create") for path in paths]

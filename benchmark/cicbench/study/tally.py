@@ -8,13 +8,13 @@ import pandas as pd
 
 from cicbench.errors import CicbenchError
 from cicbench.io.files import StrPath, read_text
-from cicbench.io.formats import parse_stored, read_manifest
+from cicbench.io.formats import parse_stored
 from cicbench.io.outputs import output_folder
 from cicbench.io.tables import lines_of, write_csv
 from cicbench.metrics import bootstrap
 from cicbench.metrics.ngrams import Floats
 from cicbench.notices import notice
-from cicbench.study.files import KEY_FILE, Key, Picks
+from cicbench.study.files import Key, Picks, read_keys
 from cicbench.ui.tables import Table, figure_text, interval_text
 
 ALL_TASKS = "(all)"
@@ -28,8 +28,9 @@ def tally_study(
     `study` is the folder that `create_study` wrote, and `picks` are the files that raters saved.
     The 95% intervals resample both raters and images.
     """
-    key = read_manifest(Path(study) / KEY_FILE, Key, "study create")
-    votes, records = _votes(key, [Path(path) for path in picks]), []
+    saved = [(path, parse_stored(read_text(path), Picks, path)) for path in map(Path, picks)]
+    key = _key_of(saved, read_keys(Path(study)))
+    votes, records = _votes(key, saved), []
     for task in (*key.tasks, ALL_TASKS):
         own = votes[:, [task in (item.task, ALL_TASKS) for item in key.shown]]
         is_rated = ~np.isnan(own)
@@ -48,13 +49,26 @@ def tally_study(
     return frame
 
 
-def _votes(key: Key, paths: list[Path]) -> Floats:
+def _key_of(saved: list[tuple[Path, Picks]], keys: list[Key]) -> Key:
+    """Find the key of the page on which all these picks were made."""
+    if not saved:
+        raise CicbenchError("A tally needs at least one rater's file.")
+    by_id, (first_path, first) = {key.study: key for key in keys}, saved[0]
+    for path, each in saved:
+        if each.study not in by_id or len(each.picks) != len(by_id[each.study].shown):
+            raise CicbenchError(f"{path} is from another study's page. Leave it out.")
+        if each.study != first.study:
+            raise CicbenchError(
+                f"{path} is from another study's page than {first_path}, since the study was made "
+                "again in between. Tally each page's files by themselves."
+            )
+    return by_id[first.study]
+
+
+def _votes(key: Key, files: list[tuple[Path, Picks]]) -> Floats:
     """The system that was picked, as (raters, items). NaN where nothing was."""
     raters: dict[str, tuple[Path, Picks]] = {}
-    for path in paths:
-        saved = parse_stored(read_text(path), Picks, path)
-        if saved.study != key.study or len(saved.picks) != len(key.shown):
-            raise CicbenchError(f"{path} is from another study's page. Leave it out.")
+    for path, saved in files:
         rater = " ".join(saved.rater.casefold().split())
         if rater in raters:
             raise CicbenchError(
@@ -64,8 +78,6 @@ def _votes(key: Key, paths: list[Path]) -> Floats:
         if unrated := saved.picks.count(None):
             notice(f"{path} leaves {unrated} of {len(saved.picks)} images unrated.")
         raters[rater] = path, saved
-    if not raters:
-        raise CicbenchError("A tally needs at least one rater's file.")
     if len(raters) == 1:
         notice("With one rater, the intervals say nothing of other people's judgement.")
     places = np.array([raters[rater][1].picks for rater in sorted(raters)], float)

@@ -15,8 +15,8 @@ from cicbench.io.formats import json_bytes
 from cicbench.io.outputs import output_folder, working_folder, write_whole
 from cicbench.io.tables import write_csv
 from cicbench.notices import notice
-from cicbench.reporting.board import make_board
-from cicbench.reporting.build import KIND, write_board
+from cicbench.reporting.board import KIND, write_board
+from cicbench.reporting.scores import read_scores
 from cicbench.splits.benchmark import load_benchmark
 from cicbench.splits.recipe import load_recipe
 from cicbench.sweep.entries import entries_of
@@ -156,7 +156,7 @@ def _summarise(orders: Sequence[Order], folder: Path) -> pd.DataFrame:
     for order in orders:
         results = [order.result(trial) for trial in order.trials() if trial.split == "test"]
         if results := [result for result in results if result.exists()]:
-            boards[order.folder.name] = make_board(results)
+            boards[order.folder.name] = read_scores(results).ranked("bleu4")
             with output_folder(order.folder / "board", KIND, force=True) as partial_board:
                 write_board(boards[order.folder.name], partial_board)
     table = summary(boards, len(orders), orders[0].plan.baseline)

@@ -1,41 +1,35 @@
 """A sweep's tables: across its task orders, and of its tuning."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from cicbench.io.tables import lines_of
 from cicbench.metrics.registry import COCO_KEYS, featured
-from cicbench.reporting.board import Board
-from cicbench.reporting.frames import bounds
-from cicbench.reporting.rows import Row
+from cicbench.reporting.columns import all_columns, values_of
+from cicbench.reporting.scores import Scores
 from cicbench.sweep.order import Order
 from cicbench.ui.tables import Table, figure_text, interval_text
 
 MEAN = "mean"
 
 
-def summary(boards: Mapping[str, Board], orders: int, baseline: str) -> pd.DataFrame:
+def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.DataFrame:
     """summary.csv: each entry in each order and, where it is in all of several, its mean.
 
     Orders share images and seeds, so they are no independent evidence: the bounds of a mean are
     the means of their bounds.
     """
-    scored = {key for board in boards.values() for key in board.metrics.scored}
+    scored = {key for board in boards.values() for key in board.metrics}
     compared = [*featured(scored.union(COCO_KEYS)), "forgetting"]
     figures = [*compared, "learning_score", "floor_bleu4"]
     figures += [f"{key}_difference{end}" for key in compared for end in ("", "_low", "_high")]
-    records = []
-    for order, board in boards.items():
-        base = next((row for row in board.rows if row.first.name == baseline), None)
-        shared: dict[str, Any] = {
-            "order": order,
-            "tasks": " ".join(board.common.tasks),
-            "baseline": baseline,
-        }
-        shared["floor_bleu4"] = board.common.floor.mean["bleu4"]
-        records += [shared | _figures(row, base, compared) for row in board.rows]
+    records = [
+        line | {"order": order, "tasks": " ".join(scores.tasks)}
+        for order, scores in boards.items()
+        for line in _lines(scores, compared, baseline)
+    ]
     columns = ["order", "tasks", "name", "track", "seeds", "baseline", *figures]
     frame = pd.DataFrame(records, columns=columns).astype(dict.fromkeys(figures, float))
     for name, rows in frame.groupby("name", sort=False):
@@ -46,18 +40,18 @@ def summary(boards: Mapping[str, Board], orders: int, baseline: str) -> pd.DataF
     return frame
 
 
-def _figures(row: Row, base: Row | None, compared: list[str]) -> dict[str, Any]:
-    record: dict[str, Any] = {"name": row.first.label, "track": row.track, "seeds": len(row.seeds)}
-    record |= {key: row.final(key) for key in compared}
-    record["learning_score"] = row.mean(lambda each: each.summary.learning["bleu4"])
-    if base is None or base is row:
-        return record
-    for key in compared:
-        ours, theirs = row.final(key), base.final(key)
-        if ours is not None and theirs is not None:
-            record[f"{key}_difference"] = ours - theirs
-            record |= bounds(f"{key}_difference", row.difference_interval(key, base))
-    return record
+def _lines(scores: Scores, compared: list[str], baseline: str) -> Iterator[dict[str, Any]]:
+    known = all_columns(scores)
+    compared = [key for key in compared if key in known]
+    columns = [known[key] for key in ("name", "track", "seeds", "learning_score", *compared)]
+    base = next((entry for entry in scores.entries if entry.name == baseline), None)
+    shared = {"baseline": baseline, "floor_bleu4": known["bleu4"].value(scores, scores.floor)}
+    for entry in scores.entries:
+        line = values_of(scores, entry, columns) | shared
+        for key in compared if base and base is not entry else ():
+            names = (f"{key}_difference{end}" for end in ("", "_low", "_high"))
+            line |= zip(names, scores.difference(known[key].read, entry, base), strict=False)
+        yield line
 
 
 def tuning(orders: Sequence[Order]) -> pd.DataFrame:

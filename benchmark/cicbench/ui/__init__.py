@@ -1,1 +1,1 @@
-"""Progress bars, terminal tables, the style of plots, and page templates."""
+"""The terminal, and what any command may show: a table, a plot or a page."""

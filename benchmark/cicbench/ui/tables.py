@@ -1,35 +1,115 @@
-"""Tables to show, in a terminal or on a page."""
+"""The one table that cicbench shows.
+
+It renders itself as Markdown and as a frame for a CSV. `ui.terminal` prints it, `reporting.latex`
+sets it in LaTeX, and a board's page has the HTML.
+"""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-_NUMBER_OR_INTERVAL = r"-?[0-9][0-9.,%]*( to -?[0-9.]+)?"
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NUMBER_OR_INTERVAL = r"-?[0-9][0-9.,%]*( to -?[0-9.]+)?( \(.*\))?"
+
+
+class Heading(NamedTuple):
+    name: str
+    higher_is_better: bool | None = None
+    part: str = ""
+    """A task, say. In LaTeX, neighbours with the same `name` then stand under it together."""
+    key: str = ""
+    """What the code calls the column. A user's metric may have the same name as another."""
+    meaning: str = ""
+
+    @property
+    def arrow(self) -> str:
+        return {True: " ↑", False: " ↓", None: ""}[self.higher_is_better]
+
+    @property
+    def better(self) -> str:
+        return {True: "higher", False: "lower", None: ""}[self.higher_is_better]
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.meaning} {self.better.title()} is better." if self.better else self.meaning
+
+    def __str__(self) -> str:
+        return f"{self.name} on {self.part}" if self.part else self.name
+
+
+class Cell(NamedTuple):
+    """A mean with its spread and its marks, as a paper shows it."""
+
+    mean: str = ""
+    """Empty if it is undefined."""
+    sd: str = ""
+    is_best: bool = False
+    is_marked: bool = False
+
+    def __str__(self) -> str:
+        return (self.mean or "–") + f" ± {self.sd}" * bool(self.sd) + " *" * self.is_marked
 
 
 class Table(NamedTuple):
-    """A table to show. Whole numbers are formatted by whoever shows it."""
+    """Its cells are text, numbers or `Cell`s. Whole numbers are formatted as they are shown."""
 
     title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[object]]
+    header: Sequence[str | Heading]
+    rows: Sequence[Sequence[Any]]
+    about: str = ""
+    """What a reader should know of it."""
+    groups: Sequence[str] = ()
+    """For each row, the heading that it shares with its neighbours. Only LaTeX shows them."""
+
+    @classmethod
+    def of_lines(cls, keys: Sequence[str], lines: Iterable[Mapping[str, object]]) -> Table:
+        """Make a table of values for a CSV. A key that a line lacks is an empty cell."""
+        return cls("", keys, [[line.get(key) for key in keys] for line in lines])
+
+    @property
+    def headings(self) -> list[Heading]:
+        return [Heading(each, key=each) if isinstance(each, str) else each for each in self.header]
 
     def cells(self) -> list[list[str]]:
-        return [[f"{c:,}" if isinstance(c, int) else str(c) for c in row] for row in self.rows]
+        return [list(map(_text, row)) for row in self.rows]
 
     def is_numeric(self, column: int) -> bool:
-        cells = (str(row[column]) for row in self.rows)
-        return column > 0 and any(re.fullmatch(_NUMBER_OR_INTERVAL, cell) for cell in cells)
+        cells = (row[column] for row in self.rows)
+        return column > 0 and any(
+            isinstance(cell, Cell) or re.fullmatch(_NUMBER_OR_INTERVAL, str(cell)) for cell in cells
+        )
 
-    def markdown(self) -> str:
-        header, *rows = ([as_markdown(c) for c in row] for row in [self.header, *self.cells()])
-        return markdown_table(header, rows, list(map(self.is_numeric, range(len(header)))))
+    def markdown(self, arrows: bool = False) -> str:
+        header = [as_markdown(f"{each}{each.arrow * arrows}") for each in self.headings]
+        rule = ["--:" if self.is_numeric(column) else "---" for column in range(len(header))]
+        rows = (list(map(_markdown_cell, row)) for row in self.rows)
+        return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+
+    def frame(self) -> pd.DataFrame:
+        """Give the values, in which whole numbers stay whole beside an empty cell."""
+        import pandas as pd  # slow to import, and `score` does without it
+
+        columns = {}
+        for place, heading in enumerate(self.headings):
+            cells = [row[place] for row in self.rows]
+            has_gaps = set(map(type, cells)) == {int, type(None)}
+            columns[heading.key] = pd.Series(cells, dtype="Int64" if has_gaps else None)
+        return pd.DataFrame(columns)
 
 
-def markdown_table(header: list[str], rows: list[list[str]], is_numeric: list[bool]) -> str:
-    """Join cells that are already Markdown."""
-    rule = ["--:" if each else "---" for each in is_numeric]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+def _text(cell: object) -> str:
+    return f"{cell:,}" if isinstance(cell, int) else str(cell)
+
+
+def _markdown_cell(cell: object) -> str:
+    text = as_markdown(_text(cell))
+    if isinstance(cell, Cell) and cell.is_best:
+        return f"**{cell.mean}**{text.removeprefix(cell.mean)}"
+    return text
 
 
 def as_markdown(text: str) -> str:

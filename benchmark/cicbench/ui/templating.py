@@ -1,4 +1,4 @@
-"""Pages from the package's templates. In HTML, every value is escaped."""
+"""Pages from the `templates` of any of the package's folders. In HTML, every value is escaped."""
 
 import base64
 import gzip
@@ -11,7 +11,7 @@ from PIL import Image
 from cicbench.ui.tables import as_markdown
 
 _pages = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
+    loader=jinja2.FileSystemLoader(sorted(Path(__file__).parents[1].glob("*/templates"))),
     autoescape=jinja2.select_autoescape(["html"]),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

@@ -1,0 +1,60 @@
+"""Which results a folder stands for."""
+
+import shutil
+
+import pytest
+
+import cicbench
+from helpers import refused, write
+
+
+def found(*results):
+    frame = cicbench.report_table(results)
+    return dict(zip(frame["name"], frame["seeds"], strict=True))
+
+
+def test_results_are_found_at_any_depth(entered, tmp_path):
+    deep = tmp_path / "deep"
+    entered("ewc", out=deep / "ewc")
+    entered("lwf", out=deep / "ewc/more/lwf")
+    for seed in range(2):
+        entered("ft", seed=seed, out=deep / f"ft/seed{seed}")
+    entered("linked", out=tmp_path / "elsewhere")
+    (deep / "link").symlink_to(tmp_path / "elsewhere")
+    (deep / "ft/loop").symlink_to(deep)
+    write(deep / "another program/result.json", {"accuracy": 1})
+    assert found(deep) == {"ewc": 1, "lwf": 1, "ft": 2, "linked": 1}
+
+
+def test_a_result_that_is_found_twice_counts_once(entered, tmp_path):
+    result = entered("ft", out=tmp_path / "all/ft")
+    shutil.copytree(tmp_path / "all/ft", tmp_path / "all/backup/ft")
+    given = tmp_path / "all", tmp_path / "all/ft", tmp_path / "all/../all/ft", result, result
+    assert found(*given) == {"ft": 1}
+    assert cicbench.results_frame(given).equals(cicbench.results_frame(result))
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        *("ft.partial", "demo.partial/results/ft", ".ft.cicbench-replaced"),
+        *("set-aside/1/order-1/results/ft", "order-1/validation/ft"),
+    ],
+)
+def test_unfinished_replaced_and_tuning_work_is_not_searched(entered, tmp_path, place):
+    entered("old", out=tmp_path / "old")
+    shutil.copytree(tmp_path / "old", tmp_path / "sweep" / place)
+    with refused("has no finished result"):
+        found(tmp_path / "sweep")
+    entered("ft", out=tmp_path / "sweep/order-1/results/ft-seed0")
+    assert found(tmp_path / "sweep") == {"ft": 1}
+    assert found(tmp_path / "sweep" / place) == {"old": 1}
+
+
+@pytest.mark.parametrize("damaged", ["result.json", "statistics.parquet"])
+def test_a_damaged_result_is_not_passed_over(entered, tmp_path, damaged):
+    for name in ("ewc", "ft"):
+        entered(name, out=tmp_path / "all" / name)
+    (tmp_path / "all/ft" / damaged).unlink()
+    with refused(tmp_path / "all/ft" / damaged):
+        found(tmp_path / "all")
