@@ -83,14 +83,15 @@ def train_from_tokens(
     import numpy as np
 
     from cicbench.training.context import prepare
-    from cicbench.training.loop import new_optimizer, train_step
+    from cicbench.training.step import TrainingStep
 
     settings = {"decoder": f"hf:{MODEL}", "base_precision": precision}
     context = prepare(bench, features, settings=settings, device="cpu")
     model, learner = context.new_model(0).train(), context.config.learner
-    optimizer, examples = new_optimizer(model, learner, 1e-3), context.data.training_examples(0)
+    step = TrainingStep(model, learner, context.config.settings, precision)
+    examples = context.data.training_examples(0)
     batches = context.data.batches(model, examples, np.random.default_rng(0))
-    return lambda: [train_step(model, learner, optimizer, batch, precision) for batch in batches]
+    return lambda: [step(batch).detach() for batch in batches]
 
 
 def train_from_pixels(

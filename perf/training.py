@@ -14,7 +14,7 @@ from cicbench import Lesson, Task
 from cicbench.devices import has_bfloat16
 from cicbench.learners.registry import LEARNERS
 from cicbench.training.context import Context, prepare
-from cicbench.training.loop import new_optimizer, train_step
+from cicbench.training.step import TrainingStep
 from measure import isolated, seconds
 from plain_captioner import PlainCaptioner, PlainRatt
 
@@ -87,8 +87,7 @@ def our_steps(context: Context, task: Task, name: str, precision: str) -> Steps:
     batches = context.data.batches(model, examples, draw)
     words = torch.tensor([*task.vocabulary.values()])
     learner.start_task(model, Lesson(task.name, 0, 0, words, 0, lambda: batches, examples, []))
-    optimizer = new_optimizer(model, learner, context.config.settings.learning_rate)
-    return (train_step(model, learner, optimizer, batch, precision) for batch in batches)
+    return map(TrainingStep(model, learner, context.config.settings, precision), batches)
 
 
 def plain_steps(context: Context, task: Task, name: str) -> Steps:

@@ -11,6 +11,7 @@ from .learners.history import Epoch as Epoch
 from .learners.learner import Learner as Learner
 from .learners.learner import Lesson as Lesson
 from .learners.memory import Memory as Memory
+from .learners.memory import MemorySettings as MemorySettings
 from .metrics.metric import Hypotheses as Hypotheses
 from .metrics.metric import Metric as Metric
 from .metrics.metric import References as References

@@ -16,6 +16,7 @@ from cicbench.features.store import Features
 from cicbench.learners.history import read_history
 from cicbench.training import loop
 from cicbench.training.context import prepare
+from cicbench.training.step import TrainingStep
 from helpers import (
     LEARNERS_FROM_SCRATCH,
     ROOT,
@@ -236,7 +237,7 @@ def test_nan_stops_the_run_and_earlier_checkpoints_stay(train, tmp_path):
 
 @pytest.mark.parametrize("learner", LEARNERS_FROM_SCRATCH)
 def test_a_step_never_waits_for_the_device(train, monkeypatch, learner):
-    step, calls = loop.train_step, []
+    step, calls = TrainingStep.__call__, []
 
     def watched(*arguments):
         with monkeypatch.context() as patch:
@@ -245,7 +246,7 @@ def test_a_step_never_waits_for_the_device(train, monkeypatch, learner):
             calls.append(step(*arguments))
         return calls[-1]
 
-    monkeypatch.setattr(loop, "train_step", watched)
+    monkeypatch.setattr(TrainingStep, "__call__", watched)
     train(learner, epochs=1)
     assert len(calls) >= 30
 

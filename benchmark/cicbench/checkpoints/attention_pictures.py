@@ -42,11 +42,13 @@ def draw_attention(
             "Train on the grid of a timm encoder."
         )
     index = captioner.task_index(task)
-    model = cast(AttentionDecoder, trained.model_for(index))
     captions = []
     with output_folder(out, "attention pictures", force=force) as folder:
         for number, path in enumerate(image_paths, start=1):
-            (grid,) = captioner.encoder.batches([path], "grid")
+            (encoded,) = captioner.encoder.encode([path], True)
+            if trained.needs_task and not header.task_identity:
+                index = int(trained.route(encoded["pooled"]))
+            model, grid = cast(AttentionDecoder, trained.model_for(index)), encoded["grid"]
             cells = grid.flatten(1, 2).to(model.device)
             (words,) = model.write(cells, index, captioner.beam)
             with torch.inference_mode():

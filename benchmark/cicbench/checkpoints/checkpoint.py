@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,6 +57,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     """An id that all checkpoints of one run share."""
     tasks: Annotated[list[LearnedTask], msgspec.Meta(min_length=1)]
     language: str = ""
+    task_identity: bool = True
+    """Whether training was told the task. If it was not, captioning never is."""
     decoder: Code
     feature_size: Annotated[int, msgspec.Meta(ge=1, le=2**20)]
     feature_digests: dict[str, str] = {}
@@ -72,14 +75,19 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
         return [task.name for task in self.tasks]
 
     def architecture(self, decoder: type[Model], origin: object) -> Architecture:
+        task_words = [task.word_ids for task in self.tasks]
+        if not self.task_identity:
+            so_far = accumulate(map(set, task_words), set.union)
+            task_words = list(map(sorted, so_far))
         return Architecture(
             decoder=self.decoder.reference,
             feature_size=self.feature_size,
             settings=convert(self.decoder.settings, decoder.Settings, f"{origin}, decoder"),
             words=self.words,
-            task_words=[task.word_ids for task in self.tasks],
+            task_words=task_words,
             max_words=self.max_words,
             protocol=text_protocol(self.text, language=self.language),
+            task_identity=self.task_identity,
         )
 
 
@@ -100,18 +108,25 @@ class Checkpoint:
         # A damaged header must not make us allocate. A pretrained model's size is not in it.
         if decoder.from_scratch and not self.header.decoder.is_outside:
             with torch.device("meta"):
-                self._check_shapes(decoder.build(architecture).trained_tensors(), self.weights)
+                shapes = decoder.build(architecture).trained_tensors()
+            self._check_shapes(shapes, self.weights, INSTEAD)
         with torch.random.fork_rng(devices=[]):
             model = decoder.build(architecture)
-        # A buffer may change its shape in training, and may hold infinity, as a mask does.
-        own = {n: w for n, w in model.trained_tensors().items() if isinstance(w, nn.Parameter)}
-        saved = {n: w for n, w in self.weights.items() if not _is_buffer(model, n)}
-        self._check_shapes(own, saved)
-        self._check_finite(saved)
+        self.check_fits(model, INSTEAD)
         model.load_tensors(self.weights)
         return model.to(device).eval()
 
-    def _check_shapes(self, own: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> None:
+    def check_fits(self, model: Model, fix: str) -> None:
+        """Refuse weights that are not finite, or not of the shapes of this model's."""
+        # A buffer may change its shape in training, and may hold infinity, as a mask does.
+        own = {n: w for n, w in model.trained_tensors().items() if isinstance(w, nn.Parameter)}
+        saved = {n: w for n, w in self.weights.items() if not _is_buffer(model, n)}
+        self._check_shapes(own, saved, fix)
+        self._check_finite(saved)
+
+    def _check_shapes(
+        self, own: Mapping[str, Tensor], saved: Mapping[str, Tensor], fix: str
+    ) -> None:
         expected, found = (
             {name: f"{w.dtype} {list(w.shape)}".removeprefix("torch.") for name, w in each.items()}
             for each in (own, saved)
@@ -122,7 +137,7 @@ class Checkpoint:
             if expected.get(name) != found.get(name)
         ]
         if wrong:
-            raise CicbenchError(f"{self.origin} has the wrong shapes: {some(wrong)}. {INSTEAD}")
+            raise CicbenchError(f"{self.origin} has the wrong shapes: {some(wrong)}. {fix}")
 
     def _check_finite(self, parameters: Tensors) -> None:
         groups = (parameters, self.router, *self.task_tensors)

@@ -51,7 +51,14 @@ class TrainedModel:
     @property
     def ignores_task(self) -> bool:
         """Whether it is known to write the same captions, whichever task it is told."""
-        return issubclass(self.decoder, PretrainedModel) and not self.needs_task
+        has_one_vocabulary = issubclass(self.decoder, PretrainedModel)
+        return not self.header.task_identity or (has_one_vocabulary and not self.needs_task)
+
+    @property
+    def starts_from_base(self) -> bool:
+        """Whether its run began with a pretrained model as it is, which `untrained` then gives."""
+        is_warm = "init_digest" in self.header.declared.get("settings", {})
+        return self.decoder.from_scratch is False and not is_warm
 
     def new_learner(self) -> Learner | None:
         """Make the learner that acts at test time, if there is one."""
@@ -109,13 +116,18 @@ class TrainedModel:
         self, features: Tensor, pooled: Tensor, task: int | None, beam: int = 1
     ) -> list[str]:
         """Caption each row of `features`. With no task, the router reads `pooled` if it must."""
+
+        def write(rows: Tensor, task: int | None) -> list[str]:
+            return self.model_for(task).caption(rows.to(self._device).float(), task, beam)
+
+        task = task if self.header.task_identity else None
         if task is not None or not self.needs_task:
-            return self.model_for(task).caption(features.to(self._device).float(), task, beam)
+            return write(features, task)
         chosen = self.route(pooled)
         captions: dict[int, str] = {}
         for each in chosen.unique().tolist():
             (rows,) = torch.where(chosen == each)
-            texts = self.caption(features[rows], pooled[rows], each, beam)
+            texts = write(features[rows], each)
             captions.update(zip(rows.tolist(), texts, strict=True))
         return [captions[row] for row in range(len(chosen))]
 

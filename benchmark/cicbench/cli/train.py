@@ -20,14 +20,14 @@ def _parse_settings(
 
 @click.command("train")
 @options.bench
-@click.option("--features", type=options.PATH, metavar="FEATURES", required=True)
+@click.option("--features", type=options.PATH, metavar="FEATURES", help="The images' features.")
 @click.option(
     "--learner",
     default="ft",
     help="ft (the default), ewc, lwf, ratt, replay, derpp, adapters, olora, joint or module:Class.",
 )
 @click.option("--decoder", help="lstm (the default), attention, gpt2, hf:MODEL or module:Class.")
-@options.out("RUN")
+@options.out("RUN", required=False)
 @click.option("--seed", default=0, show_default=True)
 @click.option(
     "--set",
@@ -38,6 +38,13 @@ def _parse_settings(
     help="Change a setting, such as epochs=1. May be repeated.",
 )
 @click.option("--config", type=options.PATH, metavar="FILE", help="Read settings from TOML.")
+@click.option("--show-settings", is_flag=True, help="Print the settings as TOML, and stop.")
+@click.option("--init", type=options.PATH, metavar="CHECKPOINT", help="Start from these weights.")
+@click.option(
+    "--no-task-identity",
+    is_flag=True,
+    help="Train and validate over all the words so far, with no task told.",
+)
 @click.option("--name", help="The entry's name. By default the learner's.")
 @click.option(
     "--overfit", type=click.IntRange(min=1), metavar="N", help="A sanity check on N images."
@@ -45,8 +52,21 @@ def _parse_settings(
 @options.device
 @options.precision(default="float32")
 @options.force
-def command(bench: Path, features: Path, out: Path, **choices: Any) -> None:
+def command(
+    bench: Path,
+    features: Path | None,
+    out: Path | None,
+    show_settings: bool,
+    no_task_identity: bool,
+    **choices: Any,
+) -> None:
     """Train a learner on each task in turn. A stopped run resumes."""
+    choices["task_identity"] = not no_task_identity
+    if show_settings:
+        _show_settings(bench, choices)
+        return
+    if features is None or out is None:
+        raise click.UsageError(f"Missing option '{'--features' if features is None else '--out'}'.")
     from cicbench.learners.history import read_history
     from cicbench.reporting.result_tables import training_table
     from cicbench.training.run import train
@@ -56,3 +76,13 @@ def command(bench: Path, features: Path, out: Path, **choices: Any) -> None:
     assert history
     print_tables(training_table(history))
     click.echo(f"Run written to {out}")
+
+
+def _show_settings(bench: Path, choices: dict[str, Any]) -> None:
+    from cicbench.splits.benchmark import as_benchmark
+    from cicbench.training.config import configure_run
+
+    benchmark = as_benchmark(bench)
+    keys = ("learner", "decoder", "settings", "config", "overfit", "task_identity")
+    config = configure_run(benchmark.recipe.preset, **{key: choices[key] for key in keys})
+    click.echo(config.listing(benchmark.name), nl=False)

@@ -10,13 +10,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cicbench import Batch, Count, Example, Learner, Lesson, Model, NonNegative, Prediction
+from cicbench import (
+    Batch,
+    Decoder,
+    Example,
+    Learner,
+    Lesson,
+    MemorySettings,
+    Model,
+    NonNegative,
+)
 
 
 @dataclass(frozen=True)
-class DerppSettings:
-    memory: Count = 100
-    """How many training images are kept of each task, with all their captions."""
+class DerppSettings(MemorySettings):
     alpha: NonNegative = 0.1
     """α, the weight of the mean squared error to the stored logits."""
     beta: NonNegative = 0.5
@@ -47,22 +54,32 @@ class Derpp(Learner):
         one, other = (lesson.batch(lesson.memory.sample(size)) for _ in range(2))
         # Under bfloat16's autocast, float16 tensors cannot be joined.
         stored = torch.cat([self._stored[_key(example)].float() for example in one.examples])
-        drift = functional.mse_loss(_flat_logits(model(one)).float(), stored)
+        drift = functional.mse_loss(_flat_logits(model, one).float(), stored)
         return loss + self.settings.alpha * drift + self.settings.beta * super().loss(model, other)
 
     @torch.no_grad()
     def end_task(self, model: Model, lesson: Lesson) -> None:
-        lesson.memory.keep_random(self.settings.memory, lesson.seed_for("memory"))
-        examples = lesson.memory.examples(lesson.index)
-        logits = [_flat_logits(model(lesson.batch([example]))).half() for example in examples]
-        self.state[f"logits/{lesson.index}"] = torch.cat(logits)
-        self.state[f"sizes/{lesson.index}"] = torch.tensor([len(each) for each in logits])
+        self.settings.fill(lesson.memory, lesson.seed_for("memory"))
+        stored = dict(self._stored)
+        for example in lesson.memory.examples(lesson.index):
+            stored[_key(example)] = _flat_logits(model, lesson.batch([example])).half()
+        none = torch.empty(0, dtype=torch.half, device=model.device)
+        for task in range(lesson.index + 1):  # an earlier task may have given up images
+            logits = [stored[_key(example)] for example in lesson.memory.examples(task)]
+            self.state[f"logits/{task}"] = torch.cat([none, *logits])
+            self.state[f"sizes/{task}"] = torch.tensor([len(each) for each in logits]).long()
 
 
 def _key(example: Example) -> tuple[str, str]:
     return example.image_id, example.text
 
 
-def _flat_logits(prediction: Prediction) -> Tensor:
+def _flat_logits(model: Model, batch: Batch) -> Tensor:
     """Tasks differ in their number of words, so their logits fit together only in one row."""
-    return torch.cat([logits.flatten() for logits in prediction.logits])
+    groups = model(batch).logits
+    if isinstance(model, Decoder) and not model.architecture.task_identity:
+        # Words have been added since a task's logits were stored.
+        tasks = dict.fromkeys(example.task for example in batch.examples)
+        widths = [len(model.architecture.task_words[task]) for task in tasks]
+        groups = [logits[:, :width] for logits, width in zip(groups, widths, strict=True)]
+    return torch.cat([logits.flatten() for logits in groups])

@@ -22,11 +22,15 @@ class Epoch(msgspec.Struct, kw_only=True):
     val_loss: float | None
     """The cross-entropy for each validation token, or None with no validation images."""
     val_bleu4: float | None
-    """The validation score that picks the epoch, or None with no validation images."""
+    """The validation BLEU-4, or None with no validation images."""
+    val_score: float | None = None
+    """The validation score that picks the epoch, if `pick_by` names another metric than BLEU-4."""
     val_bleu4_by_task: dict[str, float] = {}
     """The validation BLEU-4 of each task that was scored."""
     kept: bool = False
     """Whether this is the task's best epoch so far."""
+    after_end_task: bool = False
+    """If so, this is no further epoch. It scores the best one again, as `end_task` changed it."""
 
 
 class Units(msgspec.Struct, frozen=True):

@@ -9,8 +9,8 @@ from torch import Tensor
 from cicbench import Batch, Epoch, Example, Memory, Model, NoSettings, derived_seed
 
 
-def _outside_the_loop(examples: Sequence[Example]) -> Batch:
-    raise NotImplementedError("This lesson was made without a way to batch examples.")
+def _outside_the_loop(*_: Any) -> Any:
+    raise NotImplementedError("This lesson was made outside the training loop.")
 
 
 @dataclass
@@ -37,6 +37,12 @@ class Lesson:
     """Call this to make one batch of the examples that you choose."""
     memory: Memory = field(default_factory=Memory)
     """The training images that the learner keeps, of earlier tasks and of this one."""
+    make_example: Callable[[str, Any, int], Example] = _outside_the_loop
+    """`make_example(text, features, task)` gives an example that the learner has made up.
+
+    `features` is a tensor or an array like one row of a batch's, and `task` is the index of the
+    task whose words the text is in. Such examples are declared, but are not old data.
+    """
 
     def seed_for(self, purpose: str) -> int:
         """Give a seed that depends only on the run's seed, this task and the purpose."""
@@ -50,6 +56,8 @@ class Learner:
     """A dataclass of the learner's own settings, whose fields `--set` can change."""
     role: ClassVar[Literal["entry", "bound"]] = "entry"
     """A "bound" is shown on a board for comparison, but is not ranked."""
+    from_scratch: bool = True
+    """Set this to False if the learner brings in weights that were trained elsewhere."""
     needs_lstm: ClassVar[bool] = False
     """Whether the learner is defined only for the plain LSTM captioner."""
     needs_pretrained: ClassVar[bool] = False
@@ -66,7 +74,7 @@ class Learner:
         """An instance of `Settings`."""
         self.state: dict[str, Tensor] = {}
         """All that training must remember after a task or a restart. The loop saves it, and winds
-        it back with the weights to the best epoch. Adam trains the tensors here that require a
+        it back with the weights to the best epoch. The loop trains the tensors here that require a
         gradient. It is not in the checkpoint: see `task_tensors` for that."""
 
     def start_task(self, model: Model, lesson: Lesson) -> None:
@@ -81,10 +89,13 @@ class Learner:
         return loss
 
     def adjust_gradients(self, model: Model) -> None:
-        """This is called after the backward pass, and before Adam's step."""
+        """This is called after the backward pass, and before the optimizer's step.
+
+        A weight whose gradient you set to 0 here is spared by weight decay too.
+        """
 
     def after_step(self, model: Model) -> None:
-        """This is called after Adam's step."""
+        """This is called after the optimizer's step."""
 
     def end_epoch(self, model: Model, epoch: Epoch) -> None:
         """This is called after each epoch's validation, with its losses and scores."""

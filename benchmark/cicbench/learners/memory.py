@@ -1,10 +1,14 @@
 """The old examples that a learner keeps."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
-from cicbench import CicbenchError, Example, shuffled_by_image
+from cicbench.errors import CicbenchError
+from cicbench.models.batches import Example, shuffled_by_image
+from cicbench.models.settings import Count, CountOrZero, opt_in
 
 
 class Memory:
@@ -22,6 +26,8 @@ class Memory:
     ):
         self._task, self._examples_of, self._draw = task, examples_of, draw
         self._by_image = by_image
+        self.total: int | None = None
+        """The budget for all tasks, which the run declares. `keep_within` sets it, or you do."""
         self._examples: dict[int, list[Example]] = {}
         self._everything: list[Example] = []
 
@@ -40,6 +46,20 @@ class Memory:
         image_ids = sorted({example.image_id for example in self._examples_of(self._task)})
         chosen = np.random.default_rng(seed).permutation(len(image_ids))[:images]
         self.keep(image_ids[place] for place in chosen)
+
+    def keep_within(self, total: int, seed: int) -> None:
+        """Hold at most this many images in all, in shares as equal as the tasks' sizes allow.
+
+        The current task's are a seeded choice, and earlier tasks give up theirs to make room.
+        """
+        draw = np.random.default_rng(seed)
+        by_task = [self.image_ids(task) for task in range(self._task)]
+        by_task.append(sorted({example.image_id for example in self._examples_of(self._task)}))
+        shuffled = [[ids[place] for place in draw.permutation(len(ids))] for ids in by_task]
+        in_turns = [key for turn in zip_longest(*shuffled) for key in turn if key is not None]
+        self.total, chosen = int(total), set(in_turns[:total])
+        for task, image_ids in enumerate(by_task):
+            self._hold(task, chosen.intersection(image_ids))
 
     def drop(self, image_ids: Iterable[str]) -> None:
         """Let images go for good."""
@@ -79,3 +99,20 @@ class Memory:
         found = self._examples_of(task) if image_ids else []
         self._examples[task] = [example for example in found if example.image_id in image_ids]
         self._everything = [e for index in sorted(self._examples) for e in self._examples[index]]
+
+
+@dataclass(frozen=True)
+class MemorySettings:
+    """The settings of a learner that keeps a random choice of old images."""
+
+    memory: Count = 100
+    """How many training images are kept of each task, with all their captions."""
+    memory_total: CountOrZero = opt_in(0)
+    """If above 0, it replaces `memory` with one budget of images for all tasks together."""
+
+    def fill(self, memory: Memory, seed: int) -> None:
+        """Take the current task's share of images into the memory."""
+        if self.memory_total:
+            memory.keep_within(self.memory_total, seed)
+        else:
+            memory.keep_random(self.memory, seed)

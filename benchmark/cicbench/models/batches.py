@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+MAKE_EXAMPLES = "Make an example of your own with lesson.make_example(text, features, task)."
 _BATCHES_SORTED_TOGETHER = 20
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -28,6 +29,8 @@ class Example(NamedTuple):
     """The row of the image's stored crops and flips, if training draws from them."""
     text: str = ""
     """The caption as it was written."""
+    features: NDArray[np.float32] | None = None
+    """Only in an example from `lesson.make_example`, which has no `row`: its own features."""
 
 
 class Targets(NamedTuple):

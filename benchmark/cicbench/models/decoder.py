@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cicbench.errors import CicbenchError
-from cicbench.models.batches import Batch, Example, Targets, to_device
+from cicbench.models.batches import MAKE_EXAMPLES, Batch, Example, Targets, to_device
 from cicbench.models.generation import State, beam_search, greedy
 from cicbench.models.model import Architecture, Model, Prediction
 from cicbench.models.settings import Width
@@ -40,7 +40,7 @@ class Decoder(Model):
 
     Settings: ClassVar[type[Any]] = DecoderSettings
     """A subclass of `DecoderSettings`."""
-    predicts_start: ClassVar[bool] = False
+    predicts_start: bool = False
     """Whether `<start>` is the first target, or only the first input."""
 
     def __init__(self, architecture: Architecture, words: int):
@@ -90,8 +90,11 @@ class Decoder(Model):
             padded[: len(example.tokens)] = example.tokens
         targets = []
         for task, group in groupby(examples, key=lambda example: example.task):
-            words = self._task_words[task]
-            labels = np.searchsorted(words, np.concatenate([each.tokens[first:] for each in group]))
+            words = self._task_words[task if self.architecture.task_identity else -1]
+            wanted = np.concatenate([each.tokens[first:] for each in group])
+            labels = np.searchsorted(words, wanted)
+            if (words.take(labels, mode="clip") != wanted).any():
+                raise CicbenchError(f"An example has words that its task lacks. {MAKE_EXAMPLES}")
             targets.append(Targets(to_device(words, device), to_device(labels, device)))
         positions = to_device(np.flatnonzero(tokens[:, first:] != PAD), device)
         inputs = to_device(tokens[:, :-1], device)

@@ -34,6 +34,9 @@ class Architecture:
     """The longest caption that the model should write."""
     protocol: TextProtocol
     """The benchmark's rules for text. Its `join` turns a list of words into a caption."""
+    task_identity: bool = True
+    """If false, the loss should choose among all `words`, whatever an example's task. A task's
+    words then include those of the tasks before it."""
 
 
 @dataclass(frozen=True)

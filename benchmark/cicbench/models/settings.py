@@ -2,11 +2,13 @@
 
 import hashlib
 import sys
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
+
+T = TypeVar("T")
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 """A setting that is a whole number of 1 or more."""
@@ -14,6 +16,7 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
 """A setting that is a finite number above 0."""
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 """A setting that is a finite number of 0 or more."""
+CountOrZero = Annotated[int, msgspec.Meta(ge=0)]
 Width = Annotated[int, msgspec.Meta(ge=1, le=8192)]
 MostWords = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 
@@ -21,6 +24,20 @@ MostWords = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 @dataclass(frozen=True)
 class NoSettings:
     """The settings of a model or a learner that has none."""
+
+
+def opt_in(default: T) -> T:
+    """Declare a built-in setting that changes nothing at its default.
+
+    Until it is changed, it is no part of a run's declaration. If a user's learner or decoder has
+    a setting of the same name, the name alone means the user's.
+    """
+    return field(default=default, metadata={"opt_in": True})
+
+
+def opt_in_names(settings: Any) -> set[str]:
+    """Name the opt-in settings of a class of settings, or of an instance of one."""
+    return {each.name for each in fields(settings) if each.metadata.get("opt_in")}
 
 
 def without_numpy(value: Any) -> Any:

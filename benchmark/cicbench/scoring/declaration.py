@@ -19,7 +19,14 @@ DECLARATION_FILE = "submission.toml"
 NO_TASK_SUFFIX = "-no-task"
 UNKNOWN = "unknown"
 """The `pretraining` of a model whose makers' data cicbench cannot know."""
-MEASURED_KEYS = ("parameters", "parameters_per_task", "old_data", "memory")
+MEASURED_KEYS = (
+    "parameters",
+    "parameters_per_task",
+    "old_data",
+    "memory",
+    "memory_total",
+    "made_examples",
+)
 """These keys are measured as training goes on, so only the last checkpoint has their values."""
 RECORDED_KEYS = (
     *("seed", "encoder", "images", "from_scratch", "role", "features_digest"),
@@ -66,8 +73,11 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     parameters: Count | None = None
     parameters_per_task: Count | None = None
     task_identity: bool | None = None
+    trained_with_task: bool | None = None
     old_data: bool | None = None
     memory: Count | None = None
+    memory_total: Count | None = None
+    made_examples: bool | None = None
     role: Literal["entry", "bound", "check"] = "entry"
     fingerprint: str | None = None
     features_digest: str | None = None
@@ -80,21 +90,25 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     def __post_init__(self) -> None:
         if any(unicodedata.category(letter) == "Cc" for letter in self.name):
             raise ValueError("the name holds a line break, a tab or another control character")
-        if self.memory and self.old_data is False:
+        if self.has_memory and self.old_data is False:
             raise ValueError("a `memory` of old images is old data, so set old_data = true")
         decoding, images = _declared(self.decoding).lower(), _declared(self.images)
         msgspec.structs.force_setattr(self, "encoder", _declared(self.encoder))
         msgspec.structs.force_setattr(self, "decoding", decoding)
         is_original = images.lower() in ("", "original")
         msgspec.structs.force_setattr(self, "images", "original" if is_original else images)
+        if self.is_of_a_run and self.task_identity is False:
+            was_told = self.settings.get("train_task_identity", True)
+            msgspec.structs.force_setattr(self, "trained_with_task", was_told)
 
     def updated(self, facts: Mapping[str, Any], origin: object) -> "Declaration":
         return convert(msgspec.structs.asdict(self) | dict(facts), Declaration, origin)
 
     def held_to(self, recorded: Mapping[str, Any], origin: object) -> "Declaration":
-        """Add what a checkpoint records, and refuse a declaration that says something else."""
-        # An entrant may always take an entry out of the ranking.
-        binding = {k: v for k, v in recorded.items() if k != "role" or self.role == "entry"}
+        """Add what a checkpoint records, and refuse a declaration that claims more or differs."""
+        binding = {k: v for k, v in recorded.items() if not self._claims_less(k, v)}
+        if "memory" in recorded and "memory_total" not in recorded:
+            binding["memory_total"] = None  # the run had no such budget
         settings = self.settings | binding.get("settings", {})
         completed = self.updated(binding | {"settings": settings}, origin)
         declared, known = (flat_settings(msgspec.to_builtins(each)) for each in (self, completed))
@@ -109,6 +123,23 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
                 "declaration that `cicbench train` wrote beside them."
             )
         return completed
+
+    def _claims_less(self, key: str, recorded: Any) -> bool:
+        """An entrant may always own up to more than cicbench could measure."""
+        declared = getattr(self, key, None)
+        if key in ("memory", "memory_total", "parameters_per_task"):
+            return declared is not None and declared > recorded
+        modest = {"from_scratch": [False], "old_data": [True], "role": ["bound", "check"]}
+        return declared in modest.get(key, [])
+
+    @property
+    def has_memory(self) -> bool:
+        return bool(self.memory or self.memory_total)
+
+    @property
+    def is_scored_unlike_trained(self) -> bool:
+        """Whether it was trained with the task, and is scored without it."""
+        return self.task_identity is False and bool(self.trained_with_task)
 
     def confirms(self, stage: str) -> bool:
         """Say whether the entrant vouches for a stage whose captions look like a mistake."""
@@ -152,7 +183,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
             "a named encoder": self.encoder,
             'decoding = "greedy"': self.decoding == "greedy",
             "task_identity = true": self.task_identity,
-            "old_data = false": self.old_data is False or self.memory,
+            "old_data = false": self.old_data is False or self.has_memory,
             "parameters_per_task at most 1% of parameters": is_compact,
         }
         return [condition for condition, holds in conditions.items() if not holds]

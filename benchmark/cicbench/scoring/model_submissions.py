@@ -79,7 +79,7 @@ def from_checkpoints(
                     raise CicbenchError("Checkpoints need the images' features. Give --features.")
                 _check_features(stored, trained, scored, file.parent)
                 opener = partial(open_checkpoint, file, chosen, trust_code)
-                has_before = stage == 0 and trained.decoder.from_scratch is False
+                has_before = stage == 0 and trained.starts_from_base
                 for each in [BEFORE, stage] if has_before else [stage]:
                     submission.models[each] = partial(run.captions, opener, each, stored, beam)
     refuse(list(dict.fromkeys(problems.found)))
@@ -186,6 +186,9 @@ class _Run:
         """Check that the checkpoint belongs to this benchmark, run and stage. Give the stage."""
         submission, header = self._submission, trained.header
         bench = submission.images.bench
+        if not header.task_identity:
+            self._is_told = False
+            submission.declare(task_identity=False)
         if not self._is_told:
             trained.check_needs_no_task_identity()
         bench.check_same(header.benchmark, header.fingerprint, path)

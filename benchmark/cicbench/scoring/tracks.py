@@ -55,7 +55,7 @@ def declared_placing(declaration: Declaration | None) -> Placing:
         return Placing("unranked", f"it is a {declaration.role}")
     if wanted := declaration.reasons_for_open_track():
         return Placing("open", f"the reference track needs {', '.join(wanted)}")
-    return Placing("memory" if declaration.memory else "reference")
+    return Placing("memory" if declaration.has_memory else "reference")
 
 
 def ignores_images(seeds: Sequence[Summary]) -> bool:

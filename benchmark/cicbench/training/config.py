@@ -1,27 +1,40 @@
 """The learner, decoder and settings that the user chose."""
 
-import dataclasses
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cicbench.checkpoints.code import Code, decoder_code, test_time_code
 from cicbench.errors import CicbenchError
 from cicbench.hub import HF_PREFIX
 from cicbench.io.code_digest import source_digest
-from cicbench.io.formats import as_stored
+from cicbench.io.files import StrPath
+from cicbench.io.formats import as_stored, read_toml, toml_bytes
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import LEARNERS, find_learner
 from cicbench.models.decoder import Decoder
 from cicbench.models.decoders import DECODERS, find_decoder
 from cicbench.models.model import Model
 from cicbench.models.pretrained import PretrainedModel
+from cicbench.models.settings import opt_in_names
 from cicbench.plugins import reference_to
-from cicbench.training.settings import Layer, Section, Settings, SettingsReader, at_default, ignored
+from cicbench.scoring.declaration import NO_TASK_SUFFIX
+from cicbench.training.settings import (
+    Layer,
+    LayeredSettings,
+    Section,
+    Settings,
+    at_default,
+    ignored,
+    preset,
+)
 
-_ONLY_FOR_WATCHING = ("score_all_tasks", "tensorboard", "log_every")
+_OVERFIT_SETTINGS = {"batch_size": 15, "epochs": 300, "learning_rate": 1e-3, "augment": False}
+_NOT_DECLARED = ("score_all_tasks", "tensorboard", "log_every", "augment")
+"""The first three change no weight, and `views` is declared in place of the last."""
 
 
 @dataclass(frozen=True)
@@ -30,38 +43,46 @@ class Config:
     learner: Learner
     test_time_code: Code | None
     decoder: type[Model]
-    decoder_settings: Any
     decoder_code: Code
-    settings: Settings
-    asked: dict[str, object]
-    """The loop's settings that were given for this run alone, and where."""
+    layered: LayeredSettings
+
+    @property
+    def settings(self) -> Settings:
+        settings: Settings = self.layered.loop.settings
+        return settings
+
+    @property
+    def decoder_settings(self) -> Any:
+        return self.layered.decoder.settings
 
     @property
     def entry_name(self) -> str:
         label = self.decoder.label(self.decoder_settings)
         decoder = label or self.decoder_code.reference.rpartition(":")[2]
-        return self.learner_name if decoder == "lstm" else f"{self.learner_name}-{decoder}"
+        name = self.learner_name if decoder == "lstm" else f"{self.learner_name}-{decoder}"
+        return name if self.settings.train_task_identity else f"{name}-trained{NO_TASK_SUFFIX}"
 
     def table(self) -> dict[str, Any]:
-        """Give every setting. The learner's are in a table, so that no other learner takes them."""
-        own = _values(self.learner.settings)
-        return {
-            "decoder": self.decoder_code.reference,
-            **_values(self.decoder_settings),
-            **dataclasses.asdict(self.settings),
-            **({self.learner_name: own} if own else {}),
-        }
+        """Give every setting in force, as `--config` reads them."""
+        return {"decoder": self.decoder_code.reference, **self.layered.table()}
+
+    def listing(self, benchmark: str) -> str:
+        """Give the text of a run's settings.toml."""
+        heading = f"# {self.learner_name} on {benchmark}. Give this file to --config.\n"
+        return heading + toml_bytes(self.table()).decode()
 
     def declared(self, precision: str, stored_views: int) -> dict[str, Any]:
         """Give the declaration's `settings`, which decide the weights, and its `defaults`."""
-        table = {key: value for key, value in self.table().items() if key not in _ONLY_FOR_WATCHING}
-        views = stored_views if table.pop("augment") else 0
+        table: dict[str, Any] = {"decoder": self.decoder_code.reference}
+        table |= self.layered.table(with_unused_opt_ins=False)
+        for key in _NOT_DECLARED:
+            del table[key]
         for part, kind in (("learner", type(self.learner)), ("decoder", self.decoder)):
             table[f"{part}_digest"] = source_digest(kind) or None
-        shared = [*at_default(self.decoder_settings), *at_default(self.settings)]
-        own = [f"{self.learner_name}.{key}" for key in at_default(self.learner.settings)]
+        views = stored_views if self.settings.augment else 0
         table |= {"learner": self.learner_name, "precision": precision, "views": views}
-        return {"settings": as_stored(table), "defaults": [k for k in shared if k in table] + own}
+        defaults = [key for key in self.layered.defaults() if key not in _NOT_DECLARED]
+        return {"settings": as_stored(table), "defaults": defaults}
 
 
 def configure(
@@ -88,30 +109,53 @@ def configure(
         )
     layers.insert(1, (f"The preset of {decoder.__name__}", decoder.preset))
     prefix = re.split("[:.]", reference_to(decoder, DECODERS))[-1]
-    reader = SettingsReader(Section(prefix, decoder.Settings), Section(name, kind.Settings))
+    layered = LayeredSettings(Section(prefix, decoder.Settings), Section(name, kind.Settings))
     for layer in layers:
-        reader.read(layer, is_shared=True)
+        layered.read(layer, is_shared=True)
     for layer in own:
-        reader.read(layer, is_shared=False)
-    settings, decoder_settings = reader.loop.settings(), reader.decoder.settings()
-    _refuse_idle(reader, decoder, kind)
-    changed = _values(decoder_settings).keys() - set(at_default(decoder_settings))
+        layered.read(layer, is_shared=False)
+    decoder_settings = layered.decoder.settings
+    _refuse_idle(layered, decoder, kind)
+    changed = layered.decoder.types.keys() - set(at_default(decoder_settings))
     if kind.has_own_adapters and (unused := changed & {"lora_rank", "lora_alpha"}):
         raise CicbenchError(
             f"{name} trains adapters of its own, which {min(unused)} does not change. Leave it "
             f"out, and set {name}.rank and {name}.scale."
         )
-    made = _new_learner(kind, reader.learner.settings())
+    made = _new_learner(kind, layered.learner.settings)
     return Config(
         learner_name=name,
         learner=made,
         test_time_code=test_time_code(made),
         decoder=decoder,
-        decoder_settings=decoder_settings,
         decoder_code=decoder_code(decoder, decoder_settings),
-        settings=settings,
-        asked=reader.loop.asked,
+        layered=layered,
     )
+
+
+def configure_run(
+    preset_name: str,
+    learner: str | type[Learner] = "ft",
+    *,
+    decoder: str | type[Model] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    config: StrPath | None = None,
+    overfit: int | None = None,
+    task_identity: bool = True,
+) -> Config:
+    """Give what these arguments of `train` come to."""
+    layers: list[Layer] = [preset(preset_name)]
+    layers += [("--overfit", _OVERFIT_SETTINGS)] if overfit else []
+    layers += [(config, read_toml(Path(config)))] if config else []
+    own = dict(settings or {})
+    if decoder and own.setdefault("decoder", decoder) != decoder:
+        raise ignored("--set", "decoder", "beside --decoder")
+    if not task_identity and own.setdefault("train_task_identity", False) not in (False, "false"):
+        raise ignored("--set", "train_task_identity", "beside --no-task-identity")
+    chosen = configure(learner, layers, [("--set", own)])
+    if overfit and (idle := chosen.layered.loop.asked.keys() & {"pick_by", "patience"}):
+        raise ignored("--set", min(idle), "with --overfit, which keeps the last epoch")
+    return chosen
 
 
 def _with_base(layer: Layer) -> Layer:
@@ -125,19 +169,23 @@ def _with_base(layer: Layer) -> Layer:
     return origin, {**values, "decoder": "hf", "base": decoder.removeprefix(HF_PREFIX)}
 
 
-def _refuse_idle(reader: SettingsReader, decoder: type[Model], learner: type[Learner]) -> None:
+def _refuse_idle(layered: LayeredSettings, decoder: type[Model], learner: type[Learner]) -> None:
     """Refuse a setting that was asked for, but that the rest of the run leaves nothing to do."""
-    loop, own = reader.loop.settings(), reader.learner.settings()
+    loop, own = layered.loop.settings, layered.learner.settings
     idle = []
     if loop.group_by_image and loop.group_by_length:
-        idle.append((reader.loop, "group_by_length", "while group_by_image is true"))
+        idle.append((layered.loop, "group_by_length", "while group_by_image is true"))
     if decoder is DECODERS["lstm"]:
         for key in ("cell_size", "attention_size"):
-            idle.append((reader.decoder, key, "without --decoder attention"))
+            idle.append((layered.decoder, key, "without --decoder attention"))
     if issubclass(decoder, PretrainedModel):
-        idle.append((reader.loop, "max_words", "with a pretrained model: set max_new_tokens"))
+        idle.append((layered.loop, "max_words", "with a pretrained model: set max_new_tokens"))
     if learner is LEARNERS["lwf"] and own.freeze_embeddings and not issubclass(decoder, Decoder):
-        idle.append((reader.learner, "freeze_embeddings", "with a model of no word embeddings"))
+        idle.append((layered.learner, "freeze_embeddings", "with a model of no word embeddings"))
+    if "memory_total" in opt_in_names(own) and own.memory_total:
+        idle.append((layered.learner, "memory", "beside memory_total"))
+    if loop.pick_by == "last" and loop.patience:
+        idle.append((layered.loop, "patience", "while pick_by is last"))
     for section, key, reason in idle:
         if key in section.asked:
             raise ignored(section.asked[key], key, reason)
@@ -161,12 +209,3 @@ def _new_learner(kind: type[Learner], settings: Any) -> Learner:
     raise CicbenchError(
         f"{kind.__name__}.__init__ must take `settings`, and call super().__init__(settings)."
     )
-
-
-def _values(settings: Any) -> dict[str, Any]:
-    """TOML has no None, so one that is not the default is written as `--set` reads it."""
-    defaults = at_default(settings)
-    return {
-        key: "null" if value is None and key not in defaults else value
-        for key, value in dataclasses.asdict(settings).items()
-    }

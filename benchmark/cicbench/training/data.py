@@ -1,17 +1,27 @@
 """A benchmark's captions and stored features, as examples and batches."""
 
 import dataclasses
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from cicbench.errors import CicbenchError
 from cicbench.features.store import Features, Kind
-from cicbench.models.batches import Batch, Example, epoch_order, shuffled_by_image, to_device
+from cicbench.models.batches import (
+    MAKE_EXAMPLES,
+    Batch,
+    Example,
+    epoch_order,
+    shuffled_by_image,
+    to_device,
+)
 from cicbench.models.model import Model
 from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
@@ -93,8 +103,35 @@ class TrainingData:
         if not examples:
             raise CicbenchError("A batch needs at least one example, and the learner gave none.")
         examples = sorted(examples, key=lambda example: example.task)
+        rows, tasks = range(len(self.features.manifest.image_ids)), model.architecture.task_words
+        for example in examples:
+            if example.task not in range(len(tasks)):
+                raise CicbenchError(f"An example is of no task met so far. {MAKE_EXAMPLES}")
+            if example.features is None and example.row not in rows:
+                raise CicbenchError(f"An example has no row in the features. {MAKE_EXAMPLES}")
         features = np.stack([self._features_of(each, model.reads, draw) for each in examples])
         return model.batch(examples, to_device(features, model.device).float())
+
+    def make_example(self, model: Model, text: str, features: Any, task: int) -> Example:
+        """Give an example of a learner's own making. Its image's id is a digest of `features`."""
+        built = model.architecture
+        if task not in range(len(built.task_words)) or not isinstance(text, str):
+            raise CicbenchError(
+                "make_example takes one caption's text, its features, and the index of a task met "
+                f"so far, which is 0 to {len(built.task_words) - 1}."
+            )
+        numbers = torch.as_tensor(features).detach().to("cpu", torch.float32, copy=True).numpy()
+        shape = self.features.array(model.reads).shape[1:]
+        if numbers.shape != shape or not np.isfinite(numbers).all():
+            raise CicbenchError(
+                f"make_example takes one image's features: finite numbers in the shape {shape}. "
+                f"These have the shape {numbers.shape}."
+            )
+        ids = built.task_words[task if built.task_identity else -1]
+        vocabulary = {built.words[number]: number for number in ids}
+        tokens = encode(self.bench.protocol.hypothesis(text, vocabulary), vocabulary)
+        image_id = f"made-{hashlib.sha256(numbers.tobytes()).hexdigest()[:16]}"
+        return Example(int(task), image_id, np.array(tokens), -1, None, text, numbers)
 
     @property
     def augments(self) -> bool:
@@ -104,6 +141,8 @@ class TrainingData:
         self, example: Example, kind: Kind, draw: np.random.Generator
     ) -> NDArray[np.floating]:
         """Give the features of the image itself or, as likely, of any one of its views."""
+        if example.features is not None:
+            return example.features
         if example.view_row is not None:
             views = self.features.array(kind, views=True)[example.view_row]
             if (view := draw.integers(len(views) + 1)) < len(views):

@@ -4,20 +4,21 @@ import math
 import random
 import time
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
 
 from cicbench.checkpoints.checkpoint import Checkpoint
 from cicbench.checkpoints.trained import TrainedModel
-from cicbench.devices import autocast
 from cicbench.errors import CicbenchError
 from cicbench.learners.history import Epoch
-from cicbench.learners.learner import Learner, Lesson
+from cicbench.learners.learner import Lesson
 from cicbench.learners.memory import Memory
+from cicbench.metrics.pooling import started
 from cicbench.models.batches import Batch, Example
 from cicbench.models.model import Model, Prediction, Tensors
 from cicbench.models.settings import derived_seed
@@ -27,6 +28,7 @@ from cicbench.training.context import Context
 from cicbench.training.logbook import Logbook
 from cicbench.training.measures import is_shared
 from cicbench.training.snapshot import Progress, Snapshot
+from cicbench.training.step import TrainingStep
 from cicbench.training.validation import Validator
 from cicbench.ui.progress import Bar, progress_bar
 
@@ -35,36 +37,19 @@ EPOCH_SNAPSHOT = RESUME_FOLDER + "/during-{}.safetensors"
 CURVES_FOLDER = "tensorboard"
 
 
-def new_optimizer(model: Model, learner: Learner, learning_rate: float) -> torch.optim.Adam:
-    """Frozen parameters are included, since a learner may thaw them. Adam passes them over."""
-    learned = [tensor for tensor in learner.state.values() if tensor.requires_grad]
-    tensors = {
-        id(each): each for each in (*model.parameters(), *learned) if each.is_floating_point()
-    }
-    is_fused = model.device.type in ("cpu", "cuda")
-    return torch.optim.Adam(tensors.values(), learning_rate, fused=is_fused)
-
-
-def train_step(
-    model: Model, learner: Learner, optimizer: torch.optim.Optimizer, batch: Batch, precision: str
-) -> Tensor:
-    optimizer.zero_grad()
-    with autocast(model.device, precision):
-        loss = learner.loss(model, batch)
-    loss.backward()
-    learner.adjust_gradients(model)
-    optimizer.step()
-    learner.after_step(model)
-    return loss
-
-
 class TaskLoop:
     """Learns the next task, from the checkpoint before it. `folder` is the unfinished RUN."""
 
     def __init__(
-        self, context: Context, progress: Progress, before: Checkpoint | None, folder: Path
+        self,
+        context: Context,
+        progress: Progress,
+        before: Checkpoint | None,
+        router: Tensors,
+        folder: Path,
     ):
         self._context, self.progress, self._folder = context, progress, folder
+        self._router = router
         self._data, self._settings = context.data, context.config.settings
         self._learner, self._task = context.config.learner, self._data.tasks[progress.tasks_learned]
         self._epochs = self._settings.epochs if before else self._settings.first_task_epochs
@@ -85,18 +70,30 @@ class TaskLoop:
             example = self.lesson.examples[0]
             features = self._data.features.read(self.model.reads, [example.image_id])
             self.model.check_forward(example, torch.from_numpy(features).to(context.device).float())
+        progress.measures.old_images_now.clear()
         self._count_old(self.lesson.memory.examples())
         self._learner.start_task(self.model, self.lesson)
         checks.check_state(self._learner, self._name)
-        self._optimizer = new_optimizer(self.model, self._learner, self._settings.learning_rate)
-        trained = self._optimizer.param_groups[0]["params"]
-        self._watch = checks.GradientWatch(self.model, self._learner, self._name, trained)
+        self._step = TrainingStep(self.model, self._learner, self._settings, context.precision)
+        self._optimizer = self._step.optimizer
+        self._watch = checks.GradientWatch(
+            self.model, self._learner, self._name, self._step.tensors
+        )
 
     def run(self) -> Checkpoint:
         """Train, add each epoch to the history, and give the best epoch's checkpoint."""
-        model, learner, lesson = self.model, self._learner, self.lesson
-        validator = Validator(self._data, self._task.index, lesson.validation_tasks)
-        self._count_old(validator.picking_examples)
+        validator = Validator(self._data, self._task.index, self.lesson.validation_tasks)
+        with started(validator.metrics):
+            self._count_old(validator.picking_examples)
+            snapshot.restore(self._train(validator), self.model, self._learner)
+            self.lesson.memory.load_state_dict(self.progress.best_memory)
+            self._end_task(validator)
+        self._take_stock()
+        return self._checkpoint()
+
+    def _train(self, validator: Validator) -> Tensors:
+        """Go through the epochs, and give the best one's tensors."""
+        model, learner, patience = self.model, self._learner, self._settings.patience
         best = self._resume()
         done = len(self._own_epochs())
         tensorboard = self._folder / CURVES_FOLDER if self._settings.tensorboard else None
@@ -105,31 +102,49 @@ class TaskLoop:
             progress_bar(log.heading(done + 1), (self._epochs - done) * self._steps) as bar,
         ):
             for epoch in range(done + 1, self._epochs + 1):
+                kept = next((each for each in self._own_epochs() if each.kept), None)
+                if kept and 0 < patience < epoch - kept.epoch:
+                    notice(f"{self._task.name} ends early, with no gain since epoch {kept.epoch}.")
+                    break
                 loss = self._train_epoch(epoch, log, bar)
                 self.progress.unsaved_state = self._watch.unsaved()
-                trained = TrainedModel(self._checkpoint(), self._context.device, model.eval())
-                record = validator.epoch(trained, epoch, loss)
-                if self._mark_if_best(record):
+                record = validator.epoch(self._trained(), epoch, loss)
+                self._record(record, kept is None or validator.is_better(record, kept))
+                if record.kept:
                     best = snapshot.capture(model, learner)
-                    self.progress.best_memory = lesson.memory.state_dict()
-                self.progress.history.epochs.append(record)
+                    self.progress.best_memory = self.lesson.memory.state_dict()
                 learner.end_epoch(model, validator.for_learner(record))
                 self._watch.refuse_untrained()
                 self._save_snapshot(best)
                 log.epoch(record)
+        return best
 
-        snapshot.restore(best, model, learner)
-        lesson.memory.load_state_dict(self.progress.best_memory)
+    def _end_task(self, validator: Validator) -> None:
+        """Call the learner's hook, and validate again if that has changed the model."""
+        self.model.eval()
+        attributes, tensors = checks.attributes_of(self._learner), self._saved_tensors()
+        tensors = {name: tensor.detach().clone() for name, tensor in tensors.items()}
         self._reseed("end")
-        before = checks.attributes_of(learner)
         with torch.backends.cudnn.flags(enabled=False):  # it has no backward pass in eval mode
-            learner.end_task(model.eval(), lesson)
-        changed = dict(checks.attributes_of(learner).items() - before.items())
+            self._learner.end_task(self.model, self.lesson)
+        changed = dict(checks.attributes_of(self._learner).items() - attributes.items())
         self.progress.unsaved_attributes = sorted({*self.progress.unsaved_attributes, *changed})
-        is_changed = not snapshot.has_weights_of(best, model)
-        checks.check_saved(self.progress.unsaved_state, is_changed, self._task.name, self._name)
-        self._take_stock()
-        return self._checkpoint()
+
+        now = self._saved_tensors()
+        is_same = now.keys() == tensors.keys() and all(now[k].equal(tensors[k]) for k in now)
+        checks.check_saved(self.progress.unsaved_state, not is_same, self._task.name, self._name)
+        if not is_same:
+            kept = next(each for each in self._own_epochs() if each.kept)
+            record = validator.epoch(self._trained(), kept.epoch, kept.train_loss)
+            record.after_end_task = True
+            self._record(record, is_kept=True)
+            notice(f"{self._task.name} was validated again, since `end_task` changed the model.")
+
+    def _record(self, record: Epoch, is_kept: bool) -> None:
+        for other in self._own_epochs():
+            other.kept &= not is_kept
+        record.kept = is_kept
+        self.progress.history.epochs.append(record)
 
     @property
     def _steps(self) -> int:
@@ -144,7 +159,7 @@ class TaskLoop:
         with model.register_forward_hook(lambda _, given, out: passes.append((given[0], out))):
             for step, batch in enumerate(self.lesson.batches(), start=1):
                 self._follow_schedule((epoch - 1) * steps + step - 1)
-                loss = train_step(model, self._learner, self._optimizer, batch, context.precision)
+                loss = self._step(batch)
                 own = [out for given, out in passes if given.examples is batch.examples]
                 if step in (1, steps):
                     self._watch.look(loss, own)
@@ -194,6 +209,7 @@ class TaskLoop:
             validation_tasks=[task.index],
             batch=batch,
             memory=memory,
+            make_example=partial(data.make_example, self.model),
         )
 
     def _reseed(self, purpose: object) -> None:
@@ -210,22 +226,19 @@ class TaskLoop:
         with torch.no_grad():
             kept = [*self._earlier_tensors, self._learner.task_tensors(self.model)]
         present = {name: tensor for name, tensor in weights.items() if tensor is not None}
-        return Checkpoint(self._context.header(kept), present, kept)
+        header = msgspec.structs.replace(self._context.header(kept), router=list(self._router))
+        return Checkpoint(header, present, kept, self._router)
+
+    def _trained(self) -> TrainedModel:
+        return TrainedModel(self._checkpoint(), self._context.device, self.model.eval())
+
+    def _saved_tensors(self) -> Tensors:
+        checkpoint = self._checkpoint()
+        kept = {f"task/{name}": tensor for name, tensor in checkpoint.task_tensors[-1].items()}
+        return checkpoint.weights | kept
 
     def _own_epochs(self) -> list[Epoch]:
         return [each for each in self.progress.history.epochs if each.task == self._task.name]
-
-    def _mark_if_best(self, record: Epoch) -> bool:
-        """The best is the first epoch with the highest BLEU-4 or, with no validation, the last."""
-        earlier = self._own_epochs()
-        record.kept = (
-            bool(self._data.overfit)
-            or record.val_bleu4 is None
-            or all(record.val_bleu4 > (other.val_bleu4 or 0) for other in earlier)
-        )
-        for other in earlier:
-            other.kept &= not record.kept
-        return record.kept
 
     def _count_old(self, examples: Sequence[Example]) -> None:
         self.progress.measures.count_old(examples, self._task.index)
@@ -247,6 +260,7 @@ class TaskLoop:
         checks.check_state(self._learner, self._name)
         memory, measures = self.lesson.memory, self.progress.measures
         self.progress.memory = memory.state_dict()
+        measures.memory_total = memory.total or measures.memory_total
         stored = self._data.features.array(self.model.reads)
         features = stored.nbytes // stored.shape[0] * len(memory.image_ids())
         captions = sum(len(example.text.encode()) for example in memory.examples())
@@ -275,7 +289,8 @@ class TaskLoop:
     def _check_finite(self, tensors: list[Tensor], epoch: int) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
             for example in self.lesson.examples:  # this names the file if the features are at fault
-                self._data.features.read(self.model.reads, [example.image_id])
+                if example.features is None:
+                    self._data.features.read(self.model.reads, [example.image_id])
             raise CicbenchError(
                 f"The loss or a weight turned NaN or infinite in {self._task.name}, epoch {epoch}. "
                 f"Earlier tasks' checkpoints are in {self._folder}. Try a lower learning_rate or "

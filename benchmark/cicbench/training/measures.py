@@ -24,6 +24,12 @@ class Measures(msgspec.Struct):
 
     old_images: dict[int, set[str]] = {}
     """For each task, those of its images that were kept or used while a later one was learned."""
+    old_images_now: set[str] = set()
+    """Those of all earlier tasks that have been kept or used while the current one is learned."""
+    most_old_images: int = 0
+    memory_total: int | None = None
+    """The budget for all tasks together, if the learner's memory has one."""
+    has_made_examples: bool = False
     has_unknown_data: bool = False
     """Whether a later task was trained on a batch that does not say what it was made of."""
     parameters: int = 0
@@ -34,8 +40,12 @@ class Measures(msgspec.Struct):
 
     def count_old(self, examples: Iterable[Example], current_task: int) -> None:
         for example in examples:
-            if example.task < current_task:
+            if example.features is not None:
+                self.has_made_examples = True
+            elif example.task < current_task:
                 self.old_images.setdefault(example.task, set()).add(example.image_id)
+                self.old_images_now.add(example.image_id)
+        self.most_old_images = max(self.most_old_images, len(self.old_images_now))
 
     def count_parameters(self, bare: Model, now: Checkpoint, before: Checkpoint | None) -> None:
         """A task adds the learner's tensors and the model's growth, but not its new words' rows."""
@@ -71,11 +81,15 @@ class Measures(msgspec.Struct):
     def declared(self) -> dict[str, Any]:
         memory = max(map(len, self.old_images.values()), default=0)
         old_data = memory > 0
+        # A learner that has used more old images than its budget is declared with what it used.
+        total = self.memory_total and max(self.memory_total, self.most_old_images)
         return {
             "parameters": self.parameters,
             "parameters_per_task": self.parameters_per_task,
             "old_data": None if self.has_unknown_data and not old_data else old_data,
             "memory": None if self.has_unknown_data else memory,
+            "memory_total": total if old_data and not self.has_unknown_data else None,
+            "made_examples": self.has_made_examples or None,
         }
 
     def costs(self, device: torch.device, precision: str) -> Costs:

@@ -21,6 +21,7 @@ from cicbench.io.outputs import output_folder
 from cicbench.learners import router
 from cicbench.learners.history import HISTORY_FILE, History
 from cicbench.learners.learner import Learner
+from cicbench.learners.registry import find_learner
 from cicbench.models.model import Model
 from cicbench.notices import notice
 from cicbench.scoring.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
@@ -48,6 +49,8 @@ def train(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     config: StrPath | None = None,
+    init: StrPath | None = None,
+    task_identity: bool = True,
     name: str | None = None,
     overfit: int | None = None,
     device: str = "auto",
@@ -57,8 +60,9 @@ def train(
     """Train a learner on each task in turn, into the RUN folder `out`. A stopped run resumes.
 
     `learner` and `decoder` are each a built-in name, `module:Class` or a class. The recipe's preset
-    is changed by the TOML file `config`, and then by `settings`. `overfit` makes a sanity check on
-    that many training images.
+    is changed by the TOML file `config`, and then by `settings`. `init` is a checkpoint whose
+    weights the run starts from. Without `task_identity`, training and validation are told no task.
+    `overfit` makes a sanity check on that many training images.
     """
     context = prepare(
         bench,
@@ -68,14 +72,13 @@ def train(
         seed=seed,
         settings=settings,
         config=config,
+        init=init,
+        task_identity=task_identity,
         name=name,
         overfit=overfit,
         device=device,
         precision=precision,
     )
-    heading = f"# {context.config.learner_name} on {context.data.bench.name}."
-    settings_text = f"{heading} Give this file to --config.\n".encode()
-    settings_text += toml_bytes(context.config.table())
     with (
         output_folder(
             out, "a run", force=force, job=context.job, writes=_FILES, scratch=RESUME_FOLDER
@@ -89,7 +92,9 @@ def train(
         declaration = msgspec.structs.replace(_declaration(context, progress), costs=costs)
         (folder / DECLARATION_FILE).write_bytes(toml_bytes(declaration))
         (folder / HISTORY_FILE).write_bytes(json_bytes(_history(context, progress, last)))
-        (folder / _SETTINGS_FILE).write_bytes(settings_text)
+        (folder / _SETTINGS_FILE).write_bytes(
+            context.config.listing(context.data.bench.name).encode()
+        )
     return Path(out)
 
 
@@ -124,24 +129,23 @@ def _learn_task(
 ) -> Snapshot:
     """Learn the next task, write its checkpoint, and give all that the one after it needs."""
     data, task = context.data, context.data.tasks[saved.progress.tasks_learned]
-    loop = TaskLoop(context, saved.progress, before, folder)
-    checkpoint, progress = loop.run(), loop.progress
-    trained = TrainedModel(checkpoint, context.device)
-    progress.measures.count_parameters(trained.bare, checkpoint, before)
-
     statistics = saved.groups.get("router", {})
-    if trained.needs_task:
+    if (code := context.config.test_time_code) and find_learner(code.reference).needs_task:
         pooled = data.features.pooled(sorted(task.images("train")["image_id"]))
         statistics = router.with_task(statistics, torch.from_numpy(pooled))
     fitted = router.fit(statistics) if statistics else {}
+    loop = TaskLoop(context, saved.progress, before, fitted, folder)
+    checkpoint, progress = loop.run(), loop.progress
+    bare = TrainedModel(checkpoint, context.device).bare
+    progress.measures.count_parameters(bare, checkpoint, before)
+
     declared = msgspec.structs.asdict(_declaration(context, progress))
     header = msgspec.structs.replace(
         checkpoint.header,
-        router=list(fitted),
         declared={key: declared[key] for key in RECORDED_KEYS if declared[key] is not None},
     )
     path = folder / _CHECKPOINT.format(task.name)
-    save_checkpoint(dataclasses.replace(checkpoint, header=header, router=fitted), path)
+    save_checkpoint(dataclasses.replace(checkpoint, header=header), path)
 
     examples = data.training_examples(task.index)
     spread = examples[:: -(-len(examples) // _CAPTIONS_COMPARED)]

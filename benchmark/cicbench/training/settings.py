@@ -12,7 +12,16 @@ from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
 from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
-from cicbench.models.settings import Count, MostWords, Positive, without_numpy
+from cicbench.models.settings import (
+    Count,
+    CountOrZero,
+    MostWords,
+    NonNegative,
+    Positive,
+    opt_in,
+    opt_in_names,
+    without_numpy,
+)
 
 Layer = tuple[object, Mapping[str, Any]]
 """Where some settings come from, and their values by name."""
@@ -25,8 +34,7 @@ _IN_EVERY_LISTING = {"decoder", "group_by_length", "augment", "tensorboard", "lo
 class Settings:
     """The loop's own settings. Presets give those that have no default here.
 
-    A new setting's default must keep training as it was, since older results lack the setting and
-    are compared as if they had that default.
+    A new setting must be `opt_in`, so that runs from before it still resume and pool.
     """
 
     batch_size: Count
@@ -49,6 +57,17 @@ class Settings:
     tensorboard: bool = False
     log_every: Count = 50
     """Batches between looks at the loss."""
+    optimizer: Literal["adam", "adamw", "sgd"] = opt_in("adam")
+    weight_decay: NonNegative = opt_in(0.0)
+    """As in torch's optimizer of that name, but it spares the weights that the learner protects."""
+    clip_norm: NonNegative = opt_in(0.0)
+    """The largest norm of a step's gradients, all together. With 0, they are never clipped."""
+    pick_by: str = opt_in("bleu4")
+    """What picks the epoch that is kept: a metric, "loss" or "last"."""
+    patience: CountOrZero = opt_in(0)
+    """End a task after this many epochs in a row that are no better. With 0, none ends early."""
+    train_task_identity: bool = opt_in(True)
+    """If false, the loss and validation choose among all the words so far, and are told no task."""
 
 
 def preset(name: str) -> Layer:
@@ -70,18 +89,22 @@ class Section:
         hints = get_type_hints(self.kind, include_extras=True)
         return {each.name: hints[each.name] for each in dataclasses.fields(self.kind)}
 
+    @cached_property
     def settings(self) -> Any:
+        """An instance of `kind`. Ask for it only after the last layer."""
         return convert(self.values, self.kind, f"Settings of {self.prefix}")
 
 
-class SettingsReader:
-    """Deals each layer's settings to the loop, the decoder and the learner. Later layers win."""
+class LayeredSettings:
+    """The settings of the loop, the decoder and the learner, read in layers. Later layers win."""
 
     def __init__(self, decoder: Section, learner: Section):
         self.loop, self.decoder, self.learner = Section("training", Settings), decoder, learner
         self._sections = [self.loop, decoder, learner]
         for section in (decoder, learner):
-            if clash := section.types.keys() & {"decoder", *self.loop.types}:
+            if clash := section.types.keys() & {"decoder", *self.loop.types} - opt_in_names(
+                Settings
+            ):
                 raise CicbenchError(
                     f"{section.prefix} must rename its setting '{min(clash)}': the loop has one."
                 )
@@ -110,18 +133,51 @@ class SettingsReader:
             name = f"{prefix}.{key}".lstrip(".")
             convert(value, section.types[key], f"{origin}, {name}")  # to blame the right layer
             is_repeat = (section, key) in given
-            if not (is_shared or is_listing or key in optional):
-                if is_repeat:
-                    raise ignored(origin, name, f"beside {section.prefix}.{key}")
-                if section not in self._sections:
-                    chosen = f"the learner {self.learner.prefix} and the decoder"
-                    raise ignored(origin, name, f"with {chosen} {self.decoder.prefix}")
-                section.asked[key] = origin
+            is_own = not (is_shared or is_listing or key in optional)
+            if is_repeat and (is_own or is_listing):
+                raise ignored(origin, name, f"beside {section.prefix}.{key}")
+            may_be_for_others = is_listing or (not is_own and (prefix or key in _SIZES))
+            if section not in self._sections and not may_be_for_others:
+                chosen = f"the learner {self.learner.prefix} and the decoder {self.decoder.prefix}"
+                raise ignored(origin, name, f"with {chosen}")
             if not is_repeat:
                 section.values[key] = value
+                section.asked |= {key: origin} if is_own else {}
                 given.add((section, key))
         if "epochs" in self.loop.values:
             self.loop.values.setdefault("first_task_epochs", self.loop.values["epochs"])
+
+    def table(self, with_unused_opt_ins: bool = True) -> dict[str, Any]:
+        """Give the settings in force, in a form that `read` takes back.
+
+        The learner's are in a table, so that no other learner takes them. So is an opt-in setting
+        whose name alone would mean a user's.
+        """
+        table: dict[str, Any] = {}
+        for name, section, key, value in self._listed():
+            is_unused = key in opt_in_names(section.kind) and key in at_default(section.settings)
+            if with_unused_opt_ins or not is_unused:
+                place = table if name == key else table.setdefault(section.prefix, {})
+                place[key] = value
+        return table
+
+    def defaults(self) -> list[str]:
+        """Name the settings in `table` that have their defaults, but for the opt-in ones."""
+        return [
+            name
+            for name, section, key, _ in self._listed()
+            if key in at_default(section.settings) and key not in opt_in_names(section.kind)
+        ]
+
+    def _listed(self) -> Iterator[tuple[str, Section, str, Any]]:
+        for section in (self.decoder, self.loop, self.learner):
+            taken = {key for each in self._sections if each is not section for key in each.types}
+            shadowed, defaults = taken & opt_in_names(section.kind), at_default(section.settings)
+            for key, value in dataclasses.asdict(section.settings).items():
+                has_prefix = section is self.learner or key in shadowed
+                # TOML has no None, so one that is not the default is written as `--set` reads it.
+                written = "null" if value is None and key not in defaults else value
+                yield f"{section.prefix}.{key}" if has_prefix else key, section, key, written
 
     def _flat(self, values: Mapping[str, Any], origin: object) -> Iterator[tuple[str, str, Any]]:
         """Give each setting's prefix, key and value, from `[ewc]` and `ewc.strength` alike."""
@@ -145,19 +201,21 @@ class SettingsReader:
     def _owner(
         self, key: str, origin: object, given: set[tuple[Section, str]], is_listing: bool
     ) -> Section:
-        """Say whose a key with no prefix is. A listing has all the learner's in a table."""
+        """Say whose a key with no prefix is."""
         owners = [section for section in self._sections if key in section.types]
+        if is_listing:  # it has all the learner's settings in a table
+            owners = [each for each in owners if each is not self.learner] or owners
+        owners = [each for each in owners if key not in opt_in_names(each.kind)] or owners
+        owners = [each for each in owners if (each, key) not in given] or owners[:1]
         if len(owners) > 1:
-            owners = [each for each in owners if (each, key) not in given] or owners[:1]
-        if len(owners) > 1 and not is_listing:
             raise CicbenchError(
                 f"{origin}: both the decoder and the learner have a setting '{key}'. Say whose "
                 f"you mean, as {self.decoder.prefix}.{key} or {self.learner.prefix}.{key}."
             )
-        if not owners and key not in _SIZES:
-            known = {name for section in self._sections for name in section.types}
-            raise unknown("setting", key, {*known, *self._by_prefix} - {"learner"}, origin)
-        return owners[0] if owners else self._by_prefix["lstm"]
+        if owners or key in self._by_prefix["lstm"].types:
+            return [*owners, self._by_prefix["lstm"]][0]
+        known = {name for section in self._sections for name in section.types}
+        raise unknown("setting", key, {*known, *self._by_prefix} - {"learner"}, origin)
 
 
 def ignored(origin: object, key: str, reason: str) -> CicbenchError:

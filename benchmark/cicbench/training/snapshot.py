@@ -101,14 +101,6 @@ def restore(captured: Tensors, model: Model, learner: Learner) -> None:
     learner.state.update(state)
 
 
-def has_weights_of(captured: Tensors, model: Model) -> bool:
-    now = model.trained_tensors()
-    return all(
-        f"model/{name}" in captured and torch.equal(captured[f"model/{name}"], tensor)
-        for name, tensor in now.items()
-    )
-
-
 def capture_optimizer(optimizer: torch.optim.Optimizer) -> Tensors:
     state = optimizer.state_dict()["state"]
     return {f"{index}/{name}": value for index in state for name, value in state[index].items()}

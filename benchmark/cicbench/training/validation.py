@@ -9,9 +9,11 @@ import numpy as np
 import torch
 
 from cicbench.checkpoints.trained import TrainedModel
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, unknown
 from cicbench.learners.history import Epoch
-from cicbench.metrics.registry import find_metrics
+from cicbench.metrics.metric import Metric
+from cicbench.metrics.pooling import ByMetric, pool
+from cicbench.metrics.registry import BUILT_IN, find_metrics
 from cicbench.models.batches import Example
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.splits.benchmark import Task
@@ -25,6 +27,21 @@ class _HeldOut:
     references: ReferenceSet
 
 
+def picking_metric(pick_by: str) -> Metric | None:
+    """Give the metric that `pick_by` names, unless that is one that is always at hand."""
+    if pick_by in ("bleu4", "loss", "last"):
+        return None
+    if ":" not in pick_by and pick_by not in BUILT_IN:
+        raise unknown("metric", pick_by, ["loss", "last", *BUILT_IN], "pick_by")
+    (metric,) = find_metrics([pick_by])
+    if metric.needs_images:
+        raise CicbenchError(
+            f"pick_by: {metric.key} needs the image files, and training has only their features. "
+            "Choose another metric."
+        )
+    return metric
+
+
 class Validator:
     """Scores the tasks that pick the epoch, and all others too if the settings ask for it."""
 
@@ -35,6 +52,9 @@ class Validator:
                 f"have been met, which are 0 to {current}."
             )
         self._data, self._current = data, current
+        self._metric = picking_metric(data.settings.pick_by)
+        self.metrics = [*find_metrics("bleu4"), *filter(None, [self._metric])]
+        """These must have been started."""
         scored = [t for t in data.tasks if data.settings.score_all_tasks or t.index in picking]
         self._sets = [held_out for task in scored if (held_out := self._held_out(task))]
         self._picking = [held_out for held_out in self._sets if held_out.task.index in picking]
@@ -44,16 +64,37 @@ class Validator:
         return [example for held_out in self._picking for example in held_out.examples]
 
     def epoch(self, trained: TrainedModel, number: int, train_loss: float) -> Epoch:
-        scores = {each.task.name: self._bleu4(trained, each) for each in self._sets}
+        scores = {each.task.name: self._scores(trained, each) for each in self._sets}
+        bleu4 = {name: each["bleu4"] or 0.0 for name, each in scores.items()}
         picking = self._picking
+        own = [scores[each.task.name][self._metric.key] for each in picking if self._metric]
+        defined = [score for score in own if score is not None]
         return Epoch(
             task=self._data.tasks[self._current].name,
             epoch=number,
             train_loss=train_loss,
             val_loss=fmean(self._loss(trained, each) for each in picking) if picking else None,
-            val_bleu4=fmean(scores[each.task.name] for each in picking) if picking else None,
-            val_bleu4_by_task=scores,
+            val_bleu4=fmean(bleu4[each.task.name] for each in picking) if picking else None,
+            val_score=fmean(defined) if own and defined == own else None,
+            val_bleu4_by_task=bleu4,
         )
+
+    def is_better(self, record: Epoch, best: Epoch) -> bool:
+        """Of equal epochs the first is kept. With nothing to judge by, the last is."""
+        pick_by = self._data.settings.pick_by
+        if self._data.overfit or pick_by == "last" or self._merit(best) is None:
+            return True
+        return (merit := self._merit(record)) is not None and merit > (self._merit(best) or 0)
+
+    def _merit(self, record: Epoch) -> float | None:
+        """Give what `pick_by` names, in a form of which more is better."""
+        if self._metric:
+            score, is_more_better = record.val_score, self._metric.higher_is_better
+        elif self._data.settings.pick_by == "loss":
+            score, is_more_better = record.val_loss, False
+        else:
+            score, is_more_better = record.val_bleu4, True
+        return score if score is None or is_more_better else -score
 
     def for_learner(self, record: Epoch) -> Epoch:
         """Give a copy without the scores of tasks whose data the learner is not counted to keep."""
@@ -69,11 +110,11 @@ class Validator:
         examples = self._data.examples(task.index, "val")
         return _HeldOut(task, examples, ReferenceSet.of_task(task, "val")) if examples else None
 
-    def _bleu4(self, trained: TrainedModel, held_out: _HeldOut) -> float:
+    def _scores(self, trained: TrainedModel, held_out: _HeldOut) -> ByMetric:
         task, image_ids = min(held_out.task.index, self._current), held_out.references.image_ids
         texts = trained.caption_stored(self._data.features, image_ids, task)
         captions = dict(zip(image_ids, texts, strict=True))
-        return held_out.references.score(captions, find_metrics("bleu4"))["bleu4"] or 0.0
+        return pool(held_out.references.statistics(captions, self.metrics), self.metrics)
 
     @torch.no_grad()
     def _loss(self, trained: TrainedModel, held_out: _HeldOut) -> float:

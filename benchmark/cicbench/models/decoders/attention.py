@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from cicbench.models.decoder import Decoder, Step
-from cicbench.models.decoders.lstm import LstmSettings
+from cicbench.models.decoders.lstm import LstmSizes
 from cicbench.models.generation import State
 from cicbench.models.model import Architecture
 
@@ -12,13 +12,13 @@ from cicbench.models.model import Architecture
 class AttentionDecoder(Decoder):
     """Its state is the LSTM's two, the latest attention weights, the cells and their keys."""
 
-    Settings = LstmSettings
+    Settings = LstmSizes
     reads = "grid"
     from_scratch = True
 
     def __init__(self, architecture: Architecture, words: int):
         super().__init__(architecture, words)
-        sizes: LstmSettings = architecture.settings
+        sizes: LstmSizes = architecture.settings
         cell, hidden = sizes.cell_size, sizes.hidden_size
         self.cells = nn.Linear(architecture.feature_size, cell)
         self.first_hidden = nn.Linear(cell, hidden)

@@ -1,7 +1,9 @@
-"""The paper's captioner (Del Chiaro et al., 2020): the pooled image is an LSTM's first input."""
+"""The paper's captioner (Del Chiaro et al., 2020): an LSTM that reads the pooled image."""
 
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
+import msgspec
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,11 +11,11 @@ from torch.nn import functional
 from cicbench.models.decoder import Decoder, DecoderSettings, Step
 from cicbench.models.generation import State
 from cicbench.models.model import Architecture
-from cicbench.models.settings import Width
+from cicbench.models.settings import Width, opt_in, opt_in_names
 
 
 @dataclass(frozen=True)
-class LstmSettings(DecoderSettings):
+class LstmSizes(DecoderSettings):
     """Both built-in LSTMs take these, so that one preset serves both."""
 
     cell_size: Width = 64
@@ -22,37 +24,65 @@ class LstmSettings(DecoderSettings):
     """The size of the attention decoder's keys."""
 
 
+@dataclass(frozen=True)
+class LstmSettings(LstmSizes):
+    image_at: Literal["start", "every_word"] = opt_in("start")
+    """The image is the first input, as in the paper, or is added to each word's embedding."""
+    normalize_features: bool = opt_in(False)
+    """Apply layer normalisation, with no parameters, to the features."""
+    dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = opt_in(0.0)
+    """The share that is dropped of the features, the embeddings and the classified states."""
+
+
 class LstmDecoder(Decoder):
     Settings = LstmSettings
     reads = "pooled"
-    predicts_start = True
     from_scratch = True
 
     def __init__(self, architecture: Architecture, words: int):
         super().__init__(architecture, words)
-        sizes: LstmSettings = architecture.settings
+        sizes = architecture.settings
         self.image = nn.Linear(architecture.feature_size, sizes.embedding_size)
         self.lstm = nn.LSTM(sizes.embedding_size, sizes.hidden_size, batch_first=True)
+        # A subclass's own `dropout` is for that subclass to apply.
+        self._options = LstmSettings(**{key: getattr(sizes, key) for key in opt_in_names(sizes)})
+        self.predicts_start = self._options.image_at == "start"
 
     def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:
-        inputs = torch.cat([self.image(features)[:, None], embedded], 1)
+        image, embedded = self._embedded_image(features)[:, None], self._drop(embedded)
+        inputs = torch.cat([image, embedded], 1) if self.predicts_start else image + embedded
         # Asked for bfloat16, cuDNN would use float16, whose small gradients vanish.
         with torch.autocast("cuda", enabled=False):
             states: Tensor = self.lstm(inputs)[0]
-        return states
+        return self._drop(states)
 
     def first_state(self, features: Tensor) -> State:
-        return _cell(self._from_inputs(self.image(features)), features.new_zeros(()))
+        """With the image at every word, the state also holds its share of the weighted inputs."""
+        image = self._embedded_image(features)
+        if self.predicts_start:
+            return _cell(self._from_inputs(image), features.new_zeros(()))
+        zeros = features.new_zeros(len(features), self.lstm.hidden_size)
+        return zeros, zeros, functional.linear(image, self.get_parameter("lstm.weight_ih_l0"))
 
     def stepper(self, embedded: Tensor) -> Step:
         from_words = self._from_inputs(embedded)  # once for each word, not at each use of it
         recurrent = self.get_parameter("lstm.weight_hh_l0").T
 
         def step(words: Tensor, state: State) -> State:
-            hidden, memory = state
-            return _cell(from_words.index_select(0, words).addmm_(hidden, recurrent), memory)
+            hidden, memory, *from_image = state
+            summed = from_words.index_select(0, words).addmm_(hidden, recurrent)
+            return *_cell(summed.add_(from_image[0]) if from_image else summed, memory), *from_image
 
         return step
+
+    def _embedded_image(self, features: Tensor) -> Tensor:
+        if self._options.normalize_features:
+            features = functional.layer_norm(features, features.shape[-1:])
+        image: Tensor = self.image(self._drop(features))
+        return image
+
+    def _drop(self, values: Tensor) -> Tensor:
+        return functional.dropout(values, self._options.dropout, self.training)
 
     def _from_inputs(self, inputs: Tensor) -> Tensor:
         weights = dict(self.lstm.named_parameters())
