@@ -221,6 +221,11 @@ def test_a_blank_reference_or_the_images_path_is_left_out(extra):
         scored({key: texts[:1] for key, texts in truth.items()})
 
 
+def test_a_lone_full_stop_is_a_reference_as_in_rsicd():
+    truth = {key: [*texts, "."] for key, texts in TRUTH.items()}
+    assert scored(truth) == right({key: [*texts, ""] for key, texts in TRUTH.items()})
+
+
 @pytest.mark.parametrize("form", ["{} | {}", "{}|||{}", "{};{}", "{}; {}", "{}\n{}", "[{}, {}]"])
 def test_references_that_were_joined_in_one_cell_are_refused(tmp_path, form):
     rows = [(key, form.format(*texts)) for key, texts in TRUTH.items()]

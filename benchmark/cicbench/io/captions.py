@@ -189,11 +189,14 @@ def _add_rows(table: CaptionTable, records: Iterable[tuple[int, Record]]) -> lis
     for number, record in records:
         row = CaptionRow(number, _path_of(cell_at(record, image_at)), ())
         table.rows.append(row)
-        for heading in captions_at:
-            cell = cell_at(record, heading)
-            row.captions += (cell,) if isinstance(cell, str) else items_of(cell, table.place(row))
-            if isinstance(cell, str) and len(captions_at) == 1:
-                bare_rows.append(row)
+        cells = [cell_at(record, heading) for heading in captions_at]
+        if len(cells) != 1:
+            row.captions = tuple(filter(None, cells))
+        elif isinstance(cells[0], str):
+            row.captions = (cells[0],)
+            bare_rows.append(row)
+        else:
+            row.captions = items_of(cells[0], table.place(row))
         for kind, heading in details.items():
             setattr(row, kind, _detail(cell_at(record, heading)))
         # One row of Kaggle's Flickr30k lacks a separator.
@@ -262,9 +265,8 @@ def _read_lists(table: CaptionTable, bare_rows: list[CaptionRow], is_table: bool
 
 def _check_not_joined(table: CaptionTable, bare_rows: list[CaptionRow]) -> None:
     """Refuse a file in which most images have one cell, with several captions in it."""
-    sample = bare_rows[:_SAMPLE_ROWS]
-    joined = [row for row in sample if looks_joined(row.captions[0])]
-    if len(joined) <= len(sample) / 2:
+    joined = [row for row in bare_rows[:_SAMPLE_ROWS] if looks_joined(row.captions[0])]
+    if len(joined) <= min(len(table.rows), _SAMPLE_ROWS) / 2:
         return
     uses = Counter(id_text(row.image) for row in table.rows)
     if all(uses[id_text(row.image)] == 1 for row in joined):

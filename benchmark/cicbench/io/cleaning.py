@@ -61,7 +61,7 @@ def clean_references(
     Those that are blank, or are only the image's path or name, are left out.
     """
     cleaned = [clean_caption(text, place, verbatim=verbatim) for text in texts if text is not None]
-    return [text for text in cleaned if text.strip(" .-") and not _names_image(text, image)]
+    return [text for text in cleaned if text and not _names_image(text, image)]
 
 
 def has_lost_text(written: str, caption: str) -> bool:
