@@ -38,20 +38,20 @@ def compare(name: str, ours: Prepare, peer: Prepare, *arguments: Any, rounds: in
     """Each side's best of some rounds. They take turns, so that a busy spell hits both."""
     costs = [[isolated(_cost, side, *arguments) for side in (ours, peer)] for _ in range(rounds)]
     best, peers = (min(side, key=lambda cost: cost.seconds) for side in zip(*costs, strict=True))
-    _print_ratio(name, best, peers)
+    print_ratio(name, best, peers)
 
 
 def compare_programs(programs: Mapping[str, Sequence[object]], peer: Sequence[object]) -> None:
     """As `compare`, but from start to exit. Each program is a list of arguments for Python."""
-    rounds = [[_program_cost(each) for each in (*programs.values(), peer)] for _ in range(5)]
+    rounds = [[program_cost(each) for each in (*programs.values(), peer)] for _ in range(5)]
     *ours, peers = (min(side, key=lambda cost: cost.seconds) for side in zip(*rounds, strict=True))
     for name, best in zip(programs, ours, strict=True):
-        _print_ratio(name, best, peers)
+        print_ratio(name, best, peers)
 
 
 def whole_command(name: str, *arguments: object) -> Cost:
     """From start to exit, with imports."""
-    cost = _program_cost(["-m", "cicbench", *arguments])
+    cost = program_cost(["-m", "cicbench", *arguments])
     print(f"{name}: {cost}", flush=True)
     return cost
 
@@ -67,15 +67,15 @@ def _cost(prepare: Prepare, *arguments: Any) -> Cost:
     return Cost(taken, int(peak) * 1024 / 1e9)
 
 
-def _program_cost(arguments: Sequence[object]) -> Cost:
+def program_cost(arguments: Sequence[object], **variables: str) -> Cost:
     start = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | variables)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"This failed: {' '.join(command)}")
     return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
 
 
-def _print_ratio(name: str, ours: Cost, peer: Cost) -> None:
-    print(f"{name}: {peer.seconds / ours.seconds:.1f}x (ours {ours}; peer {peer})", flush=True)
+def print_ratio(name: str, ours: Cost, peer: Cost) -> None:
+    print(f"{name}: {peer.seconds / ours.seconds:.2f}x (ours {ours}; peer {peer})", flush=True)

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from measure import compare, compare_programs, isolated, whole_command
+from measure import compare, compare_programs, isolated
+from released import against_release
 
 FIRST, FURTHER = "Vinyals-et-al-2017", "Dai-et-al-2017"
 
@@ -34,8 +35,10 @@ def run(data: Path, scratch: Path) -> None:
     compare("score a first system", ours, peer, data / "scoring", False)
     compare("score a further system", ours, peer, data / "scoring", True)
     isolated(write_coco_submission, data, scratch)
-    arguments = [scratch / "bench", scratch / "entry", "--out", scratch / "result"]
-    whole_command("cicbench evaluate, five stages of coco", "evaluate", *arguments)
+    arguments = ["evaluate", scratch / "bench", scratch / "entry", "--out", scratch / "result"]
+    arguments.append("--force")
+    against_release("evaluate five stages of coco, on a new BENCH", arguments, keep_cache=False)
+    against_release("evaluate five stages of coco", arguments)
 
 
 def with_imports(folder: Path) -> None:

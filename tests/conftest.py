@@ -63,6 +63,11 @@ def one_thread():
     torch.set_num_threads(1)  # the models here are too small to gain from more
 
 
+@pytest.fixture(scope="session", autouse=True)
+def empty_cache(tmp_path_factory):
+    os.environ["CICBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def data():
     if not os.environ.get("CICBENCH_TEST_DATA"):

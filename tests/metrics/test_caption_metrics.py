@@ -47,7 +47,6 @@ def real_corpus(data, system):
 
 def assert_equal_to_pycocoevalcap(references, hypotheses):
     ours = pool(statistics(references, hypotheses), USUAL_METRICS)
-    assert ours.pop("meteor") is None
     assert ours == pytest.approx(coco_oracle(references, hypotheses), abs=1e-9)
 
 

@@ -125,10 +125,10 @@ def test_check_lists_every_problem_at_once(world, good, tmp_path):
         assert phrase in done.stderr
 
 
-def test_a_column_that_is_not_scored_is_named(good, scores_of, tmp_path, capsys):
+def test_two_columns_of_captions(good, scores_of, tmp_path):
     rows = [["image_id", "caption", "prediction"], *([*r.values(), "a zebra"] for r in good)]
-    scores_of(None, write_rows(tmp_path / "after-pointed.csv", rows).name)
-    assert "columns image_id, caption, and passing over prediction" in capsys.readouterr().err
+    with refused("under caption and also under prediction", "--hypothesis-key"):
+        scores_of(None, write_rows(tmp_path / "after-pointed.csv", rows).name)
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)

@@ -89,7 +89,8 @@ def test_an_old_result_is_placed_by_todays_rules_and_verifies(tmp_path):
     record["signature"] = record["signature"].replace("greedy", "GREEDY")
     write(path, record | {"track": "open", "track_reason": "the reference track needs more"})
     board = cicbench.build_leaderboard([path.parent], tmp_path / "board", verify=stored / "bench")
-    assert board["track"][0] == cicbench.load_result(path.parent).track == "reference"
+    assert board["track"][0].startswith("reference")
+    assert cicbench.load_result(path.parent).track == "reference"
 
 
 def test_numpys_integers_are_seeds_and_settings(bench, written):

@@ -123,6 +123,22 @@ def test_the_floor_is_the_best_training_caption(tmp_path, seed):
     assert floor_caption(task) == max(sorted(bleu4), key=bleu4.get)
 
 
+def test_the_floor_is_the_same_with_a_full_a_damaged_or_no_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CICBENCH_CACHE", str(tmp_path / "cache"))
+
+    def floor(rows=PETS):
+        return cicbench.evaluate_floor(pets(tmp_path, rows)).floor.captions
+
+    first = floor()
+    assert floor() == first
+    assert floor([[cell.replace("grass", "lawn") for cell in row] for row in PETS]) != first
+    for path in (tmp_path / "cache/floors").iterdir():
+        write(path, b"")
+    assert floor() == first
+    monkeypatch.setenv("CICBENCH_CACHE", str(tmp_path / "pets.csv"))  # no folder can be made there
+    assert floor() == first
+
+
 @pytest.mark.parametrize(
     ("recipe", "bleu4", "cider"),
     [

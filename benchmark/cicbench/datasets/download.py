@@ -1,6 +1,5 @@
 """Fetching the annotations that can be had without a login."""
 
-import os
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pooch
 
 from cicbench.errors import CicbenchError
+from cicbench.io.outputs import cache_folder
 from cicbench.ui.progress import Bar, progress_bar
 
 _ENTITIES = "https://github.com/BryanPlummer/flickr30k_entities/raw/master"
@@ -58,7 +58,7 @@ REMOTES = {
 
 def download(name: str) -> Path:
     """Fetch one of REMOTES unless it is in the cache, and give its folder."""
-    folder = Path(os.environ.get("CICBENCH_CACHE") or pooch.os_cache("cicbench")) / name
+    folder = cache_folder() / name
     pooch.get_logger().setLevel("WARNING")
     for remote in REMOTES[name]:
         file_name = remote.url.rpartition("/")[2]

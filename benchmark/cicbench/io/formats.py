@@ -64,6 +64,11 @@ def json_bytes(value: object) -> bytes:
     return msgspec.json.format(encode_json(value), indent=1) + b"\n"
 
 
+def plain_values(value: Any) -> Any:
+    """Give NumPy's numbers, paths and the like as Python's own numbers and text."""
+    return msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
+
+
 def as_builtins(value: Any) -> Any:
     """Give settings in a form that comes back unchanged from JSON, which has no infinity."""
     if isinstance(value, dict):
@@ -83,7 +88,7 @@ def as_stored(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def toml_bytes(value: object) -> bytes:
-    table = _without_none(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True))
+    table = _without_none(plain_values(value))
     # An empty table at the end would take in any line that a user adds there.
     filled = {key: value for key, value in table.items() if value != {}}
     try:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import filelock
 import msgspec
+import platformdirs
 
 from cicbench.errors import CicbenchError, some
 from cicbench.io.files import StrPath, is_stray
@@ -122,6 +123,11 @@ def add_file(folder: Path, name: str, data: bytes) -> None:
     inventory = _inventory(folder)
     _write_inventory(folder, inventory.kind, [*inventory.files, name])
     write_whole(folder / name, data)
+
+
+def cache_folder() -> Path:
+    """Give the folder for what can be downloaded or computed again."""
+    return Path(os.environ.get("CICBENCH_CACHE") or platformdirs.user_cache_dir("cicbench"))
 
 
 def write_whole(path: Path, data: bytes) -> None:

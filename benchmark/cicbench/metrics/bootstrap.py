@@ -60,9 +60,10 @@ def weights(stream: int, items: int) -> Floats:
     # NumPy keeps RandomState's stream the same for ever, unlike Generator's.
     draw = np.random.RandomState([_SEED, stream])
     drawn = draw.randint(items, size=(RESAMPLES, items), dtype=np.int64)
-    drawn += items * np.arange(RESAMPLES)[:, None]  # so that one count covers every resample
-    counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
-    return np.vstack([np.ones(items), counts])
+    counts = np.ones((1 + RESAMPLES, items))
+    for row, resample_drawn in zip(counts[1:], drawn, strict=True):
+        row[:] = np.bincount(resample_drawn, minlength=items)
+    return counts
 
 
 def over_seeds(resampled: Sequence[Floats], numbers: Sequence[int | None]) -> Floats:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from cicbench.metrics import bleu
 from cicbench.metrics.metric import Hypotheses, Metric, References
-from cicbench.metrics.ngrams import Floats, Integers, Statistics
+from cicbench.metrics.ngrams import Counts, Floats, Integers, Statistics
 from cicbench.metrics.overlap import Overlap, overlap_of
 
 _SHIFTS = 5
@@ -24,7 +24,9 @@ class ImageUse(Metric):
         digests = [hashlib.sha256(f"0:{image_id}".encode()).digest() for image_id in ids]
         order = np.array(sorted(range(len(ids)), key=digests.__getitem__))
         overlap = overlap_of(hypotheses, references)
-        shifts = [_shifted(overlap, order, k) for k in range(1, min(_SHIFTS + 1, len(ids)))]
+        by_order = zip(overlap.references.slots, overlap.captions.counts, strict=True)
+        known = [slots.known(counts) for slots, counts in by_order]
+        shifts = [_shifted(overlap, known, order, k) for k in range(1, min(_SHIFTS + 1, len(ids)))]
         shifts = shifts or [{name: np.full(1, np.nan) for name in own}]
         # Means pool as the sums would, and for a constant caption equal its own counts to the bit.
         return own | {_SHIFTED + name: np.mean([s[name] for s in shifts], axis=0) for name in own}
@@ -38,15 +40,15 @@ class ImageUse(Metric):
         return (sums["matches4"] > 0) & (self.pool(sums, images) > 0)
 
 
-def _shifted(overlap: Overlap, order: Integers, places: int) -> Statistics:
+def _shifted(overlap: Overlap, known: list[Counts], order: Integers, places: int) -> Statistics:
     """BLEU's statistics when each image has the caption of the one so many places later."""
     grams, captions = overlap.references, overlap.captions
-    image_of, lengths = np.empty_like(order), np.empty_like(captions.lengths)
-    image_of[order] = np.roll(order, places)
-    lengths[image_of] = captions.lengths
+    given = np.empty_like(order)
+    given[order] = np.roll(order, -places)
+    lengths = captions.lengths[given]
     matches = [
-        slots.clipped_matches(counts, image_of)
-        for slots, counts in zip(grams.slots, captions.counts, strict=True)
+        slots.clipped_matches(counts, given)
+        for slots, counts in zip(grams.slots, known, strict=True)
     ]
     closest = bleu.closest_lengths(lengths[grams.image], grams.captions.lengths, grams.first)
     return bleu.statistics(lengths, closest, matches)

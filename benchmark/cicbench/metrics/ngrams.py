@@ -85,7 +85,7 @@ def unpair(keys: Integers) -> tuple[Integers, Integers]:
 def look_up(ordered: Integers, keys: Integers) -> tuple[Integers, NDArray[np.bool_]]:
     """Give each key's place in a sorted array, and whether it is really there."""
     place = np.searchsorted(ordered, keys)
-    return place, np.append(ordered, -1)[place] == keys
+    return place, (ordered.take(place, mode="clip") if len(ordered) else -1) == keys
 
 
 def sum_by(group: Integers, values: Integers | Floats, groups: int) -> Floats:
@@ -93,9 +93,9 @@ def sum_by(group: Integers, values: Integers | Floats, groups: int) -> Floats:
 
 
 def _count(owner: Integers, grams: Integers) -> Counts:
-    # With `return_index`, NumPy merges sorted runs. The owners are in order, so that is quicker.
-    keys, _, count = np.unique(pair(owner, grams), return_index=True, return_counts=True)
-    return Counts(*unpair(keys), count)
+    keys = np.sort(pair(owner, grams))
+    firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return Counts(*unpair(keys[firsts]), np.diff(firsts, append=len(keys)))
 
 
 class ImageGrams:
@@ -110,12 +110,20 @@ class ImageGrams:
         """The highest count in any one of the image's references."""
         np.maximum.at(self.most, self.slot_of_entry, counts.count)
 
-    def clipped_matches(self, hypotheses: Counts, image_of: Integers) -> Floats:
-        """BLEU's count of matches for each image, if hypothesis h is given to `image_of[h]`."""
-        image = image_of[hypotheses.caption]
-        place, found = look_up(self._keys, pair(image, hypotheses.gram))
-        matches = np.minimum(hypotheses.count[found], self.most[place[found]])
-        return sum_by(image[found], matches, len(image_of))
+    def known(self, hypotheses: Counts) -> Counts:
+        """Leave out the n-grams that no reference has, which cannot match for any image."""
+        kept = hypotheses.gram <= self.gram.max(initial=-1)
+        return Counts(hypotheses.caption[kept], hypotheses.gram[kept], hypotheses.count[kept])
+
+    def clipped_matches(self, hypotheses: Counts, given: Integers) -> Floats:
+        """BLEU's count of matches for each image, if image i has the hypothesis `given[i]`."""
+        sizes = np.bincount(hypotheses.caption, minlength=len(given))
+        image = np.repeat(np.arange(len(given)), sizes[given])
+        # The entries are put in the images' order, since keys in order are quicker to look up.
+        entry = (np.cumsum(sizes)[given] - np.cumsum(sizes[given]))[image] + np.arange(len(image))
+        place, found = look_up(self._keys, pair(image, hypotheses.gram[entry]))
+        matches = np.minimum(hypotheses.count[entry[found]], self.most[place[found]])
+        return sum_by(image[found], matches, len(given))
 
     def shared_with(self, hypotheses: Counts) -> Integers:
         """How often the image's hypothesis has each slot's n-gram."""

@@ -1,49 +1,85 @@
 """The image-blind floor: one caption for every image of a task."""
 
-import numpy as np
+import hashlib
+from contextlib import suppress
+from importlib.metadata import version
 
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cicbench.io.outputs import cache_folder, write_whole
 from cicbench.metrics import bleu
-from cicbench.metrics.ngrams import Counts, Floats, ImageGrams, Integers, Numbering, sum_by
+from cicbench.metrics.ngrams import ORDERS, Floats, Integers, pair, sum_by, unpair
+from cicbench.metrics.overlap import once
 from cicbench.splits.benchmark import Task
 
 
+@once
 def floor_caption(task: Task) -> str:
-    """The training caption with the highest corpus BLEU-4 when given for every training image."""
-    protocol, frame = task.benchmark.protocol, task.captions("train")
-    tokens = [protocol.reference(words, task.vocabulary) for words in frame["tokens"]]
-    image = frame["image_id"].factorize()[0]
-    is_reference = frame["caption_index"].to_numpy() < (protocol.most_references or len(frame))
-    captions = Numbering(tokens).first
+    """Give the task's floor. It takes seconds to find on COCO, so it is kept in the cache."""
+    bench = task.benchmark
+    key = msgspec.json.encode(
+        [version("cicbench"), bench.fingerprint, bench.retokenized, task.name]
+    )
+    kept = cache_folder() / "floors" / hashlib.sha256(key).hexdigest()
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(kept.read_bytes(), type=str)
+    caption = _best_caption(task)
+    with suppress(OSError):  # a cache that cannot be written only costs time
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(kept, msgspec.json.encode(caption))
+    return caption
 
-    matches = []
-    for counts in captions.counts:
-        kept = is_reference[counts.caption]
-        slots = ImageGrams(
-            Counts(counts.caption[kept], counts.gram[kept], counts.count[kept]), image
-        )
-        matches.append(_matches_in_all_images(counts, slots, len(tokens)))
-    closest = _sum_of_closest(captions.lengths, captions.lengths[is_reference], image[is_reference])
+
+def _best_caption(task: Task) -> str:
+    """The training caption with the highest corpus BLEU-4 when given for every training image."""
+    protocol, captions = task.benchmark.protocol, task.scoring_tokens("train")
+    tokens = captions["tokens"].combine_chunks()
+    written = tokens.flatten().dictionary_encode()
+    scored = protocol.reference(written.dictionary.to_pylist(), task.vocabulary)
+    words = _numbered(pa.array(scored, pa.string()))[written.indices.to_numpy()]
+    lengths = pc.list_value_length(tokens).to_numpy().astype(np.int64)
+    image = _numbered(captions["image_id"].combine_chunks())
+    is_reference = captions["caption_index"].to_numpy() < (protocol.most_references or len(image))
+
+    owner = np.repeat(np.arange(len(lengths)), lengths)
+    starts, ends, grams, matches = np.arange(len(words)), np.cumsum(lengths)[owner], words, []
+    for order in ORDERS:
+        if order > 1:
+            fits = starts + order <= ends[starts]
+            starts = starts[fits]
+            grams = _numbered(pa.array(pair(grams[fits], words[starts + order - 1])))
+        matches.append(_matches_in_all_images(owner[starts], grams, image, is_reference))
+    closest = _sum_of_closest(lengths, lengths[is_reference], image[is_reference])
     # Each caption's statistics for an average image, which pool as the corpus's sums would.
     images = image.max() + 1
-    means = bleu.statistics(captions.lengths, closest / images, [m / images for m in matches])
+    means = bleu.statistics(lengths, closest / images, [each / images for each in matches])
     scores = bleu.score({name: column * images for name, column in means.items()})
-    return min(protocol.join(tokens[best]) for best in np.flatnonzero(scores == scores.max()))
+    best = tokens.take(np.flatnonzero(scores == scores.max())).to_pylist()
+    return min(protocol.join(protocol.reference(each, task.vocabulary)) for each in best)
 
 
-def _matches_in_all_images(counts: Counts, slots: ImageGrams, captions: int) -> Floats:
+def _numbered(values: pa.Array) -> Integers:
+    """Number the distinct values from 0. Arrow hashes them, which is quicker than a sort."""
+    return np.asarray(values.dictionary_encode().indices, dtype=np.int64)
+
+
+def _matches_in_all_images(
+    owner: Integers, grams: Integers, image: Integers, is_reference: np.ndarray
+) -> Floats:
     """A caption's kth use of an n-gram matches in each image that has it k times in a reference."""
-    matches = np.zeros(len(counts.gram))
-    entries, allowed = np.arange(len(counts.gram)), np.arange(len(slots.gram))
-    use = 1
-    while len(entries):
-        images = np.bincount(slots.gram[allowed], minlength=counts.gram[entries].max() + 1)
-        matches[entries] += images[counts.gram[entries]]
-        use += 1
-        entries, allowed = (
-            entries[counts.count[entries] >= use],
-            allowed[slots.most[allowed] >= use],
-        )
-    return sum_by(counts.caption, matches, captions)
+    matches = np.zeros(len(image))
+    uses = np.sort(pair(owner, grams))
+    while len(uses):
+        is_first = np.diff(uses, prepend=-1) > 0
+        caption, gram = unpair(uses[is_first])
+        in_images = np.sort(pair(image[caption], gram)[is_reference[caption]])
+        _, found = unpair(in_images[np.diff(in_images, prepend=-1) > 0])
+        matches += sum_by(caption, np.bincount(found, minlength=gram.max() + 1)[gram], len(image))
+        uses = uses[~is_first]
+    return matches
 
 
 def _sum_of_closest(lengths: Integers, reference_lengths: Integers, image: Integers) -> Integers:

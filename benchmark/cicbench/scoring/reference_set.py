@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cicbench.errors import CicbenchError
+from cicbench.io.files import without_garbage_collection
 from cicbench.metrics.metric import Hypotheses, Metric, References
 from cicbench.metrics.ngrams import Statistics
 from cicbench.metrics.pooling import ByMetric, pool, started, statistics_of
@@ -36,6 +37,7 @@ class ReferenceSet:
         self.tokenize = tokenize
 
     @classmethod
+    @without_garbage_collection()
     def of_task(
         cls,
         task: Task,
@@ -63,7 +65,8 @@ class ReferenceSet:
         """Give each image's numbers in these metrics, which have been started."""
         texts = [captions[key] for key in self.image_ids]
         paths = [image_paths[key] for key in self.image_ids] if image_paths else []
-        hypotheses = Hypotheses(self.image_ids, texts, map(self.tokenize, texts), paths)
+        with without_garbage_collection():
+            hypotheses = Hypotheses(self.image_ids, texts, map(self.tokenize, texts), paths)
         return statistics_of(hypotheses, self.references, metrics)
 
     def score(

@@ -5,7 +5,7 @@ from typing import Any
 
 from cicbench.errors import CicbenchError
 from cicbench.io.files import StrPath
-from cicbench.io.formats import json_bytes, toml_bytes
+from cicbench.io.formats import json_bytes, plain_values, toml_bytes
 from cicbench.io.ids import exported_id
 from cicbench.io.outputs import add_file, output_folder
 from cicbench.io.parsing import convert
@@ -40,7 +40,7 @@ class SubmissionWriter:
         self._bench = as_benchmark(bench)
         self._images = ScoredImages(self._bench, split)
         fields = {"name": self.path.name, **declared, "fingerprint": self._bench.fingerprint}
-        declaration = convert(fields, Declaration, "SubmissionWriter")
+        declaration = convert(plain_values(fields), Declaration, "SubmissionWriter")
         check_placement(declaration, "SubmissionWriter")
         text = toml_bytes(declaration)
         earlier = read_declaration(self.path) if resume else None

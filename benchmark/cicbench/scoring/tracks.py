@@ -39,7 +39,7 @@ def placing(
     declared = declared_placing(declaration)
     if declared.track == "unranked":
         return declared
-    texts = captions.groupby("stage")["text"].agg(list).to_dict()
+    texts = {stage: rows["text"].tolist() for stage, rows in captions.groupby("stage")}
     if absent := [task for task in tasks if task not in texts]:
         return Placing("unranked", f"it lacks the stage after {', '.join(absent)}")
     if texts.get(BEFORE_NAME) == texts[tasks[-1]]:

@@ -216,7 +216,7 @@ class Task:
         Training keeps to the stored tokens, from which the vocabulary was made.
         """
         stored = self.benchmark._rows("captions", self.name, split).drop_columns(["task", "split"])
-        if not (corrections := self.benchmark._corrections(stored)):
+        if not (corrections := self.benchmark.retokenized and self.benchmark._corrections(stored)):
             return stored
         rows = [row | corrections.get(number, {}) for number, row in enumerate(stored.to_pylist())]
         return pa.Table.from_pylist(rows, stored.schema)

@@ -1,0 +1,33 @@
+"""Whole commands of this checkout, against the same commands of the last release."""
+
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from measure import print_ratio, program_cost
+
+RELEASE = "036ebab"
+_ROOT = Path(__file__).parents[1]
+
+
+def against_release(
+    name: str, arguments: Sequence[object], rounds: int = 3, keep_cache: bool = True
+) -> None:
+    """Print each side's best of some rounds. Without `keep_cache`, each starts with none."""
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "benchmark"], cwd=_ROOT)
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+        costs = [
+            [
+                program_cost(
+                    ["-m", "cicbench", *arguments],
+                    PYTHONPATH=str(Path(tree, "benchmark")),
+                    CICBENCH_CACHE=f"{scratch}/cache-{0 if keep_cache else turn}",
+                )
+                for tree in (_ROOT, scratch)
+            ]
+            for turn in range(1 + rounds)  # the first also compiles the code
+        ]
+    ours, theirs = (min(side, key=lambda cost: cost.seconds) for side in zip(*costs, strict=True))
+    print_ratio(f"{name}, against {RELEASE}", ours, theirs)
