@@ -46,6 +46,18 @@ def measure(data: Path, scratch: Path) -> None:
                 f"captions/s, {operations / own / peak:.0%} of the float32 matrix-multiply rate; "
                 f"float32 peer {captions / peers:.0f} captions/s)"
             )
+    compare_settings(context, scratch)
+
+
+def compare_settings(paper: Context, scratch: Path) -> None:
+    """Our own steps with the image at every word, against those of the paper's model."""
+    settings = {"image_at": "every_word", "normalize_features": True, "dropout": 0.3}
+    other = prepare(paper.data.bench, scratch / "features", settings=settings, device="cpu")
+    for learner in ("ft", "ratt"):
+        sides = [our_steps(each, each.data.bench[0], learner, "float32") for each in (other, paper)]
+        times = np.array([[seconds(side.__next__) for side in sides] for _ in range(42)])[2:]
+        own, papers = times.sum(axis=0)
+        print(f"train {learner}, the image at every word: {papers / own:.2f}x the paper's model")
 
 
 def matrix_rate() -> float:

@@ -380,6 +380,24 @@ def test_a_merged_model_is_validated_again(train, evaluate):
     assert kept(run)[1].val_bleu4 != best
 
 
+def test_a_change_that_is_merged_only_at_the_end_is_trained_for_every_epoch(train, evaluate):
+    class Merging(cicbench.Learner):
+        def start_task(self, model, lesson):
+            self.state["change"] = torch.zeros_like(model.classifier.weight, requires_grad=True)
+            model.requires_grad_(False)
+
+        def loss(self, model, batch):
+            changed = {"classifier.weight": model.classifier.weight + self.state["change"]}
+            return torch.func.functional_call(model, changed, (batch,)).loss
+
+        def end_task(self, model, lesson):
+            model.classifier.weight += self.state["change"].detach()
+
+    run = train(Merging)
+    assert [(epoch.epoch, epoch.after_end_task) for epoch in kept(run)] == [(2, True)] * 3
+    assert diagonal(evaluate(run, split="val")) == [epoch.val_bleu4 for epoch in kept(run)]
+
+
 class PseudoRehearsal(cicbench.Learner):
     """It captions features that it draws around each earlier task's mean, and trains on those."""
 

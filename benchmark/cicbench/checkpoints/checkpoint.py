@@ -77,8 +77,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     def architecture(self, decoder: type[Model], origin: object) -> Architecture:
         task_words = [task.word_ids for task in self.tasks]
         if not self.task_identity:
-            so_far = accumulate(map(set, task_words), set.union)
-            task_words = list(map(sorted, so_far))
+            task_words = [sorted(set(so_far)) for so_far in accumulate(task_words)]
         return Architecture(
             decoder=self.decoder.reference,
             feature_size=self.feature_size,

@@ -129,8 +129,8 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         declared = getattr(self, key, None)
         if key in ("memory", "memory_total", "parameters_per_task"):
             return declared is not None and declared > recorded
-        modest = {"from_scratch": [False], "old_data": [True], "role": ["bound", "check"]}
-        return declared in modest.get(key, [])
+        modest = [("from_scratch", False), ("old_data", True), ("role", "bound"), ("role", "check")]
+        return (key, declared) in modest
 
     @property
     def has_memory(self) -> bool:

@@ -109,7 +109,9 @@ class TaskLoop:
                 loss = self._train_epoch(epoch, log, bar)
                 self.progress.unsaved_state = self._watch.unsaved()
                 record = validator.epoch(self._trained(), epoch, loss)
-                self._record(record, kept is None or validator.is_better(record, kept))
+                # Validation cannot judge what only `end_task` will merge into the weights.
+                is_unjudged = any(self.progress.unsaved_state.values())
+                self._record(record, not kept or is_unjudged or validator.is_better(record, kept))
                 if record.kept:
                     best = snapshot.capture(model, learner)
                     self.progress.best_memory = self.lesson.memory.state_dict()
