@@ -77,6 +77,7 @@ REFERENCE_FILES = {
     "dataset_toy.json": karpathy(),
     "dataset_coco.json": karpathy(cocoid=int, filename="photo{}.jpg".format, filepath="v{}".format),
     "captions.txt": table(["image", "caption"], PAIRS),
+    "mac.csv": "image,caption\r" + "".join(f'{key},"{text}\n"\r' for key, text in PAIRS),
     "kaggle.csv": KAGGLE + "3.jpg| 1   cyclists on a road\n",
     "pandas-lists.csv": LISTS.to_csv(),
     "json-lists.csv": table(["id", "text"], [(k, json.dumps(v)) for k, v in TRUTH.items()]),

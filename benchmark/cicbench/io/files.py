@@ -119,7 +119,9 @@ def _encoding(data: bytes) -> str | None:
 
 def split_lines(text: str) -> list[str]:
     """Split at line ends only: `str.splitlines` also splits at characters that captions hold."""
-    lines = text.split("\n" if "\n" in text else "\r")
+    # Excel for the Mac ends rows with \r, and lines within a cell with \n.
+    is_mac = "\n" not in text or (text.endswith("\r") and "\r\n" not in text)
+    lines = text.split("\r" if is_mac else "\n")
     return lines if lines[-1] else lines[:-1]
 
 
