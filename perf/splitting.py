@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from measure import compare, isolated, whole_command
+from released import against_release
 
 LARGE_TABLE_BYTES, ADDRESS_SPACE = 260 * 2**20, 4 * 10**9
 RECIPE = 'dataset = "table"\ntasks = [{ name = "a" }, { name = "b" }, { name = "c" }]\n'
@@ -23,6 +24,8 @@ def run(data: Path, scratch: Path) -> None:
     for recipe, source in (("coco", coco), ("flickr30k", flickr30k)):
         arguments = [recipe, "--source", source, "--out", scratch / recipe]
         whole_command(f"cicbench split {recipe}", "split", *arguments)
+    arguments = ["split", "coco", "--source", coco, "--out", scratch / "coco", "--force"]
+    against_release("cicbench split coco", arguments)
     whole_command("cicbench --help", "--help")
     for captions_each in (5, 1):
         isolated(split_large_table, data, scratch, captions_each)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cicbench
-from helpers import REFERENCE_TRACK, ROOT, as_records, cli, first_references, refused, write
+from helpers import REFERENCE_TRACK, ROOT, TINY, as_records, cli, first_references, refused, write
 
 
 @pytest.fixture
@@ -194,3 +194,31 @@ def test_a_cleaned_entry_says_so_when_scored_again_and_verifies(bench, written, 
     assert (result.scores, result.signature) == (plain.scores, f"{plain.signature}|text-rules:2")
     assert cicbench.evaluate(bench, tmp_path / "result").signature == result.signature
     assert len(cicbench.build_leaderboard([result], tmp_path / "board", verify=bench)) == 2
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["score", "--references", "r.txt", "--hypothesis", "a.txt", "--hypothesis=b.txt"],
+        ["evaluate", "bench", "entry", "--caption-key", "a.txt", "--hypothesis-key", "b.txt"],
+        ["report", "table", "results", "--out", "a.txt", "--force", "--out", "b.txt"],
+    ],
+)
+def test_two_values_for_an_option_that_takes_one(arguments):
+    assert "takes one value, not a.txt and b.txt" in cli(*arguments).stderr
+
+
+def test_a_photograph_in_train_and_test_is_counted(bench, world, result, tmp_path):
+    data = shutil.copytree(world / "data", tmp_path / "data")
+    train, test = (bench.images(split)["file_name"] for split in ("train", "test"))
+    for index in range(3):
+        shutil.copy(data / train[index], data / test[index])
+    features = cicbench.extract_features(bench, data, tmp_path / "f", encoder="fixed-filters")
+    run = cicbench.train(bench, features, tmp_path / "run", settings=TINY | {"epochs": 1})
+    model = SimpleNamespace(caption=lambda paths, task: ["a shape"] * len(paths))
+    counts = [
+        cicbench.evaluate(bench, run, tmp_path / "result", features=features).repeated_images,
+        cicbench.evaluate(bench, tmp_path / "result").repeated_images,
+        cicbench.evaluate(bench, run, model=lambda *_: model, images=data).repeated_images,
+    ]
+    assert (counts, result.repeated_images) == ([3, 3, 3], 0)

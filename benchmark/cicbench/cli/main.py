@@ -20,6 +20,7 @@ from cicbench.cli import (
     sweep,
     train,
 )
+from cicbench.cli.options import refuse_repeated
 from cicbench.errors import CicbenchError
 from cicbench.ui.terminal import tolerate_missing_characters
 
@@ -31,6 +32,10 @@ class _Commands(click.Group):
     def main(self, *args: Any, **options: Any) -> Any:
         tolerate_missing_characters()
         return super().main(*args, **options)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        refuse_repeated(self, args)
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -85,3 +85,22 @@ def refuse_ignored(reason: str, *names: str) -> None:
     ]
     if given:
         raise click.UsageError(f"Leave out {' and '.join(given)}, which would do nothing {reason}.")
+
+
+def refuse_repeated(command: click.Command, arguments: list[str]) -> None:
+    """Refuse two values for an option that takes one, since click would ignore the first."""
+    if isinstance(command, click.Group):
+        if arguments and arguments[0] in command.commands:
+            refuse_repeated(command.commands[arguments[0]], arguments[1:])
+        return
+    collecting: list[click.Parameter] = [
+        click.Option(each.opts, multiple=True)
+        for each in command.params
+        if isinstance(each, click.Option) and not (each.multiple or each.is_flag)
+    ]
+    given = click.Command(None, params=collecting).make_context(
+        None, list(arguments), resilient_parsing=True, ignore_unknown_options=True
+    )
+    for each in collecting:
+        if len(values := dict.fromkeys(given.params.get(str(each.name)) or ())) > 1:
+            raise click.UsageError(f"{each.opts[0]} takes one value, not {' and '.join(values)}.")
