@@ -20,6 +20,7 @@ SLOW_PLACES = {
     *("test_caption", "test_evidence", "test_limit", "test_open_track", "test_routes"),
     *("test_docs", "test_faults", "test_fuzzing", "test_limits"),
     *("test_embeddings", "test_extract", "test_own_metrics", "test_significance"),
+    "test_vision_models",
 }
 
 

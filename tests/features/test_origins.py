@@ -148,7 +148,7 @@ def test_a_checkpoint_refuses_features_only_if_white_changed_one_of_its_images(
         if changed == "3.jpg":
             with refused("transparen", "white"):
                 cicbench.evaluate(bench, run, features=other)
-        else:
+        elif with_origins or other is new:  # or else nothing shows that the images are the same
             assert cicbench.evaluate(bench, run, features=other).captions.equals(expected)
     if with_origins:  # seeds pool by these
         digests = [cicbench.Features(each).split_digests(bench) for each in (old, new)]

@@ -200,6 +200,7 @@ def test_repeating_references_for_nlg_eval_changes_no_score(tmp_path):
             for option in ("--grid", "--views 1", "--seed 1", "--batch-size 4", "--device cpu")
         ),
         ("features bench --import x.npz --encoder mine --out y", "--precision float32"),
+        ("features bench --import x.npz --encoder mine --out y", "--image-size 64"),
     ],
 )
 def test_an_option_that_would_be_ignored_is_refused(command, ignored):

@@ -13,7 +13,11 @@ from cicbench.cli import options
 @click.option(
     "--encoder",
     metavar="TIMM_NAME|hf:MODEL",
-    help="By default the paper's, resnet152.tv_in1k. hf:MODEL stores that model's image tokens.",
+    help="By default the paper's, resnet152.tv_in1k. hf:MODEL is a vision model, or a captioner "
+    "whose image tokens are stored.",
+)
+@click.option(
+    "--image-size", type=click.IntRange(min=1), metavar="N", help="Encode at N by N pixels."
 )
 @click.option("--grid", is_flag=True, help="Also store the grid of cells, for attention.")
 @click.option(

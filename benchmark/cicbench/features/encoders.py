@@ -1,5 +1,8 @@
 """Frozen image encoders: their interface, timm's, transformers', and each by its name."""
 
+import hashlib
+import inspect
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +15,7 @@ from torch.nn import functional
 
 from cicbench import hub
 from cicbench.devices import autocast, choose_device, choose_precision, logit_error, without_tf32
-from cicbench.errors import CicbenchError, nearest
+from cicbench.errors import CicbenchError, nearest, some
 from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter
 from cicbench.features.store import Kind, Provenance, Transform, dtype_of
 from cicbench.hub import HF_PREFIX
@@ -28,6 +31,9 @@ class Encoder:
 
     name: str
     transform: Transform | str
+    image_size: int | None = None
+    weights: str | None = None
+    """These three are as in `Provenance`."""
     always_stores_grid = False
 
     def __init__(self, device: torch.device, precision: str):
@@ -43,6 +49,15 @@ class Encoder:
 
     def check(self) -> None:
         """Refuse a model whose features could not stand in for the images."""
+        try:
+            self([self.prepare(Image.new("RGB", (224, 224)))])
+        except (RuntimeError, ValueError, AssertionError) as error:  # timm asserts its sizes
+            if self.image_size is None:
+                raise
+            raise CicbenchError(
+                f"{self.name} cannot encode images of {self.image_size} pixels a side ({error}). "
+                "Choose another --image-size, or leave it out."
+            ) from error
 
     def batches(self, image_paths: Sequence[StrPath], kind: Kind) -> Iterator[Tensor]:
         """The features of image files, rounded as stored ones are."""
@@ -70,14 +85,20 @@ class TimmEncoder(Encoder):
         device: torch.device,
         precision: str = "auto",
         transform: Transform | None = None,
+        image_size: int | None = None,
     ):
         super().__init__(device, precision)
-        self._model = _load(name).eval().to(device, memory_format=torch.channels_last)
+        model = _load(name)
+        config = timm.data.resolve_model_data_config(model)
+        if image_size and tuple(config["input_size"][1:]) != (image_size, image_size):
+            self.image_size, config["input_size"] = image_size, (3, image_size, image_size)
+            if model.pretrained_cfg.get("fixed_input_size"):  # it has position embeddings
+                model = _load(name, img_size=image_size)
+        self._model = model.eval().to(device, memory_format=torch.channels_last)
         weights = self._model.pretrained_cfg
         # A bare `resnet50` means other weights in other releases of timm.
         is_bare = name == weights.get("architecture") and weights.get("tag")
         self.name = f"{name}.{weights['tag']}" if is_bare else name
-        config = timm.data.resolve_model_data_config(self._model)
         self.transform = transform or msgspec.convert(config, Transform)
         self._prepare = timm.data.create_transform(**msgspec.structs.asdict(self.transform))
 
@@ -112,16 +133,20 @@ class TimmEncoder(Encoder):
         return cells
 
 
-def _load(name: str) -> Any:
+def _load(name: str, **options: int) -> Any:
     if name == WEIGHTLESS_ENCODER:
         return _FixedFilters()
     if ":" not in name and not timm.is_model(name):
         hint = nearest(name, timm.list_pretrained())
         raise CicbenchError(f"timm has no encoder '{name}'. {hint}")
     try:
-        return timm.create_model(name, pretrained=True, num_classes=0)
+        return timm.create_model(name, pretrained=True, num_classes=0, **options)
     except Exception as error:  # the hub's errors share no narrower base
         reason = str(error).strip().partition("\n")[0]
+        if options:
+            raise CicbenchError(
+                f"{name} does not take that --image-size: {reason}\nChoose another size."
+            ) from error
         raise CicbenchError(
             f"Cannot get the weights of {name}: {reason}\n"
             "Check the name and that huggingface.co can be reached, or choose another --encoder."
@@ -164,7 +189,6 @@ class TokenEncoder(Encoder):
 
     def __init__(self, model: str, device: torch.device, precision: str = "auto"):
         super().__init__(device, precision)
-        model = hub.pinned(model)
         name, self.transform = hub.split_revision(model)
         self.name = hub.HF_PREFIX + name
         self._model = hub.load_weights(VISION_LANGUAGE_MODEL, model, self.precision).to(device)
@@ -212,6 +236,97 @@ class TokenEncoder(Encoder):
         return ""
 
 
+def _is_captioner(model: str) -> bool:
+    config = hub.load("AutoConfig", model)
+    from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING  # `hub` has checked for it
+
+    return type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+
+
+class VisionEncoder(Encoder):
+    """A vision model of transformers, or a dual encoder's. Its grid is its patches."""
+
+    def __init__(self, model: str, device: torch.device, precision: str, image_size: int | None):
+        super().__init__(device, precision)
+        name, self.transform = hub.split_revision(model)
+        self.name = HF_PREFIX + name
+        self._model = self._load(model).eval().to(device)
+        sha = hashlib.sha256()
+        for _, tensor in sorted(self._model.state_dict().items()):
+            sha.update(tensor.cpu().numpy().tobytes())
+        self.weights = sha.hexdigest()[:8]
+
+        self._processor = hub.load("AutoImageProcessor", model)
+        self._sizes: dict[str, Any] = {}
+        self._options: dict[str, bool] = {}
+        own_size = self._input_size()
+        if image_size and image_size != own_size:
+            self._resize(image_size / own_size)
+        self.image_size = self._input_size()
+        if image_size not in (None, self.image_size):
+            raise self._refusal(f"its processor cannot make images of {image_size} pixels a side")
+
+    def prepare(self, image: Image.Image) -> Any:
+        return self._processor(image, return_tensors="pt", **self._sizes)["pixel_values"][0]
+
+    @torch.inference_mode()
+    def __call__(self, batch: Sequence[Any] | Tensor, grid: bool = False) -> dict[str, Tensor]:
+        pixels = torch.stack(list(batch)).to(self.device)
+        with autocast(self.device, self.precision), without_tf32():
+            output = self._model(pixel_values=pixels, **self._options)
+        if not hasattr(output, "pooler_output"):
+            raise self._refusal("it has no pooled output")
+        states, pooled = output.last_hidden_state, output.pooler_output
+        arrays = {"pooled": states[:, 0] if pooled is None else pooled.flatten(1)}
+        if grid:
+            arrays["grid"] = self._cells(states, pixels.shape[-1])
+        return {kind: array.float().cpu() for kind, array in arrays.items()}
+
+    def _load(self, model: str) -> Any:
+        """Weights that the model's files lack would be random, so none of those may be used."""
+        whole, report = hub.load(
+            "AutoModel", model, dtype="float32", use_safetensors=True, output_loading_info=True
+        )
+        vision = getattr(whole, "vision_model", whole)
+        if vision.main_input_name != "pixel_values":
+            raise self._refusal("it takes no images")
+        missing = set(report["missing_keys"])
+        # A ViT that was saved as a classifier has no pooler, and pools by its class token.
+        if pooler := {key for key in missing if key.startswith("pooler.")}:
+            vision.pooler = None
+        if missing - pooler:
+            raise self._refusal(f"its files lack the weights {some(sorted(missing - pooler), 3)}")
+        return vision
+
+    def _input_size(self) -> int:
+        shapes = {self.prepare(Image.new("RGB", size)).shape for size in ((300, 200), (200, 300))}
+        (shape, *others) = shapes
+        if others or len(shape) != 3 or shape[1] != shape[2]:
+            raise self._refusal("its processor does not bring every image to one square size")
+        return int(shape[1])
+
+    def _resize(self, scale: float) -> None:
+        """Scale the resizing and the crop alike, so that the model sees the same part."""
+        for option in ("size", "crop_size"):
+            if sides := getattr(self._processor, option, None):
+                scaled = {key: round(side * scale) for key, side in dict(sides).items() if side}
+                self._sizes[option] = scaled
+        if "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters:
+            self._options = {"interpolate_pos_encoding": True}
+
+    def _cells(self, states: Tensor, image_size: int) -> Tensor:
+        if states.ndim == 4:
+            return states.permute(0, 2, 3, 1)
+        # Class and register tokens come first. Swin and its like have merged their patches.
+        patch_size = getattr(self._model.config, "patch_size", 1)
+        side = min(image_size // patch_size, math.isqrt(states.shape[1]))
+        cells: Tensor = states[:, -side * side :].unflatten(1, (side, side))
+        return cells
+
+    def _refusal(self, why: str) -> CicbenchError:
+        return CicbenchError(f"{self.name} cannot encode, since {why}. Choose another --encoder.")
+
+
 PAPER_ENCODER = "resnet152.tv_in1k"
 
 
@@ -220,12 +335,21 @@ def open_encoder(
     device: torch.device,
     precision: str = "auto",
     transform: Transform | str | None = None,
+    image_size: int | None = None,
 ) -> Encoder:
     """`transform` is that of stored features, which new ones must then match."""
-    if name.startswith(HF_PREFIX):
-        model = name.removeprefix(HF_PREFIX) + (f"@{transform}" if transform else "")
-        return TokenEncoder(model, device, precision)
-    return TimmEncoder(name, device, precision, None if isinstance(transform, str) else transform)
+    if not name.startswith(HF_PREFIX):
+        own = None if isinstance(transform, str) else transform
+        return TimmEncoder(name, device, precision, own, image_size)
+    model = hub.pinned(name.removeprefix(HF_PREFIX) + (f"@{transform}" if transform else ""))
+    if not _is_captioner(model):
+        return VisionEncoder(model, device, precision, image_size)
+    if image_size:
+        raise CicbenchError(
+            f"{name} is a captioner, whose language model needs the tokens of its own size of "
+            "image. Leave out --image-size."
+        )
+    return TokenEncoder(model, device, precision)
 
 
 def encoder_like(made_by: Provenance, device: torch.device) -> Encoder:
@@ -234,7 +358,9 @@ def encoder_like(made_by: Provenance, device: torch.device) -> Encoder:
             f"The features of {made_by.encoder} were imported, so cicbench cannot make them from "
             "an image. Caption from the stored features, as `cicbench evaluate --features` does."
         )
-    return open_encoder(made_by.encoder, device, made_by.precision, made_by.transform)
+    return open_encoder(
+        made_by.encoder, device, made_by.precision, made_by.transform, made_by.image_size or None
+    )
 
 
 def load_encoder(method: str, device: str = "auto") -> Encoder:

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import torch
+from msgspec import UNSET
 from PIL import Image, ImageOps
 from rich.filesize import decimal
 from torch import Tensor
@@ -136,6 +138,7 @@ def extract_features(
     out: StrPath,
     *,
     encoder: str = PAPER_ENCODER,
+    image_size: int | None = None,
     grid: bool = False,
     views: int = 0,
     seed: int = 0,
@@ -148,17 +151,20 @@ def extract_features(
     """Store the features of every image of a benchmark, going on from an unfinished folder.
 
     `images` is one folder or several, which are searched at any depth. `encoder` is a name in
-    timm, or `hf:MODEL` for the image tokens of a vision-language model. `grid` also stores a timm
-    encoder's cells. `views` also stores that many crops and flips of each training image, drawn
-    from `seed`. `images_are` declares what was done to the files, such as "resized to 224x224".
+    timm, or `hf:MODEL` for a vision model or for the image tokens of a captioner. `image_size` is
+    the side of its input, by default its own. `grid` also stores its cells. `views` also stores
+    that many crops and flips of each training image, drawn from `seed`. `images_are` declares what
+    was done to the files, such as "resized to 224x224".
     """
     views, seed = _whole_number("views", views, 0), _whole_number("seed", seed, -math.inf)
     if batch_size is not None:
         batch_size = _whole_number("batch_size", batch_size, 1)
+    if image_size is not None:
+        image_size = _whole_number("image_size", image_size, 1)
     if seed and not views:
         raise CicbenchError("`seed` draws only the views, so leave it out or give `views`.")
     bench, folder = as_benchmark(bench), ImageFolder(images)
-    model = open_encoder(encoder, choose_device(device), precision)
+    model = open_encoder(encoder, choose_device(device), precision, image_size=image_size)
     model.check()
     grid = grid or model.always_stores_grid
     manifest = _manifest(bench, model, grid, views, seed, images_are)
@@ -232,6 +238,8 @@ def _manifest(
         dataset=bench.recipe.image_collection,
         encoder=model.name,
         transform=model.transform,
+        image_size=model.image_size or UNSET,
+        weights=model.weights or UNSET,
         precision=model.precision,
         images=images_are,
         transparency="white",
@@ -283,14 +291,13 @@ def _load_batches(
         return _Loaded(model.prepare(image), content, on_white)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        batches = (todo[start : start + batch_size] for start in range(0, len(todo), batch_size))
         started = (
-            {key: pool.submit(load, pictures[key]) for key in todo[start : start + batch_size]}
-            for start in range(0, len(todo), batch_size)
+            zip(keys, pool.map(load, [pictures[key] for key in keys]), strict=True)
+            for keys in batches
         )
-        upcoming = next(started, None)
-        while upcoming:
-            current, upcoming = upcoming, next(started, None)
-            yield {key: future.result() for key, future in current.items()}
+        for batch, _ in pairwise(chain(started, [()])):  # taking the next one starts it
+            yield dict(batch)
 
 
 def _random_view(image: Image.Image, seed: int, image_id: str, view: int) -> Image.Image:

@@ -56,6 +56,16 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     """What transparent images were laid on. Where it is not recorded, they were laid on nothing."""
     images_on_white: int | UnsetType = UNSET
     """How many images that changed."""
+    image_size: int | UnsetType = UNSET
+    """The side of the encoder's input, where its name does not decide that."""
+    weights: str | UnsetType = UNSET
+    """A digest of the encoder's weights, where its name does not decide them."""
+
+    @property
+    def declared_encoder(self) -> str:
+        """The name under which entries are ranked together. It has tags, as timm's names do."""
+        size = self.image_size and f"{self.image_size}px"
+        return ".".join(part for part in (self.encoder, self.weights, size) if part)
 
 
 class FeaturesManifest(Provenance, frozen=True, kw_only=True):
@@ -93,7 +103,8 @@ class Features:
     def __init__(self, path: StrPath):
         self.path = Path(path)
         self.manifest = manifest = read_manifest(self.path / MANIFEST, FeaturesManifest, "features")
-        self.encoder, self.images, self.size = manifest.encoder, manifest.images, manifest.size
+        self.encoder = manifest.declared_encoder
+        self.images, self.size = manifest.images, manifest.size
         self._arrays: dict[str, NDArray[Any]] = {}
         self._rows = {key: row for row, key in enumerate(manifest.image_ids)}
         self._view_rows = {key: row for row, key in enumerate(manifest.view_image_ids)}
@@ -222,12 +233,16 @@ class Features:
         self, expected: Provenance, size: int, origin: object, bench: Benchmark
     ) -> None:
         """Refuse features of another kind than a checkpoint of this benchmark was trained on."""
-        trained_on = {**msgspec.structs.asdict(expected), "size": size}
-        for key in ("encoder", "transform", "images", "size"):
-            if getattr(self.manifest, key) != trained_on[key]:
+        for key, then, now in (
+            ("encoder", expected.declared_encoder, self.encoder),
+            ("transform", expected.transform, self.manifest.transform),
+            ("images", expected.images, self.images),
+            ("size", size, self.size),
+        ):
+            if then != now:
                 raise CicbenchError(
-                    f"{origin} was trained on features with {key} = {trained_on[key]}, and "
-                    f"{self.path} has {getattr(self.manifest, key)}. Give features made alike."
+                    f"{origin} was trained on features with {key} = {then}, and {self.path} has "
+                    f"{now}. Give features made alike."
                 )
         if expected.transparency == self.manifest.transparency:
             return

@@ -80,4 +80,7 @@ def _unpacked(file: pq.ParquetFile, origin: object, columns: list[str] | None = 
     # Repeated values take no room in the file, but at least a byte each once read.
     cells = file.metadata.num_rows * file.metadata.num_columns
     check_size(max(cells, sum(group.total_byte_size for group in groups)), f"{origin}, unpacked,")
-    return file.read(columns)
+    if columns:
+        return file.read(columns)
+    # Reading all rows at once takes several times their size.
+    return pa.Table.from_batches(file.iter_batches(2**14, use_threads=False), file.schema_arrow)

@@ -113,7 +113,8 @@ class Benchmark:
 
     def images(self, split: str | None = None) -> pd.DataFrame:
         """Every task's images in one split, or in all: task, split, image_id, file_name."""
-        return self._rows("images", split=split).to_pandas()
+        frame: pd.DataFrame = self._rows("images", split=split).to_pandas()
+        return frame
 
     def image_ids(self, split: str | None = None) -> list[str]:
         """The ids of `images`, in the same order."""
@@ -160,7 +161,7 @@ class Benchmark:
         is_unusual = pc.match_substring_regex(captions["text"], _UNUSUAL_TEXT)
         unusual = captions.select(["image_id", "text", "tokens"]).filter(is_unusual).to_pylist()
         rows = {}
-        for number, row in zip(np.flatnonzero(is_unusual), unusual, strict=True):
+        for number, row in zip(np.flatnonzero(is_unusual).tolist(), unusual, strict=True):
             text = clean_caption(row["text"], f"Benchmark {self.name}, image {row['image_id']}")
             if text and (had_another or text != row["text"]):
                 rows[number] = row | {"text": text}
@@ -194,7 +195,8 @@ class Task:
 
     def images(self, split: str | None = None) -> pd.DataFrame:
         """One row for each image: task, split, image_id, file_name."""
-        return self.benchmark._rows("images", self.name, split).to_pandas()
+        frame: pd.DataFrame = self.benchmark._rows("images", self.name, split).to_pandas()
+        return frame
 
     def image_ids(self, split: str | None = None) -> list[str]:
         """The ids of `images`, in the same order."""

@@ -49,7 +49,7 @@ class FeatureSource:
         plan = self.plan
         if plan.features and Path(plan.features).exists():
             stored = Features(plan.features).manifest
-            return Description(stored.encoder, stored.images, stored.views)
+            return Description(stored.declared_encoder, stored.images, stored.views)
         return Description(plan.encoder, plan.images_are, plan.views)
 
     @property

@@ -45,7 +45,7 @@ class Context:
             "name": self.name or config.entry_name,
             "seed": data.seed,
             "notes": f"Trained by cicbench on {data.bench.name}.",
-            "encoder": features.encoder,
+            "encoder": features.declared_encoder,
             "images": features.images,
             "pretraining": UNKNOWN if is_pretrained else "",
             "from_scratch": False if is_pretrained else config.decoder.from_scratch,
