@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from cicbench import __version__
 from cicbench.cli import (
     caption,
     compare,
@@ -55,7 +56,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="cicbench", message="cicbench %(version)s")
+@click.version_option(__version__, message="cicbench %(version)s")
 def main() -> None:
     """The benchmark for continual image captioning. Start with `cicbench demo`."""
 

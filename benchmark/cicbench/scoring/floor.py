@@ -2,13 +2,13 @@
 
 import hashlib
 from contextlib import suppress
-from importlib.metadata import version
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cicbench import __version__
 from cicbench.io.outputs import cache_folder, write_whole
 from cicbench.metrics import bleu
 from cicbench.metrics.ngrams import ORDERS, Floats, Integers, pair, sum_by, unpair
@@ -20,9 +20,7 @@ from cicbench.splits.benchmark import Task
 def floor_caption(task: Task) -> str:
     """Give the task's floor. It takes seconds to find on COCO, so it is kept in the cache."""
     bench = task.benchmark
-    key = msgspec.json.encode(
-        [version("cicbench"), bench.fingerprint, bench.retokenized, task.name]
-    )
+    key = msgspec.json.encode([__version__, bench.fingerprint, bench.retokenized, task.name])
     kept = cache_folder() / "floors" / hashlib.sha256(key).hexdigest()
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(kept.read_bytes(), type=str)

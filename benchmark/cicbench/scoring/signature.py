@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
+from cicbench import __version__
 from cicbench.metrics.description import Description
 from cicbench.metrics.registry import ALWAYS_EVALUATED
 
@@ -22,7 +22,7 @@ CLEANED = "text-rules"
 def signature(cleaned: bool = False, **fields: object) -> str:
     """Fields that are None are left out."""
     given = {key: value for key, value in fields.items() if value is not None}
-    return f"cicbench:{version('cicbench')}{_written(given | ({CLEANED: 2} if cleaned else {}))}"
+    return f"cicbench:{__version__}{_written(given | ({CLEANED: 2} if cleaned else {}))}"
 
 
 def metric_fields(metrics: Mapping[str, Description]) -> str:
