@@ -302,13 +302,19 @@ def test_a_table_that_batch_decode_left_is_unwrapped(tmp_path):
     [
         (["[{'raw': 'a dog'}]"] * 3, "not of quoted texts"),
         (["['a dog', 'a pup']", "['a cat', 'a kit", "['men']"], "line 3"),
-        (["a dog", "['a cat', 'a kitten']", "men"], "other rows hold plain text"),
+        (["a dog", "['a cat', 'a kitten']", "men"], "most rows hold plain text"),
     ],
 )
 def test_references_that_are_only_partly_lists(tmp_path, cells, phrase):
     rows = [("image", "caption"), *zip(TRUTH, cells, strict=True)]
     with refused("a.csv", phrase):
         scored(write_rows(tmp_path / "a.csv", rows))
+
+
+def test_a_lone_reference_among_lists(tmp_path):
+    truth = TRUTH | {"2.jpg": ["a cat is resting"]}
+    rows = [(key, texts if texts[1:] else texts[0]) for key, texts in truth.items()]
+    assert scored(write_rows(tmp_path / "a.csv", [("image", "caption"), *rows])) == right(truth)
 
 
 def test_a_workbook_with_both_sides(tmp_path):

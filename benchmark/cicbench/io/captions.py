@@ -15,10 +15,10 @@ import msgspec
 
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.io.cells import items_of, looks_joined, looks_like_list, printed_list
-from cicbench.io.files import WrongFileError, decode, read_bytes
+from cicbench.io.files import decode, read_bytes
 from cicbench.io.headings import SPLIT_NAME, Columns, Keys, Record, bare, cell_at, is_list
 from cicbench.io.ids import id_text
-from cicbench.io.layouts import Sheet, sheet_of
+from cicbench.io.layouts import Sheet, several_lists, sheet_of
 from cicbench.io.lines import sheet_of_text, sheet_of_workbook
 from cicbench.io.parsing import json_values
 from cicbench.notices import notice
@@ -127,9 +127,7 @@ def read_captions(
     first = list(islice(records, _SAMPLE_ROWS))
     if from_model and sheet.joins_splits:
         splits = dict.fromkeys(record["split"] for _, record in chain(first, records))
-        raise WrongFileError(
-            f"{origin} holds several lists: {some(splits)}. Save the one you mean."
-        )
+        raise several_lists(splits, origin)
     columns = keys.require(required, sheet.header, origin)
     others = {
         str(heading): [cell_at(record, heading) for _, record in first]
@@ -228,9 +226,8 @@ def _detail(cell: Any) -> str:
     cell = _path_of(cell)
     listed = printed_list(cell) if isinstance(cell, str) else cell if is_list(cell) else None
     items = [cell] if listed is None else listed
-    return ";".join(
-        text for item in items if item is not None and (text := id_text(item) or str(item))
-    )
+    texts = (id_text(item) or str(item) for item in items if item is not None)
+    return ";".join(filter(None, texts))
 
 
 def _unwrap_batches(rows: list[CaptionRow]) -> None:
@@ -242,14 +239,14 @@ def _unwrap_batches(rows: list[CaptionRow]) -> None:
 
 
 def _read_lists(table: CaptionTable, bare_rows: list[CaptionRow], is_table: bool) -> None:
-    """Read a column in which each cell is a printed list of captions."""
+    """Read a column in which most cells are printed lists of captions."""
     filled = [row for row in bare_rows if row.captions[0]]
     lists = [row for row in filled if looks_like_list(row.captions[0])]
-    if lists and len(lists) < len(filled):
+    if lists and len(lists) <= len(filled) / 2:
         if is_table:
             raise CicbenchError(
                 f"{table.place(lists[0])}: {lists[0].captions[0][:40]!r} looks like a list, but "
-                "other rows hold plain text. Make every cell a list, or write one caption a row."
+                "most rows hold plain text. Make every cell a list, or write one caption a row."
             )
         return
     for row in lists:

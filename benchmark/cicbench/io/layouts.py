@@ -66,6 +66,10 @@ def join_splits(by_split: Mapping[str, Sheet]) -> Sheet:
     )
 
 
+def several_lists(names: Iterable[str], origin: object) -> WrongFileError:
+    return WrongFileError(f"{origin} holds several lists: {some(names)}. Save the one you mean.")
+
+
 def _from_mapping(value: Record, keys: Keys, origin: object) -> Sheet:
     # An image id has a digit or a dot, and a heading or the name of a list seldom has either.
     names = [key for key in value if isinstance(key, str) and re.fullmatch(r"[^\d.]+", key)]
@@ -83,9 +87,7 @@ def _from_mapping(value: Record, keys: Keys, origin: object) -> Sheet:
     captioned = [k for k in lists if "caption" in keys.columns(_header(value[k][:1], keys))]
     chosen = ["annotations"] if "annotations" in lists else captioned or lists
     if chosen[1:]:
-        raise WrongFileError(
-            f"{origin} holds several lists: {some(chosen)}. Save the one you mean."
-        )
+        raise several_lists(chosen, origin)
     if not chosen:
         return _by_id(value.items(), keys)
     records = value[chosen[0]]

@@ -94,7 +94,7 @@ def match_captions(
 ) -> MatchedCaptions:
     """Match pairs of an image id and a text. Without `clean`, markers and reasoning stay."""
     matched = MatchedCaptions(origin)
-    strangers, twice, not_text = [], {}, []
+    strangers, twice, not_text = [], dict[str, None](), []
     for written_id, text in captions:
         if (image_id := images.matcher.find(written_id)) is None:
             strangers.append(json.dumps(written_id, default=str, ensure_ascii=False, skipkeys=True))
