@@ -14,6 +14,7 @@ import pytest
 
 from cicbench.io.formats import toml_bytes
 from cicbench.io.outputs import output_folder
+from cicbench.io.run_spec import RunSpec
 from helpers import TINY, cli, refused, write
 
 COMMANDS = {
@@ -73,7 +74,7 @@ def content(folder):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("job", [None, "resumable"])
+@pytest.mark.parametrize("job", [None, RunSpec(facts={"seed": 0})])
 def test_replacing_an_output_stopped_at_every_step(tmp_path, fault, job):
     out = tmp_path / "out"
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import importlib.util
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,11 @@ HF_PREFIX = "hf:"
 """What a model's name starts with as `--encoder`, `--decoder` or `--model`."""
 # The chat template and the tokenizer change a model's captions, as its weights do.
 _MODEL_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model")
+# A repository holds more than transformers reads, and a cache may hold only what was read.
+_FILES_READ = (
+    *("config.json", "generation_config.json", "model*.safetensors*", "*processor_config.json"),
+    *("tokenizer*.json", "*_tokens*.json", "vocab.*", "merges.txt", "*.model", "chat_template.*"),
+)
 
 
 def split_revision(model: str) -> tuple[str, str]:
@@ -41,6 +48,26 @@ def pinned(model: str) -> str:
     with _loading(name) as transformers:
         config = transformers.utils.cached_file(name, "config.json", revision=revision or "main")
     return f"{name}@{Path(config).parent.name}"
+
+
+def file_digests(model: str) -> dict[str, str]:
+    """Give digests of the files of `NAME@REVISION`. A commit to a model's card changes none."""
+    name, revision = split_revision(model)
+    if Path(name).is_dir():
+        return {"its files": revision}
+    with _loading(name):
+        from huggingface_hub import snapshot_download
+
+        patterns = {"allow_patterns": list(_FILES_READ), "ignore_patterns": ["*/*"]}
+        folder = Path(snapshot_download(name, revision=revision, **patterns))
+    files = [p for p in sorted(folder.iterdir()) if any(fnmatch(p.name, f) for f in _FILES_READ)]
+    return {path.name: _file_digest(path).hex()[:16] for path in files}
+
+
+def has_revision(model: str, revision: object) -> bool:
+    """Say whether `NAME@REVISION` has the same files as another revision of it."""
+    name, own = split_revision(model)
+    return revision == own or file_digests(f"{name}@{revision}") == file_digests(model)
 
 
 def load(kind: str, model: str, **options: Any) -> Any:
@@ -87,14 +114,16 @@ def _loading(name: str) -> Iterator[Any]:
 
 def _folder_digest(folder: Path) -> str:
     files = [path for path in sorted(folder.iterdir()) if path.suffix in _MODEL_FILES]
-    digests = [_file_digest(path, path.stat().st_mtime_ns) for path in files]
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:40]
+    return hashlib.sha256(b"".join(map(_file_digest, files))).hexdigest()[:40]
+
+
+def _file_digest(path: Path) -> bytes:
+    if re.fullmatch("[0-9a-f]{64}", blob := path.resolve().name):
+        return bytes.fromhex(blob)  # the Hub's cache names a large file by its SHA-256
+    return _sha256(path, path.stat().st_mtime_ns)
 
 
 @cache
-def _file_digest(path: Path, modified: int) -> bytes:
-    digest = hashlib.sha256()
+def _sha256(path: Path, modified: int) -> bytes:
     with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.digest()
+        return hashlib.file_digest(file, "sha256").digest()

@@ -1,6 +1,7 @@
 import pytest
 
 from cicbench.io.outputs import output_folder
+from cicbench.io.run_spec import RunSpec
 from helpers import refused, write
 
 
@@ -83,15 +84,16 @@ def test_force_never_replaces_another_kind_of_output(tmp_path):
 
 def test_a_users_file_in_unfinished_work_is_neither_removed_nor_adopted(tmp_path):
     out, ours = tmp_path / "out", {"writes": ["part"], "force": True}
-    with pytest.raises(KeyboardInterrupt), output_folder(out, "a run", job=1, **ours) as folder:
+    one, two = (RunSpec(facts={"seed": seed}) for seed in (1, 2))
+    with pytest.raises(KeyboardInterrupt), output_folder(out, "a run", job=one, **ours) as folder:
         write(folder / "part/file.txt", "half")
         raise KeyboardInterrupt
     notes = write(tmp_path / "out.partial/notes.txt", "mine")
-    for job in (1, 2, None):
+    for job in (one, two, None):
         with refused("does not write", "notes.txt"):
             make(out, job=job, **ours)
     notes.unlink()
-    make(out, job=2, **ours)
+    make(out, job=two, **ours)
     (out / "link").symlink_to(tmp_path / "out/part")
     with refused("did not write", "link"):
         make(out, force=True)

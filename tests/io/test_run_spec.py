@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cicbench.io.code_digest import code_digests, script_digests, source_digest
+from cicbench.io.code_digest import code_digests, import_digests, reload_if_edited, source_digest
 from cicbench.io.run_spec import RunSpec
 
 MINE = """
@@ -94,7 +94,7 @@ def test_digests_stand_in_for_a_value_where_both_records_have_them():
 )
 def test_only_what_code_does_changes_its_digests(imported, edits, named):
     def digests(module, folder):
-        return code_digests(module.Mine), script_digests(folder / "mine.py", [folder], "mine")
+        return code_digests(module.Mine), import_digests(["mine"], [folder])
 
     before, after = digests(*imported()), digests(*imported(edits))
     assert before[0] == before[1]
@@ -121,6 +121,17 @@ def test_a_file_edited_after_its_import_does_not_speak_for_the_running_code(impo
     fresh = importlib.reload(module).Mine
     assert changed(running[0], code_digests(fresh))
     assert running[1] != source_digest(fresh)
+
+
+def test_a_class_from_before_a_reload_is_not_taken_for_its_successor(imported):
+    module, folder = imported()
+    earlier = module.Mine
+    code_digests(earlier)
+    (folder / "mine.py").write_text(MINE.replace("+ extra", "* 2"))
+    reload_if_edited("mine:Mine")
+    assert module.Mine is not earlier
+    assert changed(code_digests(earlier), code_digests(module.Mine))
+    assert source_digest(earlier) != source_digest(module.Mine)
 
 
 CELL = """

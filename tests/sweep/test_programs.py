@@ -1,6 +1,5 @@
 """Outside programs in a sweep, and the processes that a sweep starts."""
 
-import json
 import os
 import signal
 import subprocess
@@ -13,7 +12,7 @@ import pytest
 import torch
 
 import cicbench
-from cicbench.sweep.local import gpus_for, run_locally
+from cicbench.sweep.jobs import gpus_for
 from helpers import cli, plan, refused, write
 
 PROGRAM = """
@@ -62,7 +61,7 @@ def test_a_program_gets_seeds_tuning_and_paired_differences(world, tmp_path):
     assert declared.settings["sweep"]["settings"] == {"share": 0.9}
 
     assert "to do" not in cli("sweep", path, "--out", folder / "out", "--dry-run").stdout
-    write(folder / "mine.py", f"{PROGRAM}# edited")
+    write(folder / "mine.py", f"{PROGRAM}print()")
     with refused("half-seed0 differs", "mine.py"):
         cicbench.run_sweep(path, folder / "out")
 
@@ -110,18 +109,10 @@ def test_the_gpus_that_workers_share(monkeypatch, device, visible, expected):
     assert gpus_for(device) == expected
 
 
-def test_workers_get_different_gpus(tmp_path):
-    files = []
-    for name in "ab":
-        declared = {
-            "name": name,
-            "seed": 0,
-            "settings": {"sweep": {"command": "sh -c 'env > {out}/env'"}},
-        }
-        arguments = {"folder": ".", "values": {}, "threads": 1, "declared": declared}
-        step = {"function": "program", "out": str(tmp_path / name), "arguments": arguments}
-        job = {"name": name, "title": name, "threads": 1, "steps": [step]}
-        files.append(write(tmp_path / f"{name}.json", json.dumps(job)))
-    assert len(list(run_locally(files, workers=2, gpus=["5", "3"]))) == 2
-    for name, gpu in zip("ab", "53", strict=True):
-        assert f"CUDA_VISIBLE_DEVICES={gpu}\n" in (tmp_path / name / "env").read_text()
+def test_workers_get_different_gpus(world, tmp_path, monkeypatch):
+    monkeypatch.setattr("cicbench.sweep.run.gpus_for", lambda _: ["5", "3"])
+    command = "sh -c 'echo $CUDA_VISIBLE_DEVICES > gpu{seed}; exit 1' {out}"
+    path = plan(tmp_path, world, [{"command": command}], seeds=[0, 1])
+    with refused("2 jobs failed"):
+        cicbench.run_sweep(path, tmp_path / "out", workers=2)
+    assert sorted(path.read_text() for path in tmp_path.glob("gpu?")) == ["3\n", "5\n"]

@@ -11,8 +11,7 @@ import pandas as pd
 import pytest
 
 import cicbench
-from cicbench.sweep.run import orders_of
-from cicbench.sweep.scheduling import jobs_for
+from cicbench.sweep.run import Sweep
 from helpers import ROOT, SAVED_FORMS, TINY, cli, plan, refused, same_weights, write
 
 LEARNER = """
@@ -201,20 +200,20 @@ def test_a_failed_job_stops_no_other(world, tmp_path, own_learners):
 
 def test_learners_of_one_name_and_edited_ones_are_told_apart(world, tmp_path, own_learners):
     for module in ("swept_one", "swept_two"):
-        write(tmp_path / f"{module}.py", f"# {module}\n{LEARNER}")
+        write(tmp_path / f"{module}.py", f"NAME = {module!r}\n{LEARNER}")
     entries = [{"name": key, "learner": f"swept_{key}:Waiting"} for key in ("one", "two")]
-    (order,) = orders_of(plan(tmp_path, world, entries), "out")
-    assert len(jobs_for(order, order.todo())) == 2
+    (order,) = Sweep(plan(tmp_path, world, entries), "out").orders
+    assert len(order.jobs(order.todo())) == 2
     path = plan(tmp_path, world, entries[:1])
     cicbench.run_sweep(path, "out")
-    write(tmp_path / "swept_one.py", f"# edited\n{LEARNER}")
+    write(tmp_path / "swept_one.py", f"EDITED = True\n{LEARNER}")
     with refused("one-seed0 differs", "learner_digest"):
         cicbench.run_sweep(path, "out")
 
 
 def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
     entry = {"learner": "ewc", "settings": {"ewc": {"strength": 5}}, "tune": {"strength": [1, 9]}}
-    (order,) = orders_of(plan(tmp_path, world, [entry]), "out")
+    (order,) = Sweep(plan(tmp_path, world, [entry]), "out").orders
     assert [it.candidate.method.config.learner.settings.strength for it in order.trials()] == [1, 9]
     with refused("views = 4", "has 0"):
         cicbench.run_sweep(plan(tmp_path, world, [{}], views=4), tmp_path / "out")
@@ -243,12 +242,46 @@ def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
         ([{"command": "x {out}", "settings": {"a": 1}}], {}, ["needs {settings}"]),
         ([{"command": "x {out} {settings}", "tune": {"a": [1, 2]}}], {}, ["needs {split}"]),
         ([{}], {"recipe": "coco", "orders": [["food"]]}, ["each task once"]),
+        ([{}], {"encoder": "resnet18"}, ["`encoder = resnet18`", "beside `features`"]),
+        ([{}], {"images_are": "resized"}, ["images_are", "beside `features`"]),
+        ([{}], {"views": 0}, ["views", "beside `features`"]),
+        ([{}], {"images": "data"}, ["images", "beside `features`"]),
+        ([{}], {"sources": ["data"]}, ["sources", "beside `bench`"]),
+        ([{}], {"tune_on": "cider"}, ["tune_on", "no entry to `tune`"]),
+        ([{"command": "x {out}"}], {"precision": "auto"}, ["precision", "cicbench trains"]),
+        ([{"settings": {"epochs": 1}, "tune": {"epochs": [1, 2]}}], {}, ["both `settings` and"]),
+        ([{"model": "hf:any", "task_identity": True}], {}, ["no `task_identity`"]),
+        ([{"files": ["absent.txt"]}], {}, ["entry 1", "absent.txt, which does not exist"]),
     ],
 )
 def test_a_wrong_plan_is_refused_before_any_work(world, tmp_path, entries, keys, phrases):
     with refused("plan.toml", *phrases):
         cicbench.run_sweep(plan(tmp_path, world, entries, **keys), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--slurm", "--workers", 2],
+        ["--dry-run", "--workers", 2],
+        ["--dry-run", "--slurm"],
+        ["--source", "data"],
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(world, tmp_path, options):
+    done = cli("sweep", plan(tmp_path, world, [{}]), "--out", tmp_path / "out", *options)
+    assert done.exit_code
+    assert "would do nothing" in done.stderr
+
+
+def test_an_option_may_replace_a_plans_key(world, tmp_path):
+    listing = ["--out", tmp_path / "out", "--dry-run"]
+    path = plan(tmp_path, world, [{}], encoder="fixed-filters")
+    assert cli("sweep", path, *listing, "--images", world / "data").exit_code == 0
+    keys = {"recipe": str(world / "recipe.toml"), "images": "data", "encoder": "fixed-filters"}
+    path = plan(tmp_path, world, [{}], **keys)
+    assert cli("sweep", path, *listing, "--features", world / "features").exit_code == 0
 
 
 def test_a_folder_of_the_users_is_left_alone(world, tmp_path):

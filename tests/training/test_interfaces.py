@@ -581,8 +581,9 @@ def test_a_setting_of_none_and_an_edited_base_class_are_declared(context, tmp_pa
     assert (
         context("its_child:Child", **unclipped.config.table()).config.learner.settings.clip is None
     )
-    write(tmp_path / "its_base.py", f"{base}# edited")
-    assert plain.differences(context("its_child:Child").declaration) == ["settings.learner_digest"]
+    write(tmp_path / "its_base.py", f"{base}EDITED = True")
+    edited = context("its_child:Child").declaration
+    assert plain.differences(edited) == ["learner_digest (its_base)"]
 
 
 def test_nan_in_the_grid_is_not_blamed_on_training(bench, world, tmp_path):

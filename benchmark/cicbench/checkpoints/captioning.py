@@ -42,13 +42,19 @@ class CheckpointCaptioner:
 
 
 def load_captioner(
-    path: StrPath, device: str = "auto", *, beam: int = 1, trust_code: bool = False
+    path: StrPath,
+    device: str = "auto",
+    *,
+    beam: int = 1,
+    trust_code: bool = False,
+    allow_changed_code: bool = False,
 ) -> CheckpointCaptioner:
     """Open a checkpoint for captioning image files. This is also a factory for `--model`.
 
-    `trust_code` lets the checkpoint import the outside decoder or learner that it names.
+    `trust_code` lets the checkpoint import the outside decoder or learner that it names, and
+    `allow_changed_code` lets that differ from the code that was trained.
     """
     chosen = choose_device(device)
     return CheckpointCaptioner(
-        open_checkpoint(path, chosen, trust_code), chosen, operator.index(beam)
+        open_checkpoint(path, chosen, trust_code, allow_changed_code), chosen, operator.index(beam)
     )

@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
-from cicbench.errors import CicbenchError
-from cicbench.io.code_digest import source_digest
+from cicbench.errors import CicbenchError, some
+from cicbench.io.code_digest import code_digests, source_digest
 from cicbench.io.files import StrPath
 from cicbench.io.formats import as_builtins
+from cicbench.io.run_spec import Digests, RunSpec
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
@@ -26,7 +27,9 @@ class Code(msgspec.Struct, frozen=True):
     """A built-in name, or `module:Class`."""
     settings: dict[str, Any] = {}
     digest: str = ""
-    """The digest of an outside class's module."""
+    """A digest of the whole text of an outside class's module."""
+    digests: Digests = {}
+    """Digests of what that module does, and those that it imports."""
 
     @property
     def is_outside(self) -> bool:
@@ -59,7 +62,10 @@ def test_time_code(learner: Learner) -> Code | None:
 
 def _code(kind: type[Any], built_in: Mapping[str, type[Any]], settings: Any) -> Code:
     code = Code(
-        reference_to(kind, built_in), as_builtins(dataclasses.asdict(settings)), source_digest(kind)
+        reference_to(kind, built_in),
+        as_builtins(dataclasses.asdict(settings)),
+        source_digest(kind),
+        code_digests(kind),
     )
     if code.is_outside and not _can_be_imported(code.reference):
         raise CicbenchError(
@@ -80,9 +86,27 @@ def _can_be_imported(reference: str) -> bool:
     return False
 
 
-def report_edited(code: Code, kind: type, path: StrPath) -> None:
-    if code.digest not in ("", source_digest(kind)):
-        notice(
-            f"The module of {code.reference} has been edited since {path} was trained, so its "
-            "captions may differ from those that training scored."
+def code_spec(part: str, source: str, digests: Digests) -> RunSpec:
+    """Describe the code of the "decoder" or the "learner", as a run declares it."""
+    key = f"{part}_digest"
+    return RunSpec(
+        settings={key: source} if source else {}, digests={key: digests} if digests else {}
+    )
+
+
+def changed_code(part: str, code: Code, checkpoint: StrPath, is_allowed: bool) -> RunSpec:
+    """Refuse a class that has changed since training or, if that is allowed, describe both."""
+    kind = load_plugin(code.reference)
+    now = code_spec(part, source_digest(kind), code_digests(kind))
+    if not code.digest or not (
+        changes := code_spec(part, code.digest, code.digests).differences(now)
+    ):
+        return RunSpec()
+    if not is_allowed:
+        raise CicbenchError(
+            f"The code of {code.reference} has been edited since {checkpoint} was trained: it "
+            f"differs in {some(changes)}. Put it back, or train again. To caption with it as it is "
+            "now, give `evaluate` or `caption` --allow-changed-code (allow_changed_code=True in "
+            "Python)."
         )
+    return now | code_spec(f"trained_{part}", code.digest, code.digests)

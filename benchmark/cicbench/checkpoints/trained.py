@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from cicbench.checkpoints.checkpoint import INSTEAD, Checkpoint, load_checkpoint
-from cicbench.checkpoints.code import report_edited
+from cicbench.checkpoints.code import changed_code
 from cicbench.devices import without_tf32
 from cicbench.errors import CicbenchError, some, unknown
 from cicbench.features.store import Features
+from cicbench.io.code_digest import reload_if_edited
 from cicbench.io.files import StrPath
 from cicbench.io.parsing import convert
+from cicbench.io.run_spec import RunSpec
 from cicbench.learners import router
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import find_learner
@@ -33,6 +35,8 @@ class TrainedModel:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, bare: Model | None = None):
         self.checkpoint, self.header, self._device = checkpoint, checkpoint.header, device
         self.decoder = find_decoder(self.header.decoder.reference)
+        self.changed_code = RunSpec()
+        """The code that runs and the code that was trained, if they differ."""
         self._bare = bare
         self._latest: tuple[int | None, Model] | None = None
 
@@ -142,8 +146,13 @@ class TrainedModel:
         return captions
 
 
-def open_checkpoint(path: StrPath, device: torch.device, trust_code: bool = False) -> TrainedModel:
-    """Open and check a checkpoint file. Outside code that it names is imported only if trusted."""
+def open_checkpoint(
+    path: StrPath, device: torch.device, trust_code: bool = False, allow_changed_code: bool = False
+) -> TrainedModel:
+    """Open and check a checkpoint file.
+
+    Outside code that it names is imported only if trusted, and must be what it was trained with.
+    """
     checkpoint = load_checkpoint(path)
     header = checkpoint.header
     outside = [code for code in (header.decoder, header.learner) if code and code.is_outside]
@@ -152,14 +161,16 @@ def open_checkpoint(path: StrPath, device: torch.device, trust_code: bool = Fals
             f"{path} needs outside code: {some(code.reference for code in outside)}. Importing "
             "code runs it. If you trust it, give --trust-code (trust_code=True in Python)."
         )
+    for each in outside:
+        reload_if_edited(each.reference)
     try:
         trained = TrainedModel(checkpoint, device)
         trained.new_learner()
     except CicbenchError as error:
         raise CicbenchError(f"{path} needs code that cannot be loaded. {error}") from error
-    report_edited(header.decoder, trained.decoder, path)
-    if header.learner:
-        report_edited(header.learner, find_learner(header.learner.reference), path)
+    for part, code in (("decoder", header.decoder), ("learner", header.learner)):
+        if code and code.is_outside:
+            trained.changed_code |= changed_code(part, code, path, allow_changed_code)
     _check_tensors(trained, is_all_ours=not outside)
     return trained
 

@@ -16,6 +16,7 @@ from cicbench.cli import options
     "--attention", type=options.PATH, metavar="DIR", help="Draw where the model looks at each word."
 )
 @options.trust_code
+@options.allow_changed_code
 @options.device
 @options.force
 def command(
@@ -25,6 +26,7 @@ def command(
     beam: int,
     attention: Path | None,
     trust_code: bool,
+    allow_changed_code: bool,
     device: str,
     force: bool,
 ) -> None:
@@ -34,7 +36,9 @@ def command(
     from cicbench.io.images import check_readable
 
     check_readable(images)
-    captioner = load_captioner(checkpoint, device, beam=beam, trust_code=trust_code)
+    captioner = load_captioner(
+        checkpoint, device, beam=beam, trust_code=trust_code, allow_changed_code=allow_changed_code
+    )
     if captioner.trained.ignores_task:
         options.refuse_ignored("with a model that is the same for every task", "task")
     if attention:

@@ -36,6 +36,7 @@ from cicbench.cli import options
     help="Take a quick look at N images of each task. It cannot go on a board.",
 )
 @options.trust_code
+@options.allow_changed_code
 @options.id_key
 @click.option(
     "--caption-key",

@@ -37,6 +37,11 @@ trust_code = click.option(
     is_flag=True,
     help="Import the outside decoder or learner that a checkpoint names.",
 )
+allow_changed_code = click.option(
+    "--allow-changed-code",
+    is_flag=True,
+    help="Use that decoder or learner even if it has been edited since training.",
+)
 id_key = click.option("--id-key", metavar="KEY", help="The column or key that holds the image ids.")
 caption_key = click.option(
     "--caption-key", metavar="KEY", help="The column or key that holds the captions."

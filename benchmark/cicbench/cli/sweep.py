@@ -16,19 +16,30 @@ from cicbench.cli import options
 @click.option("--features", type=options.PATH, metavar="FEATURES", help="Use stored features.")
 @click.option("--workers", type=click.IntRange(min=1), default=1, help="Local jobs at a time.")
 @click.option("--slurm", is_flag=True, help="Run the jobs on Slurm. Needs the slurm extra.")
+@click.option(
+    "--redo-stale", is_flag=True, help="Set aside work whose inputs have changed, and do it again."
+)
 @click.option("--dry-run", is_flag=True, help="Check the plan and list its jobs; needs no data.")
-def command(plan: Path, out: Path, workers: int, slurm: bool, dry_run: bool, **data: Any) -> None:
+def command(
+    plan: Path, out: Path, workers: int, slurm: bool, redo_stale: bool, dry_run: bool, **data: Any
+) -> None:
     """Run a plan of learners, settings, seeds and task orders."""
-    from cicbench.sweep.run import listed_jobs, orders_of, run_sweep
+    if dry_run:
+        options.refuse_ignored("with --dry-run", "workers", "slurm")
+    if slurm:
+        options.refuse_ignored("with --slurm", "workers")
+
+    from cicbench.sweep.run import Sweep, run_sweep
     from cicbench.sweep.summary import summary_table
     from cicbench.ui.tables import Table
     from cicbench.ui.terminal import print_tables
 
     if dry_run:
-        rows = listed_jobs(orders_of(plan, out, **data))
+        rows = Sweep(plan, out, **data).listed_jobs(redo_stale)
         print_tables(Table(f"The jobs of {plan}", ["order", "result", "state"], rows))
     else:
-        print_tables(summary_table(run_sweep(plan, out, workers=workers, slurm=slurm, **data)))
+        summary = run_sweep(plan, out, workers=workers, slurm=slurm, redo_stale=redo_stale, **data)
+        print_tables(summary_table(summary))
         click.echo(
             f"Summary written to {out / 'summary.csv'}, and boards to {out / 'order-*/board'}"
         )

@@ -95,10 +95,7 @@ class TimmEncoder(Encoder):
             if model.pretrained_cfg.get("fixed_input_size"):  # it has position embeddings
                 model = _load(name, img_size=image_size)
         self._model = model.eval().to(device, memory_format=torch.channels_last)
-        weights = self._model.pretrained_cfg
-        # A bare `resnet50` means other weights in other releases of timm.
-        is_bare = name == weights.get("architecture") and weights.get("tag")
-        self.name = f"{name}.{weights['tag']}" if is_bare else name
+        self.name = stored_name(name)
         self.transform = transform or msgspec.convert(config, Transform)
         self._prepare = timm.data.create_transform(**msgspec.structs.asdict(self.transform))
 
@@ -350,6 +347,15 @@ def open_encoder(
             "image. Leave out --image-size."
         )
     return TokenEncoder(model, device, precision)
+
+
+def stored_name(encoder: str) -> str:
+    """Give the name that features record. A bare `resnet50` means other weights in another timm."""
+    if encoder.startswith(HF_PREFIX):
+        return HF_PREFIX + hub.split_revision(hub.pinned(encoder.removeprefix(HF_PREFIX)))[0]
+    is_bare = "." not in encoder and timm.is_model(encoder)
+    weights = timm.models.get_pretrained_cfg(encoder) if is_bare else None
+    return f"{encoder}.{weights.tag}" if weights and weights.tag else encoder
 
 
 def encoder_like(made_by: Provenance, device: torch.device) -> Encoder:

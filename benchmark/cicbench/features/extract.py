@@ -31,6 +31,7 @@ from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes
 from cicbench.io.images import decode_image
 from cicbench.io.outputs import output_folder, write_whole
+from cicbench.io.run_spec import RunSpec
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.ui.progress import progress_bar
@@ -171,8 +172,9 @@ def extract_features(
     pictures = _pictures(bench, folder, manifest)
     batch_size = batch_size or (CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH)
 
+    job = RunSpec(settings=msgspec.json.decode(json_bytes(manifest)))
     with output_folder(
-        out, "features", force=force, job=manifest, writes=FILES, scratch=RESUME_FOLDER
+        out, "features", force=force, job=job, writes=FILES, scratch=RESUME_FOLDER
     ) as partial:
         report_device("Encoding", model.device, model.precision)
         writer = FeatureWriter(partial, manifest, len(pictures))

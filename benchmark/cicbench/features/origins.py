@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.io.ids import plain_id
+from cicbench.io.run_spec import Digests, short_digest
 from cicbench.io.tables import read_parquet, write_parquet
 from cicbench.splits.benchmark import Benchmark
 
@@ -51,6 +52,18 @@ def repeats_in(bench: Benchmark, split: str, marks: Mapping[str, Hashable]) -> d
     training = {marks[key]: key for key in sorted(bench.image_ids("train"))[::-1] if marks.get(key)}
     scored = [] if split == "train" else bench.image_ids(split)
     return {key: training[marks[key]] for key in scored if marks.get(key) in training}
+
+
+def image_digests(
+    splits: Mapping[str, Iterable[str]], contents: Mapping[str, str]
+) -> dict[str, Digests]:
+    """Give a RunSpec's digests of each split whose image ids all have a digest in `contents`."""
+    files = {split: list(map(contents.get, sorted(ids))) for split, ids in splits.items()}
+    return {
+        f"{split}_images": {"their files": short_digest(digests, length=16)}
+        for split, digests in files.items()
+        if all(digests)
+    }
 
 
 def origins_in(bench: Benchmark) -> dict[str, Origin]:

@@ -16,12 +16,14 @@ from cicbench.features.origins import (
     Origin,
     check_origins,
     digest_of,
+    image_digests,
     read_origins,
     repeats_in,
     split_digest,
 )
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, read_manifest
+from cicbench.io.run_spec import Digests
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.membership import SPLITS
@@ -195,6 +197,11 @@ class Features:
             return None
         rows = self.rows(bench[0].image_ids("train")[:16])
         return hashlib.sha256(self.array("pooled")[rows].tobytes()).hexdigest()
+
+    def image_digests(self, bench: Benchmark) -> dict[str, Digests]:
+        """Give the digests of the image files that were encoded, which outlast the features."""
+        contents = {key: origin.content for key, origin in self.origins.items()}
+        return image_digests({split: bench.image_ids(split) for split in SPLITS}, contents)
 
     def check_dataset(self, bench: Benchmark) -> None:
         """Refuse features of other images than the benchmark's ids stand for."""

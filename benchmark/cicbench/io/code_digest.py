@@ -7,14 +7,22 @@ import dis
 import hashlib
 import importlib.util
 import inspect
+import json
+import os
+import re
+import site
 import sys
-from collections.abc import Iterator, Sequence
-from functools import partial
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from importlib.machinery import PathFinder
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from cicbench.errors import CicbenchError
+from cicbench.io.files import StrPath, files_below
 from cicbench.io.python_files import (
     PythonFile,
     digest_of,
@@ -22,6 +30,7 @@ from cicbench.io.python_files import (
     functions_in,
     instructions,
     is_installed,
+    is_replaced,
     loaded_file,
 )
 from cicbench.io.run_spec import Digests
@@ -45,14 +54,77 @@ def code_digests(code: Any) -> Digests:
     return walk.digests
 
 
-def script_digests(script: Path, folders: Sequence[Path], module: str = "") -> Digests:
-    """Give a digest of a Python file on disk, and of each of the user's modules that it imports.
+def argument_digests(instance: object, arguments: Mapping[str, object]) -> Digests:
+    """Give a digest of what an object was made with, and of the attributes that its work keeps."""
+    methods = [
+        function
+        for base in type(instance).__mro__
+        for name, member in vars(base).items()
+        if not name.endswith("init__")
+        for function in functions_in(member)
+    ]
+    steps = (step for method in methods for step in _all_steps(method.__code__))
+    changing = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    changing |= {"_made_with", *(n for n in vars(instance) if _is_cached(type(instance), n))}
+    kept = tuple(item for item in sorted(vars(instance).items()) if item[0] not in changing)
+    walk = _LoadedCode(sys.path, own_package="")
+    described = walk.described((tuple(arguments.items()), kept))
+    return {"its arguments": digest_of([described, list(walk.digests.values())])}
 
-    A new process would look for those in `folders` first. `module` is the name that it is run by.
-    """
-    walk = _Imports([*map(str, folders), *sys.path])
-    walk.add_file(module or script.name, script, module.rpartition(".")[0] if module else "")
+
+def import_digests(modules: Iterable[str], folders: Sequence[Path]) -> Digests:
+    """Give a digest of each of the user's files that importing these would run in a new process."""
+    walk = _Imports(_search_path(folders))
+    for module in modules:
+        walk.add_import(module, "")
     return walk.digests
+
+
+def file_digests(path: Path, name: str, folders: Sequence[Path] = ()) -> Digests:
+    """Give digests of a file or of all in a folder, and of what a script imports from `folders`."""
+    if path.is_dir():
+        inner = [each for each in sorted(files_below(path)) if "__pycache__" not in each]
+        return {k: v for n in inner for k, v in file_digests(path / n, f"{name}/{n}").items()}
+    if path.suffix == ".py":
+        walk = _Imports(_search_path([path.resolve().parent, *folders]))
+        walk.add_file(name, path, "")
+        return walk.digests
+    if parse := {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix):
+        with suppress(ValueError):
+            return {name: digest_of(parse(path.read_text("utf-8")))}
+    with path.open("rb") as file:
+        return {name: hashlib.file_digest(file, "sha256").hexdigest()[:16]}
+
+
+def listed_digests(paths: Iterable[StrPath]) -> Digests:
+    """Give digests of the files and folders that a user says their code reads."""
+    digests: Digests = {}
+    for path in map(Path, paths):
+        if not path.exists():
+            raise CicbenchError(f"`files` lists {path}, which does not exist. Check the path.")
+        is_taken = any(f"{name}/".startswith(f"{path.name}/") for name in digests)
+        for name, digest in file_digests(path, str(path) if is_taken else path.name).items():
+            digests[name] = digest_of([digests[name], digest]) if name in digests else digest
+    return digests
+
+
+def reload_if_edited(reference: object) -> None:
+    """Let `module:name` mean the files as they are now, even if this process imported them."""
+    if not (isinstance(reference, str) and ":" in reference):
+        return
+    walk = _LoadedCode(sys.path, own_package="")
+    walk.add_import(reference.partition(":")[0], "")
+    loaded = [sys.modules.get(each) for each in reversed(walk.digests) if each != "__main__"]
+    files = {module: path for module in loaded if module and (path := file_of(module))}
+    if any(_is_edited(module, PythonFile.read(path)) for module, path in files.items()):
+        for module, path in files.items():
+            # Python would take an edit that keeps the file's size and its second for none.
+            Path(importlib.util.cache_from_source(str(path))).unlink(missing_ok=True)
+            importlib.reload(module)
+
+
+def _is_edited(module: ModuleType, on_disk: PythonFile) -> bool:
+    return on_disk.digest != loaded_file(module).digest or not on_disk.defines_functions_of(module)
 
 
 def source_digest(kind: type) -> str:
@@ -67,7 +139,11 @@ def _source_of(kind: type) -> str:
     if module is None or not file_of(module):
         return kind.__qualname__
     file = loaded_file(module)
-    return file.text if file.is_running_in(module) else repr(code_digests(kind))
+    return (
+        file.text
+        if file.is_running_in(module) and not is_replaced(kind)
+        else repr(code_digests(kind))
+    )
 
 
 class _Imports:
@@ -81,9 +157,9 @@ class _Imports:
         file = self._open(name, path)
         self.digests[name] = file.digest
         for imported in file.imports:
-            self._add_import(imported, package)
+            self.add_import(imported, package)
 
-    def _add_import(self, imported: str, package: str) -> None:
+    def add_import(self, imported: str, package: str) -> None:
         try:
             parts = importlib.util.resolve_name(imported, package).split(".")
         except ImportError:  # a relative import in a script, which cannot run either
@@ -137,7 +213,11 @@ class _LoadedCode(_Imports):
             return inspect.getattr_static(module, code.__name__, None) is code
         self._add_module(code.__module__)
         file = loaded_file(module)
-        return code.__qualname__ in file.defined and file.is_running_in(module)
+        return (
+            code.__qualname__ in file.defined
+            and file.is_running_in(module)
+            and not is_replaced(code)
+        )
 
     def described(self, value: Any) -> object:
         """Describe a live value, with all of the user's code and constants that it names."""
@@ -173,12 +253,17 @@ class _LoadedCode(_Imports):
     def _parts_of(self, value: Any) -> tuple[object, ...]:
         if isinstance(value, partial):
             return value.func, value.args, value.keywords
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
         if hasattr(type(value), "tolist"):  # NumPy's and torch's numbers and arrays
             return (digest_of(value.tolist()),)
         is_users = type(value).__name__.endswith("Namespace") or (
             _is_outside(type(value)) and not is_installed(file_of(inspect.getmodule(type(value))))
         )
-        state = getattr(value, "__dict__", None) if is_users else None
+        # A library's object counts only if it is a plain value, as a pattern or a date is.
+        is_value = type(value).__hash__ not in (None, object.__hash__) and not callable(value)
+        shown = re.sub(r" at 0x\w+", "", repr(value)) if is_value else None
+        state = getattr(value, "__dict__", shown) if is_users else shown
         return type(value), *functions_in(value), state
 
     def _code(self, value: type | FunctionType) -> object:
@@ -186,7 +271,7 @@ class _LoadedCode(_Imports):
             return self.described(value.__bases__), self._members(value)
         steps = list(_all_steps(value.__code__))
         for name in (step.argval for step in steps if step.opname == "IMPORT_NAME"):
-            self._add_import(name, "")
+            self.add_import(name, "")
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
         scope = {name: cell.cell_contents for name, cell in cells if "empty" not in repr(cell)}
         scope = value.__globals__ | scope
@@ -216,6 +301,22 @@ class _LoadedCode(_Imports):
         if package in sys.modules:
             return list(vars(sys.modules[package]).get("__path__", []))
         return super()._folders_of(package)
+
+
+def _search_path(folders: Sequence[Path]) -> list[str]:
+    """Give where any process finds the user's modules: also PYTHONPATH, and editable installs."""
+    listed = [
+        Path(packages, line)
+        for packages in site.getsitepackages()
+        for file in sorted(Path(packages).glob("*.pth"))
+        for line in file.read_text("utf-8", "replace").splitlines()
+    ]
+    given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return [*map(str, folders), *given, *(str(path) for path in listed if os.path.isdir(path))]  # noqa: PTH112 (a line may be code)
+
+
+def _is_cached(kind: type, name: str) -> bool:
+    return isinstance(inspect.getattr_static(kind, name, None), cached_property)
 
 
 def _items(values: tuple[Any, ...] | list[Any] | dict[Any, Any]) -> list[Any]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 import filelock
 import msgspec
@@ -18,7 +19,9 @@ import platformdirs
 from cicbench.errors import CicbenchError, some
 from cicbench.io.files import StrPath, is_stray
 from cicbench.io.formats import json_bytes
-from cicbench.io.parsing import read_json
+from cicbench.io.parsing import convert, read_json
+from cicbench.io.run_spec import RunSpec
+from cicbench.io.upgrades_sweep import upgraded_job
 
 PARTIAL = ".partial"
 """The ending of a folder that is still being written."""
@@ -43,16 +46,15 @@ def output_folder(
     kind: str,
     *,
     force: bool = False,
-    job: object = None,
+    job: RunSpec | None = None,
     writes: Sequence[str] = (),
     scratch: str | None = None,
 ) -> Iterator[Path]:
     """Yield OUT.partial under a lock, and rename it to OUT once the block has finished.
 
     `force` replaces only an output of the same `kind`, so never one of the command's inputs.
-    With a `job` (the settings, as anything that JSON can hold), unfinished work outlives a
-    failure, and the same job finds it again. It `writes` only names that match these patterns,
-    and `scratch`, a subfolder that only resuming needs.
+    With a `job`, unfinished work outlives a failure, and the same job finds it again. It `writes`
+    only names that match these patterns, and `scratch`, a subfolder that only resuming needs.
     """
     with locked(out) as place:
         partial = place.partial
@@ -94,6 +96,13 @@ def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
                 )
             _write_inventory(folder, kind, [])
         yield
+
+
+def unfinished_job(partial: Path) -> RunSpec | None:
+    """Give what a partial folder was started with, if it is one that can be resumed."""
+    path = partial / _JOB
+    record = read_json(path, dict[str, Any] | None) if path.exists() else None
+    return convert(upgraded_job(record), RunSpec, path) if record else None
 
 
 @contextmanager
@@ -232,12 +241,12 @@ def _check_replaceable(out: Path, kind: str, force: bool) -> None:
         raise CicbenchError(f"{out} is read-only. Make it writable, or choose another folder.")
 
 
-def _can_resume(partial: Path, job: object, patterns: Sequence[str], force: bool) -> bool:
+def _can_resume(partial: Path, job: RunSpec | None, patterns: Sequence[str], force: bool) -> bool:
     """Say whether `partial` holds this job's work. Refuse if it holds what must not be lost."""
-    record, present = partial / _JOB, _contents(partial)
-    if partial.is_file() or (present and not record.exists()):
+    present = _contents(partial)
+    if partial.is_file() or (present and not (partial / _JOB).exists()):
         raise CicbenchError(f"{partial} is in the way. Move it, or choose another folder.")
-    if not present or (earlier := record.read_bytes()) == json_bytes(None):
+    if not present or (earlier := unfinished_job(partial)) is None:
         return False
     tops = sorted({name.partition("/")[0] for name in present})
     if foreign := [top for top in tops if not any(fnmatch(top, each) for each in patterns)]:
@@ -245,13 +254,14 @@ def _can_resume(partial: Path, job: object, patterns: Sequence[str], force: bool
             f"{partial} holds files that this command does not write ({some(foreign)}). "
             "Move them, or choose another folder."
         )
-    if earlier != json_bytes(job) and not force:
+    differences = earlier.differences(job) if job else ["its kind"]
+    if differences and not force:
         raise CicbenchError(
-            f"{partial} holds unfinished work with other settings, or from another version of "
-            f"cicbench (see {record}). Repeat those to resume it. To start anew, delete that "
+            f"{partial} holds unfinished work with other settings or inputs: it differs in "
+            f"{some(differences)}. Put those back to resume it. To start anew, delete that "
             "folder, or give --force if the command has it."
         )
-    return earlier == json_bytes(job)
+    return not differences
 
 
 def _contents(folder: Path) -> list[str]:

@@ -4,6 +4,7 @@ import ast
 import dis
 import hashlib
 import importlib.util
+import sys
 import sysconfig
 from collections import Counter
 from collections.abc import Iterator
@@ -62,15 +63,17 @@ class PythonFile:
 
         They are not if the file was edited after the import, or a constant was set from outside.
         """
-        if type(module.__loader__) is not SourceFileLoader:  # others may rewrite the code
-            return True
-        for name, value in _members(module, module.__name__):
-            if type(value) in (bool, int, float, str) and self._constants.get(name, value) != value:
-                return False
-            for code in (function.__code__ for function in functions_in(value)):
-                if code.co_filename == module.__file__ and not self._has(code):
-                    return False
-        return True
+        return self.defines_functions_of(module) and all(
+            self._constants.get(name, value) == value
+            for name, value in _members(module)
+            if type(value) in (bool, int, float, str)
+        )
+
+    def defines_functions_of(self, module: ModuleType) -> bool:
+        values = [value for _, value in _members(module)]
+        codes = (function.__code__ for value in values for function in functions_in(value))
+        own = (code for code in codes if code.co_filename == module.__file__)
+        return all(map(self._has, own)) and not any(map(is_replaced, values))
 
     def _has(self, code: CodeType) -> bool:
         own = self._compiled.get(code.co_qualname, [])
@@ -103,6 +106,16 @@ def loaded_file(module: ModuleType) -> PythonFile:
         file = PythonFile.read(Path(str(module.__file__)))
         _loaded[module.__name__] = module.__spec__ or module, file
     return file
+
+
+def is_replaced(code: object) -> bool:
+    """Say whether a user's class or function is left over from before its module was reloaded."""
+    if (place := _place_of(code)) is None or place[0] not in sys.modules:
+        return False
+    module = sys.modules[place[0]]
+    current = vars(module).get(place[1], code)
+    is_other = current is not code and code not in functions_in(current)
+    return is_other and _place_of(current) == place and not is_installed(file_of(module))
 
 
 def file_of(module: ModuleType | None) -> Path | None:
@@ -192,12 +205,16 @@ def _literals(owner: ast.Module | ast.ClassDef, prefix: str = "") -> Iterator[tu
                 yield prefix + name, value
 
 
-def _members(owner: Any, module: str, prefix: str = "") -> Iterator[tuple[str, object]]:
+def _members(module: ModuleType) -> Iterator[tuple[str, object]]:
     """Give all that a module and the classes that it defines hold, by their dotted names."""
-    for name, value in list(vars(owner).items()):
-        yield prefix + name, value
-        if isinstance(value, type) and (value.__module__, value.__qualname__) == (
-            module,
-            prefix + name,
-        ):
-            yield from _members(value, module, f"{prefix}{name}.")
+    # Another loader, such as pytest's, may rewrite the code, which then cannot be compared.
+    owners: list[tuple[str, Any]] = [("", module)] * (type(module.__loader__) is SourceFileLoader)
+    for prefix, owner in owners:
+        for name, value in list(vars(owner).items()):
+            yield prefix + name, value
+            if isinstance(value, type) and _place_of(value) == (module.__name__, prefix + name):
+                owners.append((f"{prefix}{name}.", value))
+
+
+def _place_of(code: object) -> tuple[str, str] | None:
+    return (code.__module__, code.__qualname__) if isinstance(code, type | FunctionType) else None

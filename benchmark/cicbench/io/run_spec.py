@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from cicbench.errors import some
+from cicbench.io.formats import json_bytes
 
 Digests = dict[str, str]
 """A digest of what matters in each of some files or modules, in order, by a name for messages."""
@@ -57,6 +58,15 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
             if (changed := _changed(self.digests[key], other.digests[key]))
         ]
 
+    def __or__(self, other: "RunSpec") -> "RunSpec":
+        """Join what two parts of a piece of work depend on."""
+        return RunSpec(
+            facts=self.facts | other.facts,
+            settings=self.settings | other.settings,
+            defaults=self.defaults + other.defaults,
+            digests=self.digests | other.digests,
+        )
+
     def without(self, *keys: str) -> "RunSpec":
         """Leave out some facts, and some settings, which are named as `settings.precision`."""
         settings = [key.removeprefix("settings.") for key in keys if key.startswith("settings.")]
@@ -77,6 +87,10 @@ def flat_settings(table: Mapping[str, Any]) -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
+
+
+def short_digest(*parts: object, length: int = 8) -> str:
+    return hashlib.sha256(json_bytes(parts)).hexdigest()[:length]
 
 
 def _outside(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:

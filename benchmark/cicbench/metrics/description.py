@@ -1,10 +1,13 @@
 """What a result records of a metric, so that a board can show it without its code."""
 
+import inspect
 import re
+from typing import Any
 
 import msgspec
 
-from cicbench.io.code_digest import source_digest
+from cicbench.io.code_digest import argument_digests, code_digests, source_digest
+from cicbench.io.run_spec import Digests, RunSpec, short_digest
 from cicbench.metrics.metric import Metric
 from cicbench.plugins import reference_to
 
@@ -29,24 +32,47 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     code: str = ""
     """`module:Class` for a user's metric. It is only ever shown, and never imported."""
     digest: str = ""
-    """Of that module's source, so that scores from before and after an edit are not mixed."""
+    """Of the whole text of that module."""
+    digests: Digests = {}
+    """Of what its modules do, and of its arguments, so that unlike scores are not mixed."""
 
     @property
     def signed(self) -> str:
-        """Its field in a signature. Two scores can be compared if these are the same."""
-        return ",".join(filter(None, [self.model, f"v{self.version}", self.digest]))
+        """Its field in a signature."""
+        digest = short_digest(list(self.digests.values())) if self.digests else self.digest
+        return ",".join(filter(None, [self.model, f"v{self.version}", digest]))
+
+    def is_like(self, other: "Description | None") -> bool:
+        """Say whether scores in the two can be compared."""
+        return other is not None and not self._spec.differences(other._spec)
+
+    @property
+    def _spec(self) -> RunSpec:
+        facts = {
+            key: getattr(self, key) for key in ("version", "model", "higher_is_better", "digest")
+        }
+        return RunSpec(facts=facts, digests={"digest": self.digests} if self.digests else {})
 
 
 def describe(metric: Metric) -> Description:
-    digest = source_digest(type(metric))[:8]
+    digests = code_digests(type(metric))
     return Description(
         name=metric.name or metric.key,
         version=metric.version,
         model=metric.model,
         higher_is_better=metric.higher_is_better,
-        code=reference_to(type(metric), {}) if digest else "",
-        digest=digest,
+        code=reference_to(type(metric), {}) if digests else "",
+        digest=source_digest(type(metric))[:8],
+        digests=digests and digests | argument_digests(metric, _arguments_of(metric)),
     )
+
+
+def _arguments_of(metric: Metric) -> dict[str, Any]:
+    """Give them by name and with the defaults, so that `Short(5)` is `Short(limit=5)`."""
+    args, keywords = metric._made_with
+    bound = inspect.signature(metric.__init__).bind_partial(*args, **keywords)  # type: ignore[misc]
+    bound.apply_defaults()
+    return bound.arguments
 
 
 def check_key(key: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -75,6 +76,14 @@ class Metric:
     """Decides the order of a board, the pick of a sweep, and the sign of forgetting."""
     tolerance: float = 1e-9
     """How far an image's numbers may differ between machines and still pass `--verify`."""
+
+    _made_with: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        """Keep its arguments, which go into the signature."""
+        metric = super().__new__(cls)
+        vars(metric)["_made_with"] = args, keywords
+        return metric
 
     def check(self) -> None:
         """Raise a `CicbenchError` if a program or a package is missing, and load nothing.

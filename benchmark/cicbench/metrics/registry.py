@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cicbench.errors import CicbenchError, unknown
+from cicbench.io.code_digest import reload_if_edited
 from cicbench.metrics.bleu import Bleu
 from cicbench.metrics.cider import Cider
 from cicbench.metrics.clipscore import ClipScore
@@ -73,6 +74,7 @@ def _find(given: GivenMetric) -> Metric:
     if isinstance(given, Metric):
         metric = given
     else:
+        reload_if_edited(given)
         kind = find_class(given, Metric, {}, "metric")
         with blaming(kind, "__init__"):
             metric = kind()

@@ -286,7 +286,7 @@ def _sorted_first(*runs: ScoredRun) -> ScoredRun:
 
 def _check_same_metric(key: str, one: ScoredRun, other: ScoredRun) -> None:
     theirs, ours = one.record.metrics[key], other.record.metrics[key]
-    if (ours.signed, ours.higher_is_better) != (theirs.signed, theirs.higher_is_better):
+    if not ours.is_like(theirs):
         raise CicbenchError(
             f"{one.origin} has the metric {key} as of {theirs.signed}, and {other.origin} as of "
             f"{ours.signed}. To compare them, evaluate the older result again with "

@@ -30,7 +30,7 @@ MEASURED_KEYS = (
 """These keys are measured as training goes on, so only the last checkpoint has their values."""
 RECORDED_KEYS = (
     *("seed", "encoder", "images", "from_scratch", "role", "features_digest"),
-    *("settings", "defaults", *MEASURED_KEYS),
+    *("settings", "defaults", "digests", *MEASURED_KEYS),
 )
 """A checkpoint records these keys of its run's declaration, which `evaluate` holds against it."""
 _MOST_GROWTH_PER_TASK = 0.01
@@ -110,12 +110,17 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         if "memory" in recorded and "memory_total" not in recorded:
             binding["memory_total"] = None  # the run had no such budget
         settings = self.settings | binding.get("settings", {})
-        completed = self.updated(binding | {"settings": settings}, origin)
+        digests = self.digests | binding.get("digests", {})
+        completed = self.updated(binding | {"settings": settings, "digests": digests}, origin)
         declared, known = (flat_settings(msgspec.to_builtins(each)) for each in (self, completed))
+        # A run may have resumed after an edit to a comment, which only `digests` overlooks.
+        free = {f"settings.{key}" for key in binding.get("digests", {}).keys() & self.digests}
         wrong = [
             f"{key} is {declared[key]!r} but should be {known[key]!r}"
             for key in flat_settings(binding)
-            if declared.get(key) not in (None, "") and _folded(declared[key]) != _folded(known[key])
+            if key not in free
+            and declared.get(key) not in (None, "")
+            and _folded(declared[key]) != _folded(known[key])
         ]
         if wrong:
             raise CicbenchError(

@@ -47,6 +47,7 @@ def evaluate(
     task_identity: bool = True,
     beam: int = 1,
     trust_code: bool = False,
+    allow_changed_code: bool = False,
     id_key: str | None = None,
     caption_key: str | None = None,
     prompt: str | None = None,
@@ -61,7 +62,9 @@ def evaluate(
     folder of your own checkpoints, with the factory `model` and the folder of `images`. With
     `task_identity=False`, the model is not told the images' task. `beam` is the width of the
     search with cicbench's checkpoints, and `trust_code` lets them import the outside decoder or
-    learner that they name. `id_key` and `caption_key` name unusual keys of caption files.
+    learner that they name. If that has been edited since training, it needs `allow_changed_code`,
+    and the result records both versions. `id_key` and `caption_key` name unusual keys of caption
+    files.
 
     With no `submission`, `model="hf:MODEL"` scores a pretrained model untrained, on `images`. It
     is asked `prompt`, and `images_are` declares what was done to the files. `limit` scores only
@@ -81,6 +84,7 @@ def evaluate(
         "task_identity": task_identity,
         "beam": beam,
         "trust_code": trust_code,
+        "allow_changed_code": allow_changed_code,
         "id_key": id_key,
         "caption_key": caption_key,
         "prompt": prompt,

@@ -14,10 +14,11 @@ from cicbench.checkpoints.trained import TrainedModel, decoding_name, open_check
 from cicbench.devices import choose_device, choose_precision, report_device
 from cicbench.errors import CicbenchError, Problems
 from cicbench.features.encoders import CPU_BATCH
-from cicbench.features.image_folders import Folders, image_digest, repeated_files
-from cicbench.features.origins import split_digest
+from cicbench.features.image_folders import Folders, file_digest, image_digest, repeated_files
+from cicbench.features.origins import image_digests, split_digest
 from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter, as_captions, search_options
 from cicbench.features.store import Features
+from cicbench.io.code_digest import code_digests, reload_if_edited
 from cicbench.io.files import StrPath
 from cicbench.io.images import open_image
 from cicbench.io.parsing import convert
@@ -53,6 +54,7 @@ def from_checkpoints(
     beam: int = 1,
     device: str = "auto",
     trust_code: bool = False,
+    allow_changed_code: bool = False,
 ) -> Submission:
     """Open a RUN or one checkpoint. Any caption files beside the checkpoints play no part."""
     problems, bench = Problems(), scored.bench
@@ -73,12 +75,12 @@ def from_checkpoints(
             with problems.collecting():
                 if stage == BEFORE:
                     raise CicbenchError(f"{file}: the stage before any task needs --model.")
-                trained = open_checkpoint(file, torch.device("cpu"), trust_code)
+                trained = open_checkpoint(file, torch.device("cpu"), trust_code, allow_changed_code)
                 stage = run.check(trained, file, stage)
                 if stored is None:
                     raise CicbenchError("Checkpoints need the images' features. Give --features.")
                 _check_features(stored, trained, scored, file.parent)
-                opener = partial(open_checkpoint, file, chosen, trust_code)
+                opener = partial(open_checkpoint, file, chosen, trust_code, allow_changed_code)
                 has_before = stage == 0 and trained.starts_from_base
                 for each in [BEFORE, stage] if has_before else [stage]:
                     submission.models[each] = partial(run.captions, opener, each, stored, beam)
@@ -96,6 +98,7 @@ def from_factory(
     beam: int = 1,
     device: str = "auto",
     trust_code: bool = False,
+    allow_changed_code: bool = False,
     id_key: str | None = None,
     caption_key: str | None = None,
 ) -> Submission:
@@ -114,7 +117,10 @@ def from_factory(
     files, wrong_names = by_stage(models, scored.bench)
     problems.found += wrong_names
     with problems.collecting():
-        paths, factory = _model_images(scored, images), _find_factory(model, beam, trust_code)
+        paths = _model_images(scored, images)
+        factory = _find_factory(model, beam, trust_code, allow_changed_code)
+        if isinstance(model, str) and (digests := code_digests(load_plugin(model))):
+            submission.declare(digests=submission.declaration.digests | {"factory": digests})
         submission.repeated_images = _repeated_files(scored, images)
         outside = _OutsideModel(submission, is_told, factory, paths, choose_device(device))
         submission.models = {s: partial(outside.captions, file, s) for s, file in files.items()}
@@ -139,6 +145,7 @@ def from_pretrained(
     precision = choose_precision("auto", chosen)
     loaded = hub.load_weights(VISION_LANGUAGE_MODEL, base, precision).to(chosen)
     prompter = Prompter(base, prompt)
+    contents = dict(zip(scored.ids, map(file_digest, paths), strict=True))
     fields = {
         "name": zero_shot_name(base),
         "encoder": hub.HF_PREFIX + hub.split_revision(base)[0],
@@ -151,6 +158,8 @@ def from_pretrained(
         "task_identity": False,
         "old_data": False,
         "settings": {"base": base, "prompt": prompter.prompt, "precision": precision},
+        "digests": {"base": hub.file_digests(base)}
+        | image_digests({scored.split: scored.ids}, contents),
     }
 
     def captions() -> Iterator[tuple[str, str]]:
@@ -181,6 +190,7 @@ class _Run:
     def __init__(self, submission: Submission, is_told: bool):
         self._submission, self._is_told = submission, is_told
         self._first: tuple[Path, str] | None = None
+        self._as_trained: dict[str, Any] = {}
 
     def check(self, trained: TrainedModel, path: Path, stage: int | None) -> int:
         """Check that the checkpoint belongs to this benchmark, run and stage. Give the stage."""
@@ -205,7 +215,12 @@ class _Run:
             is_last = stage == len(bench) - 1
             known = {k: v for k, v in header.declared.items() if is_last or k not in MEASURED_KEYS}
             origin = path.parent / DECLARATION_FILE
-            submission.declaration = submission.declaration.held_to(known, origin)
+            held = submission.declaration.updated(self._as_trained, origin).held_to(known, origin)
+            self._as_trained = {"settings": held.settings, "digests": held.digests}
+            ran = held.spec | trained.changed_code
+            submission.declaration = held.updated(
+                {"settings": ran.settings, "digests": ran.digests}, origin
+            )
         return stage
 
     def captions(
@@ -340,12 +355,19 @@ def _count(image_ids: Container[str], scored: ScoredImages) -> int:
     return sum(image_id in image_ids for image_id in scored.ids)
 
 
-def _find_factory(model: str | Factory, beam: int, trust_code: bool) -> Factory:
+def _find_factory(
+    model: str | Factory, beam: int, trust_code: bool, allow_changed_code: bool
+) -> Factory:
+    reload_if_edited(model)
     factory: Factory = load_plugin(model) if isinstance(model, str) else model
     if not callable(factory):
         raise CicbenchError(f"{model} is not a function. It should be factory(path, device).")
     if factory is load_captioner:
-        return partial(load_captioner, beam=beam, trust_code=trust_code)
+        return partial(
+            load_captioner, beam=beam, trust_code=trust_code, allow_changed_code=allow_changed_code
+        )
+    if allow_changed_code:
+        raise CicbenchError(f"--allow-changed-code cannot reach {model}. Leave it out.")
     if beam != 1:
         raise CicbenchError(f"--beam cannot reach {model}. Set the beam in that factory.")
     return factory

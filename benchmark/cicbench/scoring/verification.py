@@ -19,7 +19,7 @@ from cicbench.notices import notice
 from cicbench.scoring.declaration import Declaration
 from cicbench.scoring.result import ROW_KEYS, Result, has_same_rows, record_of
 from cicbench.scoring.score_submission import result_of, statistics_table
-from cicbench.scoring.signature import CLEANED, signature_fields
+from cicbench.scoring.signature import CLEANED, metric_fields, signature_fields
 from cicbench.scoring.stages import ScoredImages
 from cicbench.scoring.submission import from_result
 from cicbench.splits.benchmark import Benchmark
@@ -47,11 +47,11 @@ class Verifier(ExitStack):
         submission = from_result(result, origin, scored, clean=False)
         metrics = [self._metrics[k] for k, m in result.metrics.items() if self._can_check(k, m)]
         for metric in metrics:
-            ours, theirs = describe(metric).signed, result.metrics[metric.key].signed
-            if ours != theirs:
+            ours, theirs = describe(metric), result.metrics[metric.key]
+            if not ours.is_like(theirs):
                 raise CicbenchError(
-                    f"{origin} has {metric.key} as of {theirs}, and the metric is now {ours}. "
-                    "Evaluate the result again with it."
+                    f"{origin} has {metric.key} as of {theirs.signed}, and the metric is now "
+                    f"{ours.signed}. Evaluate the result again with it."
                 )
         statistics = statistics_table(submission, metrics, scored.paths_for(metrics, self._images))
         if has_same_rows(statistics, result.statistics):
@@ -116,7 +116,10 @@ def _figures(result: Result, stored: Result) -> dict[str, Any]:
     signed = {key: value for key, value in fields.items() if key not in unsigned}
     signed["decoding"] = Declaration(name="any", decoding=fields.get("decoding", "")).decoding
     for metric in figures["metrics"].values():
-        del metric["code"]
+        del metric["code"], metric["digest"], metric["digests"]  # `is_like` has compared these
+    if result is not stored:
+        own = signature_fields(metric_fields({k: m for k, m in stored.metrics.items() if m.code}))
+        signed |= {key: own[key] for key in own.keys() & signed.keys()}
     return figures | {"format": None, "signature": signed, "declaration": None}
 
 

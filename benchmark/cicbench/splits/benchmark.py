@@ -22,8 +22,9 @@ from cicbench.io.cleaning import clean_caption
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, json_bytes, read_manifest
 from cicbench.io.ids import exported_id
+from cicbench.io.run_spec import RunSpec
 from cicbench.io.tables import read_parquet, write_parquet
-from cicbench.splits.digests import fingerprint_digest, membership_digest, short
+from cicbench.splits.digests import fingerprint_digest, membership_digest, short, source_digests
 from cicbench.splits.membership import SPLITS, Funnel
 from cicbench.splits.recipe import Recipe
 from cicbench.text.protocols import TextProtocol, Tokens
@@ -110,6 +111,12 @@ class Benchmark:
     def status(self) -> str:
         """Whether this is the split whose digests its recipe records."""
         return self.recipe.published.status(self.membership, self.fingerprint)
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        """What it was built from: its recipe, and what that took from the sources."""
+        sources = source_digests(self._tables["images"], self._tables["captions"])
+        return RunSpec(facts={"recipe": self.recipe}, digests={"sources": sources})
 
     def images(self, split: str | None = None) -> pd.DataFrame:
         """Every task's images in one split, or in all: task, split, image_id, file_name."""

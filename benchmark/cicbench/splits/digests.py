@@ -37,6 +37,15 @@ def fingerprint_digest(
     )
 
 
+def source_digests(images: pa.Table, captions: pa.Table) -> dict[str, str]:
+    """Give digests of all that a benchmark took from its sources, before any tokenizing."""
+    parts = {
+        "images": images.select(["task", "split", "image_id", "file_name"]),
+        "captions": captions.select(["image_id", "caption_index", "text"]),
+    }
+    return {name: short(_digest(_lines(*table.columns))) for name, table in parts.items()}
+
+
 def short(digest: str) -> str:
     """Enough of a digest to tell benchmarks apart in a message or a signature."""
     return digest[:14]

@@ -1,6 +1,5 @@
 """A plan's entries, with every setting checked before any job starts."""
 
-import hashlib
 import re
 from dataclasses import dataclass
 from itertools import product
@@ -8,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.io.formats import json_bytes
 from cicbench.io.parsing import convert
+from cicbench.io.run_spec import short_digest
 from cicbench.scoring.declaration import NO_TASK_SUFFIX, Declaration
-from cicbench.sweep.methods import Method, Program, Training, zero_shot
+from cicbench.sweep.methods import Method, ProgramMethod, TrainingMethod, UntrainedMethod
 from cicbench.sweep.plan import Plan, PlannedEntry
-from cicbench.sweep.program import placeholders_in
+from cicbench.sweep.program import Program
 from cicbench.training.config import configure
 from cicbench.training.settings import preset
 
@@ -30,7 +29,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Entry:
+class SweepEntry:
     name: str
     seeds: list[int]
     task_identity: bool
@@ -48,7 +47,7 @@ class Entry:
 class Trial(NamedTuple):
     """What one RESULT is of."""
 
-    entry: Entry
+    entry: SweepEntry
     candidate: Candidate
     seed: int
     split: str
@@ -58,7 +57,7 @@ class Trial(NamedTuple):
         return f"{self.entry.name}{setting}, seed {self.seed}, on {self.split}"
 
 
-def entries_of(plan: Plan, preset_name: str, path: Path) -> list[Entry]:
+def entries_of(plan: Plan, preset_name: str, path: Path) -> list[SweepEntry]:
     entries = [
         _entry(plan, planned, preset_name, path, f"{path}, entry {number}")
         for number, planned in enumerate(plan.entries, start=1)
@@ -71,31 +70,38 @@ def entries_of(plan: Plan, preset_name: str, path: Path) -> list[Entry]:
     return entries
 
 
-def _entry(plan: Plan, planned: PlannedEntry, preset_name: str, path: Path, place: str) -> Entry:
+def _entry(
+    plan: Plan, planned: PlannedEntry, preset_name: str, path: Path, place: str
+) -> SweepEntry:
     def method(tuned: dict[str, Any]) -> Method:
         if planned.command:
-            _check_command(plan, planned)
-            return Program(plan, planned.command, planned.settings | tuned, path.resolve().parent)
+            folder = str(path.resolve().parent)
+            program = Program(planned.command, planned.settings | tuned, folder, planned.files)
+            _check_placeholders(plan, planned, program.placeholders)
+            return ProgramMethod(plan, program)
         if planned.model:
-            return zero_shot(plan, planned.model, planned.settings | tuned)
+            return UntrainedMethod(plan, planned.model, planned.settings | tuned)
         layers = [preset(preset_name), (f"{path}, settings", plan.settings)]
-        layers += [(place, planned.settings), (f"{place}, tune", tuned)]
+        own = [(place, planned.settings), (f"{place}, tune", tuned)]
         learner = planned.learner or "ft"
-        return Training(plan, learner, configure(learner, layers))
+        return TrainingMethod(plan, learner, configure(learner, layers, own), planned.files)
 
     grid = [dict(zip(planned.tune, each, strict=True)) for each in product(*planned.tune.values())]
+    if absent := [file for file in planned.files if not Path(file).exists()]:
+        raise CicbenchError(f"{place}: `files` lists {absent[0]}, which does not exist.")
     try:
         candidates = [Candidate(tuned, method(tuned)) for tuned in grid]
     except CicbenchError as error:
         raise error if str(path) in str(error) else CicbenchError(f"{place}: {error}") from None
-    suffix = "" if planned.task_identity else NO_TASK_SUFFIX
+    task_identity = planned.task_identity is not False
+    suffix = "" if task_identity else NO_TASK_SUFFIX
     name = planned.name or candidates[0].method.name + suffix
     convert({"name": name}, Declaration, place)
     seeds = [0] if planned.model else planned.seeds or plan.seeds
-    return Entry(name, seeds, planned.task_identity, candidates)
+    return SweepEntry(name, seeds, task_identity, candidates)
 
 
-def _check_command(plan: Plan, planned: PlannedEntry) -> None:
+def _check_placeholders(plan: Plan, planned: PlannedEntry, given: set[str]) -> None:
     """A program that is not told what varies would give one result under several names."""
     needed = {
         "out": "where to write its submission",
@@ -105,7 +111,6 @@ def _check_command(plan: Plan, planned: PlannedEntry) -> None:
         "split": any(len(values) > 1 for values in planned.tune.values())
         and "when to caption the validation images for tuning",
     }
-    given = placeholders_in(planned.command)
     for name, purpose in needed.items():
         if purpose and name not in given:
             raise CicbenchError(f"`command` needs {{{name}}}, to tell the program {purpose}.")
@@ -115,7 +120,3 @@ def slug_of(name: str) -> str:
     """Give a name for folders. An entry's name is the user's text, and never picks a path."""
     slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
     return slug if slug == name else f"{slug or 'entry'}-{short_digest(name)}"
-
-
-def short_digest(*parts: object) -> str:
-    return hashlib.sha256(json_bytes(parts)).hexdigest()[:8]

@@ -1,38 +1,25 @@
 """How an entry gets its captions: by the one loop, an outside program or an untrained model."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+import msgspec
 
 from cicbench import hub
 from cicbench.errors import CicbenchError, unknown
-from cicbench.features.image_folders import file_digest
 from cicbench.features.prompts import Prompter
 from cicbench.features.store import Kind
-from cicbench.io.formats import as_stored
 from cicbench.io.parsing import convert
+from cicbench.io.run_spec import RunSpec
 from cicbench.scoring.declaration import Declaration
 from cicbench.scoring.model_submissions import zero_shot_name
+from cicbench.sweep.data import OrderFeatures
 from cicbench.sweep.jobs import Step
 from cicbench.sweep.plan import Plan
-from cicbench.sweep.program import placeholders_in, words_of
+from cicbench.sweep.program import Program, benchmark_digests, encoding_digests
 from cicbench.training.config import Config
-
-_LARGEST_SOURCE = 2**20
-
-
-class Inputs(NamedTuple):
-    """What one submission is made from."""
-
-    bench: str
-    features: str
-    features_digest: str | None
-    views: int
-    seed: int
-    split: str
 
 
 class Method(Protocol):
@@ -44,29 +31,33 @@ class Method(Protocol):
     def reads(self) -> Kind | None:
         """The stored features that it needs."""
 
-    def expected(self, inputs: Inputs) -> Declaration:
-        """Give the seed and settings that its submission will declare."""
+    def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
+        """Give what its submission must record, apart from the benchmark's fingerprint."""
 
-    def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
-        """Name the settings in which a declaration is not this method's."""
+    def comparable(self, found: RunSpec) -> RunSpec:
+        """Give the part of a record that the plan decides."""
+
+    def can_reuse(self, submission: RunSpec) -> bool:
+        """Say whether a submission records enough to show what it was made from."""
+        return True
 
     def folder_suffix(self, split: str) -> str:
         """Give "" if one submission serves every split."""
         return ""
 
-    def steps(self, out: Path, inputs: Inputs) -> list[Step]:
+    def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
         """Give the steps that make the submission `out`."""
 
-    def to_evaluate(self, out: Path) -> dict[str, Any]:
+    def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
         """Give the arguments that tell `evaluate` what to score."""
-        return {"submission": str(out)}
 
 
 @dataclass(frozen=True)
-class Training(Method):
+class TrainingMethod(Method):
     plan: Plan
     learner: str
     config: Config
+    files: list[str]
 
     @property
     def name(self) -> str:
@@ -76,125 +67,136 @@ class Training(Method):
     def reads(self) -> Kind:
         return self.config.decoder.reads
 
-    def expected(self, inputs: Inputs) -> Declaration:
-        declared = self.config.declared(self.plan.precision, inputs.views)
-        return Declaration(name=self.name, seed=inputs.seed, **declared)
+    def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
+        if not data.description:
+            return self._spec(0) | _declaring(seed=seed)
+        encoder, images, views = data.description
+        return self._spec(views) | data.spec | _declaring(seed=seed, encoder=encoder, images=images)
 
-    def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
-        keys = _differing_settings(self.expected(inputs), found)
-        return [key for key in keys if (key, self.plan.precision) != ("precision", "auto")]
+    def comparable(self, found: RunSpec) -> RunSpec:
+        return found.without("settings.precision") if self.plan.precision == "auto" else found
 
-    def steps(self, out: Path, inputs: Inputs) -> list[Step]:
-        arguments: dict[str, Any] = {
-            "bench": inputs.bench,
-            "features": inputs.features,
-            "seed": inputs.seed,
+    def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
+        arguments = {
+            "bench": str(data.bench.folder),
+            "features": str(data.folder),
+            "learner": self.learner,
+            "seed": seed,
+            "settings": self.config.table(),
+            "files": self.files,
+            "device": self.plan.device,
+            "precision": self.plan.precision,
         }
-        arguments |= {"learner": self.learner, "settings": self.config.table()}
-        arguments |= {"device": self.plan.device, "precision": self.plan.precision}
         return [Step("train", str(out), arguments)]
+
+    def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
+        return {
+            "submission": str(out),
+            "features": str(data.folder),
+            "task_identity": task_identity,
+            "trust_code": True,  # the plan itself names the code
+            "device": self.plan.device,
+        }
+
+    def _spec(self, views: int) -> RunSpec:
+        if views not in self._specs:
+            self._specs[views] = self.config.spec(self.plan.precision, views, self.files)
+        return self.comparable(self._specs[views])
+
+    @cached_property
+    def _specs(self) -> dict[int, RunSpec]:
+        return {}
 
 
 @dataclass(frozen=True)
-class Program(Method):
+class ProgramMethod(Method):
     plan: Plan
-    command: str
-    settings: dict[str, Any]
-    folder: Path
-    """The plan's folder, in which the command runs."""
+    program: Program
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return Path([*self._files, words_of(self.command)[0]][0]).stem
+        return self.program.name
 
     @property
     def reads(self) -> Kind | None:
-        return "pooled" if "features" in placeholders_in(self.command) else None
+        return "pooled" if "features" in self.program.placeholders else None
 
-    def expected(self, inputs: Inputs) -> Declaration:
-        planned = {"command": self.command, "files": self._files, "settings": self.settings}
-        return Declaration(name=self.name, seed=inputs.seed, settings=as_stored({"sweep": planned}))
+    def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
+        digests = benchmark_digests(data.bench.current) if data.bench.current else {}
+        if self.reads and (description := data.description):
+            digests |= encoding_digests(*description)
+        own = self._spec | RunSpec(facts={"seed": seed}, digests=digests)
+        return own | data.spec if self.reads else own
 
-    def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
-        keys = _differing_settings(
-            self.expected(inputs), found
-        )  # the program's own are its business
-        return [key.removeprefix("sweep.") for key in keys if key.startswith("sweep.")]
+    def comparable(self, found: RunSpec) -> RunSpec:
+        """The program's own settings are its business."""
+        return msgspec.structs.replace(found, settings={"sweep": found.settings.get("sweep", {})})
+
+    def can_reuse(self, submission: RunSpec) -> bool:
+        return "sweep.files" in submission.digests
 
     def folder_suffix(self, split: str) -> str:
         return f"-{split}"
 
-    def steps(self, out: Path, inputs: Inputs) -> list[Step]:
-        expected = self.expected(inputs)
-        arguments = {
-            "folder": str(self.folder),
-            "values": inputs._asdict(),
-            "threads": self.plan.threads,
-            "declared": {key: getattr(expected, key) for key in ("name", "seed", "settings")}
-            | {"features_digest": inputs.features_digest},
-        }
+    def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
+        features = str(data.folder) if self.reads else ""
+        values = {"bench": str(data.bench.folder), "features": features, "seed": seed}
+        arguments = {"program": self.program, "values": values | {"split": split}}
         return [Step("program", str(out), arguments)]
 
+    def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
+        return {"submission": str(out), "task_identity": task_identity}
+
     @cached_property
-    def _files(self) -> dict[str, str]:
-        """A digest of each script or text file that the command names, so that edits show."""
-        words = words_of(self.command)
-        modules = [name.replace(".", "/") for flag, name in pairwise(words) if flag == "-m"]
-        words += [module + ending for module in modules for ending in (".py", "/__main__.py")]
-        paths = {word: self.folder / word for word in words}
-        return {
-            word: file_digest(path)
-            for word, path in paths.items()
-            if os.path.isfile(path) and _is_source(path)  # noqa: PTH113 (any word is safe here)
-        }
+    def _spec(self) -> RunSpec:
+        return self.program.spec()
 
 
-@dataclass(frozen=True)
-class ZeroShot(Method):
-    plan: Plan
-    base: str
-    prompt: str
+class UntrainedMethod(Method):
+    def __init__(self, plan: Plan, model: str, settings: dict[str, Any]):
+        if others := settings.keys() - {"prompt"}:
+            raise unknown("setting of an untrained model", min(others), ["prompt"])
+        if not plan.images:
+            raise CicbenchError("An untrained model needs the image files. Give the plan `images`.")
+        self._plan, self._base = plan, hub.pinned(model.removeprefix(hub.HF_PREFIX))
+        prompt = convert(settings["prompt"], str, "prompt") if settings else None
+        self._prompt = Prompter(self._base, prompt).prompt
 
     @property
     def name(self) -> str:
-        return zero_shot_name(self.base)
+        return zero_shot_name(self._base)
 
     @property
     def reads(self) -> None:
         return None
 
-    def expected(self, inputs: Inputs) -> Declaration:
-        return Declaration(name=self.name, settings={"base": self.base, "prompt": self.prompt})
+    def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
+        return (
+            data.bench.images_spec
+            | _declaring(images=self._plan.images_are)
+            | RunSpec(
+                settings={"base": self._base, "prompt": self._prompt},
+                digests={"base": hub.file_digests(self._base)},
+            )
+        )
 
-    def differences(self, found: Declaration, inputs: Inputs) -> list[str]:
-        keys = [
-            key for key in _differing_settings(self.expected(inputs), found) if key != "precision"
-        ]
-        return keys + ["images_are"] * (found.images != self.plan.images_are)
+    def comparable(self, found: RunSpec) -> RunSpec:
+        return found.without("settings.precision")
 
-    def steps(self, out: Path, inputs: Inputs) -> list[Step]:
+    def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
         return []
 
-    def to_evaluate(self, out: Path) -> dict[str, Any]:
-        images = {"images": self.plan.images, "images_are": self.plan.images_are}
-        return {"model": hub.HF_PREFIX + self.base, "prompt": self.prompt, **images}
+    def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
+        return {
+            "model": hub.HF_PREFIX + self._base,
+            "prompt": self._prompt,
+            "images": self._plan.images,
+            "images_are": self._plan.images_are,
+            "device": self._plan.device,
+        }
 
 
-def _differing_settings(expected: Declaration, found: Declaration) -> list[str]:
-    keys = expected.spec.differences(found.spec)
-    return [key.removeprefix("settings.") for key in keys if key.startswith("settings.")]
-
-
-def zero_shot(plan: Plan, model: str, settings: dict[str, Any]) -> ZeroShot:
-    if others := settings.keys() - {"prompt"}:
-        raise unknown("setting of an untrained model", min(others), ["prompt"])
-    if not plan.images:
-        raise CicbenchError("An untrained model needs the image files. Give the plan `images`.")
-    base = hub.pinned(model.removeprefix(hub.HF_PREFIX))
-    prompt = convert(settings["prompt"], str, "prompt") if settings else None
-    return ZeroShot(plan, base, Prompter(base, prompt).prompt)
-
-
-def _is_source(path: Path) -> bool:
-    """An interpreter or a file of data is not the entry's code."""
-    return path.stat().st_size <= _LARGEST_SOURCE and b"\0" not in path.read_bytes()
+def _declaring(**facts: Any) -> RunSpec:
+    """Give some facts in the form in which declarations are compared."""
+    declared = Declaration(name="any", **facts).spec.facts
+    return RunSpec(facts={key: declared[key] for key in facts})

@@ -1,61 +1,37 @@
-"""One task order of a sweep: where its files lie, and which trials are left."""
+"""One task order of a sweep: which of its work is done, which is stale, and which is left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
 from cicbench.errors import CicbenchError
-from cicbench.io.run_spec import flat_settings
+from cicbench.io.outputs import PARTIAL, unfinished_job
+from cicbench.io.run_spec import RunSpec
+from cicbench.metrics.description import describe
 from cicbench.scoring.declaration import read_declaration
-from cicbench.scoring.result import read_record
-from cicbench.splits.benchmark import Benchmark, load_benchmark
-from cicbench.splits.build import build_benchmark
-from cicbench.splits.recipe import Recipe
-from cicbench.sweep.entries import Candidate, Entry, Trial, short_digest, slug_of
-from cicbench.sweep.feature_source import FeatureSource
-from cicbench.sweep.methods import Inputs
-from cicbench.sweep.plan import Plan
-from cicbench.sweep.scoring import PlanMetrics
-
-_ANY_DIGEST = "[0-9a-f]" * 8
+from cicbench.scoring.result import Record, read_record
+from cicbench.sweep.data import OrderBench, OrderFeatures
+from cicbench.sweep.entries import Candidate, SweepEntry, Trial, slug_of
+from cicbench.sweep.jobs import Job, Step
+from cicbench.sweep.plan import Plan, PlanMetrics
 
 
 @dataclass(frozen=True)
 class Order:
+    """It reads its folder once, so a new one is needed after any job has run."""
+
     plan: Plan
-    entries: list[Entry]
-    recipe: Recipe
-    folder: Path
+    entries: list[SweepEntry]
     metrics: PlanMetrics
-
-    @property
-    def bench_folder(self) -> Path:
-        return Path(self.plan.bench or self.folder / "bench")
-
-    def make_bench(self) -> None:
-        if self.bench_folder.exists():
-            return
-        if not self.plan.sources:
-            raise CicbenchError("The plan has no `sources`. Give the annotations with --source.")
-        order = self.recipe.task_names
-        build_benchmark(self.plan.recipe, self.plan.sources, out=self.bench_folder, order=order)
+    bench: OrderBench
+    folder: Path
 
     @cached_property
-    def bench(self) -> Benchmark:
-        bench = load_benchmark(self.bench_folder)
-        if bench.recipe != self.recipe:
-            raise CicbenchError(
-                f"{self.bench_folder} is of another recipe or task order than the plan now has. "
-                "Put the plan back, or choose another --out."
-            )
-        return bench
-
-    @cached_property
-    def features(self) -> FeatureSource:
+    def features(self) -> OrderFeatures:
         reads = {each.method.reads for entry in self.entries for each in entry.candidates}
-        return FeatureSource(self.plan, reads, self.bench_folder, self.folder.parent)
+        return OrderFeatures(self.plan, reads, self.bench, self.folder.parent)
 
     def trials(self) -> Iterator[Trial]:
         """Each that can be run now. A tuned entry reaches test only once it has its pick."""
@@ -66,7 +42,7 @@ class Order:
             if picked := self.pick(entry):
                 yield from (Trial(entry, picked, seed, "test") for seed in entry.seeds)
 
-    def pick(self, entry: Entry) -> Candidate | None:
+    def pick(self, entry: SweepEntry) -> Candidate | None:
         """The first of the best on validation. There is none while any score is missing."""
         if not entry.is_tuned:
             return entry.candidates[0]
@@ -75,63 +51,148 @@ class Order:
         best = max if self.metrics.tuned.higher_is_better else min
         return entry.candidates[known.index(best(known))] if known == scores else None
 
-    def validation_score(self, entry: Entry, candidate: Candidate, key: str = "") -> float | None:
+    def validation_score(
+        self, entry: SweepEntry, candidate: Candidate, key: str = ""
+    ) -> float | None:
         """The final score in a metric, by default the plan's `tune_on`, as a mean over seeds."""
-        folders = [self.result(Trial(entry, candidate, seed, "val")) for seed in entry.seeds]
-        if not all(folder.exists() for folder in folders):
+        trials = [Trial(entry, candidate, seed, "val") for seed in entry.seeds]
+        if not all(map(self.is_done, trials)):
             return None
-        return fmean(_final_score(folder, key or self.metrics.tuned.key) for folder in folders)
+        return fmean(self._final_score(trial, key or self.metrics.tuned.key) for trial in trials)
 
     def todo(self) -> list[Trial]:
-        return [trial for trial in self.trials() if not self.result(trial).exists()]
+        return [trial for trial in self.trials() if not self.is_done(trial)]
 
-    def inputs(self, trial: Trial) -> Inputs:
-        features = self.features if trial.candidate.method.reads else None
-        return Inputs(
-            bench=str(self.bench_folder),
-            features=str(features.folder) if features else "",
-            features_digest=features.digest if features else None,
-            views=self.features.description.views,
-            seed=trial.seed,
-            split=trial.split,
-        )
+    def is_done(self, trial: Trial) -> bool:
+        folder = self.result(trial)
+        return folder is not None and not self.differences(trial, folder)
 
-    def result(self, trial: Trial) -> Path:
-        """Validation results are known by what they declare, so no new setting can hide them."""
+    def result(self, trial: Trial) -> Path | None:
+        """Find a trial's RESULT, which may be stale. One on validation is known by its record."""
+        if trial.split == "test":
+            folder = self._new_result(trial)
+            return folder if folder in self._records else None
+        pattern = f"validation/{trial.entry.slug}-{'[0-9a-f]' * 8}-seed{trial.seed}"
+        found = (folder for folder in self._records if folder.match(pattern))
+        return next((each for each in found if self._matches(trial, self.work[each])), None)
+
+    def differences(self, trial: Trial, result: Path) -> list[str]:
+        """Name what keeps a RESULT from being the one that this trial would give now."""
+        record, entry = self._records[result], trial.entry
+        if record.declaration is None:
+            return ["having no declaration"]
+        facts: dict[str, object] = {"name": entry.name, "split": trial.split}
+        if record.declaration.is_of_a_run or not entry.task_identity:  # a program may need none
+            facts["task_identity"] = entry.task_identity
+        found = trial.candidate.method.comparable(self.work[result])
+        keys = (self._spec(trial) | RunSpec(facts=facts)).differences(found)
+        return [key.removeprefix("settings.").removeprefix("sweep.") for key in keys] + [
+            f"the metric {metric.key}"
+            for metric in self.metrics.on(trial.split)
+            if not describe(metric).is_like(record.metrics.get(metric.key))
+        ]
+
+    def submission(self, trial: Trial) -> Path | None:
+        """Find a trial's RUN, finished or not. Trials that train alike share one."""
+        method = trial.candidate.method
+        pattern = f"runs/*-seed{trial.seed}{method.folder_suffix(trial.split)}"
+        for folder, spec in self.work.items():
+            is_candidate = _finished(folder).match(pattern) and method.can_reuse(spec)
+            if is_candidate and self._matches(trial, spec):
+                return folder
+        return None
+
+    def places(self, trial: Trial) -> tuple[Path, Path]:
+        """Give the folders of a trial's submission and result, whether or not they exist yet."""
+        submission = self.submission(trial) or self._new_submission(trial)
+        return _finished(submission), self.result(trial) or self._new_result(trial)
+
+    def jobs(self, trials: Iterable[Trial]) -> list[Job]:
+        """Give one job for each submission, which makes it and then does every evaluation of it."""
+        by_submission: dict[Path, list[Trial]] = {}
+        for trial in trials:
+            by_submission.setdefault(self.places(trial)[0], []).append(trial)
+        return [self._job(folder, sharing) for folder, sharing in by_submission.items()]
+
+    @cached_property
+    def work(self) -> dict[Path, RunSpec]:
+        """What each of its results and submissions records of how it was made."""
+        specs = {}
+        for folder, record in self._records.items():
+            facts = {"benchmark": record.fingerprint, "tasks": record.tasks}
+            facts |= {"name": record.name, "split": record.split}
+            declared = record.declaration.spec if record.declaration else RunSpec()
+            specs[folder] = declared | RunSpec(facts=facts)
+        for folder in self._folders_in("runs"):
+            if folder.suffix == PARTIAL:
+                spec = unfinished_job(folder)
+            else:
+                spec = declaration.spec if (declaration := read_declaration(folder)) else None
+            if spec:
+                fingerprint = spec.facts.get("fingerprint")
+                specs[folder] = spec | RunSpec(
+                    facts={"benchmark": fingerprint} if fingerprint else {}
+                )
+        return specs
+
+    @cached_property
+    def _records(self) -> dict[Path, Record]:
+        folders = [*self._folders_in("results"), *self._folders_in("validation")]
+        return {folder: read_record(folder) for folder in folders if folder.suffix != PARTIAL}
+
+    def _folders_in(self, name: str) -> list[Path]:
+        return sorted(path for path in self.folder.glob(f"{name}/[!.]*-seed*") if path.is_dir())
+
+    def _spec(self, trial: Trial) -> RunSpec:
+        return self.bench.spec | trial.candidate.method.spec(self.features, trial.seed)
+
+    def _matches(self, trial: Trial, found: RunSpec) -> bool:
+        return not self._spec(trial).differences(trial.candidate.method.comparable(found))
+
+    def _new_result(self, trial: Trial) -> Path:
         slug, seed = trial.entry.slug, f"seed{trial.seed}"
         if trial.split == "test":
             return self.folder / "results" / f"{slug}-{seed}"
-        for folder in sorted(self.folder.glob(f"validation/{slug}-{_ANY_DIGEST}-{seed}")):
-            found = read_record(folder).declaration
-            if found and not trial.candidate.method.differences(found, self.inputs(trial)):
-                return folder
-        return self.folder / "validation" / f"{slug}-{short_digest(self._settings(trial))}-{seed}"
+        return self._unused("validation", slug, self._spec(trial), seed)
 
-    def submission(self, trial: Trial) -> Path:
-        """Trials that train alike share one RUN, whatever their entries are called."""
-        method, inputs = trial.candidate.method, self.inputs(trial)
+    def _new_submission(self, trial: Trial) -> Path:
+        method = trial.candidate.method
         ending = f"seed{trial.seed}{method.folder_suffix(trial.split)}"
-        for folder in sorted(self.folder.glob(f"runs/*-{ending}")):
-            found = read_declaration(folder)
-            if found and not (
-                method.differences(found, inputs) or self.features.differences(found)
-            ):
-                return folder
-        features = self.features.description, inputs.features_digest
-        digest = short_digest(self._settings(trial), features)
-        return self.folder / "runs" / f"{slug_of(method.name.lower())}-{digest}-{ending}"
+        return self._unused("runs", slug_of(method.name.lower()), self._spec(trial), ending)
 
-    def _settings(self, trial: Trial) -> list[tuple[str, object]]:
-        expected = trial.candidate.method.expected(self.inputs(trial))
-        return sorted(flat_settings(expected.settings).items())
+    def _unused(self, parent: str, slug: str, spec: RunSpec, ending: str) -> Path:
+        """Name new work by its digest. Other work has that name if code changed under its job."""
+        folder = self.folder / parent / f"{slug}-{spec.digest[:8]}-{ending}"
+        if folder.exists() or folder.with_name(folder.name + PARTIAL) in self.work:
+            return self._unused(parent, slug, RunSpec(facts={"after": folder.name}), ending)
+        return folder
+
+    def _job(self, submission: Path, trials: list[Trial]) -> Job:
+        first = trials[0]
+        steps = first.candidate.method.steps(submission, self.features, first.seed, first.split)
+        for trial in trials:
+            entry, method = trial.entry, trial.candidate.method
+            arguments = {
+                "bench": str(self.bench.folder),
+                "name": entry.name,
+                "split": trial.split,
+                **self.metrics.arguments(trial.split),
+                **method.to_evaluate(submission, self.features, entry.task_identity),
+            }
+            steps.append(Step("evaluate", str(self.places(trial)[1]), arguments))
+        title = f"{self.folder.name}: {'; '.join(map(str, trials))}"
+        return Job(f"{self.folder.name}-{submission.name}", title, self.plan.threads, steps)
+
+    def _final_score(self, trial: Trial, key: str) -> float:
+        result = self.places(trial)[1]
+        score = self._records[result].summary.final.get(key)
+        if score is None:
+            raise CicbenchError(
+                f"{result} has no final score in {key} to tune on, since the metric is undefined "
+                "there. Choose another `tune_on`."
+            )
+        return score
 
 
-def _final_score(result: Path, key: str) -> float:
-    score = read_record(result).summary.final.get(key)
-    if score is None:
-        raise CicbenchError(
-            f"{result} has no final score in {key} to tune on. If it lacks that metric, add it "
-            "with `cicbench evaluate BENCH RESULT --metric NAME --out RESULT --force`. If the "
-            "metric is undefined there, choose another `tune_on`."
-        )
-    return score
+def _finished(folder: Path) -> Path:
+    return folder.with_name(folder.name.removesuffix(PARTIAL))

@@ -1,4 +1,4 @@
-"""PLAN.toml. docs/sweeps.md explains each key."""
+"""PLAN.toml, and the metrics that it asks for. docs/sweeps.md explains each key."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,11 +12,17 @@ from cicbench.hub import HF_PREFIX
 from cicbench.io.files import StrPath
 from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
+from cicbench.metrics.description import describe
+from cicbench.metrics.metric import Metric
+from cicbench.metrics.pooling import check
+from cicbench.metrics.registry import find_metrics
 from cicbench.splits.recipe import built_in_recipes
 
 Seeds = Annotated[list[int], msgspec.Meta(min_length=1)]
 Values = Annotated[list[Any], msgspec.Meta(min_length=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
+Overrides = Mapping[str, StrPath | Sequence[StrPath] | None]
+"""What the command line gives in place of the plan's `sources`, `images` and `features`."""
 
 
 class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
@@ -26,14 +32,19 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
     name: str = ""
     settings: dict[str, Any] = {}
     tune: dict[str, Values] = {}
+    files: list[str] = []
     seeds: Seeds | None = None
-    task_identity: bool = True
+    task_identity: bool | None = None
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.learner, self.command, self.model))) > 1:
             raise ValueError("give only one of `learner`, `command` and `model`")
         if self.model and (self.seeds or not self.model.startswith(HF_PREFIX)):
             raise ValueError('an untrained `model` is written "hf:MODEL", and has no `seeds`')
+        if self.model and (self.files or self.task_identity):
+            raise ValueError("an untrained `model` reads no `files`, and has no `task_identity`")
+        if both := self.settings.keys() & self.tune.keys():
+            raise ValueError(f"`{min(both)}` is in both `settings` and `tune`. Take one out")
 
 
 class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
@@ -72,7 +83,41 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
                 raise ValueError(f"{twice[0]} is twice in {values}. Give it once")
 
 
-def load_plan(path: Path, overrides: Mapping[str, StrPath | Sequence[StrPath] | None]) -> Plan:
+class PlanMetrics:
+    """Test is scored in all of them, and validation only in the one that tuning goes by."""
+
+    def __init__(self, plan: Plan, origin: object):
+        try:
+            asked = find_metrics(plan.metrics + ["meteor"] * plan.meteor)
+            by_key = {metric.key: metric for metric in asked}
+            self.tuned: Metric = by_key.get(plan.tune_on) or find_metrics([plan.tune_on])[0]
+            self._all = find_metrics([*asked, self.tuned])
+        except CicbenchError as error:
+            raise CicbenchError(f"{origin}, `metrics` or `tune_on`: {error}") from error
+        self._images = plan.images
+
+    def on(self, split: str) -> list[Metric]:
+        return self._all if split == "test" else [self.tuned]
+
+    def need_images(self, split: str = "test") -> bool:
+        return any(metric.needs_images for metric in self.on(split))
+
+    def check(self) -> None:
+        """Refuse now, not after hours of training, if a metric lacks something."""
+        for metric in self._all:
+            check(metric)
+            if metric.needs_images and not self._images:
+                raise CicbenchError(
+                    f"The metric {metric.key} needs the image files. Give the plan `images`."
+                )
+
+    def arguments(self, split: str) -> dict[str, object]:
+        """Give what `evaluate` needs to score a split."""
+        names = [describe(metric).code or metric.key for metric in self.on(split)]
+        return {"metrics": names, "images": self._images if self.need_images(split) else None}
+
+
+def load_plan(path: Path, overrides: Overrides) -> Plan:
     """Its paths are relative to its folder, and those in `overrides` to the current one."""
     plan = convert(read_toml(path), Plan, path)
     if overrides["images"] and overrides["features"]:
@@ -88,4 +133,40 @@ def load_plan(path: Path, overrides: Mapping[str, StrPath | Sequence[StrPath] | 
     paths = {key: located(getattr(plan, key), path.parent) for key in keys}
     paths |= {"features": ""} if overrides["images"] else {}
     paths |= {key: located(given, Path()) for key, given in overrides.items() if given}
+    paths["entries"] = [
+        msgspec.structs.replace(entry, files=located(entry.files, path.parent))
+        for entry in plan.entries
+    ]
     return msgspec.structs.replace(plan, **paths)
+
+
+def refuse_ignored_keys(path: Path, plan: Plan, overrides: Overrides, metrics: PlanMetrics) -> None:
+    """Refuse a key or an option that would do nothing. One that an option replaces is fine."""
+    written = read_toml(path)
+    has_models = any(entry.model for entry in plan.entries)
+    has_learners = any(not (entry.command or entry.model) for entry in plan.entries)
+    reads_features = has_learners or any("{features}" in each.command for each in plan.entries)
+    reads_images = has_models or metrics.need_images()
+    encoding = ["encoder", "views", "features_precision", *["images_are"] * (not has_models)]
+    ignored = {
+        "beside `bench`, which is already split": ["sources", "--source"] * bool(plan.bench),
+        "beside `features`, which are already encoded": (
+            [*encoding, *["images"] * (not reads_images)]
+            if "features" in written and not overrides["images"]
+            else []
+        ),
+        "with no entry that reads features": (
+            [] if reads_features else [*encoding, "--features", *["--images"] * (not reads_images)]
+        ),
+        "with no entry that cicbench trains": ["precision"] * (not has_learners),
+        "with only untrained models": ["seeds"] * all(entry.model for entry in plan.entries),
+        "with no entry to `tune`": ["tune_on"] * (not any(entry.tune for entry in plan.entries)),
+    }
+    given = {key: f"`{key} = {value}`" for key, value in written.items()}
+    options = {"sources": "--source", "images": "--images", "features": "--features"}
+    given |= {option: option for key, option in options.items() if overrides[key]}
+    for reason, keys in ignored.items():
+        if found := [given[key] for key in keys if key in given]:
+            raise CicbenchError(
+                f"{path}: leave out {' and '.join(found)}, which would do nothing {reason}."
+            )

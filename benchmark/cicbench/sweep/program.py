@@ -1,87 +1,189 @@
-"""An outside program as an entry of a sweep."""
+"""An outside program as an entry of a sweep: what decides its captions, and running it."""
 
 import os
+import re
 import shlex
-import shutil
 import signal
 import string
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from cicbench.errors import CicbenchError, unknown
-from cicbench.io.formats import toml_bytes
-from cicbench.scoring.declaration import DECLARATION_FILE, Declaration, read_declaration
-from cicbench.sweep.stopping import exiting_on_sigterm
+from cicbench.errors import CicbenchError, some, unknown
+from cicbench.features.image_folders import file_digest
+from cicbench.features.store import Features
+from cicbench.io.code_digest import file_digests, import_digests, listed_digests
+from cicbench.io.formats import as_stored, toml_bytes
+from cicbench.io.outputs import locked, write_whole
+from cicbench.io.python_files import PythonFile, digest_of
+from cicbench.io.run_spec import Digests, RunSpec
+from cicbench.scoring.declaration import (
+    DECLARATION_FILE,
+    Declaration,
+    features_digest,
+    read_declaration,
+)
+from cicbench.splits.benchmark import Benchmark, load_benchmark
 
 PLACEHOLDERS = ("bench", "out", "seed", "features", "settings", "split")
+_LARGEST_SCRIPT = 2**20
 
 
-def words_of(command: str) -> list[str]:
-    """Split a command as a shell would. Paths are filled in later, so they may hold spaces."""
-    try:
-        return shlex.split(command)
-    except ValueError as error:
-        raise CicbenchError(f"`command` cannot be split into words: {error}.") from error
+class Program(msgspec.Struct, frozen=True):
+    command: str
+    settings: dict[str, Any]
+    folder: str
+    """The plan's folder, in which the command runs."""
+    files: list[str]
+    """What it reads, but the command does not name."""
+
+    @property
+    def words(self) -> list[str]:
+        """The command, split as a shell would. Paths are filled in later, and may hold spaces."""
+        try:
+            return shlex.split(self.command)
+        except ValueError as error:
+            raise CicbenchError(f"`command` cannot be split into words: {error}.") from error
+
+    @property
+    def name(self) -> str:
+        return Path([*self._scripts(), self.words[0]][0]).stem
+
+    @property
+    def placeholders(self) -> set[str]:
+        try:
+            parts = [part for word in self.words for part in string.Formatter().parse(word)]
+        except ValueError as error:
+            message = f"`command` has a stray brace ({error}). Write it twice."
+            raise CicbenchError(message) from error
+        names = {name for _, name, _, _ in parts if name is not None}
+        if wrong := names.difference(PLACEHOLDERS):
+            raise unknown("placeholder", min(wrong), PLACEHOLDERS, "`command`")
+        return names
+
+    def spec(self) -> RunSpec:
+        """Take its command, its settings, and the code and files behind it as they are now."""
+        folder, listed = Path(self.folder), listed_digests(self.files)
+        files: Digests = {}
+        words = []
+        for word in self.words:
+            for name in self._files_in(word):
+                if not _is_python(name):
+                    files |= file_digests(folder / name, name, [folder])
+                word = word.replace(name, "{file}")
+            words.append(word)
+        for flag, text in pairwise(self.words):
+            if flag in ("-m", "-c"):
+                modules = [f"{text}.__main__"] if flag == "-m" else PythonFile(text).imports
+                files |= import_digests(modules, [folder])
+        files |= {f"{name} in `files`": digest for name, digest in listed.items()}
+        planned = {"command": self.command, "files": self._scripts() | listed}
+        return RunSpec(
+            settings=as_stored({"sweep": planned | {"settings": self.settings}}),
+            digests={"sweep.command": {"its words": digest_of(words)}, "sweep.files": files},
+        )
+
+    def _files_in(self, word: str) -> list[str]:
+        """Find the files in a word such as `mine.py`, `--config=mine.toml` or a shell's line."""
+        for parts in ([word], word.split("=", 1)[1:], re.split(r"[\s=,;'\"]", word)):
+            if found := [part for part in parts if os.path.isfile(Path(self.folder, part))]:  # noqa: PTH113 (any word is safe here)
+                return found
+        return []
+
+    def _scripts(self) -> dict[str, str]:
+        """Give a digest of the whole text of each script that is a word of the command."""
+        modules = [name.replace(".", "/") for flag, name in pairwise(self.words) if flag == "-m"]
+        names = self.words + [each + end for each in modules for end in (".py", "/__main__.py")]
+        paths = {name: Path(self.folder, name) for name in names if name in self._files_in(name)}
+        return {name: file_digest(path) for name, path in paths.items() if _is_text(path)}
 
 
-def placeholders_in(command: str) -> set[str]:
-    try:
-        parts = [part for word in words_of(command) for part in string.Formatter().parse(word)]
-    except ValueError as error:
-        raise CicbenchError(f"`command` has a stray brace ({error}). Write it twice.") from error
-    names = {name for _, name, _, _ in parts if name is not None}
-    if wrong := names.difference(PLACEHOLDERS):
-        raise unknown("placeholder", min(wrong), PLACEHOLDERS, "`command`")
-    return names
+def benchmark_digests(bench: Benchmark) -> dict[str, Digests]:
+    """A program need not declare the data that it was given, so the sweep records that."""
+    return {"bench": {"fingerprint": bench.fingerprint, **bench.spec.digests["sources"]}}
 
 
-def run_program(
-    out: str, folder: str, values: dict[str, Any], threads: int, declared: dict[str, Any]
-) -> None:
-    """Run a command in `folder`, and give its output the name `out` once it has succeeded.
+def encoding_digests(encoder: str, images_are: str, views: int) -> dict[str, Digests]:
+    return {"encoding": {"encoder": encoder, "images_are": images_are, "views": str(views)}}
 
-    `values` fills the placeholders. `declared` is added to the program's own declaration, and by
-    that the sweep knows its result again.
+
+def run_program(out: str, program: dict[str, Any], values: dict[str, Any]) -> None:
+    """Run a program, and give its output the name `out` once it has succeeded.
+
+    `values` fills the placeholders. What the program was given is added to its own declaration.
     """
-    draft, settings = Path(f"{out}.partial"), Path(f"{out}.toml")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
-    planned = declared["settings"]["sweep"]
-    settings.write_bytes(msgspec.toml.encode(planned.get("settings", {})))
-    words = [w.format(out=draft, settings=settings, **values) for w in words_of(planned["command"])]
-    print(shlex.join(words), flush=True)
-    if status := _wait_for(words, folder, threads):
-        raise CicbenchError(f"`{planned['command']}` ended with exit status {status}.")
-    _declare(draft, declared)
-    draft.rename(out)
+    given, bench = msgspec.convert(program, Program), load_benchmark(values["bench"])
+    digests, digest = benchmark_digests(bench), None
+    if values["features"]:
+        features = Features(values["features"])
+        digest = features_digest(features.split_digests(bench))
+        digests |= features.image_digests(bench)
+        digests |= encoding_digests(features.encoder, features.images, features.manifest.views)
+    with locked(out) as place:
+        # A program may outlive a job that was killed, so no two attempts share a folder.
+        place.discard(place.partial)
+        place.partial.mkdir()
+        attempt = Path(tempfile.mkdtemp(prefix="attempt-", dir=place.partial))
+        draft, settings = attempt / "submission", attempt / "settings.toml"
+        draft.mkdir()
+        spec = given.spec() | RunSpec(digests=digests)
+        settings.write_bytes(msgspec.toml.encode(spec.settings["sweep"].get("settings", {})))
+        words = [word.format(out=draft, settings=settings, **values) for word in given.words]
+        print(shlex.join(words), flush=True)
+        if status := _wait_for(words, given.folder):
+            raise CicbenchError(f"`{given.command}` ended with exit status {status}.")
+        if changed := given.spec().differences(spec):
+            raise CicbenchError(
+                f"What `{given.command}` depends on changed while it ran: {some(changed)}. So it "
+                "is unknown which version wrote its captions. If the program itself writes that "
+                "file, let it write below {out}."
+            )
+        _declare(draft, given.name, values["seed"], digest, spec)
+        draft.rename(out)
+        place.discard(place.partial)
 
 
-def _wait_for(words: list[str], folder: str, threads: int) -> int:
+def _wait_for(words: list[str], folder: str) -> int:
     # With this PATH, `python` is the one that has cicbench, even if its venv is not activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    environment = os.environ | {"PATH": path, "OMP_NUM_THREADS": str(threads)}
-    with exiting_on_sigterm():
-        process = subprocess.Popen(words, cwd=folder, env=environment, start_new_session=True)
-        try:
-            return process.wait()
-        finally:
-            if sys.platform != "win32":
-                with suppress(OSError):  # what the program has started ends with it
-                    os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
+    environment = os.environ | {"PATH": path}
+    process = subprocess.Popen(words, cwd=folder, env=environment, start_new_session=True)
+    try:
+        return process.wait()
+    finally:
+        if sys.platform != "win32":
+            with suppress(OSError):  # what the program has started ends with it
+                os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
 
 
-def _declare(folder: Path, declared: dict[str, Any]) -> None:
-    own = read_declaration(folder) or Declaration(name=declared["name"])
-    if own.seed not in (None, declared["seed"]):
+def _declare(folder: Path, name: str, seed: int, features: str | None, spec: RunSpec) -> None:
+    own = read_declaration(folder) or Declaration(name=name)
+    if own.seed not in (None, seed):
         raise CicbenchError(
             f"{folder / DECLARATION_FILE} declares the seed {own.seed}, but the sweep asked for "
-            f"{declared['seed']}. Pass {{seed}} to the program, and use it there."
+            f"{seed}. Pass {{seed}} to the program, and use it there."
         )
-    fields = declared | {"settings": own.settings | declared["settings"]}
-    (folder / DECLARATION_FILE).write_bytes(toml_bytes(msgspec.structs.replace(own, **fields)))
+    declaration = msgspec.structs.replace(
+        own,
+        name=name,
+        seed=seed,
+        features_digest=features,
+        settings=own.settings | spec.settings,
+        digests=own.digests | spec.digests,
+    )
+    write_whole(folder / DECLARATION_FILE, toml_bytes(declaration))
+
+
+def _is_python(name: str) -> bool:
+    return bool(re.fullmatch(r"python[\d.]*(\.exe)?", Path(name).name))
+
+
+def _is_text(path: Path) -> bool:
+    return path.stat().st_size <= _LARGEST_SCRIPT and b"\0" not in path.read_bytes()

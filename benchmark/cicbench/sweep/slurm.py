@@ -4,12 +4,14 @@ import os
 import shutil
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cicbench.errors import CicbenchError, missing_extra
+from cicbench.io.parsing import convert
 from cicbench.notices import notice
 from cicbench.sweep.jobs import work
 from cicbench.sweep.plan import Plan
@@ -19,9 +21,12 @@ try:
 except ImportError as error:
     raise missing_extra("--slurm", "slurm") from error
 
-_MOST_TIMEOUTS = 20
+_MOST_RESTARTS = 20
 _LONGEST_WAIT = 30.0
 _USERS_OWN_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
+_ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY", "BOOT_FAIL"}
+_INTERRUPTED = {"PREEMPTED", "NODE_FAIL"}
+"""A job ends in these states if its cluster does not requeue it."""
 
 
 @dataclass(frozen=True)
@@ -41,29 +46,52 @@ class Slurm:
         if not (shutil.which("srun") and shutil.which("squeue")):
             raise CicbenchError("Slurm's commands are not on the PATH. Run this on a login node.")
         self._place = f"{path}, slurm"
-        self._executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
+        self._executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_RESTARTS)
         defaults = {"job_name": "cicbench", "time": 240, "cpus_per_task": plan.threads}
         if not isinstance(plan.slurm.get("time", 0), int):  # text would fail only at a requeue
             raise CicbenchError(f"{self._place}: give `time` in minutes, such as time = 240.")
+        extra = convert(plan.slurm.get("additional_parameters", {}), dict[str, Any], self._place)
+        if not {"no-requeue", "no_requeue"}.intersection(extra):
+            extra = {"requeue": True} | extra  # a cluster's default may be not to
         try:
-            self._executor.update_parameters(**defaults | plan.slurm)
+            self._executor.update_parameters(
+                **defaults | plan.slurm | {"additional_parameters": extra}
+            )
         except (ValueError, AssertionError) as error:
             raise CicbenchError(f"{self._place}: {error}") from error
+        self._most_restarts = _MOST_RESTARTS if extra.get("requeue") else 0
+        submitted = {file.name.partition("_")[0] for file in logs.glob("*_submitted.pkl")}
+        states = _states() if submitted else {}
+        if live := [
+            job for job, state in (states or {}).items() if job in submitted and _is_live(state)
+        ]:
+            raise CicbenchError(
+                f"Jobs of an earlier sweep in {logs.parent} are still in Slurm's queue. Wait for "
+                f"them, or run: scancel {' '.join(live)}"
+            )
 
     def __call__(self, files: Sequence[Path]) -> Generator[tuple[Path, Path]]:
         """Yield each job's file and its log, as it leaves the queue."""
         queued: dict[Path, Any] = {}
+        restarts = Counter[Path]()
         try:
             for file in files:
                 queued[file] = self._submit(file)
             started = time.monotonic()
             while queued:
                 time.sleep(min(_LONGEST_WAIT, 1 + (time.monotonic() - started) / 20))
-                for file in _ended(queued):
-                    yield file, queued.pop(file).paths.stderr
+                if (states := _states()) is None:
+                    continue
+                for file, job in list(queued.items()):
+                    state = states.get(job.job_id)
+                    if state in _INTERRUPTED and restarts[file] < self._most_restarts:
+                        restarts[file] += 1
+                        queued[file] = self._submit(file)
+                    elif not _is_live(state):
+                        yield file, queued.pop(file).paths.stderr
         finally:
             if queued:
-                subprocess.run(["scancel", *(job.job_id for job in queued.values())], check=False)
+                _ask("scancel", *(job.job_id for job in queued.values()))
 
     def _submit(self, file: Path) -> Any:
         own = {k: v for k, v in os.environ.items() if k.startswith(_USERS_OWN_VARIABLES)}
@@ -75,11 +103,26 @@ class Slurm:
             raise CicbenchError(f"Slurm refused a job: {error} Check {self._place}.") from error
 
 
-def _ended(queued: dict[Path, Any]) -> list[Path]:
-    """submitit asks sacct, which not every cluster has, and then misses a job that was killed."""
-    command = ["squeue", "--me", "--all", "--noheader", "--format=%i"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+def _states() -> dict[str, str] | None:
+    """Give the state of each of the user's jobs that Slurm remembers, or None if it cannot say.
+
+    submitit would ask sacct, which not every cluster has, and then miss a job that was killed.
+    """
+    answer = _ask("squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i %T")
     if answer.returncode:
         notice(f"squeue failed, and will be asked again: {answer.stderr.strip()}")
-        return []
-    return [file for file, job in queued.items() if job.job_id not in answer.stdout.split()]
+        return None
+    lines = (line.strip().partition(" ") for line in answer.stdout.splitlines())
+    return {job: state for job, _, state in lines}
+
+
+def _is_live(state: str | None) -> bool:
+    return state is not None and state not in _ENDED | _INTERRUPTED
+
+
+def _ask(command: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Run a command without the user's filters for it, such as SQUEUE_STATES, which hide jobs."""
+    unfiltered = {k: v for k, v in os.environ.items() if not k.startswith(f"{command.upper()}_")}
+    return subprocess.run(
+        [command, *arguments], capture_output=True, text=True, env=unfiltered, check=False
+    )

@@ -1,18 +1,37 @@
 """A sweep's tables: across its task orders, and of its tuning."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from cicbench.io.tables import lines_of
+from cicbench.io.outputs import output_folder
+from cicbench.io.tables import lines_of, write_csv
 from cicbench.metrics.registry import COCO_KEYS, featured
+from cicbench.reporting.board import KIND, write_board
 from cicbench.reporting.columns import all_columns, values_of
-from cicbench.reporting.scores import Scores
+from cicbench.reporting.scores import Scores, read_scores
 from cicbench.sweep.order import Order
 from cicbench.ui.tables import Table, figure_text, interval_text
 
 MEAN = "mean"
+
+
+def summarise(orders: Sequence[Order], folder: Path) -> pd.DataFrame:
+    """Write each order's board and the sweep's tables, and give summary.csv."""
+    boards = {}
+    for order in orders:
+        results = [order.result(trial) for trial in order.trials() if trial.split == "test"]
+        if finished := [result for result in results if result]:
+            boards[order.folder.name] = read_scores(finished).ranked("bleu4")
+            with output_folder(order.folder / "board", KIND, force=True) as partial_board:
+                write_board(boards[order.folder.name], partial_board)
+    table = summary(boards, len(orders), orders[0].plan.baseline)
+    for name, frame in (("summary", table), ("tuning", tuning(orders))):
+        path = folder / f"{name}.csv"
+        path.unlink(missing_ok=True) if frame.empty else write_csv(frame, path)
+    return table
 
 
 def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.DataFrame:

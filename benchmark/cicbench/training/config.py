@@ -7,18 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cicbench.checkpoints.code import Code, decoder_code, test_time_code
+from cicbench import hub
+from cicbench.checkpoints.code import Code, code_spec, decoder_code, test_time_code
 from cicbench.errors import CicbenchError
 from cicbench.hub import HF_PREFIX
-from cicbench.io.code_digest import source_digest
+from cicbench.io.code_digest import code_digests, listed_digests, reload_if_edited, source_digest
 from cicbench.io.files import StrPath
 from cicbench.io.formats import as_stored, read_toml, toml_bytes
+from cicbench.io.run_spec import RunSpec
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import LEARNERS, find_learner
 from cicbench.models.decoder import Decoder
 from cicbench.models.decoders import DECODERS, find_decoder
 from cicbench.models.model import Model
-from cicbench.models.pretrained import PretrainedModel
+from cicbench.models.pretrained import PretrainedModel, PretrainedSettings
 from cicbench.models.settings import opt_in_names
 from cicbench.plugins import reference_to
 from cicbench.scoring.declaration import NO_TASK_SUFFIX
@@ -71,18 +73,25 @@ class Config:
         heading = f"# {self.learner_name} on {benchmark}. Give this file to --config.\n"
         return heading + toml_bytes(self.table()).decode()
 
-    def declared(self, precision: str, stored_views: int) -> dict[str, Any]:
-        """Give the declaration's `settings`, which decide the weights, and its `defaults`."""
+    def spec(self, precision: str, stored_views: int, files: Sequence[StrPath] = ()) -> RunSpec:
+        """Give the settings and the code that decide the weights. The code also reads `files`."""
         table: dict[str, Any] = {"decoder": self.decoder_code.reference}
         table |= self.layered.table(with_unused_opt_ins=False)
         for key in _NOT_DECLARED:
             del table[key]
+        digests = {}
+        if files:
+            digests["files"] = listed_digests(files)
+            table["files"] = list(digests["files"])
         for part, kind in (("learner", type(self.learner)), ("decoder", self.decoder)):
-            table[f"{part}_digest"] = source_digest(kind) or None
+            code = code_spec(part, source_digest(kind), code_digests(kind))
+            table, digests = table | code.settings, digests | code.digests
+        if isinstance(self.decoder_settings, PretrainedSettings):
+            digests["base"] = hub.file_digests(self.decoder_settings.base)
         views = stored_views if self.settings.augment else 0
         table |= {"learner": self.learner_name, "precision": precision, "views": views}
         defaults = [key for key in self.layered.defaults() if key not in _NOT_DECLARED]
-        return {"settings": as_stored(table), "defaults": defaults}
+        return RunSpec(settings=as_stored(table), defaults=defaults, digests=digests)
 
 
 def configure(
@@ -94,6 +103,8 @@ def configure(
     after them, and a setting there that would do nothing is refused.
     """
     layers, own = list(map(_with_base, layers)), list(map(_with_base, own))
+    for reference in (learner, *(values.get("decoder") for _, values in (*layers, *own))):
+        reload_if_edited(reference)
     kind = find_learner(learner)
     name = str(learner) if learner in LEARNERS else kind.__name__
     named = [values.get("decoder") for _, values in (*layers, *own)]

@@ -1,6 +1,5 @@
 """What stays the same throughout a run."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +11,8 @@ from cicbench.checkpoints.checkpoint import Header, LearnedTask
 from cicbench.devices import choose_device, choose_precision
 from cicbench.features.store import Features
 from cicbench.io.files import StrPath
-from cicbench.io.formats import json_bytes
 from cicbench.io.parsing import convert
+from cicbench.io.run_spec import RunSpec
 from cicbench.learners.learner import Learner
 from cicbench.models.model import Model, Tensors
 from cicbench.models.settings import without_numpy
@@ -35,13 +34,18 @@ class Context:
     name: str | None = None
     """The entry's name, if the user gave one."""
     warm_start: WarmStart | None = None
+    files: Sequence[StrPath] = ()
 
     @cached_property
     def declaration(self) -> Declaration:
         """What can be declared before training. The rest is measured."""
         config, data, features = self.config, self.data, self.data.features.manifest
         is_pretrained = config.decoder.from_scratch is False or config.learner.from_scratch is False
-        fields: dict[str, Any] = config.declared(self.precision, features.views) | {
+        spec = config.spec(self.precision, features.views, self.files)
+        fields: dict[str, Any] = {
+            "settings": spec.settings,
+            "defaults": spec.defaults,
+            "digests": spec.digests | data.features.image_digests(data.bench),
             "name": self.name or config.entry_name,
             "seed": data.seed,
             "notes": f"Trained by cicbench on {data.bench.name}.",
@@ -63,9 +67,9 @@ class Context:
         return convert(fields, Declaration, "The run's declaration")
 
     @cached_property
-    def job(self) -> dict[str, object]:
+    def job(self) -> RunSpec:
         """A stopped run resumes only if this is the same."""
-        return {"declaration": self.declaration, "features": self.data.features.digest()}
+        return self.declaration.spec | RunSpec(facts={"features": self.data.features.digest()})
 
     def header(self, task_tensors: Sequence[Tensors]) -> Header:
         """Describe the checkpoint after as many tasks as the learner has given tensors for."""
@@ -86,7 +90,7 @@ class Context:
             features=features.provenance_for(bench),
             feature_size=features.size,
             feature_digests=self._feature_digests,
-            run=hashlib.sha256(json_bytes(self.job)).hexdigest()[:16],
+            run=self.job.digest,
         )
 
     def new_model(self, task: int) -> Model:
@@ -112,6 +116,7 @@ def prepare(
     init: StrPath | None = None,
     name: str | None = None,
     overfit: int | None = None,
+    files: Sequence[StrPath] = (),
     device: str = "auto",
     precision: str = "float32",
     **choices: Any,
@@ -130,4 +135,4 @@ def prepare(
         metric.check()
     where = choose_device(device)
     warm_start = None if init is None else WarmStart(init, chosen, data)
-    return Context(chosen, data, where, choose_precision(precision, where), name, warm_start)
+    return Context(chosen, data, where, choose_precision(precision, where), name, warm_start, files)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,7 @@ def train(
     task_identity: bool = True,
     name: str | None = None,
     overfit: int | None = None,
+    files: Sequence[StrPath] = (),
     device: str = "auto",
     precision: str = "float32",
     force: bool = False,
@@ -62,7 +63,8 @@ def train(
     `learner` and `decoder` are each a built-in name, `module:Class` or a class. The recipe's preset
     is changed by the TOML file `config`, and then by `settings`. `init` is a checkpoint whose
     weights the run starts from. Without `task_identity`, training and validation are told no task.
-    `overfit` makes a sanity check on that many training images.
+    `overfit` makes a sanity check on that many training images. `files` lists what your own code
+    reads, so that runs from before and after an edit to those are told apart.
     """
     context = prepare(
         bench,
@@ -76,6 +78,7 @@ def train(
         task_identity=task_identity,
         name=name,
         overfit=overfit,
+        files=files,
         device=device,
         precision=precision,
     )
@@ -142,6 +145,7 @@ def _learn_task(
     declared = msgspec.structs.asdict(_declaration(context, progress))
     header = msgspec.structs.replace(
         checkpoint.header,
+        run=(before or checkpoint).header.run,  # a resumed run keeps its id
         declared={key: declared[key] for key in RECORDED_KEYS if declared[key] is not None},
     )
     path = folder / _CHECKPOINT.format(task.name)

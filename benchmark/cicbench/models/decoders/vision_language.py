@@ -41,7 +41,8 @@ class VisionLanguageDecoder(PretrainedModel):
     @classmethod
     def check_features(cls, settings: Any, made_by: Provenance) -> None:
         name, revision = hub.split_revision(settings.base)
-        if made_by.transform != revision:
+        is_of_model = made_by.transform == revision or made_by.encoder == hub.HF_PREFIX + name
+        if not (is_of_model and hub.has_revision(settings.base, made_by.transform)):
             found = f"@{made_by.transform}" if isinstance(made_by.transform, str) else ""
             raise CicbenchError(
                 f"{settings.base} reads only its own image tokens, and these features are of "

@@ -1,0 +1,211 @@
+"""The benchmark and the features of one task order, as the plan would make them now."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from cicbench import hub
+from cicbench.errors import CicbenchError, counted, some
+from cicbench.features.encoders import stored_name
+from cicbench.features.image_folders import ImageFolder, file_digest
+from cicbench.features.origins import image_digests
+from cicbench.features.store import Features, Kind, load_features
+from cicbench.io.run_spec import RunSpec, short_digest
+from cicbench.notices import notice, quiet
+from cicbench.scoring.declaration import features_digest
+from cicbench.splits.benchmark import Benchmark, load_benchmark
+from cicbench.splits.build import build_benchmark
+from cicbench.splits.membership import SPLITS
+from cicbench.splits.recipe import Recipe
+from cicbench.sweep.jobs import Job, Step
+from cicbench.sweep.plan import Plan
+
+_YET_TO_BE_MADE = "yet to be made"
+"""This stands for the digest of what will replace stale work, and equals no recorded one."""
+
+
+@dataclass
+class ImageFiles:
+    """The plan's images. Each is read once, however many orders have it."""
+
+    folders: list[str]
+    _digests: dict[Path, str] = field(default_factory=dict)
+
+    def contents(self, bench: Benchmark) -> dict[str, str]:
+        """Give the digest of each image's file, by id, for those that are there."""
+        if not (folders := [folder for folder in self.folders if Path(folder).exists()]):
+            return {}
+        paths = ImageFolder(folders).find_each(bench.file_names.values())
+        self._digests |= {p: file_digest(p) for p in paths if p and p not in self._digests}
+        pairs = zip(bench.file_names, paths, strict=True)
+        return {image_id: self._digests[path] for image_id, path in pairs if path}
+
+
+@dataclass
+class OrderBench:
+    """A BENCH that the user gave, or one that the sweep splits."""
+
+    plan: Plan
+    recipe: Recipe
+    folder: Path
+    images: ImageFiles
+
+    @cached_property
+    def current(self) -> Benchmark | None:
+        """The benchmark that the plan asks for, if it is stored or its sources are there."""
+        return self._stored if self._stored and not self.differences else self._rebuilt
+
+    @cached_property
+    def differences(self) -> list[str]:
+        """Name what has changed since the stored benchmark was split."""
+        if self._stored is None or self.plan.bench:
+            return []
+        if self._rebuilt is None:
+            notice(f"The plan's sources are not there, so {self.folder} stands in for them.")
+        wanted = self._rebuilt.spec if self._rebuilt else RunSpec(facts={"recipe": self.recipe})
+        return self._stored.spec.differences(wanted)
+
+    @property
+    def spec(self) -> RunSpec:
+        """What all work on this benchmark must match."""
+        facts: dict[str, object] = {"tasks": self.recipe.task_names}
+        if self.current or self.differences:
+            facts["benchmark"] = self.current.fingerprint if self.current else _YET_TO_BE_MADE
+        return RunSpec(facts=facts)
+
+    @cached_property
+    def image_contents(self) -> dict[str, str]:
+        return self.images.contents(self.current) if self.current else {}
+
+    @cached_property
+    def images_spec(self) -> RunSpec:
+        """What all work that has seen the image files must match."""
+        splits = {split: self.current.image_ids(split) for split in SPLITS if self.current}
+        return RunSpec(digests=image_digests(splits, self.image_contents))
+
+    def make(self) -> None:
+        """Split it, once no other is in its place."""
+        if not self.plan.sources:
+            raise CicbenchError("The plan has no `sources`. Give the annotations with --source.")
+        self.current, self.differences = self._split(self.folder), []
+        for name in ("image_contents", "images_spec"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _stored(self) -> Benchmark | None:
+        return load_benchmark(self.folder) if self.folder.exists() else None
+
+    @cached_property
+    def _rebuilt(self) -> Benchmark | None:
+        """Splitting again shows every edit that matters, whichever file it is in, and no other."""
+        if not any(Path(source).exists() for source in self.plan.sources):
+            return None
+        with quiet():
+            return self._split(None)
+
+    def _split(self, out: Path | None) -> Benchmark:
+        order = self.recipe.task_names
+        return build_benchmark(self.plan.recipe, self.plan.sources, out=out, order=order)
+
+
+@dataclass(frozen=True)
+class OrderFeatures:
+    """FEATURES that the user gave, or that a job of the sweep encodes."""
+
+    plan: Plan
+    reads: Collection[Kind | None]
+    """What each entry reads."""
+    bench: OrderBench
+    sweep_folder: Path
+
+    @property
+    def folder(self) -> Path | None:
+        if self.plan.features:
+            return Path(self.plan.features)
+        return Path(self.job.steps[0].out) if self.job else None
+
+    @cached_property
+    def job(self) -> Job | None:
+        """The job that encodes the images, which orders with the same images share."""
+        plan = self.plan
+        if plan.features or not any(self.reads) or not (bench := self.bench.current):
+            return None
+        how = {"encoder": plan.encoder, "images_are": plan.images_are, "views": plan.views}
+        how |= {"grid": "grid" in self.reads}
+        if plan.features_precision != "auto":
+            how["precision"] = plan.features_precision
+        images = [sorted(bench.image_ids(split)) for split in (None, "train")]
+        name = f"features-{short_digest(how, images if plan.views else images[0])}"
+        given = {"bench": str(self.bench.folder), "images": plan.images, "device": plan.device}
+        step = Step("features", str(self.sweep_folder / name), how | given)
+        return Job(name, f"features by {plan.encoder}", plan.threads, [step])
+
+    @cached_property
+    def stored(self) -> Features | None:
+        return Features(self.folder) if self.folder and self.folder.exists() else None
+
+    @cached_property
+    def differences(self) -> list[str]:
+        """Name what has changed since the sweep encoded them. They stand in for absent images."""
+        if not (self.job and self.stored and self.bench.current):
+            return []
+        contents, origins = self.bench.image_contents, self.stored.origins.items()
+        if changed := [
+            o.file_name for key, o in origins if contents.get(key, o.content) != o.content
+        ]:
+            return [
+                f"its images ({counted(len(changed), 'image file')} changed: {some(changed, 3)})"
+            ]
+        if self.plan.encoder.startswith(hub.HF_PREFIX):
+            model = hub.pinned(self.plan.encoder.removeprefix(hub.HF_PREFIX))
+            if not hub.has_revision(model, self.stored.manifest.transform):
+                return ["the files of its encoder"]
+        try:
+            self.stored.check_dataset(self.bench.current)
+        except CicbenchError:
+            return ["the images that its ids stand for"]
+        return []
+
+    @property
+    def description(self) -> tuple[str, str, int] | None:
+        """Their encoder, what was done to their images, and their views, if that is known."""
+        if self.stored and not self.differences:
+            return self.stored.encoder, self.stored.images, self.stored.manifest.views
+        plan = self.plan
+        return None if plan.features else (stored_name(plan.encoder), plan.images_are, plan.views)
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        """What all work on these features must match."""
+        if self.differences:
+            return RunSpec(facts={"features_digest": _YET_TO_BE_MADE, "features": _YET_TO_BE_MADE})
+        if not (self.stored and (bench := self.bench.current)):
+            return RunSpec() if self.plan.features else self.bench.images_spec
+        self.stored.check_dataset(bench)
+        digest = features_digest(self.stored.split_digests(bench))
+        facts = {"features": self.stored.digest()} | ({"features_digest": digest} if digest else {})
+        return RunSpec(facts=facts)
+
+    def check_description(self) -> None:
+        """Refuse given features that are not encoded as the plan asks."""
+        if not (self.plan.features and self.stored):
+            return
+        for key, unset, found in (
+            ("views", 0, self.stored.manifest.views),
+            ("features_precision", "auto", self.stored.manifest.precision),
+        ):
+            if (wanted := getattr(self.plan, key)) not in (unset, found):
+                raise CicbenchError(
+                    f"The plan has {key} = {wanted}, and {self.plan.features} has {found}. Take "
+                    f"`{key}` out, or give the images in place of the features."
+                )
+
+    def check(self) -> None:
+        """Refuse once, here, what every job would stumble on."""
+        if self.plan.features and self.bench.current:
+            load_features(self.plan.features, self.bench.current)
+        elif self.job and not (self.plan.images or self.job.is_done):
+            raise CicbenchError(
+                "The plan has no `images` or `features`. Give --images or --features."
+            )
