@@ -2,11 +2,12 @@ import ast
 import inspect
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 import cicbench
-from helpers import cli
+from helpers import ROOT, cli, first_references
 
 
 def modules_after(code):
@@ -43,6 +44,26 @@ def test_scoring_english_imports_nothing_heavy():
     imported = modules_after("import cicbench; cicbench.score([['A dog.']], ['A dog, wet.'])")
     assert "cicbench.text.standard" in imported
     assert not imported & {"torch", "spacy", "pandas", "pyarrow"}
+
+
+@pytest.mark.slow
+def test_caption_files_are_evaluated_without_torch(bench, world, tmp_path):
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry")
+    for task in bench:
+        entry.add(task, first_references(bench))
+    paths = [str(world / "bench"), str(entry.path)]
+    imported = modules_after(f"import cicbench; cicbench.evaluate(*{paths})")
+    assert "cicbench.scoring.score_submission" in imported
+    assert "torch" not in imported
+
+
+def test_no_two_classes_share_a_name():
+    modules = (ast.parse(path.read_bytes()) for path in (ROOT / "benchmark").rglob("*.py"))
+    names = Counter(
+        node.name for module in modules for node in module.body if isinstance(node, ast.ClassDef)
+    )
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_every_public_name_is_there_and_documented():

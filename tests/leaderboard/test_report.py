@@ -1,12 +1,12 @@
 """A paper's tables, figures and citation, against the numbers in the results' own files."""
 
 import errno
+import importlib.metadata
 import json
 import re
 import shutil
 import statistics
 import subprocess
-import tomllib
 from pathlib import Path
 
 import msgspec
@@ -320,6 +320,6 @@ def test_the_citation_states_what_was_scored():
 
 
 def test_the_version_is_the_same_everywhere():
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    version = importlib.metadata.version("cicbench")
     assert cicbench.__version__ == version
     assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text("utf-8")

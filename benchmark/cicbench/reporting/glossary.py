@@ -39,49 +39,49 @@ _PRETRAINED = {
 }
 
 
-class Method(NamedTuple):
+class MethodSummary(NamedTuple):
     title: str
     explanation: str
 
 
 LEARNERS = {
-    "ft": Method(
+    "ft": MethodSummary(
         "fine-tuning",
         "It trains on each task in turn, and does nothing to keep the earlier ones.",
     ),
-    "ewc": Method(
+    "ewc": MethodSummary(
         "elastic weight consolidation",
         "It penalises changes to the weights that mattered most to earlier tasks.",
     ),
-    "lwf": Method(
+    "lwf": MethodSummary(
         "learning without forgetting",
         "While it learns a task, it keeps its word probabilities close to the previous model's.",
     ),
-    "ratt": Method(
+    "ratt": MethodSummary(
         "recurrent attention to transient tasks",
         "Each task learns which units of the LSTM to use, and the weights that earlier tasks use "
         "stop changing.",
     ),
-    "replay": Method(
+    "replay": MethodSummary(
         "experience replay",
         "It keeps a few images of each task, and trains on them again during later tasks.",
     ),
-    "derpp": Method(
+    "derpp": MethodSummary(
         "dark experience replay (DER++)",
         "It replays a few images of each task, and also matches the logits that the model gave "
         "for them when it had just learned that task.",
     ),
-    "adapters": Method(
+    "adapters": MethodSummary(
         "low-rank adapters",
         "Each task trains a small change to a frozen model, and is captioned with its own change. "
         "A model that is trained from scratch is frozen after its first task.",
     ),
-    "olora": Method(
+    "olora": MethodSummary(
         "orthogonal low-rank adaptation (O-LoRA)",
         "A frozen pretrained model gains a low-rank adapter for each task, which is penalised "
         "for overlapping the earlier ones. All are summed, so it needs no task identity.",
     ),
-    "joint": Method(
+    "joint": MethodSummary(
         "joint training",
         "At each stage it trains on all the data so far. It serves as the upper bound.",
     ),
@@ -111,7 +111,7 @@ def metric_meaning(key: str, metric: Description) -> str:
     return f"{meaning} It is computed with {source}." if source else meaning
 
 
-def method_of(entry: PooledEntry) -> Method | None:
+def method_of(entry: PooledEntry) -> MethodSummary | None:
     """Give the entry's learner, if that is a built-in one."""
     return (
         LEARNERS.get(str(entry.declaration.settings.get("learner"))) if entry.declaration else None

@@ -233,7 +233,7 @@ def _score(
     """Check the images, the output folder and the metrics first, since captioning is slow."""
     image_paths = submission.images.paths_for(metrics, images)
     with ExitStack() as stack:
-        folder = out and stack.enter_context(output_folder(out, "a result", force=force))
+        folder = stack.enter_context(output_folder(out, "a result", force=force)) if out else None
         stack.enter_context(started(metrics))
         submission.caption()
         result = result_of(submission, metrics, statistics_table(submission, metrics, image_paths))
