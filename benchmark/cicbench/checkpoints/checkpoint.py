@@ -19,7 +19,7 @@ from cicbench.io.files import StrPath
 from cicbench.io.formats import encode_json, parse_stored
 from cicbench.io.outputs import write_whole
 from cicbench.io.parsing import convert
-from cicbench.io.upgrades_training import upgraded_header
+from cicbench.io.upgrades import upgraded_header
 from cicbench.models.model import Architecture, Model, Tensors
 from cicbench.models.settings import MostWords
 from cicbench.text.protocols import ProtocolName, text_protocol

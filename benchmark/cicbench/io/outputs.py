@@ -21,7 +21,7 @@ from cicbench.io.files import StrPath, is_stray
 from cicbench.io.formats import json_bytes
 from cicbench.io.parsing import convert, read_json
 from cicbench.io.run_spec import RunSpec
-from cicbench.io.upgrades_sweep import upgraded_job
+from cicbench.io.upgrades import upgraded_job
 
 PARTIAL = ".partial"
 """The ending of a folder that is still being written."""
