@@ -196,6 +196,24 @@ def test_one_budget_for_all_tasks(train, evaluate, monkeypatch, learner, total, 
     assert (result.declaration.memory_total, declared_track(result).track) == (total, "memory")
 
 
+def test_entries_rank_together_only_with_the_same_budget(entered):
+    budgets = {
+        "each": {"memory": 20},
+        "all": {"memory": 20, "memory_total": 20},
+        "even": {"memory": 10, "memory_total": 20},
+        "more": {"memory": 20, "memory_total": 40},
+    }
+    results = [entered(name, old_data=True, **budget) for name, budget in budgets.items()]
+    table = cicbench.report_table(results, columns="memory_total").set_index("name")
+    assert table["track"].str.rpartition(", ")[2].to_dict() == {
+        "each": "20 images of each task)",
+        "all": "20 images in all)",
+        "even": "20 images in all)",
+        "more": "40 images in all)",
+    }
+    assert table["memory_total"].dropna().to_dict() == {"all": 20, "even": 20, "more": 40}
+
+
 def test_old_images_beyond_the_budget_are_declared(train):
     class Peeking(cicbench.Learner):
         def start_task(self, model, lesson):
@@ -287,6 +305,10 @@ def test_a_run_with_no_task_is_scored_with_none_and_pools_only_with_its_like(
     other = evaluate(run, task_identity=False)
     assert [each.declaration.trained_with_task for each in (plain, other)] == [False, True]
     assert "settings.train_task_identity" in plain.declaration.differences(other.declaration)
+    cicbench.report_table([plain, other, evaluate(run)], tmp_path / "table.md")
+    assert "scored without it: ft-no-task." in (tmp_path / "table.md").read_text("utf-8")
+    with refused("train_task_identity"):
+        cicbench.report_table([plain, evaluate(run, task_identity=False, name=plain.name)])
     write(untold / "submission.toml", 'name = "mine"\ntask_identity = true')
     assert evaluate(untold).signature == plain.signature
     image = next(world.glob("data/val2014/*"))
@@ -351,13 +373,13 @@ def test_a_declaration_may_claim_less_but_not_more(run, train, evaluate, tmp_pat
     )
     found = evaluate(modest).declaration
     assert (found.from_scratch, found.old_data, found.memory) == (False, True, 5)
-    write(modest / "submission.toml", 'name = "x"\nold_data = true\nmemory_total = 5')
-    with refused("memory_total is 5"):
-        evaluate(modest)
-    replay = train("replay", epochs=1, memory_total=6)
-    write(replay / "submission.toml", 'name = "x"\nmemory_total = 5')
-    with refused("memory_total is 5 but should be 6"):
-        evaluate(replay)
+    for out, budget in enumerate([{"memory_total": 6}, {"memory": 3}]):  # of two earlier tasks
+        replay = train("replay", str(out), epochs=1, **budget)
+        write(replay / "submission.toml", 'name = "x"\nmemory_total = 7')
+        assert evaluate(replay).declaration.memory_total == 7
+        write(replay / "submission.toml", 'name = "x"\nmemory_total = 5')
+        with refused("memory_total is 5 but should be 6"):
+            evaluate(replay)
 
 
 class Averaging(cicbench.Learner):
@@ -419,6 +441,18 @@ def test_made_examples_are_trained_on_and_declared_but_are_no_old_data(train, ev
     assert made.scores["bleu4"][-1][0] > plain.scores["bleu4"][-1][0] + 0.1
     assert (made.declaration.made_examples, plain.declaration.made_examples) == (True, None)
     assert (made.declaration.old_data, declared_track(made).track) == (False, "reference")
+
+
+@pytest.mark.parametrize(("kept_of", "memory"), [(0, 1), (-1, 0)])
+def test_an_old_images_features_are_old_data_under_any_caption(train, kept_of, memory):
+    class Relabelling(cicbench.Learner):
+        def start_task(self, model, lesson):
+            self.state[lesson.name] = lesson.batch(lesson.examples[:1]).features[0]
+            features = list(self.state.values())[kept_of]
+            lesson.examples.append(lesson.make_example("a red circle", features, 0))
+
+    found = declared(train(Relabelling, epochs=1))
+    assert (found["old_data"], found["memory"]) == (memory > 0, memory)
 
 
 @pytest.mark.parametrize(

@@ -279,6 +279,7 @@ _OF_ANY_BENCHMARK = [
     _cost("parameters", "parameters", lambda d: d.parameters),
     _cost("parameters_per_task", "added parameters per task", lambda d: d.parameters_per_task),
     _cost("memory", "images kept per task", lambda d: 0 if d.old_data is False else d.memory),
+    _cost("memory_total", "images kept in all", lambda d: d.memory_total),
     _cost("memory_mb", "memory kept (MB)", lambda d: (d.costs or Costs()).learner_bytes, 1e6),
 ]
 

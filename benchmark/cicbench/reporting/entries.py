@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import get_args
 
-from cicbench.errors import CicbenchError, counted
+from cicbench.errors import CicbenchError
 from cicbench.learners.history import History
 from cicbench.scoring.declaration import Declaration
 from cicbench.scoring.result import FLOOR_NAME, Record, Result, record_of
@@ -139,8 +139,8 @@ def _track_name(track: Track, declared: Declaration | None) -> str:
     """There is one track for each encoder and kind of images, and for each size of memory."""
     if track not in ("reference", "memory") or declared is None:
         return track
-    kept = [f"{counted(declared.memory, 'image')} of each task"] if declared.memory else []
-    return f"{track} ({', '.join([declared.encoder, declared.images, *kept])})"
+    shared = [declared.encoder, declared.images, declared.memory_budget]
+    return f"{track} ({', '.join(filter(None, shared))})"
 
 
 def _distinct(runs: list[ScoredRun]) -> list[ScoredRun]:

@@ -17,7 +17,7 @@ TRACKS: dict[Track, str] = {
     ),
     "memory": (
         "The rules are those of the reference track, except that each entry keeps the same number "
-        "of images of every earlier task, with their captions."
+        "of old images, of each task or in all, with their captions."
     ),
     "open": (
         "Any model and any method may enter, such as a pretrained captioner or one that is not "
@@ -139,6 +139,10 @@ def explain_entry(entry: PooledEntry) -> str:
         )
     elif declared.task_identity is False:
         sentences.append("It is not told which task a test image is from.")
+    if declared.is_scored_unlike_trained:
+        sentences.append("It was told the task in training.")
+    if declared.made_examples:
+        sentences.append("It also trains on examples that it makes up, which are not old data.")
     if declared.code:
         sentences.append(f"Its code is {declared.code}.")
     if declared.notes and not declared.is_of_a_run:

@@ -152,6 +152,12 @@ def about_the_data(scores: Scores) -> list[str]:
             f"The training images repeat {counted(repeated, 'scored image')}: the same photograph "
             "is in both."
         )
+    if unlike := [
+        scores.label(entry)
+        for entry in scores.entries
+        if entry.declaration and entry.declaration.is_scored_unlike_trained
+    ]:
+        notes.append(f"Trained with the task, but scored without it: {', '.join(unlike)}.")
     return notes
 
 
@@ -182,8 +188,9 @@ def _separation(entry: PooledEntry, other: PooledEntry) -> str:
     for each in (entry, other):
         if each.placing.track == "open":
             return f"{each.name} is in the open track, as {each.placing.reason}"
+    has_total = any(each.declaration and each.declaration.memory_total for each in (entry, other))
     pairs = {
         key: [getattr(each.declaration, key) or 0 for each in (entry, other)]
-        for key in ("encoder", "images", "memory")
+        for key in ("encoder", "images", "memory_total" if has_total else "memory")
     }
     return ", and ".join(f"its {k} = {a!r}, against {b!r}" for k, (a, b) in pairs.items() if a != b)

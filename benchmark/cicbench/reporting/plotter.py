@@ -307,11 +307,12 @@ class Plotter:
 
 def _validation_curves(entry: PooledEntry, tasks: list[str]) -> dict[str, dict[float, float]]:
     """Each task's mean over the seeds, by place in the training, where a task is 1 long."""
-    if entry.declaration and entry.declaration.task_identity is False:
-        return {}  # training validates with the task told
+    if entry.declaration and entry.declaration.is_scored_unlike_trained:
+        return {}  # it was validated with the task told
     scores = defaultdict(list)
     for run in entry.runs:
-        epochs = [e for e in (run.history.epochs if run.history else []) if e.task in tasks]
+        records = run.history.epochs if run.history else []
+        epochs = [each for each in records if each.task in tasks and not each.after_end_task]
         last = {epoch.task: max(1, epoch.epoch) for epoch in epochs}
         for epoch in epochs:
             place = tasks.index(epoch.task) + epoch.epoch / last[epoch.task]

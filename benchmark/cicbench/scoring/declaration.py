@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from cicbench.errors import CicbenchError, some
+from cicbench.errors import CicbenchError, counted, some
 from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
 from cicbench.io.run_spec import Digests, RunSpec, flat_settings
@@ -104,11 +104,11 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     def updated(self, facts: Mapping[str, Any], origin: object) -> "Declaration":
         return convert(msgspec.structs.asdict(self) | dict(facts), Declaration, origin)
 
-    def held_to(self, recorded: Mapping[str, Any], origin: object) -> "Declaration":
+    def held_to(self, recorded: Mapping[str, Any], old_tasks: int, origin: object) -> "Declaration":
         """Add what a checkpoint records, and refuse a declaration that claims more or differs."""
+        if "memory" in recorded and self.memory_total is not None:
+            recorded = {"memory_total": recorded["memory"] * old_tasks, **recorded}
         binding = {k: v for k, v in recorded.items() if not self._claims_less(k, v)}
-        if "memory" in recorded and "memory_total" not in recorded:
-            binding["memory_total"] = None  # the run had no such budget
         settings = self.settings | binding.get("settings", {})
         digests = self.digests | binding.get("digests", {})
         completed = self.updated(binding | {"settings": settings, "digests": digests}, origin)
@@ -142,6 +142,13 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         return bool(self.memory or self.memory_total)
 
     @property
+    def memory_budget(self) -> str:
+        """The old images that it may keep, in words. Only equal budgets are ranked together."""
+        if self.memory_total:
+            return f"{counted(self.memory_total, 'image')} in all"
+        return f"{counted(self.memory, 'image')} of each task" if self.memory else ""
+
+    @property
     def is_scored_unlike_trained(self) -> bool:
         """Whether it was trained with the task, and is scored without it."""
         return self.task_identity is False and bool(self.trained_with_task)
@@ -161,6 +168,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         facts = msgspec.structs.asdict(self)
         free = {"notes", "costs", "confirmed_stages", "defaults", "digests", "settings"}
         free |= {key for key in ("memory", "features_digest") if facts[key] is None}
+        free |= {"memory"} if self.memory_total else set()  # a task's share follows from that
         facts |= {key: _folded(facts[key]) for key in ("encoder", "images", "pretraining")}
         return RunSpec(
             facts={key: value for key, value in facts.items() if key not in free},

@@ -215,7 +215,8 @@ class _Run:
             is_last = stage == len(bench) - 1
             known = {k: v for k, v in header.declared.items() if is_last or k not in MEASURED_KEYS}
             origin = path.parent / DECLARATION_FILE
-            held = submission.declaration.updated(self._as_trained, origin).held_to(known, origin)
+            declared = submission.declaration.updated(self._as_trained, origin)
+            held = declared.held_to(known, stage, origin)
             self._as_trained = {"settings": held.settings, "digests": held.digests}
             ran = held.spec | trained.changed_code
             submission.declaration = held.updated(

@@ -133,6 +133,12 @@ class TrainingData:
         image_id = f"made-{hashlib.sha256(numbers.tobytes()).hexdigest()[:16]}"
         return Example(int(task), image_id, np.array(tokens), -1, None, text, numbers)
 
+    def examples_by_mark(self, kind: Kind, last_task: int) -> dict[bytes, Example]:
+        """Give an example of each training image so far, of the latest task that has its like."""
+        stored = self.features.array(kind)
+        examples = (each for task in range(last_task + 1) for each in self.training_examples(task))
+        return {mark_of(stored[example.row]): example for example in examples}
+
     @property
     def augments(self) -> bool:
         return self.settings.augment and self.features.manifest.views > 0
@@ -148,6 +154,11 @@ class TrainingData:
             if (view := draw.integers(len(views) + 1)) < len(views):
                 return np.asarray(views[view])
         return np.asarray(self.features.array(kind)[example.row])
+
+
+def mark_of(features: Any) -> bytes:
+    """Give enough of one image's features to know them again."""
+    return np.ravel(features)[:256].astype(np.float32).tobytes()
 
 
 def least_loss(examples: Sequence[Example], tokens: int) -> float:

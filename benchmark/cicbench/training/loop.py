@@ -4,8 +4,9 @@ import math
 import random
 import time
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -25,6 +26,7 @@ from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
 from cicbench.training import checks, snapshot
 from cicbench.training.context import Context
+from cicbench.training.data import mark_of
 from cicbench.training.logbook import Logbook
 from cicbench.training.measures import is_shared
 from cicbench.training.snapshot import Progress, Snapshot
@@ -188,6 +190,7 @@ class TaskLoop:
     def _new_lesson(self, old_words: int) -> Lesson:
         data, task = self._data, self._task
         examples_of = cache(data.training_examples)
+        real_images = cache(lambda: data.examples_by_mark(self.model.reads, task.index))
         memory = Memory(task.index, examples_of, lambda: self._draw, self._settings.group_by_image)
         memory.load_state_dict(self.progress.memory)
 
@@ -200,6 +203,12 @@ class TaskLoop:
             self._count_old(examples)
             return data.batch(self.model, examples, self._draw)
 
+        def make_example(text: str, features: Any, task: int) -> Example:
+            made = data.make_example(self.model, text, features, task)
+            if original := real_images().get(mark_of(made.features)):
+                self._count_old([original])  # an old image stays old under a new caption
+            return made
+
         return Lesson(
             name=task.name,
             index=task.index,
@@ -211,7 +220,7 @@ class TaskLoop:
             validation_tasks=[task.index],
             batch=batch,
             memory=memory,
-            make_example=partial(data.make_example, self.model),
+            make_example=make_example,
         )
 
     def _reseed(self, purpose: object) -> None:
