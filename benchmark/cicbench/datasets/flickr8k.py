@@ -6,8 +6,8 @@ from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
 from cicbench.datasets.tables import corpus_of
 from cicbench.errors import CicbenchError, counted, some
+from cicbench.io.caption_columns import Keys
 from cicbench.io.captions import read_captions
-from cicbench.io.headings import Keys
 from cicbench.io.ids import base_name, plain_id, stem
 
 _TOKEN_FILE = "Flickr8k.token.txt"

@@ -10,9 +10,9 @@ from cicbench.datasets.folders import read_sidecars
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
 from cicbench.errors import CicbenchError, counted, some
+from cicbench.io.caption_columns import Keys
 from cicbench.io.captions import CaptionRow, CaptionTable
 from cicbench.io.cleaning import clean_references
-from cicbench.io.headings import Keys
 from cicbench.io.ids import IdMatcher
 from cicbench.notices import notice
 

@@ -14,13 +14,13 @@ from typing import Any
 import msgspec
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.cells import items_of, looks_joined, looks_like_list, printed_list
+from cicbench.io.caption_cells import items_of, looks_joined, looks_like_list, printed_list
+from cicbench.io.caption_columns import SPLIT_NAME, Columns, Keys, Record, bare, cell_at, is_list
 from cicbench.io.files import decode, read_bytes
-from cicbench.io.headings import SPLIT_NAME, Columns, Keys, Record, bare, cell_at, is_list
 from cicbench.io.ids import id_text
-from cicbench.io.layouts import Sheet, several_lists, sheet_of
-from cicbench.io.lines import sheet_of_text, sheet_of_workbook
+from cicbench.io.json_layouts import Sheet, several_lists, sheet_of
 from cicbench.io.parsing import json_values
+from cicbench.io.table_layouts import sheet_of_text, sheet_of_workbook
 from cicbench.notices import notice
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

@@ -23,7 +23,7 @@ from cicbench.io.files import StrPath
 from cicbench.io.images import open_image
 from cicbench.io.parsing import convert
 from cicbench.plugins import load_plugin
-from cicbench.scoring.caption_input import refuse
+from cicbench.scoring.caption_matching import refuse
 from cicbench.scoring.declaration import (
     DECLARATION_FILE,
     MEASURED_KEYS,

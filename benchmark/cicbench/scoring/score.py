@@ -13,7 +13,7 @@ from cicbench.metrics.description import describe
 from cicbench.metrics.metric import GivenMetrics, Metric
 from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import ALWAYS_SCORED, COCO_KEYS, find_metrics, needs_images
-from cicbench.scoring.caption_input import (
+from cicbench.scoring.caption_matching import (
     CaptionKeys,
     GivenCaptions,
     ReferenceTexts,

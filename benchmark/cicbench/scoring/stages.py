@@ -13,7 +13,7 @@ from cicbench.io.ids import IdMatcher
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.registry import needs_images
 from cicbench.notices import notice
-from cicbench.scoring.caption_input import MatchedCaptions, WantedImages
+from cicbench.scoring.caption_matching import MatchedCaptions, WantedImages
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.recipe import BEFORE_NAME

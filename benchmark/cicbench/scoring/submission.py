@@ -15,7 +15,7 @@ from cicbench.errors import CicbenchError, Problems, some
 from cicbench.io.captions import SUFFIXES
 from cicbench.learners.history import History, read_history
 from cicbench.notices import notice
-from cicbench.scoring.caption_input import MatchedCaptions, match_captions, read_stage, refuse
+from cicbench.scoring.caption_matching import MatchedCaptions, match_captions, read_stage, refuse
 from cicbench.scoring.declaration import (
     DECLARATION_FILE,
     NO_TASK_SUFFIX,

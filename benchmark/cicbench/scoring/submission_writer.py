@@ -9,7 +9,7 @@ from cicbench.io.formats import json_bytes, plain_values, toml_bytes
 from cicbench.io.ids import exported_id
 from cicbench.io.outputs import add_file, output_folder
 from cicbench.io.parsing import convert
-from cicbench.scoring.caption_input import GivenCaptions, read_stage, refuse
+from cicbench.scoring.caption_matching import GivenCaptions, read_stage, refuse
 from cicbench.scoring.declaration import (
     DECLARATION_FILE,
     Declaration,

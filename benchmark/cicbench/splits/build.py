@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from cicbench.datasets.corpus import Corpus
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
+from cicbench.io.caption_columns import Keys
 from cicbench.io.files import StrPath, without_garbage_collection
-from cicbench.io.headings import Keys
 from cicbench.io.outputs import output_folder
 from cicbench.notices import notice
 from cicbench.splits.benchmark import COLUMNS, Benchmark, BenchmarkManifest, write_benchmark

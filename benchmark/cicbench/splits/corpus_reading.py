@@ -14,7 +14,7 @@ from cicbench.datasets.rsicd import read_rsicd
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.tables import read_caption_table, read_split_table, take_label_table
 from cicbench.errors import CicbenchError, counted, some, unknown
-from cicbench.io.headings import Keys
+from cicbench.io.caption_columns import Keys
 from cicbench.io.ids import plain_id, stem
 from cicbench.notices import notice, quiet
 from cicbench.splits.membership import assign_images, seeded_order

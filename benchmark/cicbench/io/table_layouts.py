@@ -11,10 +11,10 @@ from contextlib import suppress
 from itertools import islice, product
 
 from cicbench.errors import CicbenchError, some
+from cicbench.io.caption_columns import SPLIT_NAME, Keys, Record
 from cicbench.io.files import WrongFileError, check_size, split_lines
-from cicbench.io.headings import SPLIT_NAME, Keys, Record
 from cicbench.io.ids import IMAGE_ENDING, id_text, without_ending
-from cicbench.io.layouts import Sheet, join_splits
+from cicbench.io.json_layouts import Sheet, join_splits
 
 _Rows = Iterator[tuple[int, list[str]]]
 """Each row's cells, with the number of the line or row at which it starts."""

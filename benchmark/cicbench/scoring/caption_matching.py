@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cicbench.errors import CicbenchError, counted, first_clash, some
+from cicbench.io.caption_columns import Keys, bare
 from cicbench.io.captions import CaptionTable, read_captions
 from cicbench.io.cleaning import clean_caption, clean_references, has_lost_text
 from cicbench.io.files import StrPath, without_garbage_collection
-from cicbench.io.headings import Keys, bare
 from cicbench.io.ids import IdMatcher, id_text, merge_spellings, plain_id
 from cicbench.notices import notice
 from cicbench.text.protocols import TextProtocol

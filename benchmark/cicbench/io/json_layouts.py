@@ -6,8 +6,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from cicbench.errors import CicbenchError, first_clash, some
+from cicbench.io.caption_columns import SPLIT_NAME, Keys, Record, cell_at, is_list
 from cicbench.io.files import WrongFileError
-from cicbench.io.headings import SPLIT_NAME, Keys, Record, cell_at, is_list
 
 
 class Sheet(NamedTuple):

@@ -9,8 +9,8 @@ from itertools import combinations
 from typing import Any
 
 from cicbench.errors import CicbenchError
-from cicbench.io.headings import is_list
-from cicbench.io.layouts import is_conversation
+from cicbench.io.caption_columns import is_list
+from cicbench.io.json_layouts import is_conversation
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _ITEMS = rf"(?:(?:np\.str_\()?(?:{_QUOTED.pattern})\)?\s*(?:,\s*)?)*"
