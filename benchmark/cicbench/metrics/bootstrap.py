@@ -59,10 +59,9 @@ def weights(stream: int, items: int) -> Floats:
     """How often each item counts: once in the first row, and then as each resample drew it."""
     # NumPy keeps RandomState's stream the same for ever, unlike Generator's.
     draw = np.random.RandomState([_SEED, stream])
-    drawn = draw.randint(items, size=(RESAMPLES, items), dtype=np.int64)
     counts = np.ones((1 + RESAMPLES, items))
-    for row, resample_drawn in zip(counts[1:], drawn, strict=True):
-        row[:] = np.bincount(resample_drawn, minlength=items)
+    for row in counts[1:]:
+        row[:] = np.bincount(draw.randint(items, size=items, dtype=np.int64), minlength=items)
     return counts
 
 

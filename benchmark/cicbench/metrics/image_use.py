@@ -43,11 +43,11 @@ class ImageUse(Metric):
 def _shifted(overlap: Overlap, known: list[Counts], order: Integers, places: int) -> Statistics:
     """BLEU's statistics when each image has the caption of the one so many places later."""
     grams, captions = overlap.references, overlap.captions
-    given = np.empty_like(order)
-    given[order] = np.roll(order, -places)
+    given, taker = np.empty((2, len(order)), np.int64)
+    given[order], taker[order] = np.roll(order, -places), np.roll(order, places)
     lengths = captions.lengths[given]
     matches = [
-        slots.clipped_matches(counts, given)
+        slots.clipped_matches(counts, taker)
         for slots, counts in zip(grams.slots, known, strict=True)
     ]
     closest = bleu.closest_lengths(lengths[grams.image], grams.captions.lengths, grams.first)

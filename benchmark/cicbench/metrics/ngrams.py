@@ -19,7 +19,7 @@ ORDERS = (1, 2, 3, 4)
 
 @dataclass(frozen=True)
 class Counts:
-    """One entry for each distinct n-gram of each caption."""
+    """One entry for each distinct n-gram of each caption, in the order of the n-grams."""
 
     caption: Integers
     gram: Integers
@@ -56,20 +56,22 @@ class Numbering:
         words = np.fromiter(map(word_ids.__getitem__, tokens), np.int64, len(tokens))
         lengths = np.fromiter(map(len, captions), np.int64, len(captions))
         owner = np.repeat(np.arange(len(captions)), lengths)
-        ends = np.cumsum(lengths)[owner]
+        is_first = np.diff(owner, prepend=-1) > 0
 
-        starts, grams = np.arange(len(words)), words
-        counts, keys = [_count(owner, grams)], []
-        for order, known in zip(ORDERS[1:], self._keys, strict=True):
-            fits = starts + order <= ends[starts]
-            starts = starts[fits]
-            # An n-gram is a shorter one and a word, so its key never outgrows 64 bits.
-            distinct, which = np.unique(
-                pair(grams[fits], words[starts + order - 1]), return_inverse=True
-            )
+        # An n-gram is a word before a shorter one. Those are in order, so a stable sort by the
+        # word puts the n-grams in order, and the uses of each in the order of the captions.
+        narrow = words.astype(np.min_scalar_type(len(word_ids)))  # 16 bits sort in linear time
+        starts = np.argsort(narrow, kind="stable")
+        grams = words[starts]
+        counts, keys = [_count(grams, owner[starts])], []
+        for known in self._keys:
+            shorter = np.flatnonzero(~is_first[starts])
+            shorter = shorter[np.argsort(narrow[starts[shorter] - 1], kind="stable")]
+            starts = starts[shorter] - 1
+            distinct, _, uses = _runs(pair(words[starts], grams[shorter]))
             place, is_known = look_up(known, distinct)
-            grams = np.where(is_known, place, len(known) + np.arange(len(distinct)))[which]
-            counts.append(_count(owner[starts], grams))
+            grams = np.where(is_known, place, len(known) + np.arange(len(distinct))).repeat(uses)
+            counts.append(_count(grams, owner[starts]))
             keys.append(distinct)
         return NumberedCaptions(words, lengths, counts), word_ids, keys
 
@@ -92,10 +94,16 @@ def sum_by(group: Integers, values: Integers | Floats, groups: int) -> Floats:
     return np.bincount(group, weights=values, minlength=groups).astype(np.float64)
 
 
-def _count(owner: Integers, grams: Integers) -> Counts:
-    keys = np.sort(pair(owner, grams))
-    firsts = np.flatnonzero(np.diff(keys, prepend=-1))
-    return Counts(*unpair(keys[firsts]), np.diff(firsts, append=len(keys)))
+def _runs(keys: Integers) -> tuple[Integers, Integers, Integers]:
+    """Give the key, the start and the length of each run of equal keys."""
+    starts = np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
+    return keys[starts], starts, np.diff(starts, append=len(keys))
+
+
+def _count(grams: Integers, owner: Integers) -> Counts:
+    keys, _, count = _runs(pair(grams, owner))
+    gram, caption = unpair(keys)
+    return Counts(caption, gram, count)
 
 
 class ImageGrams:
@@ -103,31 +111,33 @@ class ImageGrams:
 
     def __init__(self, counts: Counts, image_of_reference: Integers):
         self.counts = counts
-        keys = pair(image_of_reference[counts.caption], counts.gram)
-        self._keys, _, self.slot_of_entry = np.unique(keys, return_index=True, return_inverse=True)
-        self.image, self.gram = unpair(self._keys)
-        self.most = np.zeros(len(self._keys), np.int64)
+        self._keys, starts, entries = _runs(pair(counts.gram, image_of_reference[counts.caption]))
+        self.slot_of_entry = np.arange(len(starts)).repeat(entries)
+        self.gram, self.image = unpair(self._keys)
+        self.most = np.zeros(len(starts), np.int64)
         """The highest count in any one of the image's references."""
         np.maximum.at(self.most, self.slot_of_entry, counts.count)
 
     def known(self, hypotheses: Counts) -> Counts:
         """Leave out the n-grams that no reference has, which cannot match for any image."""
-        kept = hypotheses.gram <= self.gram.max(initial=-1)
+        kept = np.flatnonzero(hypotheses.gram <= self.gram.max(initial=-1))
         return Counts(hypotheses.caption[kept], hypotheses.gram[kept], hypotheses.count[kept])
 
-    def clipped_matches(self, hypotheses: Counts, given: Integers) -> Floats:
-        """BLEU's count of matches for each image, if image i has the hypothesis `given[i]`."""
-        sizes = np.bincount(hypotheses.caption, minlength=len(given))
-        image = np.repeat(np.arange(len(given)), sizes[given])
-        # The entries are put in the images' order, since keys in order are quicker to look up.
-        entry = (np.cumsum(sizes)[given] - np.cumsum(sizes[given]))[image] + np.arange(len(image))
-        place, found = look_up(self._keys, pair(image, hypotheses.gram[entry]))
-        matches = np.minimum(hypotheses.count[entry[found]], self.most[place[found]])
-        return sum_by(image[found], matches, len(given))
+    def clipped_matches(self, hypotheses: Counts, images: Integers) -> Floats:
+        """BLEU's count of matches for each image, if hypothesis i is given to `images[i]`."""
+        entry, slot = self._matches(hypotheses.gram, images[hypotheses.caption])
+        matches = np.minimum(hypotheses.count[entry], self.most[slot])
+        return sum_by(self.image[slot], matches, len(images))
 
     def shared_with(self, hypotheses: Counts) -> Integers:
         """How often the image's hypothesis has each slot's n-gram."""
-        place, found = look_up(self._keys, pair(hypotheses.caption, hypotheses.gram))
+        entry, slot = self._matches(hypotheses.gram, hypotheses.caption)
         shared = np.zeros(len(self._keys), np.int64)
-        shared[place[found]] = hypotheses.count[found]
+        shared[slot] = hypotheses.count[entry]
         return shared
+
+    def _matches(self, grams: Integers, images: Integers) -> tuple[Integers, Integers]:
+        """Give the places of the n-grams that their image's references have, and their slots."""
+        place, found = look_up(self._keys, pair(grams, images))
+        entry = np.flatnonzero(found)
+        return entry, place[entry]
