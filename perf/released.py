@@ -2,7 +2,8 @@
 
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from measure import print_ratio, program_cost
@@ -11,21 +12,28 @@ RELEASE = "036ebab"
 _ROOT = Path(__file__).parents[1]
 
 
+@contextmanager
+def both_trees() -> Iterator[list[Path]]:
+    """Give this checkout's folder for PYTHONPATH, and the release's in a scratch folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "benchmark"], cwd=_ROOT)
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+        yield [Path(tree, "benchmark") for tree in (_ROOT, scratch)]
+
+
 def against_release(
     name: str, arguments: Sequence[object], rounds: int = 3, keep_cache: bool = True
 ) -> None:
     """Print each side's best of some rounds. Without `keep_cache`, each starts with none."""
-    with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "benchmark"], cwd=_ROOT)
-        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+    with both_trees() as trees, tempfile.TemporaryDirectory() as caches:
         costs = [
             [
                 program_cost(
                     ["-m", "cicbench", *arguments],
-                    PYTHONPATH=str(Path(tree, "benchmark")),
-                    CICBENCH_CACHE=f"{scratch}/cache-{0 if keep_cache else turn}",
+                    PYTHONPATH=str(tree),
+                    CICBENCH_CACHE=f"{caches}/{0 if keep_cache else turn}",
                 )
-                for tree in (_ROOT, scratch)
+                for tree in trees
             ]
             for turn in range(1 + rounds)  # the first also compiles the code
         ]

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 NAMES = (
-    *("splitting", "scoring", "training", "decoding", "encoding"),
+    *("splitting", "scoring", "training", "decoding", "small_run", "encoding"),
     *("pretrained", "same_captions", "scaling"),
 )
 
