@@ -170,7 +170,7 @@ def test_a_stopped_run_resumes_with_each_new_setting(train, monkeypatch, learner
         stops.append(record)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("cicbench.training.logbook.Logbook.epoch", stop)
+    monkeypatch.setattr("cicbench.training.loop.Logbook.epoch", stop)
     for _ in read_history(whole).epochs:
         with pytest.raises(KeyboardInterrupt):
             train(learner, **settings)
