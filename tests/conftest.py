@@ -206,10 +206,24 @@ def entered(bench, tmp_path):
         if before is not None:
             entry.add("before", captions(before))
         for task in bench:
-            entry.add(task, captions(share))
+            # It has not met the last task at first, so even a perfect entry changes.
+            unmet = bench[-1].image_ids("test") if task.index == 0 else ()
+            entry.add(task, captions(share) | dict.fromkeys(unmet, "not met yet"))
         return cicbench.evaluate(bench, entry.path, out)
 
     return enter
+
+
+@pytest.fixture
+def board_of(tmp_path, monkeypatch):
+    """Builds a board without its plots, which are slow, and gives its table by name."""
+    monkeypatch.setattr("cicbench.reporting.board.draw_board_plots", lambda *_: {})
+
+    def build(results, out="board", **options):
+        frame = cicbench.build_leaderboard(results, tmp_path / out, force=True, **options)
+        return frame.set_index("name")
+
+    return build
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def test_stored_files_open_and_score_the_same(folder, tmp_path):
     for key in stored.metrics:
         assert again.summary.final[key] == pytest.approx(stored.summary.final[key])
     assert (again.declaration, again.history) == (stored.declaration, stored.history)
-    with Verifier(bench) as verifier:
+    with Verifier([bench]) as verifier:
         verifier.verify(stored, "stored")
     assert cicbench.build_leaderboard([stored], tmp_path / "board")["rank"][0] == 1
     assert cicbench.load_features(folder / "features", bench).array("grid").shape == (96, 16, 16)

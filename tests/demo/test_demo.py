@@ -49,7 +49,11 @@ def test_the_wheel_has_the_whole_package_and_nothing_else(installed):
         paths = (folder / "cicbench").rglob("*.*")
         return {path.relative_to(folder) for path in paths if path.suffix != ".pyc"}
 
-    assert files(installed) == files(ROOT / "benchmark")
+    published = ROOT / "leaderboard/results"
+    rows = {"cicbench/published" / path.relative_to(published) for path in published.rglob("*.*")}
+    assert files(installed) == files(ROOT / "benchmark") | rows
+    compared = ["published:rsicd/ft", "published:rsicd/ratt", "--baseline", "ratt"]
+    assert "BLEU-4 difference from ratt" in run_installed(installed, "compare", *compared)
     assert {path.name.partition("-")[0] for path in installed.iterdir()} == {"bin", "cicbench"}
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert run_installed(installed, "--version") == f"cicbench {version}\n"

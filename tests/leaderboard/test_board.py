@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import cicbench
 from cicbench.reporting import paper
@@ -55,10 +56,14 @@ def test_ranks_are_within_tracks_and_seeds_are_pooled(entered, bench, tmp_path):
     assert "it is a bound" in page
 
 
-def test_intervals_resample_the_seeds(entered, board_of):
-    """Two seeds that have no luck of images: each is drawn twice in a quarter of the resamples."""
-    line = board_of([entered("a", 0), entered("a", 1, seed=1)]).loc["a"]
-    assert (line["bleu4_low"], line["bleu4_high"]) == pytest.approx((0, 1), abs=1e-6)
+def test_an_interval_follows_from_the_seeds_and_the_images(entered, board_of, tmp_path):
+    """These two seeds have no luck of images, which leaves Student's t."""
+    board = board_of([entered("a", 0), entered("a", 1, seed=1), entered("single")])
+    expected = stats.ttest_1samp([0, 1], 0).confidence_interval()
+    assert board.loc["a", ["bleu4_low", "bleu4_high"]].tolist() == pytest.approx(expected, abs=1e-4)
+    assert board["covers"].dropna().to_dict() == {"single": "images only", "a": "images and seeds"}
+    lines = (tmp_path / "board/README.md").read_text("utf-8").splitlines()
+    assert ["| single |" in line for line in lines if "(images only)" in line] == [True]
 
 
 def test_only_a_clear_lead_goes_unmarked(entered, board_of):
@@ -72,7 +77,8 @@ def test_the_comparison_is_paired(entered, board_of):
     """A small lead on the same images is sure, though the two intervals overlap."""
     behind = entered("behind", 0.5)
     statistics = behind.statistics.assign(cider=behind.statistics["cider"] + 0.01)
-    ahead = msgspec.structs.replace(behind, name="ahead", statistics=statistics)
+    scores = behind.scores | {"cider": np.add(behind.scores["cider"], 0.01).tolist()}
+    ahead = msgspec.structs.replace(behind, name="ahead", statistics=statistics, scores=scores)
     board = board_of([ahead, behind], rank_by="cider")
     assert board.loc["ahead", "cider_low"] < board.loc["behind", "cider_high"]
     assert board.loc["behind", "like_above"] is False
@@ -180,7 +186,9 @@ def test_differences_from_the_paper(real, tmp_path):
     entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", **declared)
     halves = {key: " ".join(text.split()[:8]) for key, text in first_references(bench).items()}
     for task in bench:
-        entry.add(task, halves)
+        entry.add(
+            task, halves | dict.fromkeys(bench[-1].image_ids("test")[task.index :: 9][:1], "a")
+        )
     result = cicbench.evaluate(bench, entry.path)
     with (entry.path / "submission.toml").open("a") as file:
         file.write("ratt = { gate_inputs = false }\n")
@@ -195,9 +203,28 @@ def test_differences_from_the_paper(real, tmp_path):
     assert list(paper.reported("coco-paper")["ft"]) == real("coco").task_names
 
 
-def test_a_model_that_never_changes_is_marked(entered, board_of, tmp_path):
-    board = board_of([entered("still", 1), entered("learns")])
-    assert board["unchanged"].tolist()[:2] == [True, False]
+def test_an_entry_that_never_changes_is_not_ranked(bench, board_of, tmp_path):
+    right = first_references(bench)
+
+    def entry(name, captions):
+        writer = cicbench.SubmissionWriter(bench, tmp_path / name, name=name, **REFERENCE_TRACK)
+        for task in bench:
+            writer.add(task, captions([bench[n].image_ids("test") for n in range(task.index + 1)]))
+        return cicbench.evaluate(bench, writer.path)
+
+    def so_far(learned):
+        return {key: right[key] for ids in learned for key in ids}
+
+    results = [
+        entry("copied", lambda _: right),
+        entry("learned-so-far", so_far),
+        entry("frozen", lambda learned: dict.fromkeys(right, "not yet") | so_far(learned)),
+    ]
+    assert [result.track for result in results] == ["unranked", "reference", "reference"]
+    board = board_of(results, verify=bench).drop(FLOOR_NAME)
+    assert board["forgetting"].tolist() == [0, 0, 0]
+    assert board.index[board["unchanged"].astype(bool)].tolist() == ["copied"]
+    assert board.loc["copied", "track_reason"] == "its captions are the same at every stage"
     assert (tmp_path / "board/README.md").read_text("utf-8").count("never changes") == 1
 
 

@@ -47,7 +47,7 @@ def test_forgetting_and_single_tasks_are_corrected_together(published):
     frame = cicbench.compare(published, "ft", keys).set_index("metric")
     bleu, cider = (np.array([r.scores[key] for r in published]) for key in ("bleu4", "cider"))
     by_seed = [
-        100 - 50 * (bleu[:, 2, 0] / bleu[:, 0, 0] + bleu[:, 2, 1] / bleu[:, 1, 1]),
+        100 - 100 * (bleu[:, 2, 0] + bleu[:, 2, 1]) / (bleu[:, 0, 0] + bleu[:, 1, 1]),
         100 - 100 * cider[:, 2, 0] / cider[:, 0, 0],
         bleu[:, 2, 1],
     ]
@@ -120,8 +120,8 @@ def test_what_cannot_be_compared(published, entered):
 
 
 def test_the_simulation_finds_one_seed_too_few(published):
-    script = runpy.run_path(str(ROOT / "perf/false_positives.py"))
-    simulation = script["Simulation"](published)
-    rates, _ = script["false_positives"](simulation, script["LUCK"]["much"], 30)
-    for score in script["SCORES"]:
-        assert rates[(3, 3), score] < 0.15 < rates[(1, 1), score]
+    script = runpy.run_path(str(ROOT / "perf/intervals.py"))
+    found = script["rates"](script["Simulation"](published), script["LUCK"]["much"], 30)
+    errs, covers = found.false_positives, found.coverage
+    assert errs["3 seeds against 3"].max() < 0.15 < errs["1 seeds against 1"].min()
+    assert covers["1 seeds"].max() < 0.85 < min(covers["2 seeds"].min(), covers["3 orders"].min())

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import cicbench
-from helpers import refused, write
+from helpers import cli, refused, write
 
 
 def found(*results):
@@ -58,3 +58,17 @@ def test_a_damaged_result_is_not_passed_over(entered, tmp_path, damaged):
     (tmp_path / "all/ft" / damaged).unlink()
     with refused(tmp_path / "all/ft" / damaged):
         found(tmp_path / "all")
+
+
+def test_published_rows_by_board_entry_or_folder():
+    printed = cli("compare", "published:mixed", "--baseline", "ft", "--entries", "ewc").stdout
+    assert "over 3 seeds" in printed
+    assert found("published:mixed/ft", "published:mixed/adapters-seed1") == {"ft": 3, "adapters": 1}
+    assert cicbench.load_result("published:mixed/ft").declaration.seed == 0
+    for given, phrase in [
+        ("published:rscid", "flickr8k, mixed, rsicd"),
+        ("published:mixed/..", "adapters, adapters-no-task, ewc"),
+        ("published:mixed", "is a whole board"),
+    ]:
+        with refused(phrase):
+            cicbench.load_result(given)

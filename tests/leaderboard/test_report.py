@@ -13,11 +13,12 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 from PIL import Image
 
 import cicbench
 from cicbench.scoring.declaration import Costs
-from helpers import ODD_NAMES, ROOT, cli, refused, write
+from helpers import ODD_NAMES, ROOT, cli, first_references, refused, write
 
 PUBLISHED = ROOT / "leaderboard/results/flickr8k"
 NAMES = ("ft", "ratt", "joint")
@@ -54,7 +55,7 @@ def test_a_tables_means_and_spreads(published, tmp_path):
         r = matrices(name, "cider")
         by_seed = [
             r[:, 2].mean(axis=1),
-            100 - 50 * (r[:, 2, 0] / r[:, 0, 0] + r[:, 2, 1] / r[:, 1, 1]),
+            100 - 100 * (r[:, 2, 0] + r[:, 2, 1]) / (r[:, 0, 0] + r[:, 1, 1]),
             r[:, 2, 1],
             np.trace(r, axis1=1, axis2=2) / 3,
             (r[:, 0, 1] + r[:, 1, 2]) / 2,
@@ -218,7 +219,9 @@ def test_the_curves_are_means_over_the_seeds(published):
     summary = cicbench.report_plot("summary", published, **options).axes[0].lines[1]
     assert summary.get_ydata() == pytest.approx([r[0, 0], r[1, :2].mean(), r[2].mean()])
     point = cicbench.report_plot("forgetting", published, **options).axes[0].lines[1]
-    lost = np.mean([100 - 100 * r[2, j] / r[j, j] for r in matrices("ft", "cider") for j in (0, 1)])
+    lost = np.mean(
+        [100 - 100 * r[2, :2].sum() / r[:2, :2].trace() for r in matrices("ft", "cider")]
+    )
     assert point.get_xydata()[0] == pytest.approx([r.trace() / 3, lost])
 
 
@@ -317,6 +320,72 @@ def test_the_citation_states_what_was_scored():
     printed = cli("report", "cite", PUBLISHED / "ft-seed0").stdout
     for phrase in ("flickr8k", record["fingerprint"][:14], record["signature"], "@inproceedings"):
         assert phrase in printed
+
+
+def test_forward_transfer(entered):
+    result = entered("a", before=0.25)
+    frame = cicbench.report_table([result, entered("b")], columns="cider_forward_transfer")
+    r, before = result.scores["cider"], result.before.scores["cider"]
+    expected = (r[0][1] - before[1] + r[1][2] - before[2]) / 2
+    assert frame["cider_forward_transfer"].tolist() == pytest.approx(
+        [expected, np.nan], nan_ok=True
+    )
+
+
+def test_validation_scores_say_so_everywhere(bench, world, board_of, tmp_path):
+    references = first_references(bench, "val")
+    for name in "ab":
+        entry = cicbench.SubmissionWriter(bench, tmp_path / name, name=name, split="val")
+        for task in bench:
+            entry.add(task, {key: f"{text} {name}" for key, text in references.items()})
+        cicbench.evaluate(bench, entry.path, tmp_path / "results" / name, split="val")
+    results = tmp_path / "results"
+    board_of(results)
+    cicbench.report_table(results, tmp_path / "t.csv")
+    for name in ("t.md", "t.tex"):
+        cicbench.report_table(results, tmp_path / name, notes=False)
+    shown = [
+        re.sub("(?m)^%.*", "", path.read_text("utf-8"))
+        for path in (*tmp_path.glob("t.*"), *tmp_path.glob("board/[!.]*"))
+    ]
+    shown += [cli("compare", results, "--baseline", "a", *more).stdout for more in ([], ["--json"])]
+    shown += [cicbench.cite(results).paragraph, cicbench.results_frame(results).to_csv()]
+    figures = [cicbench.report_examples(results, bench, world / "data", count=1)]
+    figures += [cicbench.report_plot(kind, results) for kind in ("summary", "stages", "matrices")]
+    figures.append(cicbench.report_plot("forgetting", results))
+    shown += [" ".join(each.get_text() for each in figure.findobj(Text)) for figure in figures]
+    assert [text[:60] for text in shown if "validation" not in text] == []
+
+
+def test_a_score_against_a_setting(entered, tmp_path):
+    def entry(name, learner, memory, share, seed=0):
+        settings = {"learner": learner, learner: {"memory": memory}}
+        return entered(name, share, seed, old_data=True, memory=memory, settings=settings)
+
+    replay = [
+        [entry("replay", "replay", memory, share + seed / 8, seed) for seed in range(2)]
+        for memory, share in ((20, 0.75), (5, 0.25))
+    ]
+    derpp = [entry(f"derpp-{memory}", "derpp", memory, memory / 16) for memory in (5, 10)]
+    results = [*replay[0], *replay[1], *derpp, plain := entered("ft")]
+    figure = cicbench.report_plot("setting", results, over="memory", metric="cider")
+    legend = [text.get_text() for text in figure.legends[0].texts]
+    assert legend == ["replay", "derpp", "ft", "image-blind floor"]
+    (axes,) = figure.axes
+    finals = np.array([[each.summary.final["cider"] for each in seeds] for seeds in replay[::-1]])
+    mean, sd = finals.mean(axis=1), finals.std(axis=1, ddof=1)
+    assert axes.lines[0].get_xydata() == pytest.approx(np.column_stack([[5, 20], mean]))
+    band = axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert sorted(set(band)) == pytest.approx(sorted([*(mean - sd), *(mean + sd)]))
+    assert axes.lines[1].get_xdata().tolist() == [5, 10]
+    assert axes.lines[2].get_ydata()[0] == pytest.approx(plain.summary.final["cider"])
+    for kind, over, phrase in [
+        ("setting", "memroy", "Did you mean 'memory'"),
+        ("setting", None, "--over memory"),
+        ("summary", "memory", "Leave out --over"),
+    ]:
+        with refused(phrase):
+            cicbench.report_plot(kind, results, over=over)
 
 
 def test_the_version_is_the_same_everywhere():

@@ -14,6 +14,7 @@ R = [
     [0.30, 0.50, 0.20],
     [0.10, 0.60, 0.20],
 ]
+LOST = 100 * (1 - (0.1 + 0.6) / (0.4 + 0.5))
 METRICS = {
     "bleu4": Description(name="BLEU-4", version="1"),
     "errors": Description(name="errors", version="1", higher_is_better=False),
@@ -40,22 +41,35 @@ def test_a_matrix_worked_by_hand():
     assert scores.zero_shot["bleu4"] == pytest.approx(0.15)  # (.1 + .2) / 2
     # 100 (1 - .1/.4) = 75, and 100 (1 - .6/.5) = -20, which is a gain
     assert scores.forgetting_by_task == pytest.approx([75, -20])
-    assert scores.forgetting == pytest.approx(27.5)
-    assert scores.forgetting_by_metric == pytest.approx({"bleu4": 27.5, "errors": -27.5})
+    assert scores.forgetting == pytest.approx(LOST)
+    assert scores.forgetting_by_metric == pytest.approx({"bleu4": LOST, "errors": -LOST})
     assert scores.mean_over_stages["bleu4"] == pytest.approx((0.4 + 0.8 / 2 + 0.9 / 3) / 3)
 
 
-def test_forgetting_is_undefined_where_no_four_gram_matched():
+def test_a_task_with_no_four_gram_match_has_no_forgetting_but_counts_in_the_mean():
     scores = summary(R, unmatched=[0])
     assert scores.forgetting_by_task == [None, pytest.approx(-20)]
-    assert scores.forgetting is None
-    assert scores.intervals["forgetting"] is None
+    assert scores.forgetting == pytest.approx(LOST)
+    scores = summary(R, unmatched=[0, 1])
+    assert scores.forgetting is scores.intervals["forgetting"] is None
+
+
+@pytest.mark.parametrize(("learned", "own"), [(0.0025, -3900), (0.002, None), (1e-9, None)])
+def test_one_weak_task_does_not_swamp_the_mean(learned, own):
+    scores = summary([[learned, 0, 0], R[1], R[2]])  # 1% of the learning score is about 0.00234
+    assert scores.forgetting_by_task == pytest.approx([own, -20])
+    assert scores.forgetting == pytest.approx(100 * (1 - 0.7 / (learned + 0.5)))
+
+
+def test_a_missing_stage_leaves_no_mean_forgetting():
+    scores = summary([R[0], [NAN] * 3, R[2]])
+    assert (scores.forgetting, scores.forgetting_by_task) == (None, [pytest.approx(75), None])
 
 
 def test_zero_shot_needs_every_next_task():
     scores = summary([[0.4, 0.1, NAN], [0.3, 0.5, NAN], R[2]])
     assert scores.zero_shot["bleu4"] is None
-    assert scores.forgetting == pytest.approx(27.5)
+    assert scores.forgetting == pytest.approx(LOST)
 
 
 def test_the_last_row_alone_has_a_final_score_and_no_more():

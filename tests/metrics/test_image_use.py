@@ -85,7 +85,7 @@ def looking(bench, tmp_path):
         entry = cicbench.SubmissionWriter(bench, folder, name=name, seed=seed, **REFERENCE_TRACK)
         for stage in bench:
             captions = {}
-            for task in bench:
+            for task in list(bench)[: stage.index + 1]:
                 ids = task.images("test")["image_id"].tolist()
                 is_looking = looks(stage.index, task.index)
                 captions |= {key: right[key if is_looking else ids[0]] for key in ids}

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from cicbench.metrics.bootstrap import RESAMPLES, weights
-from cicbench.metrics.significance import difference, holm
+from cicbench.metrics.significance import difference, holm, over_orders, score_interval
 
 NORMAL = stats.norm.ppf((np.arange(RESAMPLES) + 0.5) / RESAMPLES)
 
@@ -58,6 +58,20 @@ def test_equal_entries_of_three_seeds_seldom_differ(spreads):
         ours, theirs = (draw.normal(0, spread, 3) for spread in spreads)
         found.append(difference(runs(ours + draw.normal(), 1), runs(theirs)).p < 0.05)
     assert 0.01 < np.mean(found) < 0.055
+
+
+@pytest.mark.parametrize("scores", [[1, 2], [1, 2, 4], [5, 5.1, 4, 6, 5]])
+def test_a_scores_interval_is_students_and_the_images_in_squares(scores):
+    of_runs = stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
+    margin = math.hypot(of_runs, 1.96 * 0.5)
+    expected = pytest.approx((np.mean(scores) - margin, np.mean(scores) + margin), abs=0.01)
+    assert score_interval(runs(scores, 0.5)) == expected
+    assert over_orders(runs(scores, 0.5))[1:3] == expected
+
+
+def test_the_luck_of_images_does_not_cancel_between_orders():
+    opposed = np.vstack([runs([1], 0.5), runs([1], -0.5)])
+    assert over_orders(opposed).high == pytest.approx(1 + 1.96 * 0.5, abs=0.01)
 
 
 def test_no_spread_and_undefined_scores():

@@ -80,8 +80,8 @@ def test_format_1_pools_with_new_results_and_stays_ranked(tmp_path):
         cicbench.Result(**msgspec.structs.asdict(new) | {"declaration": seed}),
     ]
     row = cicbench.build_leaderboard(results, tmp_path / "pooled", verify=OLD / "bench").iloc[0]
-    assert (row["seeds"], row["bleu4"]) == (2, pytest.approx(new.summary.final["bleu4"]))
-    assert row[["image_use", "length", "length_low"]].isna().all()
+    assert (row["seeds"], row["identical_seeds"]) == (1, 1)
+    assert row["bleu4"] == pytest.approx(new.summary.final["bleu4"])
     printed = cli("leaderboard", OLD / "result", "--out", tmp_path / "alone").stdout
     assert ["1", "ratt", "1", f"{row['bleu4']:.4f}", "undefined"] in (
         line.split()[:5] for line in printed.splitlines()

@@ -20,7 +20,7 @@ def evaluated(bench, captions, out):
 
 
 def verify(bench, *results):
-    with Verifier(bench) as verifier:
+    with Verifier([bench]) as verifier:
         for result in results:
             verifier.verify(result, result.name)
 

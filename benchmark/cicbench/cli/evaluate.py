@@ -45,6 +45,7 @@ from cicbench.cli import options
     metavar="KEY",
     help="The column or key that holds the captions.",
 )
+@click.option("--compact", is_flag=True, help="Keep only the statistics that tables need.")
 @click.option("--floor", is_flag=True, help="Score the image-blind floor, with no SUBMISSION.")
 @click.option("--check", is_flag=True, help="List every problem, and score nothing.")
 @options.device
@@ -75,8 +76,8 @@ def command(
     if check:
         if not submission:
             raise click.UsageError("--check is for a SUBMISSION; nothing else has files to check.")
-        options.refuse_ignored("with --check", "out", "metrics", "meteor", "name")
-        del inputs["name"]
+        options.refuse_ignored("with --check", "out", "metrics", "meteor", "name", "compact")
+        del inputs["name"], inputs["compact"]
         stages = check_submission(bench, submission, **inputs)
         click.echo(f"{submission} has no problems. Its stages are: {', '.join(stages)}.")
         return

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     "--verify",
     type=options.PATH,
     metavar="BENCH",
-    help="Score every stored caption again, and fail on any difference.",
+    multiple=True,
+    help="Score every stored caption again, and fail on any difference. Repeat it for each task "
+    "order.",
 )
 @options.metrics("Your own module:Class, which --verify may then import and check.")
 @options.images(

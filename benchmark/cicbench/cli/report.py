@@ -47,8 +47,9 @@ def command() -> None:
     metavar="KEY,...",
     default="bleu4,image_use,cider,forgetting",
     show_default=True,
-    help="Any metric, as in cider, cider_forgetting, cider_learning_score, cider@TASK or "
-    "cider@tasks; training_minutes, parameters, parameters_per_task, memory or memory_mb.",
+    help="Any metric, as in cider, cider_forgetting, cider_whole, cider_learning_score, "
+    "cider@TASK or cider@tasks; training_minutes, parameters, parameters_per_task, memory or "
+    "memory_mb.",
 )
 @click.option("--baseline", metavar="NAME", help="Mark each real difference from this entry.")
 @options.entries
@@ -72,6 +73,7 @@ def table(results: tuple[Path, ...], out: Path, no_notes: bool, **choices: Any) 
 @options.results
 @options.out("FILE", help="A .pdf, .svg or .png file.")
 @click.option("--metric", metavar="KEY", help="The metric to draw.  [default: bleu4]")
+@click.option("--over", metavar="KEY", help="The setting of the setting plot, such as memory.")
 @options.entries
 @click.option("--tasks", metavar="TASK,...", default="", help="The panels of stages and epochs.")
 @_labels
@@ -80,7 +82,8 @@ def table(results: tuple[Path, ...], out: Path, no_notes: bool, **choices: Any) 
 def plot(kind: str, results: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Draw one of a board's plots at a paper's column width.
 
-    KIND is summary, stages, forgetting, matrices, epochs or units.
+    KIND is summary, stages, forgetting, matrices, epochs or units. It may also be setting, for the
+    final score against the setting that --over names.
     """
     from cicbench.reporting.figures import report_plot
 

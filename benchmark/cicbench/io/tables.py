@@ -33,9 +33,11 @@ def _defused(cell: Any) -> Any:
     return f"'{cell}" if risky else cell
 
 
-def write_parquet(table: pa.Table, path: Path, benchmark: str) -> None:
+def write_parquet(table: pa.Table, path: Path, benchmark: str, **options: Any) -> None:
     metadata = {"format": str(FORMAT), "benchmark": benchmark}
-    pq.write_table(table.replace_schema_metadata(metadata), path, compression="zstd")
+    pq.write_table(
+        table.replace_schema_metadata(metadata), path, **{"compression": "zstd"} | options
+    )
 
 
 def read_parquet(path: Path, columns: Mapping[str, pa.DataType]) -> pa.Table:

@@ -28,14 +28,12 @@ def upgrade_result(record: dict[str, Any]) -> list[str]:
             for key, metric in _FORMAT_1_METRICS.items()
             if has_meteor or key != "meteor"
         }
-        outdated += [
-            "mean_over_stages",
-            "forgetting_by_metric",
-            "intervals",
-            "forgetting_intervals",
-        ]
+        outdated.append("mean_over_stages")
     if record["format"] < 3:
         outdated.append("track")  # a declaration's case and placeholders decided it
+        # Mean forgetting was the mean of the tasks' own figures.
+        outdated += ["forgetting", "forgetting_by_task", "forgetting_by_metric"]
+        outdated += ["forgetting_formula", "forgetting_intervals", "intervals"]
     return outdated
 
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.ngrams import Floats, Statistics
@@ -28,6 +29,13 @@ class Resamples(NamedTuple):
     """R[j][j], and NaN where forgetting cannot be measured from it."""
     floor: Floats
     """The image-blind floor's scores."""
+
+    def as_scored(self, matrix: ArrayLike, floor: ArrayLike) -> "Resamples":
+        """Take the first row from the scores themselves, since stored statistics may be rounded."""
+        exact, scores = np.array(self), np.array(matrix, float)
+        exact[:, 0] = np.array([scores[-1], scores.diagonal(), floor], float)
+        exact[1, 0, np.isnan(self.baseline[0])] = np.nan
+        return Resamples(*exact)
 
 
 def resample(
@@ -63,12 +71,6 @@ def weights(stream: int, items: int) -> Floats:
     for row in counts[1:]:
         row[:] = np.bincount(draw.randint(items, size=items, dtype=np.int64), minlength=items)
     return counts
-
-
-def over_seeds(resampled: Sequence[Floats], numbers: Sequence[int | None]) -> Floats:
-    """Give the mean of seeds' scores in each resample, in which the seeds too are drawn anew."""
-    drawn = weights(stream_of("seeds", list(numbers)), len(numbers)).T[..., None]
-    return np.asarray((drawn * np.where(drawn > 0, resampled, 0)).mean(axis=0)[1:])
 
 
 def stream_of(*purpose: object) -> int:

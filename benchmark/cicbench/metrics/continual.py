@@ -3,15 +3,27 @@
 A matrix may have leading axes, such as one of resamples. NaN marks what is missing or undefined.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cicbench.metrics.ngrams import Floats
 
 UNDEFINED_FORGETTING = (
-    "Forgetting is undefined with one task or a missing stage, and if a task had no 4-gram match "
-    "when just learned."
+    "Forgetting is undefined with one task or a missing stage, and if no task but the last had a "
+    "4-gram match when just learned."
 )
-FORGETTING_FORMULA = "100 × (1 − final BLEU-4 / BLEU-4 when just learned)"
+FORGETTING_FORMULA = "100 × (1 − Σ final BLEU-4 / Σ BLEU-4 when just learned)"
+_LEAST_BASELINE = 0.01  # as a share of the learning score
+
+
+class Forgetting(NamedTuple):
+    """In per cent, first as scored and then in each resample. A positive number is a loss."""
+
+    by_task: Floats
+    """100 × (1 − R[T][j] / R[j][j]) for each j < T (Del Chiaro et al., 2020)."""
+    mean: Floats
+    """100 × (1 − Σ R[T][j] / Σ R[j][j]) over j < T, which one weak task cannot swamp."""
 
 
 def final_score(matrix: Floats) -> Floats:
@@ -45,14 +57,27 @@ def mean_over_stages(matrix: Floats) -> Floats:
     return over_tasks(means_so_far(matrix))
 
 
-def forgetting(final: Floats, baseline: Floats, higher_is_better: bool = True) -> Floats:
-    """100 × (1 − R[T][j] / R[j][j]) for each j < T (Del Chiaro et al., 2020).
+def forward_transfer(matrix: Floats, before: Floats) -> Floats:
+    """The mean over j > first of R[j − 1][j] minus task j's score before any training."""
+    return zero_shot_score(matrix) - over_tasks(before[..., 1:])
 
-    `baseline` has R[j][j], or NaN where that is too low to divide by. If lower is better, the
-    sign is turned, so that a positive number is always a loss.
+
+def forgetting(
+    matrix: Floats, final: Floats, baseline: Floats, higher_is_better: bool = True
+) -> Forgetting:
+    """Give the forgetting of a matrix, whose last row and diagonal are also given in resamples.
+
+    `final` and `baseline` are those of `Resamples`. A task has no figure of its own where its
+    baseline is NaN, or under 1% of the learning score. It still counts in the mean.
     """
-    kept = final[..., :-1] / baseline[..., :-1]
-    return 100 * (1 - kept if higher_is_better else kept - 1)
+    learned = np.where(np.isnan(baseline), _just_learned(matrix)[..., None, :], baseline)
+    is_weak = learned < _LEAST_BASELINE * over_tasks(learned)[..., None]
+    kept = final[..., :-1] / np.where(is_weak, np.nan, baseline)[..., :-1]
+    total = learned[..., :-1].sum(axis=-1)
+    is_defined = ~np.isnan(kept).all(axis=-1) & (total > 0)
+    kept_in_all = final[..., :-1].sum(axis=-1) / np.where(is_defined, total, np.nan)
+    shares = (1 - each if higher_is_better else each - 1 for each in (kept, kept_in_all))
+    return Forgetting(*(100 * share for share in shares))
 
 
 def _just_learned(matrix: Floats) -> Floats:

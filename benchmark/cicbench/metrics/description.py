@@ -17,8 +17,9 @@ _TAKEN = re.compile(
     r"|backward_transfer|zero_shot|mean_over_stages|gain|role|source|encoder|images|pretraining"
     r"|pretraining_saw_images|from_scratch|decoding|task_identity|old_data|parameters|code|stage"
     r"|parameters_per_task|signature|tasks?|order|baseline|floor_bleu4|little_image_use|cicbench"
-    r"|benchmark|fingerprint|text|language|split|saw_images|references"
-    r"|.*_(sd|low|high|difference|forgetting)"
+    r"|benchmark|fingerprint|text|language|split|saw_images|references|whole|forward_transfer|orders"
+    r"|covers|identical_seeds|repeated_images"
+    r"|.*_(sd|low|high|difference|forgetting|whole)"
 )
 
 

@@ -28,6 +28,8 @@ COCO_KEYS = tuple(metric.key for metric in _COCO)
 """The metrics of the COCO caption server, for which `score` has a key even if it is None."""
 ALWAYS_SCORED = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider")
 ALWAYS_EVALUATED = (*ALWAYS_SCORED, "image_use", "distinct")
+PER_IMAGE = ("bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "similarity", "clipscore")
+"""In these, an image's statistics do not depend on which other images are scored with it."""
 _FIRST = ("bleu4", "image_use", "cider")
 _MINOR = ("bleu1", "bleu2", "bleu3", "rouge_l")
 

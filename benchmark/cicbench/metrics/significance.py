@@ -1,4 +1,9 @@
-"""Whether two entries differ by more than the luck of their seeds and of the test images."""
+"""Intervals and tests that allow for the luck of training and of the test images.
+
+Runs are given as (runs, 1 + resamples): a score, and that score in each resample of the images.
+The images give a bootstrap margin, and the runs give that of Student's t. The two add in squares
+(Banerjee, 1960). Resampling three seeds, or one t-test on the summed variances, claims too much.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri, stdtrit
 
-from cicbench.metrics.bootstrap import interval
+from cicbench.metrics.bootstrap import Interval, interval
 from cicbench.metrics.ngrams import Floats
 
 LEVEL = 0.05
@@ -26,21 +31,40 @@ class Difference(NamedTuple):
     p: float = math.nan
 
 
-def difference(ours: Floats, theirs: Floats) -> Difference:
-    """Test the difference of two means over seeds, with a 95% interval and a two-sided p-value.
+def score_interval(seeds: Floats) -> Interval:
+    """Give the 95% interval of a mean over seeds. A single run's is that of its images alone."""
+    if len(seeds) == 1:
+        return interval(seeds[0, 1:])
+    mean = seeds.mean(axis=0)
+    found = _tested(mean[0], _image_error(mean), *_seed_error(seeds[:, 0]))
+    return None if math.isnan(found.low) else (found.low, found.high)
 
-    Each side is (seeds, 1 + resamples): a score, and that score in each resample of the images.
-    The images give a bootstrap margin, and the seeds give that of Welch's t-test. The two add in
-    squares (Banerjee, 1960), and p is the level at which the interval would just reach 0.
-    Resampling three seeds, or one t-test on the summed variances, finds too many differences.
-    """
+
+def difference(ours: Floats, theirs: Floats) -> Difference:
+    """Test the difference of two means over seeds, paired by image. The seeds' test is Welch's."""
     gaps = ours.mean(axis=0) - theirs.mean(axis=0)
-    gap, bounds = float(gaps[0]), interval(gaps[1:])
-    if bounds is None or math.isnan(gap):
-        return Difference(gap)
+    return _tested(gaps[0], _image_error(gaps), *_seed_error(ours[:, 0], theirs[:, 0]))
+
+
+def over_orders(orders: Floats) -> Difference:
+    """Test the mean of each task order's figure, or of each order's difference, against 0.
+
+    Orders share their images, so the luck of the images is not taken to cancel between them.
+    """
+    of_images = float(np.mean([_image_error(order) for order in orders]))
+    return _tested(orders[:, 0].mean(), of_images, *_seed_error(orders[:, 0]))
+
+
+def _image_error(resampled: Floats) -> float:
     # The interval's width stands in for the spread, since forgetting's resamples have outliers.
-    of_images = (bounds[1] - bounds[0]) / (2 * _Z)
-    of_seeds, degrees = _seed_error(ours[:, 0], theirs[:, 0])
+    bounds = interval(resampled[1:])
+    return (bounds[1] - bounds[0]) / (2 * _Z) if bounds else math.nan
+
+
+def _tested(gap: float, of_images: float, of_seeds: float, degrees: float) -> Difference:
+    """Give the 95% interval, and as p the two-sided level at which it would just reach 0."""
+    if math.isnan((gap := float(gap)) + of_images):
+        return Difference(gap)
 
     def margin(z: float) -> float:
         return math.hypot(z * of_images, stdtrit(degrees, ndtr(-z)) * of_seeds)
@@ -55,7 +79,7 @@ def difference(ours: Floats, theirs: Floats) -> Difference:
 
 
 def _seed_error(*sides: Floats) -> tuple[float, float]:
-    """Give the standard error that the seeds add to a difference, and its degrees of freedom."""
+    """Give the standard error that the seeds add to a figure, and its degrees of freedom."""
     repeated = [scores for scores in sides if len(scores) > 1]
     # A single run is taken to vary as much as the other side's runs do.
     single = len(sides) - len(repeated)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import groupby
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,8 @@ from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.recipe import BEFORE_NAME
 from cicbench.ui.tables import Cell, Table
 
+Benches = Benchmark | StrPath | Sequence[Benchmark | StrPath]
+
 KIND = "a leaderboard"
 _CONTINUAL = ("learning_score", "mean_over_stages", "backward_transfer", "zero_shot")
 _SPREAD = ("_sd", "_low", "_high")
@@ -51,7 +54,7 @@ def build_leaderboard(
     out: StrPath,
     *,
     rank_by: str = "bleu4",
-    verify: Benchmark | StrPath | None = None,
+    verify: Benches | None = None,
     metrics: GivenMetrics = (),
     images: Folders | None = None,
     note: str = "",
@@ -60,44 +63,49 @@ def build_leaderboard(
     """Write one board, of results or RESULT folders, and give its leaderboard.csv as a frame.
 
     With the benchmark as `verify`, every stored caption is scored again, and a result whose
-    figures differ is refused. A user's metric is verified only if it is among `metrics`, and one
+    figures differ is refused. Give a list if there are several task orders.
+    A user's metric is verified only if it is among `metrics`, and one
     that needs the image files only with `images`. The pages name any that was not.
 
     With `images`, index.html also shows each sample's photograph and a reference caption. A `note`
     is shown at the top of both pages.
     """
     scores = publish_board(results, out, rank_by, verify, metrics, images, note, force)
-    return _overview(scores).frame()
+    return _overview(scores).frame().assign(**scores.qualifiers)
 
 
 def publish_board(
     results: Results,
     out: StrPath,
     rank_by: str = "bleu4",
-    verify: Benchmark | StrPath | None = None,
+    verify: Benches | None = None,
     metrics: GivenMetrics = (),
     images: Folders | None = None,
     note: str = "",
     force: bool = False,
 ) -> Scores:
     """Write a board as `build_leaderboard` does, and give its ranked scores."""
-    if verify is None and (metrics or images):
+    benches = [verify] if isinstance(verify, Benchmark | str | PathLike) else list(verify or ())
+    if not benches and (metrics or images):
         raise CicbenchError(
             "--metric and --images need the benchmark, so give --verify too. A board "
             "shows every metric that its results have, and `evaluate` adds one to a result."
         )
     with output_folder(out, KIND, force=force) as folder:
-        bench = None if verify is None else as_benchmark(verify)
+        opened = {bench.fingerprint: bench for bench in map(as_benchmark, benches)}
         given = find_metrics(metrics)
-        with nullcontext() if bench is None else Verifier(bench, given, images) as verifier:
+        with Verifier([*opened.values()], given, images) if opened else nullcontext() as verifier:
             scores = scores_of(open_results(results), verifier=verifier).ranked(rank_by)
         if unused := [metric.key for metric in given if metric.key not in scores.metrics]:
             raise CicbenchError(
                 f"No result has {unused[0]}, so --metric has nothing to verify. Leave it out, or "
                 "add it to each result with `cicbench evaluate BENCH RESULT --metric NAME`."
             )
+        if len(opened) > len(scores.orders):
+            raise CicbenchError("No result is of one of the benchmarks in --verify. Leave it out.")
         samples = samples_of(scores)
-        if bench is not None and images and samples:
+        if images and samples:
+            bench = opened[scores.common.fingerprint]
             samples = illustrated(samples, bench, scores.common.split, images)
             notice(
                 "index.html holds photographs and reference captions, so their terms apply to it."
@@ -112,11 +120,14 @@ def write_board(
     scores: Scores, folder: Path, samples: Sequence[Sample] | None = None, note: str = ""
 ) -> None:
     """Write the files of a board, from scores that are ranked."""
-    write_csv(_overview(scores).frame(), folder / "leaderboard.csv")
-    write_csv(_per_metric(scores).frame(), folder / "per_metric.csv")
-    write_csv(_per_task(scores).frame(), folder / "per_task.csv")
+    tables = {"leaderboard": _overview(scores), "per_metric": _per_metric(scores)}
+    frames = {name: table.frame() for name, table in tables.items()}
+    by_order = [_per_task(scores.in_order(order)).frame() for order in scores.orders]
+    frames["per_task"] = pd.concat(by_order).drop(columns=["order"] * (len(by_order) == 1))
     if from_paper := paper.differences(scores):
-        write_csv(paper.values_table(scores, from_paper).frame(), folder / "paper.csv")
+        frames["paper"] = paper.values_table(scores, from_paper).frame()
+    for name, frame in frames.items():
+        write_csv(frame.assign(**scores.qualifiers), folder / f"{name}.csv")
     (folder / "table.tex").write_bytes(_latex(scores).encode())
     plots = draw_board_plots(scores, folder)
     write_pages(scores, folder, plots, samples_of(scores) if samples is None else samples, note)
@@ -130,9 +141,11 @@ def _overview(scores: Scores) -> Table:
         *(*tested, *_CONTINUAL, "before", "gain"),
         *(key + part for key in tested for part in _SPREAD),
         *("role", "source", "track_reason", *DECLARED, "signature"),
-        *("identical_seeds", "repeated_images"),
+        *("identical_seeds", "repeated_images", "covers"),
     ]
-    keys += [measure.key for measure in MEASURES if measure.key not in keys]
+    for measure in (each for each in MEASURES if each.key not in keys):
+        metrics = scores.metric_keys if measure.names_its_metric else ["bleu4"]
+        keys += [measured(scores, measure, metric).key for metric in metrics]
     known = all_columns(scores)
     columns = [known[key] for key in keys if key in known]
     entries = [*scores.entries, scores.floor]
@@ -154,7 +167,7 @@ def _per_metric(scores: Scores) -> Table:
 
 
 def _per_task(scores: Scores) -> Table:
-    """per_task.csv: every R[i][j], with a task's forgetting beside its final scores."""
+    """per_task.csv in one order: every R[i][j], with forgetting beside the final scores."""
     known, metrics, tasks, rows = all_columns(scores), scores.metric_keys, scores.tasks, []
     for entry in (*scores.entries, scores.floor):
         name, signature = (known[key].value(scores, entry) for key in ("name", "signature"))
@@ -163,10 +176,10 @@ def _per_task(scores: Scores) -> Table:
         lost[-1] = np.array([known["forgetting"].on(t).value(scores, entry) for t in tasks], float)
         stages = [None if entry.is_floor else stage for stage in (BEFORE_NAME, *tasks)]
         rows += [
-            [name, stages[i], tasks[j], *means[i, j], lost[i, j], signature]
+            [name, stages[i], tasks[j], *means[i, j], lost[i, j], signature, " ".join(tasks)]
             for i, j in np.argwhere(~np.isnan(means[..., metrics.index("bleu4")]))
         ]
-    return Table("", ["name", "stage", "task", *metrics, "forgetting", "signature"], rows)
+    return Table("", ["name", "stage", "task", *metrics, "forgetting", "signature", "order"], rows)
 
 
 def _latex(scores: Scores) -> str:
@@ -176,14 +189,14 @@ def _latex(scores: Scores) -> str:
     """
     common = scores.common
     lines = [
-        f"% {as_latex(common.benchmark)}, {as_latex(common.split)} images, after the last task: "
+        f"% {as_latex(common.benchmark)}, {as_latex(scores.split)} images, after the last task: "
         f"{notes.status_of(common)}.",
-        f"% Fingerprint {as_latex(common.fingerprint)}. Forgetting is in BLEU-4.",
+        f"% Fingerprint {as_latex(notes.fingerprints(scores))}. Forgetting is in BLEU-4.",
         PLAIN_RULES,
     ]
     tracks = [(track, [*own]) for track, own in groupby(scores.entries, lambda each: each.track)]
     for track, entries in tracks or [("unranked", [])]:
-        title = as_latex(f"{common.benchmark}, {common.split}. Track: {track}")
+        title = as_latex(f"{common.benchmark}, {scores.split}. Track: {track}")
         for part in tabulars(_by_task(scores, entries)):
             lines += [rf"\noindent {title}\par\nopagebreak\smallskip\noindent", part]
             lines.append(r"\par\medskip")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,7 +73,7 @@ def write_pages(
     downloads = {name: holds for name, holds in _DOWNLOADS.items() if (folder / name).exists()}
     tracks = track_tables(scores)
     shared = {
-        "title": f"{scores.common.benchmark} leaderboard",
+        "title": f"{scores.common.benchmark} {scores.qualified('leaderboard')}",
         "introduction": notes.introduction(scores),
         "headline": notes.headline(scores),
         "provenance": notes.provenance(scores),
@@ -87,7 +87,7 @@ def write_pages(
         "downloads": downloads,
         "citation": citation_of(scores),
         "submitting": notes.how_to_submit(scores),
-        "fingerprint": scores.common.fingerprint,
+        "fingerprint": notes.fingerprints(scores),
     }
     headings = {heading.key: heading for table in tracks for heading in table.headings}
     write_page(folder / "README.md", "board.md", **shared, plots=plots, headings=headings.values())
@@ -148,7 +148,11 @@ def _track_columns(scores: Scores, entries: list[PooledEntry], brief: bool) -> l
     return [
         *(*rank, known["name"], known["seeds"], *([] if rank else present("track_reason"))),
         *(known[key] for key in leading),
-        *([] if brief else spread_columns(ranked, f" of {ranked.heading}" * len(leading[1:]))),
+        *(
+            []
+            if brief
+            else spread_columns(scores, ranked, f" of {ranked.heading}" * len(leading[1:]))
+        ),
         *(known[key] for key in others),
         *(replace(forgetting, describe=forgetting_text), known["learning_score"]),
         *present("before", "gain"),
@@ -216,18 +220,21 @@ def _descriptions(scores: Scores) -> dict[str, dict[str, object]]:
 def _curves(scores: Scores) -> dict[str, Any]:
     """Give what the page draws, for JSON. Each metric's entries are in the board's order."""
     metrics = []
-    for key in sorted(notes.shown_metrics(scores), key=lambda key: key != scores.ranked_by):
-        floor = scores.matrices(scores.floor, key)[0, -1]
+    keys = sorted(notes.shown_metrics(scores), key=lambda key: key != scores.ranked_by)
+    for key, (number, order) in product(keys, enumerate(scores.orders, start=1)):
+        part, name = scores.in_order(order), scores.qualified(scores.metrics[key].name)
+        floor = part.matrices(part.floor, key)[0, -1]
         metrics.append(
             {
-                "name": scores.metrics[key].name,
+                "name": name + f" in order {number}" * (len(scores.orders) > 1),
+                "tasks": order,
                 "better": "Higher" if scores.metrics[key].higher_is_better else "Lower",
-                "entries": [_curve(scores.matrices(e, key).mean(axis=0)) for e in scores.entries],
+                "entries": [_curve(part.matrices(e, key).mean(axis=0)) for e in part.entries],
                 "floor": _curve(np.tile(floor, (len(floor), 1))),
             }
         )
     entries = [{"name": scores.label(e), "colour": colour(i)} for i, e in enumerate(scores.entries)]
-    return {"tasks": scores.tasks, "entries": entries, "metrics": metrics}
+    return {"entries": entries, "metrics": metrics}
 
 
 def _curve(matrix: Floats) -> dict[str, Any]:
@@ -246,7 +253,9 @@ def _rounded(scores: Floats) -> list[float | None]:
 
 
 def samples_of(scores: Scores) -> list[Sample]:
-    tasks, firsts = scores.tasks, [entry.runs[0].samples for entry in scores.entries]
+    """Give them from the first task order."""
+    entries = scores.in_order(scores.orders[0]).entries
+    tasks, firsts = scores.tasks, [entry.runs[0].samples for entry in entries]
     samples = []
     for index in range(0, len(tasks), math.ceil(len(tasks) / _MOST_SAMPLED_TASKS)):
         task = tasks[index]

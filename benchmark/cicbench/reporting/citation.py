@@ -1,18 +1,18 @@
 """A paragraph for a paper that says what was scored and how, with its BibTeX."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from cicbench.errors import CicbenchError, counted
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_file, write_whole
+from cicbench.reporting.columns import all_columns
 from cicbench.reporting.finding import Names, Results, listed
 from cicbench.reporting.latex import as_code, as_latex
 from cicbench.reporting.notes import status_of
 from cicbench.reporting.scores import Scores, read_scores
-from cicbench.scoring.result import Record
 from cicbench.scoring.signature import signature_fields
 from cicbench.splits.digests import short
 
@@ -78,15 +78,24 @@ def citation_of(scores: Scores) -> Citation:
     tasks = counted(len(common.tasks), "task")
     if len(common.tasks) <= _MOST_TASKS_NAMED:
         tasks += f" ({', '.join(common.tasks)})"
-    shared, others = _signatures(records)
+    signature = all_columns(scores)["signature"]
+    signed = {each.name: signature.value(scores, each) for each in scores.entries or [scores.floor]}
+    shared, others = _signatures(signed)
+    orders = len(scores.orders)
+    prints = ", ".join(short(run.record.fingerprint) for run in scores.floor.runs)
 
     def paragraph(text: Callable[[str], str], code: Callable[[str], str], *cited: str) -> str:
+        if orders == 1:
+            identity = f"Its fingerprint is {code(prints)} ({text(status)})."
+        else:
+            identity = f"They are means over {orders} task orders, whose fingerprints are "
+            identity += f"{code(prints)}."
         sentences = [
             f"We follow the continual image captioning protocol of Del Chiaro et al.{cited[0]}, "
             f"as implemented in cicbench {text(versions)}{cited[1]}.",
-            f"Scores are on the {text(common.split)} images of the {text(common.benchmark)} "
+            f"Scores are on the {text(scores.split)} images of the {text(common.benchmark)} "
             f"benchmark, which has {text(tasks)}.",
-            f"Its fingerprint is {code(short(common.fingerprint))} ({text(status)}).",
+            identity,
             f"The signature of the scores is {code(shared)}.",
             *(
                 f"For {text(', '.join(names))}, it also has {code(fields)}."
@@ -102,9 +111,9 @@ def citation_of(scores: Scores) -> Citation:
     )
 
 
-def _signatures(records: Sequence[Record]) -> tuple[str, dict[str, list[str]]]:
+def _signatures(by_entry: Mapping[str, str]) -> tuple[str, dict[str, list[str]]]:
     """Give the fields that all signatures have, and the entries that have each set of others."""
-    signed = sorted({(record.name, *record.signature.split("|")) for record in records})
+    signed = sorted((name, *signature.split("|")) for name, signature in by_entry.items())
     shared = [field for field in signed[0][1:] if all(field in each[1:] for each in signed)]
     others: dict[str, list[str]] = {}
     for name, *fields in signed:

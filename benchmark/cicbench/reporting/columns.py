@@ -19,7 +19,7 @@ from cicbench.reporting.entries import PooledEntry
 from cicbench.reporting.glossary import metric_meaning
 from cicbench.reporting.scores import Estimate, Scores
 from cicbench.scoring.declaration import Costs, Declaration
-from cicbench.scoring.signature import metric_fields
+from cicbench.scoring.signature import metric_fields, signature_fields
 from cicbench.ui.tables import Heading, Table, figure_text, interval_text
 
 LIKE_ABOVE = "≈"
@@ -102,6 +102,8 @@ class Measure(NamedTuple):
     by_task: ByMetric | None = None
     is_percent_lost: bool = False
     is_optional: bool = False
+    names_its_metric: bool = False
+    """Whether its key always does, so that leaderboard.csv has it in every metric."""
 
 
 def _of_matrix(formula: Callable[[Floats], Floats]) -> ByMetric:
@@ -112,14 +114,29 @@ def _final(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
     return over_tasks(scores.final(entry, metric))
 
 
-def _forgetting_by_task(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
+def _lost(scores: Scores, entry: PooledEntry, metric: str) -> continual.Forgetting:
     final, baseline = scores.final(entry, metric), scores.baseline(entry, metric)
-    lost = continual.forgetting(final, baseline, scores.metric(metric).higher_is_better)
-    return np.insert(lost, lost.shape[-1], np.nan, axis=-1)  # the last task has none
+    way = scores.metric(metric).higher_is_better
+    return continual.forgetting(scores.matrices(entry, metric), final, baseline, way)
 
 
 def _forgetting(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
-    return over_tasks(_forgetting_by_task(scores, entry, metric)[..., :-1])
+    return _lost(scores, entry, metric).mean
+
+
+def _forgetting_by_task(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
+    by_task = _lost(scores, entry, metric).by_task
+    return np.insert(by_task, by_task.shape[-1], np.nan, axis=-1)  # the last task has none
+
+
+def _forward_transfer(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
+    stages = scores.stages(entry, metric)
+    return continual.forward_transfer(stages[:, 1:], stages[:, 0])
+
+
+def _whole(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
+    found = [None if entry is scores.floor else run.record.whole.get(metric) for run in entry.runs]
+    return np.array(found, float)
 
 
 def _before(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
@@ -137,10 +154,10 @@ MEASURES = [
         "forgetting",
         "forgetting %",
         _forgetting,
-        f"{continual.FORGETTING_FORMULA}, as a mean over all tasks but the last. A model that "
+        f"{continual.FORGETTING_FORMULA}, with both sums over all tasks but the last. A model that "
         "learns nothing forgets nothing, so read it beside the learning score.",
-        "This is the share of a task's score that is lost between learning it and the end, as "
-        "a mean over all tasks but the last. Lower is better, and a negative number is a gain.",
+        "This is the share of the tasks' scores, summed over all but the last, that is lost "
+        "between learning them and the end. Lower is better, and a negative number is a gain.",
         by_task=_forgetting_by_task,
         is_percent_lost=True,
     ),
@@ -175,6 +192,23 @@ MEASURES = [
     Measure(
         "gain", "gain", _gain, "The final BLEU-4 minus that before any task.", is_optional=True
     ),
+    Measure(
+        "forward_transfer",
+        "forward transfer",
+        _forward_transfer,
+        about="This is a task's score just before it is learned minus its score before any "
+        f"training, as a mean over all tasks but the first. {_UNLESS_LOWER}",
+        is_optional=True,
+    ),
+    Measure(
+        "whole",
+        "whole-corpus score",
+        _whole,
+        about="This is the final score over the images of all tasks as one corpus, which is how "
+        "other papers report it. The tracks have the mean over the tasks instead.",
+        is_optional=True,
+        names_its_metric=True,
+    ),
 ]
 
 
@@ -183,7 +217,7 @@ def measured(scores: Scores, measure: Measure, metric: str) -> Column:
     described = scores.metric(metric)
     if measure is FINAL:
         key, heading, meaning = metric, described.name, metric_meaning(metric, described)
-    elif metric == "bleu4":
+    elif metric == "bleu4" and not measure.names_its_metric:
         key, heading, meaning = measure.key, measure.heading, measure.meaning
     else:
         key, heading, meaning = f"{metric}_{measure.key}", f"{described.name} {measure.heading}", ""
@@ -204,7 +238,7 @@ def _cost(
 ) -> Column:
     def read(_: Scores, entry: PooledEntry) -> Floats:
         declared = (entry.declaration and run.record.declaration for run in entry.runs)
-        return np.array([each and figure(each) for each in declared], float) / unit
+        return np.asarray(np.array([each and figure(each) for each in declared], float) / unit)
 
     return Column(key, heading, read, digits=0 if unit == 1 else 1)
 
@@ -237,8 +271,12 @@ def _source(entry: PooledEntry) -> str:
 
 
 def _signature(scores: Scores, entry: PooledEntry) -> str:
-    # A field that only some of its runs have, such as that of cleaning, holds for their mean.
-    signature = max((run.record.signature for run in entry.runs), key=len)
+    """Give every field of its runs' signatures, with each value that any of them has."""
+    fields: dict[str, dict[str, None]] = {}
+    for signature in sorted((run.record.signature for run in entry.runs), key=len, reverse=True):
+        for key, value in signature_fields(signature).items():
+            fields.setdefault(key, {})[value] = None
+    signature = "|".join(f"{key}:{'+'.join(sorted(values))}" for key, values in fields.items())
     if entry is not scores.floor:
         return signature
     return f"{signature.partition('|decoding:')[0]}|decoding:none{metric_fields(scores.metrics)}"
@@ -262,6 +300,7 @@ _OF_ANY_BENCHMARK = [
         describe=_seeds_text,
     ),
     _fact("identical_seeds", lambda entry: entry.identical_seeds),
+    _fact("covers", lambda entry: entry.covers),
     _fact("like_above", lambda entry: entry.is_like_above),
     _fact("little_image_use", lambda entry: entry.has_little_image_use),
     _fact("unchanged", lambda entry: all(run.is_unchanged for run in entry.runs)),
@@ -297,7 +336,7 @@ def all_columns(scores: Scores) -> dict[str, Column]:
 def find_columns(keys: Iterable[str], scores: Scores, place: str) -> list[Column]:
     """Give the figures that a user names. `KEY@TASK` is one task's, and `KEY@tasks` each task's."""
     known = {key: each for key, each in all_columns(scores).items() if each.digits is not None}
-    tasks, found = scores.tasks, []
+    tasks, found = scores.tasks, list[Column]()
     for given in keys:
         key, at, task = given.partition("@")
         if key in tasks and key not in known and not at:
@@ -314,9 +353,14 @@ def find_columns(keys: Iterable[str], scores: Scores, place: str) -> list[Column
         if at and task not in (*tasks, EVERY_TASK):
             raise unknown("task", task, [*tasks, EVERY_TASK], place)
         # The last task has had no time to be forgotten.
-        possible = tasks if key in scores.metrics else tasks[:-1]
-        if task in tasks and task not in possible:
-            raise CicbenchError(f"{place}: {task} is the last task, so it has no forgetting.")
+        last = [] if key in scores.metrics else [order[-1] for order in scores.orders]
+        possible = [each for each in tasks if each not in last]
+        if at and (task in last or not possible):
+            where = " in one of the orders" * (len(last) > 1)
+            raise CicbenchError(
+                f"{place}: {task if task in last else 'each task'} is the last task{where}, so it "
+                "has no forgetting."
+            )
         found += map(known[key].on, [task] if task in tasks else possible) if at else [known[key]]
     return list({column.key: column for column in found}.values())
 
@@ -329,7 +373,7 @@ def _unknown_column(key: str, known: list[str], scores: Scores, place: str) -> C
     return CicbenchError(f"{place}: there is no score or column '{key}'. {hint}")
 
 
-def spread_columns(column: Column, of: str) -> list[Column]:
+def spread_columns(scores: Scores, column: Column, of: str) -> list[Column]:
     """Give a figure's standard deviation and its interval, as columns to read."""
 
     def deviation(scores: Scores, entry: PooledEntry) -> str:
@@ -337,12 +381,14 @@ def spread_columns(column: Column, of: str) -> list[Column]:
         return figure_text(column.estimate(scores, entry).sd, absent="single run" * is_single)
 
     def interval(scores: Scores, entry: PooledEntry) -> str:
-        return interval_text(*column.estimate(scores, entry)[2:], 3)
+        text = interval_text(*column.estimate(scores, entry)[2:], 3)
+        is_single = text and len(entry.runs) == 1 and entry is not scores.floor
+        return f"{text} ({entry.covers})" if is_single else text
 
-    spread = "The standard deviation over seeds."
+    spread = f"The standard deviation over {scores.varied}."
     resampling = (
-        "The middle 95% of the scores when the seeds and the test images are resampled. With a "
-        "single run, it leaves out the luck of training."
+        f"It allows for the luck of the images, by resampling them, and for that of the "
+        f"{scores.varied}, by Student's t. With a single run, it covers the images only."
     )
     return [
         Column(f"{column.key}_sd", f"sd{of}", deviation, higher_is_better=False, meaning=spread),

@@ -116,7 +116,11 @@ class Comparison:
             ]
             for entry, column, found, corrected_p in self._tests.values()
         ]
-        return Table("", [*header, "baseline", "seeds", "covers"], rows).frame()
+        return (
+            Table("", [*header, "baseline", "seeds", "covers"], rows)
+            .frame()
+            .assign(**self._scores.qualifiers)
+        )
 
     def tables(self) -> list[Table]:
         return list(map(self._table, self._columns))
@@ -133,10 +137,12 @@ class Comparison:
                     *(_p_text(defined(corrected_p)), _p_text(p), self._covers(entry)),
                 ]
             )
+        runs = counted(self.baseline.seeds, "seed")
+        runs += f" in each of {len(scores.orders)} task orders" * (len(scores.orders) > 1)
         title = (
-            f"{self._name(column)} difference from {scores.label(self.baseline)}, which has "
-            f"{column.text(scores, self.baseline)} over {counted(self.baseline.seeds, 'seed')} "
-            f"({'higher' if column.higher_is_better else 'lower'} is better)"
+            f"{scores.qualified(self._name(column))} difference from "
+            f"{scores.label(self.baseline)}, which has {column.text(scores, self.baseline)} over "
+            f"{runs} ({'higher' if column.higher_is_better else 'lower'} is better)"
         )
         header = ["name", "seeds", "mean", "difference", "95% interval", "p", "uncorrected"]
         return Table(title, [*header, "covers"], rows)
@@ -145,6 +151,8 @@ class Comparison:
         return [self._tests[entry.name, column.key] for entry in self._others]
 
     def _covers(self, entry: PooledEntry) -> str:
+        if len(self._scores.orders) > 1:
+            return entry.covers
         return _COVERS[(entry.seeds > 1) + (self.baseline.seeds > 1)]
 
     def _name(self, column: Column) -> str:

@@ -1,9 +1,11 @@
 """Which results are runs of one entry, and the track in which that entry stands."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations
+from pathlib import Path
 from typing import get_args
 
 from cicbench.errors import CicbenchError
@@ -17,11 +19,14 @@ from cicbench.scoring.tracks import (
     declared_placing,
     ends_with_little_image_use,
     ignores_images,
+    never_changes,
 )
-from cicbench.splits.recipe import BEFORE_NAME
+from cicbench.splits.recipe import BEFORE_NAME, reordered_name
 
 TRACK_ORDER = get_args(Track)
+TaskOrder = tuple[str, ...]
 _SAMPLES_A_TASK = 2
+_FOLLOW_THE_ORDER = ("fingerprint", "features_digest", "parameters", "parameters_per_task")
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,7 @@ class ScoredRun:
         rows = captions[captions["image_id"].isin(chosen)][["stage", "task", "image_id", "text"]]
         samples = {(stage, task, key): text for stage, task, key, text in rows.to_numpy()}
         digest = _digest("\n".join(captions["text"][captions["stage"] != BEFORE_NAME].tolist()))
-        repeats = captions.groupby(["image_id", "text"]).size()
-        is_unchanged = bool(repeats.min() == captions["stage"].nunique() > 1)
+        is_unchanged = never_changes(captions, result.tasks)
         return cls(origin, index, record_of(result), result.history, samples, digest, is_unchanged)
 
     @property
@@ -60,9 +64,15 @@ class ScoredRun:
         return self.record.declaration.seed if self.record.declaration else None
 
     @property
-    def order(self) -> tuple[str, ...]:
+    def order(self) -> TaskOrder:
         """Its tasks, as it learned them."""
         return tuple(self.record.tasks)
+
+    @property
+    def sweep(self) -> Path | None:
+        """The folder of the sweep whose test result it is."""
+        folder = Path(self.origin).absolute()
+        return folder.parents[2] if folder.match("order-*/results/*") else None
 
     @property
     def placing(self) -> Placing:
@@ -73,7 +83,7 @@ class ScoredRun:
 
 @dataclass(frozen=True, eq=False)
 class PooledEntry:
-    """One entry, with its runs in order of their seeds. It is a row of every table."""
+    """One entry, with its runs by task order and by seed. It is a row of every table."""
 
     name: str
     runs: list[ScoredRun]
@@ -90,14 +100,34 @@ class PooledEntry:
         return self.name == FLOOR_NAME
 
     @property
+    def orders(self) -> list[TaskOrder]:
+        return list(dict.fromkeys(run.order for run in self.runs))
+
+    @property
     def seeds(self) -> int:
-        """The number of its runs."""
-        return len(self.runs)
+        """The number of its runs in each order, or in the one that has the fewest."""
+        return min(Counter(run.order for run in self.runs).values())
 
     @property
     def identical_seeds(self) -> int:
-        """The number of further seeds that only repeat the captions of one of its runs."""
-        return sum(len(run.identical_seeds) for run in self.runs)
+        """The most seeds in an order that only repeat the captions of one of its runs."""
+        repeats = Counter(run.order for run in self.runs for _ in run.identical_seeds)
+        return max(repeats.values(), default=0)
+
+    @property
+    def covers(self) -> str:
+        """Whose luck its intervals allow for."""
+        if len(self.orders) > 1:
+            return "images and orders"
+        return "images and seeds" if self.seeds > 1 else "images only"
+
+    @property
+    def tuned_by_order(self) -> list[str]:
+        """The settings for which a sweep picked different values in different orders."""
+        pairs = combinations(self.runs, 2)
+        return sorted(
+            {key.removeprefix("settings.") for pair in pairs for key in _differences(*pair)}
+        )
 
     @property
     def saw_images(self) -> bool | None:
@@ -108,6 +138,20 @@ class PooledEntry:
         """Whether it is ranked, but ends with captions that hardly depend on the image."""
         summaries = [run.record.summary for run in self.runs]
         return self.placing.track != "unranked" and ends_with_little_image_use(summaries)
+
+
+def sort_key(run: ScoredRun) -> tuple[object, ...]:
+    """A recipe's own order comes first, and of two copies the one that has more."""
+    record = run.record
+    is_reordered = record.benchmark == reordered_name(record.benchmark)
+    return (
+        is_reordered,
+        run.order,
+        record.name,
+        run.seed or 0,
+        -len(record.metrics),
+        -len(record.whole),
+    )
 
 
 def pool(runs: Iterable[ScoredRun]) -> list[PooledEntry]:
@@ -146,7 +190,7 @@ def _track_name(track: Track, declared: Declaration | None) -> str:
 def _distinct(runs: list[ScoredRun]) -> list[ScoredRun]:
     """Runs with identical captions count once, since they show nothing of the luck of training."""
     alike: dict[object, list[ScoredRun]] = {}
-    for run in sorted(runs, key=lambda run: (run.seed or 0, -len(run.record.metrics))):
+    for run in sorted(runs, key=sort_key):
         alike.setdefault((run.order, run.digest), []).append(run)
     distinct = []
     for first, *rest in alike.values():
@@ -157,12 +201,14 @@ def _distinct(runs: list[ScoredRun]) -> list[ScoredRun]:
 
 def _check_runs_of_one_entry(one: ScoredRun, other: ScoredRun) -> None:
     both, name = f"{one.origin} and {other.origin}", one.record.name
-    if differences := _differences(one, other):
+    # A sweep has checked its results against one plan, and it tunes each order by itself.
+    is_tuned = one.order != other.order and one.sweep and one.sweep == other.sweep
+    if not is_tuned and (differences := _differences(one, other)):
         raise CicbenchError(
             f"{both} are both called '{name}', but differ in {', '.join(differences)}. "
             "Evaluate one again with another --name."
         )
-    if one.digest == other.digest:
+    if one.order != other.order or one.digest == other.digest:
         return
     if one.seed == other.seed:
         seed = "no declared seed" if one.seed is None else f"seed {one.seed}"
@@ -181,9 +227,7 @@ def _differences(one: ScoredRun, other: ScoredRun) -> list[str]:
     ours, theirs = one.record.declaration, other.record.declaration
     if ours is None or theirs is None:
         return [] if ours is theirs else ["having a declaration"]
-    # With one role, a track can still differ through a missing stage.
-    is_apart = ours.role == theirs.role and one.placing.track != other.placing.track
-    return ours.differences(theirs) + ["track"] * is_apart
+    return ours.differences(theirs, () if one.order == other.order else _FOLLOW_THE_ORDER)
 
 
 def _digest(text: str) -> bytes:

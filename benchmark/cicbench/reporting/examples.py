@@ -66,6 +66,8 @@ def report_examples(
     check_width(width)
     bench, given = as_benchmark(bench), dict(open_results(results, entries))
     scores = scores_of(given.items(), entries, labels)
+    if tuple(bench.task_names) in scores.orders:
+        scores = scores.in_order(tuple(bench.task_names))
     common = scores.common
     bench.check_same(common.benchmark, common.fingerprint, next(iter(given)))
     scores.check_tasks(tasks)
@@ -84,6 +86,8 @@ def report_examples(
     else:
         chosen = _drawn(table, tasks, count, seed or 0)
         how = f"The images were drawn at random, with seed {seed or 0}."
+    if scores.split != "test":
+        how += f" They are {scores.split} images."
     files = paths_of(bench, chosen, images)
     captions = [each.captions.set_index(["stage", "image_id"])["text"].to_dict() for each in firsts]
     examples = [

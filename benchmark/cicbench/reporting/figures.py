@@ -11,10 +11,11 @@ from cicbench.errors import CicbenchError, unknown
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import output_file
 from cicbench.notices import notice
-from cicbench.reporting.finding import Names, Results, listed
+from cicbench.reporting.finding import Names, Results, listed, open_results
 from cicbench.reporting.latex import check_width
 from cicbench.reporting.plotter import KINDS, NothingToDrawError, Plotter
-from cicbench.reporting.scores import Scores, read_scores
+from cicbench.reporting.scores import Scores, scores_of
+from cicbench.reporting.setting_plot import SettingPlotter, apart_by_setting
 from cicbench.ui import plots
 
 MOST_SHOWN = 12
@@ -41,6 +42,7 @@ def report_plot(
     out: StrPath | None = None,
     *,
     metric: str | None = None,
+    over: str | None = None,
     entries: Names = (),
     tasks: Names = (),
     labels: Mapping[str, str] | None = None,
@@ -49,16 +51,25 @@ def report_plot(
 ) -> Figure:
     """Draw one of a board's plots for a paper, and write it to `out`: a .pdf, .svg or .png file.
 
-    `kind` is summary, stages, forgetting, matrices, epochs or units. `metric` is BLEU-4 by
-    default. `tasks` picks the panels of stages and epochs. `labels` renames entries, tasks and
-    the metric. `width` is in inches.
+    `kind` is summary, stages, forgetting, matrices, epochs or units. It may also be setting, for
+    the final score against the setting `over`. `metric` is BLEU-4 by default. `tasks` picks the
+    panels of stages and epochs. `labels` renames entries, tasks and the metric. `width` is in
+    inches.
     """
-    _check_options(kind, metric, tasks := listed(tasks))
+    _check_options(kind, metric, over, tasks := listed(tasks))
     check_width(width)
     with output_file(out, plots.FORMATS, force) as path:
-        scores = read_scores(results, listed(entries), labels)
+        found = open_results(results, listed(entries))
+        if over:
+            scores = scores_of(apart_by_setting(found, over), labels=labels)
+        else:
+            scores = scores_of(found, listed(entries), labels)
         scores.check_tasks(tasks)
-        plotter = Plotter(scores, scores.find_metric(metric or "bleu4", "--metric"), width, tasks)
+        metric = scores.find_metric(metric or "bleu4", "--metric")
+        if over:
+            plotter: Plotter = SettingPlotter(scores, metric, width, over)
+        else:
+            plotter = Plotter(scores, metric, width, tasks)
         try:
             plot = plotter.draw(kind)
         except NothingToDrawError as reason:
@@ -74,9 +85,13 @@ def report_plot(
     return plot.figure
 
 
-def _check_options(kind: str, metric: str | None, tasks: list[str]) -> None:
-    if kind not in KINDS:
-        raise unknown("plot", kind, KINDS)
+def _check_options(kind: str, metric: str | None, over: str | None, tasks: list[str]) -> None:
+    if kind not in (*KINDS, "setting"):
+        raise unknown("plot", kind, [*KINDS, "setting"])
+    if kind == "setting" and not over:
+        raise CicbenchError("The setting plot needs a setting, such as --over memory.")
+    if kind != "setting" and over:
+        raise CicbenchError("Only the setting plot is drawn over a setting. Leave out --over.")
     if (kind == "units" and metric) or (kind == "epochs" and metric not in (None, "bleu4")):
         raise CicbenchError(
             f"The {kind} plot shows what training recorded, which is not {metric}. Leave out "

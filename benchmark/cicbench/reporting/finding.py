@@ -7,6 +7,7 @@ from pathlib import Path
 from cicbench.errors import CicbenchError, unknown
 from cicbench.io.files import StrPath
 from cicbench.io.outputs import PARTIAL, SET_ASIDE
+from cicbench.scoring.published import resolved
 from cicbench.scoring.result import RECORD_FILE, Result, load_result, read_record
 
 Results = Iterable[Result | StrPath] | Result | StrPath
@@ -27,7 +28,9 @@ def open_results(results: Results, entries: Collection[str] = ()) -> Iterator[tu
         if isinstance(each, Result):
             found[f"result {number}"] = each
         else:
-            found |= {str(folder): folder for folder in _result_folders(Path(each))}
+            found |= {
+                str(folder): folder for at in resolved(each) for folder in _result_folders(at)
+            }
     if entries:
         names = {origin: _name(each) for origin, each in found.items()}
         if absent := [name for name in entries if name not in names.values()]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from cicbench.errors import counted
+from cicbench.errors import counted, some
 from cicbench.metrics.continual import UNDEFINED_FORGETTING
 from cicbench.metrics.registry import featured
 from cicbench.reporting.columns import LITTLE_IMAGE_USE, all_columns, repeated_images
@@ -35,6 +35,11 @@ def paragraphs(note: str) -> list[Paragraph]:
     return [Paragraph(textwrap.dedent(p).strip(), p.startswith(("    ", "\t"))) for p in parts]
 
 
+def fingerprints(scores: Scores) -> str:
+    """Each task order has its own."""
+    return ", ".join(run.record.fingerprint for run in scores.floor.runs)
+
+
 def status_of(record: Record) -> str:
     """Say whether a result is of the split that the built-in recipe of that name publishes."""
     name = record.benchmark
@@ -50,12 +55,13 @@ def shown_metrics(scores: Scores) -> list[str]:
 
 def introduction(scores: Scores) -> str:
     common, tasks = scores.common, scores.tasks
+    count = len(scores.orders)
     named = tasks if len(tasks) <= _MOST_TASKS_NAMED else [*tasks[:3], "…", tasks[-1]]
     return (
         "cicbench is a benchmark for continual image captioning: a model learns to describe images "
         "one task after another, and is scored on how well it learns each task and how much it "
         f"forgets. The {common.benchmark} benchmark has {counted(len(tasks), 'task')}: "
-        f"{', '.join(named)}."
+        f"{', '.join(named)}{f', in {count} orders' * (count > 1)}."
     )
 
 
@@ -70,7 +76,7 @@ def headline(scores: Scores) -> str:
     has_namesakes = sum(entries[0].placing.track == kind for entries in tracks) > 1
     track = f"the {kind} track{best.track.removeprefix(kind) if has_namesakes else ''}"
     column = all_columns(scores)[scores.ranked_by]
-    score = f"{column.heading} ({column.value(scores, best):z.3f})"
+    score = f"{scores.qualified(column.heading)} ({column.value(scores, best):z.3f})"
     if best.has_little_image_use:
         name += ", whose captions hardly depend on the image,"
     if not rest:
@@ -86,9 +92,10 @@ def headline(scores: Scores) -> str:
 
 def provenance(scores: Scores) -> str:
     return (
-        f"Scores are on the {scores.common.split} images after the last task, as means over the "
-        f"tasks and the seeds. Entries are ranked by {scores.metrics[scores.ranked_by].name} "
-        f"within each track. Status: {status_of(scores.common)}. {verification(scores)}"
+        f"Scores are on the {scores.split} images after the last task, as means over the "
+        f"tasks and the {scores.varied}. Entries are ranked by "
+        f"{scores.metrics[scores.ranked_by].name} within each track. "
+        f"Status: {status_of(scores.common)}. {verification(scores)}"
     )
 
 
@@ -147,6 +154,18 @@ def about_the_data(scores: Scores) -> list[str]:
         for entry in scores.entries
         if entry.identical_seeds
     ]
+    if scores.split != "test":
+        notes.append(f"These are {scores.split} scores, and not test scores.")
+    if len(scores.orders) > 1:
+        notes.append(
+            f"Each entry is the mean over {len(scores.orders)} task orders, and differences are "
+            "paired by order."
+        )
+        notes += [
+            f"{scores.label(entry)} was tuned for each order, so they differ in {some(tuned)}."
+            for entry in scores.entries
+            if (tuned := entry.tuned_by_order)
+        ]
     if repeated := max(repeated_images(entry) or 0 for entry in (*scores.entries, scores.floor)):
         notes.append(
             f"The training images repeat {counted(repeated, 'scored image')}: the same photograph "

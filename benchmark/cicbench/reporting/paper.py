@@ -35,7 +35,7 @@ def reported(benchmark: str) -> dict[str, dict[str, dict[str, float]]]:
 def differences(scores: Scores) -> list[Gap]:
     """Give each reference learner's differences from the paper's figures."""
     common, known, gaps = scores.common, all_columns(scores), []
-    paper = reported(common.benchmark)
+    paper = reported(common.benchmark) if len(scores.orders) == 1 else {}
     for entry in scores.entries:
         settings = entry.declaration.settings if entry.declaration else {}
         by_task = paper.get(str(settings.get("learner")), {})
@@ -79,7 +79,7 @@ def text_tables(scores: Scores) -> list[Table]:
         [
             *(scores.label(gap.entry), gap.task, gap.column.heading),
             *(figure_text(each, digits) for each in (gap.ours, gap.paper, gap.difference)),
-            interval_text(gap.low, gap.high, digits),
+            interval_text(gap.low, gap.high, digits) + " (images only)" * (gap.entry.seeds == 1),
         ]
         for gap in differences(scores)
         for digits in [gap.column.digits or 0]

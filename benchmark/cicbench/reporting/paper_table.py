@@ -22,7 +22,7 @@ from cicbench.reporting.comparison import Comparison, with_baseline
 from cicbench.reporting.entries import PooledEntry
 from cicbench.reporting.finding import Names, Results, listed
 from cicbench.reporting.latex import check_width, latex_table
-from cicbench.reporting.notes import about_the_data
+from cicbench.reporting.notes import about_the_data, fingerprints
 from cicbench.reporting.scores import Scores, read_scores
 from cicbench.ui.tables import Cell, Heading, Table, as_markdown, figure_text
 
@@ -123,7 +123,8 @@ def _frame(
             figures.append(f"{column.key}_p")
             for line, entry in zip(lines, scores.entries, strict=True):
                 line[figures[-1]] = comparison.p(entry, column)
-    return Table.of_lines(keys + figures, lines).frame().astype(dict.fromkeys(figures, float))
+    frame = Table.of_lines(keys + figures, lines).frame().astype(dict.fromkeys(figures, float))
+    return frame.assign(**scores.qualifiers)
 
 
 def _markdown(table: Table, with_notes: bool) -> str:
@@ -134,13 +135,14 @@ def _table(
     scores: Scores, columns: Sequence[Column], comparison: Comparison | None, digits: int
 ) -> Table:
     entries, common = scores.entries, scores.common
-    header = ["method", *(_heading(scores, column) for column in columns)]
+    corner = "method" if scores.split == "test" else f"method ({scores.split} scores)"
+    header = [Heading(corner), *(_heading(scores, column) for column in columns)]
     cells = [cells_of(scores, entries, column, digits, comparison) for column in columns]
     if len({entry.seeds for entry in entries}) > 1:
-        header.insert(1, "seeds")
+        header.insert(1, Heading("seeds"))
         cells.insert(0, [Cell(str(entry.seeds)) for entry in entries])
     names = [marked_name(scores, entry) for entry in entries]
-    source = f"{common.benchmark}, {common.split} images, fingerprint {common.fingerprint}"
+    source = f"{common.benchmark}, {scores.split} images, fingerprint {fingerprints(scores)}"
     return Table(source, header, list(zip(names, *cells, strict=True)))
 
 
@@ -197,6 +199,9 @@ def _legend(scores: Scores, columns: Sequence[Column], comparison: Comparison | 
     counts = {entry.seeds for entry in entries}
     seeds = counted(max(counts), "seed") if len(counts) == 1 else "seeds"
     text = "Each figure is of a single run." if counts == {1} else f"Mean ± sd over {seeds}."
+    if len(scores.orders) > 1:
+        each = f"each is the mean of its {seeds}" if counts != {1} else "each has a single run"
+        text = f"Mean ± sd over {len(scores.orders)} task orders, of which {each}."
     if sum(map(_competes, entries)) > 1 and any(c.higher_is_better is not None for c in columns):
         apart = [scores.label(entry) for entry in entries if not _competes(entry)]
         text += f" Bold is the best{' apart from ' * bool(apart)}{', '.join(apart)}."

@@ -4,10 +4,10 @@ import numpy as np
 
 from cicbench.learners.history import History
 from cicbench.metrics.bootstrap import Interval
-from cicbench.metrics.continual import means_so_far
+from cicbench.metrics.continual import forward_transfer, means_so_far
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import featured
-from cicbench.scoring.result import FLOOR_NAME, Result
+from cicbench.scoring.result import FLOOR_NAME, Result, split_name
 from cicbench.ui.tables import Table, figure_text
 
 _WORDS_SHOWN = 10
@@ -45,6 +45,11 @@ def result_tables(result: Result) -> list[Table]:
     return tables + ([Table("Captions whose CIDEr fell most", header, falls)] if falls else [])
 
 
+def _title(result: Result, metric: str) -> str:
+    name, split = result.metrics[metric].name, split_name(result.split)
+    return f"{result.label}: {name} on each task's {split} images"
+
+
 def _matrix(result: Result, metric: str) -> Table:
     before = result.before
     rows = [["before any task", *map(figure_text, before.scores[metric])]] if before else []
@@ -54,7 +59,7 @@ def _matrix(result: Result, metric: str) -> Table:
         cells = [figure_text(score) if given else "" for score, given in scores]
         rows += [[f"after {name}", *cells]] if any(was_given) else []
     rows.append([FLOOR_NAME, *map(figure_text, result.floor.scores[metric])])
-    title = f"{result.label}: {result.metrics[metric].name} on each task's {result.split} images"
+    title = _title(result, metric)
     return Table(title, ["", *result.tasks], rows)
 
 
@@ -67,7 +72,7 @@ def _by_task(result: Result, metric: str) -> Table:
         columns[name] = list(map(defined, scores))
     columns |= {FLOOR_NAME: result.floor.scores[metric], "mean so far": list(map(defined, so_far))}
     lines = zip(result.tasks, *columns.values(), strict=True)
-    title = f"{result.label}: {result.metrics[metric].name} on each task's {result.split} images"
+    title = _title(result, metric)
     return Table(title, ["task", *columns], [[task, *map(figure_text, s)] for task, *s in lines])
 
 
@@ -84,12 +89,19 @@ def _summary(result: Result) -> Table:
     if result.before:
         lines["before any task"] = result.before.mean
         lines["gain over that"] = {metric: result.gain(metric) for metric in result.metrics}
+        lines["forward transfer"] = {
+            key: defined(forward_transfer(np.array(matrix, float), np.array(before, float)))
+            for key, matrix in result.scores.items()
+            for before in [result.before.scores[key]]
+        }
+    if result.whole:
+        lines["final, as one corpus"] = result.whole
     rows = [
-        [name, *(figure_text(scores[key]) for key in result.metrics)]
+        [name, *(figure_text(scores.get(key)) for key in result.metrics)]
         for name, scores in lines.items()
     ]
     header = ["", *(metric.name for metric in result.metrics.values())]
-    return Table("Means over the tasks", header, rows)
+    return Table(f"Means over the tasks, on the {split_name(result.split)} images", header, rows)
 
 
 def _intervals(result: Result) -> Table:

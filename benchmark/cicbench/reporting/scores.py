@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
-from typing import NamedTuple
+from itertools import groupby, product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from cicbench.errors import CicbenchError, first_clash, unknown
-from cicbench.metrics import bootstrap, significance
+from cicbench.metrics import significance
 from cicbench.metrics.bootstrap import RESAMPLES
 from cicbench.metrics.continual import over_tasks
 from cicbench.metrics.description import Description, describe
@@ -18,16 +18,24 @@ from cicbench.metrics.ngrams import Floats
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import BUILT_IN, in_order
 from cicbench.metrics.significance import Difference
-from cicbench.reporting.entries import TRACK_ORDER, PooledEntry, ScoredRun, pool
+from cicbench.reporting.entries import (
+    TRACK_ORDER,
+    PooledEntry,
+    ScoredRun,
+    TaskOrder,
+    pool,
+    sort_key,
+)
 from cicbench.reporting.finding import Results, open_results
+from cicbench.reporting.orders import check_same_benchmark, check_same_orders
 from cicbench.scoring.declaration import marked
 from cicbench.scoring.result import (
     FLOOR_NAME,
     Record,
     Result,
-    check_comparable,
     check_whole,
     resamples_of,
+    split_name,
 )
 from cicbench.scoring.tracks import Placing
 from cicbench.scoring.verification import Verifier
@@ -92,8 +100,44 @@ class Scores:
         return self.floor.runs[0].record
 
     @property
+    def orders(self) -> list[TaskOrder]:
+        """Every entry has them all."""
+        return self.floor.orders
+
+    @property
     def tasks(self) -> list[str]:
+        """In the first order."""
         return self.common.tasks
+
+    @property
+    def varied(self) -> str:
+        """What a figure is the mean over."""
+        return "seeds" if len(self.orders) == 1 else "task orders"
+
+    @property
+    def split(self) -> str:
+        return split_name(self.common.split)
+
+    def qualified(self, name: str) -> str:
+        """Mark a score's name unless it is of the test images, which a reader takes for granted."""
+        return name if self.split == "test" else f"{self.split} {name}"
+
+    @property
+    def qualifiers(self) -> dict[str, Any]:
+        """The columns that any CSV needs if it is not of the test images in one order."""
+        usual, ours = (
+            {"split": "test", "orders": 1},
+            {"split": self.split, "orders": len(self.orders)},
+        )
+        return {key: value for key, value in ours.items() if value != usual[key]}
+
+    def in_order(self, order: TaskOrder) -> "Scores":
+        """Keep the runs of one task order. A figure by stage has a meaning only within one."""
+
+        def part(entry: PooledEntry) -> PooledEntry:
+            return replace(entry, runs=[run for run in entry.runs if run.order == order])
+
+        return replace(self, entries=list(map(part, self.entries)), floor=part(self.floor))
 
     @property
     def metric_keys(self) -> list[str]:
@@ -151,22 +195,35 @@ class Scores:
         return array[[run.index for run in entry.runs], [*self.metrics].index(metric)]
 
     def estimate(self, formula: Formula, entry: PooledEntry) -> Estimate:
-        """Give the mean over an entry's runs. It is undefined if any run's figure is."""
+        """Give the mean over an entry's seeds or, if it has several orders, over their means.
+
+        It is undefined if any run's figure is.
+        """
         runs = self._figures(formula, entry)
         if (value := defined(runs[:, 0].mean())) is None:
             return Estimate()
         sd = float(runs[:, 0].std(ddof=1)) if len(runs) > 1 else None
         if runs.shape[1] == 1:
             return Estimate(value, sd)
-        drawn = bootstrap.over_seeds(list(runs[..., None]), [run.seed for run in entry.runs])
-        return Estimate(value, sd, *bootstrap.interval(drawn[:, 0]) or ())
+        if len(self.orders) == 1:
+            return Estimate(value, sd, *significance.score_interval(runs) or ())
+        found = significance.over_orders(runs)
+        return Estimate(value, sd, defined(found.low), defined(found.high))
 
     def difference(self, formula: Formula, entry: PooledEntry, other: PooledEntry) -> Difference:
-        """Test `entry` minus `other`, paired by image. The formula must give resamples."""
-        return significance.difference(self._figures(formula, entry), self._figures(formula, other))
+        """Test `entry` minus `other`, paired by image and by order. It needs the resamples."""
+        ours, theirs = self._figures(formula, entry), self._figures(formula, other)
+        if len(self.orders) == 1:
+            return significance.difference(ours, theirs)
+        return significance.over_orders(ours - theirs)
 
     def _figures(self, formula: Formula, entry: PooledEntry) -> Floats:
-        return np.array(formula(self, entry), float).reshape(len(entry.runs), -1)
+        """Give a row for each seed or, with several orders, for each order's mean."""
+        runs = np.array(formula(self, entry), float).reshape(len(entry.runs), -1)
+        if len(self.orders) == 1:
+            return runs
+        members = ([run.order == order for run in entry.runs] for order in self.orders)
+        return np.array([runs[chosen].mean(axis=0) for chosen in members])
 
     def ranked(self, metric: str) -> "Scores":
         """Sort the entries by track and by their final score in a metric, and rank them."""
@@ -226,6 +283,7 @@ def scores_of(
         labels=Labels(labels),
         unverified=verifier.unchecked if verifier else None,
     )
+    check_same_orders(scores.entries, scores.orders)
     if clash := first_clash((scores.labels.given.get(name, name), name) for name in pooled):
         label, one, other = clash
         raise CicbenchError(
@@ -235,53 +293,52 @@ def scores_of(
 
 
 class _Arrays:
-    """Collects the numbers of each result, until all the metrics are known."""
+    """Collects the numbers of each result, until all the metrics and orders are known."""
 
     def __init__(self) -> None:
         self.runs: list[ScoredRun] = []
+        self._first_of_order: dict[TaskOrder, ScoredRun] = {}
+        self._first_with_metric: dict[str, ScoredRun] = {}
         self._resampled: dict[tuple[int, str], Floats] = {}
-        self._floors: dict[str, tuple[ScoredRun, Floats]] = {}
+        self._floors: dict[tuple[TaskOrder, str], tuple[ScoredRun, Floats]] = {}
 
     def add(self, result: Result, origin: str) -> None:
-        if self.runs:
-            check_comparable(self.runs[0].record, self.runs[0].origin, result, origin)
-        resamples = resamples_of(result, origin)
         self.runs.append(run := ScoredRun.of_result(result, origin, len(self.runs)))
-        for key, each in resamples.items():
+        for known in self._first_of_order.values():
+            check_same_benchmark(known, run)
+        _keep_first(self._first_of_order, run.order, run)
+        for key, each in resamples_of(result, origin).items():
+            _check_same_metric(key, self._first_with_metric.get(key, run), run)
+            _keep_first(self._first_with_metric, key, run)
             self._resampled[run.index, key] = np.array([each.final, each.baseline])
-            known, _ = self._floors.get(key, (run, None))
-            _check_same_metric(key, known, run)
-            if _sorted_first(run, known) is run:
-                self._floors[key] = run, each.floor
+            if sort_key(run) <= sort_key(self._floors.get((run.order, key), (run,))[0]):
+                self._floors[run.order, key] = run, each.floor
 
     def scores(self, entries: list[PooledEntry]) -> Scores:
-        keys, first = in_order(self._floors), _sorted_first(*self.runs)
-        floor, tasks = replace(first, index=len(self.runs)), len(first.order)
-        values = np.full((len(self.runs) + 1, len(keys), 1 + tasks, tasks), np.nan)
+        keys, tasks = in_order(self._first_with_metric), len(self.runs[0].order)
+        firsts = sorted(self._first_of_order.values(), key=sort_key)
+        floors = [replace(run, index=len(self.runs) + n) for n, run in enumerate(firsts)]
+        values = np.full((len(self.runs) + len(floors), len(keys), 1 + tasks, tasks), np.nan)
         # Each part is let go as it is copied, and an empty array takes no memory until then.
         resampled = np.empty((*values.shape[:2], 2, 1 + RESAMPLES, tasks))
-        for run in self.runs:
-            for place, key in enumerate(keys):
-                resampled[run.index, place] = self._resampled.pop((run.index, key), np.nan)
-                if key in (record := run.record).metrics:
-                    before = record.before.scores[key] if record.before else [None] * tasks
-                    values[run.index, place] = np.array([before, *record.scores[key]], float)
-        for place, key in enumerate(keys):
-            source, final = self._floors[key]
-            values[floor.index, place, -1] = np.array(source.record.floor.scores[key], float)
-            resampled[floor.index, place] = [final, np.full_like(final, np.nan)]
-        return Scores(
-            entries,
-            PooledEntry(FLOOR_NAME, [floor], Placing("unranked"), "unranked"),
-            {key: self._floors[key][0].record.metrics[key] for key in keys},
-            values,
-            resampled,
-        )
+        resampled[len(self.runs) :] = np.nan
+        for run, (place, key) in product(self.runs, enumerate(keys)):
+            resampled[run.index, place] = self._resampled.pop((run.index, key), np.nan)
+            if key in (record := run.record).metrics:
+                before = record.before.scores[key] if record.before else [None] * tasks
+                values[run.index, place] = np.array([before, *record.scores[key]], float)
+        for run, (place, key) in product(floors, enumerate(keys)):
+            if (run.order, key) in self._floors:
+                final = self._floors[run.order, key][1]
+                values[run.index, place, -1], resampled[run.index, place, 0] = final[0], final
+        floor = PooledEntry(FLOOR_NAME, floors, Placing("unranked"), "unranked")
+        metrics = {key: self._first_with_metric[key].record.metrics[key] for key in keys}
+        return Scores(entries, floor, metrics, values, resampled)
 
 
-def _sorted_first(*runs: ScoredRun) -> ScoredRun:
+def _keep_first(runs: dict[Any, ScoredRun], key: object, run: ScoredRun) -> None:
     """Choose the run that speaks for all, so that the order of the results changes no digit."""
-    return min(runs, key=lambda run: (run.record.name, run.seed or 0))
+    runs[key] = min(runs.get(key, run), run, key=sort_key)
 
 
 def _check_same_metric(key: str, one: ScoredRun, other: ScoredRun) -> None:
@@ -297,11 +354,12 @@ def _check_same_metric(key: str, one: ScoredRun, other: ScoredRun) -> None:
 def results_frame(results: Results) -> pd.DataFrame:
     """Give every score of every seed, as rows of name, seed, stage, task, metric and value.
 
-    `stage` is the task that was learned last, or "before". What was not scored has no row.
+    `stage` is the task that was learned last, or "before". What was not scored has no row. With
+    several task orders, `order` has a row's tasks, and on validation `split` says so.
     """
     scores = read_scores(results)
     lines = [
-        (entry.name, seed, stage, task, metric, value)
+        (entry.name, seed, stage, task, metric, value, " ".join(run.order), scores.split)
         for entry in scores.entries
         for run in entry.runs
         for seed in (run.seed, *run.identical_seeds)
@@ -310,5 +368,6 @@ def results_frame(results: Results) -> pd.DataFrame:
         for task, value in zip(run.order, by_task, strict=True)
         if not np.isnan(value)
     ]
-    frame = pd.DataFrame(lines, columns=["name", "seed", "stage", "task", "metric", "value"])
-    return frame.astype({"seed": "Int64"})
+    keys = ["name", "seed", "stage", "task", "metric", "value"]
+    frame = pd.DataFrame(lines, columns=[*keys, "order", "split"]).astype({"seed": "Int64"})
+    return frame[keys + ["order"] * (len(scores.orders) > 1) + ["split"] * (scores.split != "test")]

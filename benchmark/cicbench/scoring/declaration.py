@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -177,11 +177,11 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
             digests=self.digests,
         )
 
-    def differences(self, other: "Declaration") -> list[str]:
+    def differences(self, other: "Declaration", ignored: Iterable[str] = ()) -> list[str]:
         """Give the keys that keep two results from being seeds of one entry."""
         # A run's role follows from its learner, and its precision from its machine.
         free = ["role", "settings.precision"] if self.is_of_a_run and other.is_of_a_run else []
-        ours, theirs = (each.spec.without("seed", *free) for each in (self, other))
+        ours, theirs = (each.spec.without("seed", *free, *ignored) for each in (self, other))
         return ours.differences(theirs)
 
     def reasons_for_open_track(self) -> list[str]:

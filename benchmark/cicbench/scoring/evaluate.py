@@ -17,6 +17,7 @@ from cicbench.metrics.pooling import started
 from cicbench.metrics.registry import ALWAYS_EVALUATED, find_metrics
 from cicbench.notices import notice
 from cicbench.scoring.declaration import read_declaration
+from cicbench.scoring.published import one_result
 from cicbench.scoring.result import RECORD_FILE, Result, load_result, write_result
 from cicbench.scoring.score_submission import check_not_swapped, result_of, statistics_table
 from cicbench.scoring.stages import ScoredImages, stage_files, stage_name
@@ -54,6 +55,7 @@ def evaluate(
     images_are: str = "original",
     limit: int | None = None,
     device: str = "auto",
+    compact: bool = False,
     force: bool = False,
 ) -> Result:
     """Score a submission on the test split, or on `split`, and write the RESULT `out` if given.
@@ -72,7 +74,8 @@ def evaluate(
 
     BLEU, ROUGE-L, CIDEr, image use and the share of distinct captions are always scored.
     `metrics` adds others, as for `score`. `submission` may also be a RESULT, whose captions are
-    then scored again, on its own split. It keeps its other metrics.
+    then scored again, on its own split. It keeps its other metrics. A `compact` result has the same
+    figures in far less room, since it keeps only the statistics that they need.
 
     An option that this kind of submission cannot obey is refused.
     """
@@ -95,6 +98,9 @@ def evaluate(
     opened = _open(source, options, chosen)
     if name:
         opened.declare(name=name)
+    if compact and len(opened.images.bench) - 1 not in opened.stages:
+        raise CicbenchError(f"{submission} lacks the last stage, so leave out --compact.")
+    opened.compact |= compact
     return _score(opened, chosen, images, out, force)
 
 
@@ -125,7 +131,7 @@ def check_submission(
 
     The options are those of `evaluate` that say how to open a submission, such as `features`.
     """
-    if _is_result(Path(submission)):
+    if _is_result(one_result(submission)):
         raise CicbenchError(
             f"{submission} is a result, not a submission. Check it with `leaderboard --verify`."
         )
@@ -145,6 +151,7 @@ def _source_of(
     limit: int | None,
     options: dict[str, Any],
 ) -> _Source:
+    submission = submission and one_result(submission)
     if submission is not None and _is_result(Path(submission)):
         stored, what = load_result(submission), f"{submission}, which is a result"
         if split not in (None, stored.split) or limit not in (None, stored.limit):
@@ -236,9 +243,10 @@ def _score(
         folder = stack.enter_context(output_folder(out, "a result", force=force)) if out else None
         stack.enter_context(started(metrics))
         submission.caption()
-        result = result_of(submission, metrics, statistics_table(submission, metrics, image_paths))
+        statistics = statistics_table(submission, metrics, image_paths)
+        result = result_of(submission, metrics, statistics, image_paths)
         if not submission.stages_are_certain:
-            check_not_swapped(submission, result)
+            check_not_swapped(submission, result, statistics)
         if folder:
             write_result(result, folder)
     return result

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
+from operator import call
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,7 @@ class ReferenceSet:
         self.image_ids = list(tokens)
         self.references = References(map(texts.__getitem__, tokens), tokens.values())
         self.tokenize = tokenize
+        self._tokenizers = [tokenize] * len(tokens)
 
     @classmethod
     @without_garbage_collection()
@@ -56,6 +58,20 @@ class ReferenceSet:
         hypothesis = (protocol or bench.protocol).hypothesis
         return cls(texts, tokens, partial(hypothesis, vocabulary=task.vocabulary))
 
+    @classmethod
+    def joined(cls, parts: Sequence[ReferenceSet]) -> ReferenceSet:
+        """Give the images of several sets as one corpus. Each keeps its own set's tokenizer."""
+        ids = [image_id for part in parts for image_id in part.image_ids]
+        texts = (each for part in parts for each in part.references.texts)
+        tokens = (each for part in parts for each in part.references.tokens)
+        whole = cls(
+            dict(zip(ids, texts, strict=True)),
+            dict(zip(ids, tokens, strict=True)),
+            parts[0].tokenize,
+        )
+        whole._tokenizers = [each for part in parts for each in part._tokenizers]
+        return whole
+
     def statistics(
         self,
         captions: Mapping[str, str],
@@ -66,7 +82,9 @@ class ReferenceSet:
         texts = [captions[key] for key in self.image_ids]
         paths = [image_paths[key] for key in self.image_ids] if image_paths else []
         with without_garbage_collection():
-            hypotheses = Hypotheses(self.image_ids, texts, map(self.tokenize, texts), paths)
+            hypotheses = Hypotheses(
+                self.image_ids, texts, map(call, self._tokenizers, texts), paths
+            )
         return statistics_of(hypotheses, self.references, metrics)
 
     def score(

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cicbench.errors import CicbenchError
 from cicbench.io.files import StrPath
-from cicbench.io.formats import json_bytes, read_manifest
+from cicbench.io.formats import encode_json, json_bytes, read_manifest
 from cicbench.io.parsing import convert
 from cicbench.io.tables import read_parquet, write_parquet
 from cicbench.io.upgrades import upgrade_result
@@ -22,7 +22,9 @@ from cicbench.metrics.description import Description, check_key
 from cicbench.metrics.ngrams import ORDERS
 from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import ALWAYS_SCORED, BUILT_IN, in_order
+from cicbench.scoring.compact import SMALLEST, read_compact, write_compact
 from cicbench.scoring.declaration import Declaration, marked
+from cicbench.scoring.published import one_result
 from cicbench.scoring.signature import RETOKENIZED, signature_fields
 from cicbench.scoring.stages import BEFORE
 from cicbench.scoring.summary import Matrix, Summary, summarise
@@ -87,6 +89,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     benchmark: str
     membership: str
     fingerprint: str
+    recipe_digest: str | None = None
+    """The same for every task order of one recipe and corpus. None is not known."""
     split: str
     source: Source
     track: Track
@@ -98,6 +102,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     scores: dict[str, Matrix]
     """`scores[metric][i][j]` is the score on task j after learning task i, or None."""
     summary: Summary
+    whole: ByMetric = {}
+    """By metric, the final score over all the images as one corpus, where that was computed."""
     floor: Floor
     before: TaskScores | None
     """Of the stage before any task, if the submission has one."""
@@ -109,6 +115,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """How many of the scored images are also training images. None is not known."""
     limit: int | None = None
     """For a quick look, how many images of each task were scored."""
+    compact: bool = False
+    """Whether its statistics are only those that `compact.compacted` keeps."""
 
     def __post_init__(self) -> None:
         for key, metric in self.metrics.items():
@@ -177,6 +185,10 @@ class Result(Record, frozen=True, kw_only=True, eq=False):
         return f"<Result {self.name}: final BLEU-4 {self.summary.final['bleu4']}, {self.signature}>"
 
 
+def split_name(split: str) -> str:
+    return "validation" if split == "val" else split
+
+
 def cells_of(statistics: pd.DataFrame, tasks: Sequence[str], system: str) -> Cells:
     """Give the statistics of each R[i][j] of the `entry` or of the `floor`."""
     place = {BEFORE_NAME: BEFORE} | {name: index for index, name in enumerate(tasks)}
@@ -226,7 +238,9 @@ def resamples_of(result: Result, origin: object) -> dict[str, Resamples]:
             f"{origin} lacks the stored numbers of one of its metrics ({error.__cause__ or error})"
             ". Evaluate it again."
         ) from error
-    return found
+    return {
+        key: found[key].as_scored(result.scores[key], result.floor.scores[key]) for key in found
+    }
 
 
 def check_whole(result: Record, origin: object) -> None:
@@ -263,17 +277,21 @@ def record_of(result: Result) -> Record:
 
 
 def write_result(result: Result, folder: Path) -> None:
-    (folder / RECORD_FILE).write_bytes(json_bytes(record_of(result)))
+    as_json = encode_json if result.compact else json_bytes
+    (folder / RECORD_FILE).write_bytes(as_json(record_of(result)))
     for name, texts in _TABLES.items():
-        frame = getattr(result, name)
-        schema = pa.schema({column: texts.get(column, pa.float64()) for column in frame})
-        table = pa.Table.from_pandas(frame, schema, preserve_index=False)
-        write_parquet(table, folder / f"{name}.parquet", result.benchmark)
+        frame, path = getattr(result, name), folder / f"{name}.parquet"
+        if result.compact and name == "statistics":
+            write_compact(frame, path, result.benchmark)
+        else:
+            schema = pa.schema({column: texts.get(column, pa.float64()) for column in frame})
+            table = pa.Table.from_pandas(frame, schema, preserve_index=False)
+            write_parquet(table, path, result.benchmark, **SMALLEST if result.compact else {})
     if not result.resamples.empty:
         table = pa.Table.from_pandas(result.resamples, preserve_index=False)
         write_parquet(table, folder / _RESAMPLES, result.benchmark)
     if result.history:
-        (folder / HISTORY_FILE).write_bytes(json_bytes(result.history))
+        (folder / HISTORY_FILE).write_bytes(as_json(result.history))
 
 
 def read_record(folder: Path) -> Record:
@@ -281,13 +299,16 @@ def read_record(folder: Path) -> Record:
 
 
 def load_result(path: StrPath) -> Result:
-    """Open a folder that `cicbench evaluate` wrote."""
-    folder = Path(path)
+    """Open a folder that `cicbench evaluate` wrote, or `published:BOARD/NAME`."""
+    folder = one_result(path)
     record, outdated = _read_record(folder)
-    frames = {
-        name: read_parquet(folder / f"{name}.parquet", columns).to_pandas()
-        for name, columns in _TABLES.items()
-    }
+    captions = read_parquet(folder / "captions.parquet", _TABLES["captions"]).to_pandas()
+    file = folder / "statistics.parquet"
+    if record.compact:
+        statistics = read_compact(file, captions, record.tasks)
+    else:
+        statistics = read_parquet(file, _TABLES["statistics"]).to_pandas()
+    frames = {"captions": captions, "statistics": statistics}
     if any(metric.code for metric in record.metrics.values()):
         frames["resamples"] = read_parquet(folder / _RESAMPLES, {}).to_pandas()
     result = Result(**msgspec.structs.asdict(record), **frames, history=read_history(folder))

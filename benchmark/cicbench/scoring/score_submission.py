@@ -7,17 +7,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from cicbench.errors import CicbenchError, some
 from cicbench.metrics.bootstrap import Cells, resample
 from cicbench.metrics.description import Description, describe
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.ngrams import Floats
-from cicbench.metrics.pooling import defined, pool
-from cicbench.metrics.registry import in_order
+from cicbench.metrics.pooling import ByMetric, defined, pool
+from cicbench.metrics.registry import BUILT_IN, PER_IMAGE, in_order
+from cicbench.scoring.compact import compacted
 from cicbench.scoring.declaration import DECLARATION_FILE
 from cicbench.scoring.floor import floor_caption
+from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.scoring.result import (
+    ROW_KEYS,
     Fall,
     Floor,
     Forgotten,
@@ -73,7 +77,10 @@ def statistics_table(
 
 
 def result_of(
-    submission: Submission, metrics: Sequence[Metric], statistics: pd.DataFrame
+    submission: Submission,
+    metrics: Sequence[Metric],
+    statistics: pd.DataFrame,
+    image_paths: Mapping[str, Path],
 ) -> Result:
     """Pool the statistics. An earlier result of the same captions adds its other metrics."""
     scored, bench = submission.images, submission.images.bench
@@ -84,12 +91,24 @@ def result_of(
     scores = {key: [stage[key] for stage in stages] for key in described}
     before = _by_task(metrics, cells, [(BEFORE, task) for task in tasks])
     floor = _by_task(metrics, floor_cells, [(task, task) for task in tasks])
+    whole = _whole(submission, metrics, statistics, image_paths)
+    if submission.compact:
+        statistics = compacted(statistics, bench.task_names)
+        cells, floor_cells = (cells_of(statistics, bench.task_names, s) for s in ("entry", "floor"))
     resamples = resample(metrics, cells, floor_cells, len(bench))
+    resamples = {key: each.as_scored(scores[key], floor[key]) for key, each in resamples.items()}
 
     earlier = submission.earlier
     if earlier and (kept := [key for key in earlier.metrics if key not in described]):
-        statistics = _with_kept(statistics, earlier.statistics, kept, submission.origin)
-        resamples = resamples_of(earlier, submission.origin) | resamples
+        stored = (
+            compacted(earlier.statistics, earlier.tasks)
+            if submission.compact
+            else earlier.statistics
+        )
+        statistics = _with_kept(statistics, stored, kept, submission.origin)
+        resamples = resamples_of(replace(earlier, statistics=stored), submission.origin) | resamples
+        derivable = [BUILT_IN[key] for key in kept if key in PER_IMAGE]
+        whole = _whole(submission, derivable, earlier.statistics, {}) | earlier.whole | whole
         for key in kept:
             described[key], scores[key] = earlier.metrics[key], earlier.scores[key]
             floor[key] = earlier.floor.scores[key]
@@ -105,6 +124,7 @@ def result_of(
         benchmark=bench.name,
         membership=bench.membership,
         fingerprint=bench.fingerprint,
+        recipe_digest=bench.recipe_digest,
         split=scored.split,
         source=submission.source,
         track=track,
@@ -113,6 +133,7 @@ def result_of(
         metrics=described,
         scores=scores,
         summary=summary,
+        whole={key: whole[key] for key in described if key in whole},
         floor=Floor(floor, _means(floor), list(map(floor_caption, bench))),
         before=TaskScores(before, _means(before)) if BEFORE in submission.captions else None,
         declaration=declaration,
@@ -124,6 +145,7 @@ def result_of(
         router_accuracy_by_task=submission.router_accuracy_by_task,
         repeated_images=submission.repeated_images,
         limit=scored.limit,
+        compact=submission.compact,
         captions=captions,
         statistics=statistics,
         resamples=resamples_table(described, resamples),
@@ -131,9 +153,27 @@ def result_of(
     )
 
 
-def check_not_swapped(submission: Submission, result: Result) -> None:
+def _whole(
+    submission: Submission,
+    metrics: Sequence[Metric],
+    statistics: pd.DataFrame,
+    image_paths: Mapping[str, Path],
+) -> ByMetric:
+    """Give the final scores over all the images as one corpus, as other papers report them."""
+    scored, tasks = submission.images, submission.images.bench.task_names
+    if (captions := submission.captions.get(len(tasks) - 1)) is None:
+        return {}
+    rows = statistics[(statistics["system"] == "entry") & (statistics["stage"] == tasks[-1])]
+    numbers = {str(name): rows[name].to_numpy() for name in rows if name not in ROW_KEYS}
+    if others := [metric for metric in metrics if metric.key not in PER_IMAGE]:
+        corpus = ReferenceSet.joined(list(map(scored.references, range(len(tasks)))))
+        numbers |= corpus.statistics(captions, others, image_paths)
+    return pool(numbers, metrics)
+
+
+def check_not_swapped(submission: Submission, result: Result, statistics: pd.DataFrame) -> None:
     """A model is at its best on the task that it has just learned, unless files were swapped."""
-    cells, names = cells_of(result.statistics, result.tasks, "entry"), result.tasks
+    cells, names = cells_of(statistics, result.tasks, "entry"), result.tasks
     bleu4 = np.array(result.scores["bleu4"], float)
     gains = {}
     for one, other in combinations(range(len(names)), 2):

@@ -74,6 +74,8 @@ class Submission:
     history: History | None = None
     router_accuracy_by_task: list[float] | None = None
     repeated_images: int | None = None
+    compact: bool = False
+    """Whether its result is to keep only the statistics that tables and intervals need."""
     earlier: Result | None = None
     """The stored result that these captions are from. Its other metrics are kept."""
 
@@ -166,7 +168,7 @@ def from_result(
         bench.check_same("another benchmark", declared.fingerprint, origin)
     if result.source == "floor":
         submission = from_floor(scored)
-        submission.earlier = result
+        submission.earlier, submission.compact = result, result.compact
         return submission
     submission = Submission(
         origin=origin,
@@ -183,6 +185,7 @@ def from_result(
         history=result.history,
         router_accuracy_by_task=result.router_accuracy_by_task,
         repeated_images=result.repeated_images,
+        compact=result.compact,
         earlier=result,
     )
     for stage in range(BEFORE, len(bench)):

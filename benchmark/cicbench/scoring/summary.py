@@ -28,7 +28,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     mean_over_stages: ByMetric = {}
     """By metric, the mean over the stages of the mean over the tasks learned by then."""
     forgetting: float | None
-    """In BLEU-4, the mean over all tasks but the last, in per cent."""
+    """In BLEU-4, the share that all tasks but the last have lost between them, in per cent."""
     forgetting_by_task: list[float | None]
     """In BLEU-4, for each task but the last."""
     forgetting_by_metric: ByMetric = {}
@@ -49,8 +49,16 @@ def summarise(
     def by_metric(formula: Callable[[Floats], Floats]) -> ByMetric:
         return {key: defined(formula(np.array(scores[key], float))) for key in metrics}
 
-    by_task = forgetting_of(metrics, resamples)
-    forgetting = {key: continual.over_tasks(each) for key, each in by_task.items()}
+    lost = {
+        key: continual.forgetting(
+            np.array(scores[key], float),
+            resamples[key].final,
+            resamples[key].baseline,
+            metric.higher_is_better,
+        )
+        for key, metric in metrics.items()
+    }
+    forgetting = {key: each.mean for key, each in lost.items()}
     return Summary(
         final=by_metric(continual.final_score),
         learning=by_metric(continual.learning_score),
@@ -58,21 +66,9 @@ def summarise(
         zero_shot=by_metric(continual.zero_shot_score),
         mean_over_stages=by_metric(continual.mean_over_stages),
         forgetting=defined(forgetting["bleu4"][0]),
-        forgetting_by_task=[defined(each) for each in by_task["bleu4"][0]],
+        forgetting_by_task=[defined(each) for each in lost["bleu4"].by_task[0]],
         forgetting_by_metric={key: defined(each[0]) for key, each in forgetting.items()},
         intervals={key: interval(continual.over_tasks(resamples[key].final[1:])) for key in metrics}
         | {"forgetting": interval(forgetting["bleu4"][1:])},
         forgetting_intervals={key: interval(each[1:]) for key, each in forgetting.items()},
     )
-
-
-def forgetting_of(
-    metrics: Mapping[str, Description], resamples: Mapping[str, Resamples]
-) -> dict[str, Floats]:
-    """Give each metric's forgetting as (1 + resamples, all tasks but the last)."""
-    return {
-        key: continual.forgetting(
-            resamples[key].final, resamples[key].baseline, metric.higher_is_better
-        )
-        for key, metric in metrics.items()
-    }

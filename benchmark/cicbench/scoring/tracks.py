@@ -44,7 +44,17 @@ def placing(
         return Placing("unranked", f"it lacks the stage after {', '.join(absent)}")
     if texts.get(BEFORE_NAME) == texts[tasks[-1]]:
         return Placing("unranked", "it ends with the captions that it had before any task")
-    return IGNORES_IMAGES if ignores_images([summary]) else declared
+    if ignores_images([summary]):
+        return IGNORES_IMAGES
+    if never_changes(captions, tasks):
+        return Placing("unranked", "its captions are the same at every stage")
+    return declared
+
+
+def never_changes(captions: pd.DataFrame, tasks: Sequence[str]) -> bool:
+    """Say whether every one of several stages captions every task, learned or not, in one way."""
+    first, *later = (captions["text"][captions["stage"] == task].tolist() for task in tasks)
+    return bool(first and later) and all(texts == first for texts in later)
 
 
 def declared_placing(declaration: Declaration | None) -> Placing:

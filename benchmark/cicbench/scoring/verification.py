@@ -1,13 +1,14 @@
 """Scoring a result's stored captions again, to see that its figures follow from them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.image_folders import Folders
@@ -16,12 +17,14 @@ from cicbench.metrics.metric import GivenMetrics, Metric
 from cicbench.metrics.pooling import started
 from cicbench.metrics.registry import BUILT_IN, find_metrics
 from cicbench.notices import notice
+from cicbench.scoring.compact import is_needed
 from cicbench.scoring.declaration import Declaration
-from cicbench.scoring.result import ROW_KEYS, Result, has_same_rows, record_of
+from cicbench.scoring.result import ROW_KEYS, Result, has_same_rows, record_of, resamples_of
 from cicbench.scoring.score_submission import result_of, statistics_table
 from cicbench.scoring.signature import CLEANED, metric_fields, signature_fields
 from cicbench.scoring.stages import ScoredImages
 from cicbench.scoring.submission import from_result
+from cicbench.scoring.summary import summarise
 from cicbench.splits.benchmark import Benchmark
 
 _TOLERANCE = 1e-9  # other processors sum in another order
@@ -33,9 +36,16 @@ class Verifier(ExitStack):
     A user's metric is checked only if it is among `metrics`: what a result names is not imported.
     """
 
-    def __init__(self, bench: Benchmark, metrics: GivenMetrics = (), images: Folders | None = None):
+    def __init__(
+        self,
+        benches: Sequence[Benchmark],
+        metrics: GivenMetrics = (),
+        images: Folders | None = None,
+    ):
+        """`benches` has the benchmark in each task order."""
         super().__init__()
-        self._bench, self._bench_as_stored, self._images = bench, bench.as_stored(), images
+        self._benches = {bench.fingerprint: (bench, bench.as_stored()) for bench in benches}
+        self._images = images
         self._metrics = {metric.key: metric for metric in find_metrics(metrics, BUILT_IN)}
         self._running: set[str] = set()
         self.unchecked: dict[str, str] = {}
@@ -53,12 +63,19 @@ class Verifier(ExitStack):
                     f"{origin} has {metric.key} as of {theirs.signed}, and the metric is now "
                     f"{ours.signed}. Evaluate the result again with it."
                 )
-        statistics = statistics_table(submission, metrics, scored.paths_for(metrics, self._images))
-        if has_same_rows(statistics, result.statistics):
-            again = result_of(
-                submission, metrics, _as_stored(statistics, result.statistics, metrics)
-            )
-            found = list(_differences(_figures(result, result), _figures(again, result), ""))
+        paths = scored.paths_for(metrics, self._images)
+        statistics = statistics_table(submission, metrics, paths)
+        rows = statistics[is_needed(statistics, result.tasks)] if result.compact else statistics
+        if has_same_rows(rows, result.statistics):
+            statistics.loc[rows.index] = _as_stored(rows, result.statistics, metrics)
+            again = result_of(submission, metrics, statistics, paths)
+            # The summary must follow from the stored scores, and those from the captions.
+            resamples = resamples_of(replace(again, scores=result.scores), origin)
+            summary = summarise(result.metrics, result.scores, resamples)
+            figures = _figures(result, result), _figures(replace(again, summary=summary), result)
+            # Scores of a compact result are pooled from numbers that it has rounded or left out.
+            tolerances = {metric.key: metric.tolerance for metric in metrics if result.compact}
+            found = list(_differences(*figures, "", tolerances))
             for table in ("statistics", "captions", "resamples"):
                 found += _table_differences(table, getattr(result, table), getattr(again, table))
         else:
@@ -71,7 +88,11 @@ class Verifier(ExitStack):
     def _as_signed(self, result: Result) -> ScoredImages:
         """Take the text rules that the signature names."""
         signed = signature_fields(result.signature)
-        bench = self._bench if "references" in signed else self._bench_as_stored
+        # Any other benchmark serves to say that the result is not of it.
+        bench, as_stored = self._benches.get(result.fingerprint) or next(
+            iter(self._benches.values())
+        )
+        bench = bench if "references" in signed else as_stored
         protocol = bench.protocol if CLEANED in signed else bench.protocol.with_full_stops()
         return ScoredImages(bench, result.split, result.limit, protocol)
 
@@ -120,25 +141,31 @@ def _figures(result: Result, stored: Result) -> dict[str, Any]:
     if result is not stored:
         own = signature_fields(metric_fields({k: m for k, m in stored.metrics.items() if m.code}))
         signed |= {key: own[key] for key in own.keys() & signed.keys()}
-    return figures | {"format": None, "signature": signed, "declaration": None}
+    figures["whole"] = {key: result.whole.get(key) for key in stored.whole}
+    return (
+        figures | {"signature": signed} | dict.fromkeys(("format", "declaration", "recipe_digest"))
+    )
 
 
-def _differences(stored: Any, again: Any, place: str) -> Iterator[str]:
+def _differences(
+    stored: Any, again: Any, place: str, tolerances: Mapping[str, float]
+) -> Iterator[str]:
     if isinstance(stored, dict) and isinstance(again, dict):
         for key in stored | again:
-            yield from _differences(stored.get(key), again.get(key), f"{place}.{key}".lstrip("."))
+            inner = f"{place}.{key}".lstrip(".")
+            yield from _differences(stored.get(key), again.get(key), inner, tolerances)
     elif isinstance(stored, list | tuple) and isinstance(again, list | tuple):
         if len(stored) != len(again):
             yield f"{place} has {counted(len(stored), 'item')} but should have {len(again)}"
         for index, pair in enumerate(zip(stored, again, strict=False)):
-            yield from _differences(*pair, f"{place}[{index}]")
-    elif not _same(stored, again):
+            yield from _differences(*pair, f"{place}[{index}]", tolerances)
+    elif not _same(stored, again, tolerances.get(place.partition("[")[0].rpartition(".")[2], 0)):
         yield f"{place} is {_shown(stored)} but should be {_shown(again)}"
 
 
-def _same(stored: object, again: object) -> bool:
+def _same(stored: object, again: object, tolerance: float) -> bool:
     if isinstance(stored, float) and isinstance(again, float):
-        return math.isclose(stored, again, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+        return math.isclose(stored, again, rel_tol=_TOLERANCE, abs_tol=max(_TOLERANCE, tolerance))
     return stored == again
 
 

@@ -22,7 +22,7 @@ from cicbench.io.cleaning import clean_caption
 from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, json_bytes, read_manifest
 from cicbench.io.ids import exported_id
-from cicbench.io.run_spec import RunSpec
+from cicbench.io.run_spec import RunSpec, short_digest
 from cicbench.io.tables import read_parquet, write_parquet
 from cicbench.splits.digests import fingerprint_digest, membership_digest, short, source_digests
 from cicbench.splits.membership import SPLITS, Funnel
@@ -117,6 +117,21 @@ class Benchmark:
         """What it was built from: its recipe, and what that took from the sources."""
         sources = source_digests(self._tables["images"], self._tables["captions"])
         return RunSpec(facts={"recipe": self.recipe}, digests={"sources": sources})
+
+    @property
+    def recipe_digest(self) -> str:
+        """A digest of its recipe, and of the images that this found, that no task order changes."""
+        # Defaults are left out, so that a new key of recipes changes no digest.
+        recipe = {
+            field.name: value
+            for field in msgspec.structs.fields(Recipe)
+            if field.name not in ("name", "description", "collection", "preset", "published")
+            and (value := getattr(self.recipe, field.name)) != field.default
+        }
+        recipe["tasks"] = sorted(self.recipe.tasks, key=lambda task: task.name)
+        found = {task: step.matching for task, step in sorted(self.funnel.items())}
+        has_fixed_images = self.recipe.rule == "disjoint" and not self.recipe.blur
+        return short_digest(recipe, found, self.membership if has_fixed_images else None, length=16)
 
     def images(self, split: str | None = None) -> pd.DataFrame:
         """Every task's images in one split, or in all: task, split, image_id, file_name."""

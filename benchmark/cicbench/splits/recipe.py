@@ -168,7 +168,7 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
             return self
         return msgspec.structs.replace(
             self.reordered(order, place),
-            name=f"{self.name[:54]}-reordered",
+            name=reordered_name(self.name),
             collection=self.image_collection,
             published=Published(),
         )
@@ -242,3 +242,8 @@ def recipe_template(name: StrPath) -> str:
     """A recipe's text, without the name and digests that an edited copy must not claim."""
     text = read_text(recipe_file(name)).partition("\n[published]")[0]
     return re.sub(r"\Aname = .*\n", "", text)
+
+
+def reordered_name(name: str) -> str:
+    """Give the name that a benchmark has in any other task order."""
+    return f"{name.removesuffix('-reordered')[:54]}-reordered"

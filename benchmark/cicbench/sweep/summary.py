@@ -1,5 +1,6 @@
 """A sweep's tables: across its task orders, and of its tuning."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,7 @@ def summarise(orders: Sequence[Order], folder: Path) -> pd.DataFrame:
 
 
 def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.DataFrame:
-    """summary.csv: each entry in each order and, where it is in all of several, its mean.
-
-    Orders share images and seeds, so they are no independent evidence: the bounds of a mean are
-    the means of their bounds.
-    """
+    """summary.csv: each entry in each order and, where it is in all of several, its mean."""
     scored = {key for board in boards.values() for key in board.metrics}
     compared = [*featured(scored.union(COCO_KEYS)), "forgetting"]
     figures = [*compared, "learning_score", "floor_bleu4"]
@@ -49,14 +46,14 @@ def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.Data
         for order, scores in boards.items()
         for line in _lines(scores, compared, baseline)
     ]
+    counts = Counter(entry.name for scores in boards.values() for entry in scores.entries)
+    in_all = [name for name, count in counts.items() if count == orders > 1]
+    if in_all:
+        entries = [entry for scores in boards.values() for entry in scores.entries]
+        pooled = read_scores([run.origin for entry in entries for run in entry.runs], in_all)
+        records += [line | {"order": MEAN} for line in _lines(pooled, compared, baseline)]
     columns = ["order", "tasks", "name", "track", "seeds", "baseline", *figures]
-    frame = pd.DataFrame(records, columns=columns).astype(dict.fromkeys(figures, float))
-    for name, rows in frame.groupby("name", sort=False):
-        if len(rows) == orders > 1:
-            labels = {"order": MEAN, "name": name, "track": rows["track"].iloc[0]}
-            labels |= {"seeds": rows["seeds"].min(), "baseline": baseline}
-            frame.loc[len(frame)] = labels | rows[figures].mean(skipna=False).to_dict()
-    return frame
+    return pd.DataFrame(records, columns=columns).astype(dict.fromkeys(figures, float))
 
 
 def _lines(scores: Scores, compared: list[str], baseline: str) -> Iterator[dict[str, Any]]:
@@ -67,9 +64,10 @@ def _lines(scores: Scores, compared: list[str], baseline: str) -> Iterator[dict[
     shared = {"baseline": baseline, "floor_bleu4": known["bleu4"].value(scores, scores.floor)}
     for entry in scores.entries:
         line = values_of(scores, entry, columns) | shared
-        for key in compared if base and base is not entry else ():
-            names = (f"{key}_difference{end}" for end in ("", "_low", "_high"))
-            line |= zip(names, scores.difference(known[key].read, entry, base), strict=False)
+        if base and base is not entry:
+            for key in compared:
+                names = (f"{key}_difference{end}" for end in ("", "_low", "_high"))
+                line |= zip(names, scores.difference(known[key].read, entry, base), strict=False)
         yield line
 
 

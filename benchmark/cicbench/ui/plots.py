@@ -12,7 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import FontProperties
 from matplotlib.image import AxesImage
 from matplotlib.textpath import text_to_path
@@ -87,10 +87,14 @@ def styled(width: float, height: float, title: str | None = None) -> Iterator[Fi
     with matplotlib.rc_context(style):
         drawing = _Drawing((width, height), layout="constrained")
         drawing.style = style
-        if title is not None:
-            # matplotlib's own wrapping reads text between two $ as a formula, whatever it is told.
-            drawing.suptitle(textwrap.fill(title, int(width * _LETTERS_AN_INCH)))
+        if title:
+            set_title(drawing, title)
         yield drawing
+
+
+def set_title(drawing: Figure, title: str) -> None:
+    # matplotlib's own wrapping reads text between two $ as a formula, whatever it is told.
+    drawing.suptitle(textwrap.fill(title, int(drawing.get_figwidth() * _LETTERS_AN_INCH)))
 
 
 def save(drawing: Figure, path: Path, title: str) -> None:
@@ -115,7 +119,7 @@ def text_width(text: str, points: float, **font: Any) -> float:
     return float(text_to_path.get_text_width_height_descent(text, properties, False)[0]) / 72
 
 
-def panels(drawing: Figure, count: int, columns: int, **sharing: Any) -> list[Axes]:
+def panels(drawing: Figure | SubFigure, count: int, columns: int, **sharing: Any) -> list[Axes]:
     """`count` axes, in rows of up to `columns`."""
     grid = drawing.subplots(-(-count // columns), min(count, columns), squeeze=False, **sharing)
     for spare in grid.flat[count:]:

@@ -1,5 +1,6 @@
 // The curves, the table of tasks and the captions of the entries that the reader picks.
-const board = JSON.parse(one("#board").textContent), { tasks } = board;
+const board = JSON.parse(one("#board").textContent);
+let tasks;  // in the order of the curves that are shown
 const PICKED_AT_FIRST = 6;
 // The same shapes, in the same order, as in the stored plots.
 const MARKERS = [
@@ -116,6 +117,7 @@ function drawCaptions(picked) {
 function redraw() {
   const picked = entries.filter(({ index }) => boxes[index].checked);
   const metric = board.metrics[one("#metric").selectedIndex];
+  ({ tasks } = metric);
   const series = [...picked.map(entry => ({ entry, ...metric.entries[entry.index] })), { entry: floor, ...metric.floor }];
   one("#better").textContent = `${metric.better} is better.`;
   drawCurves(metric, series);
