@@ -66,6 +66,32 @@ def test_the_truth_beside_the_models_text(heading):
     assert scored(hypotheses=both, caption_key="caption")["bleu4"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize(
+    "prediction",
+    [
+        lambda key: WRITTEN[key].split(),
+        lambda key: WRITTEN[key].split()[-1] + "s",
+        lambda key: [{"generated_text": WRITTEN[key]}],
+        lambda key: WRITTEN[key] if key == "1.jpg" else first_truth(key),
+    ],
+    ids=["words", "one word", "records", "mostly learned by heart"],
+)
+def test_the_truth_beside_a_models_text_of_another_shape(prediction):
+    with refused("prediction", "--hypothesis-key"):
+        scored(hypotheses=records(caption=first_truth, prediction=prediction))
+
+
+@pytest.mark.parametrize("header", [("caption", "caption.1"), ("text_1", "text_2")])
+def test_every_numbered_column_of_references_is_read(tmp_path, header):
+    rows = [("image", *header), *((key, *texts) for key, texts in TRUTH.items())]
+    assert scored(write_rows(tmp_path / "a.csv", rows)) == right()
+
+
+def test_a_captions_words_are_not_taken_for_references():
+    with refused("record 1", "the words of one caption"):
+        scored({key: first_truth(key).split() for key in TRUTH})
+
+
 def test_a_truth_that_the_references_lack_beside_the_models_text():
     with refused("result.prediction"):
         scored(
@@ -157,6 +183,15 @@ def test_a_key_may_be_a_dotted_path(key, record):
         "START {} END",
         "_start_ {} _end_",
         "<begin> {} <endofsentence>",
+        "< start > {} < end >",
+        "sostok {} eostok",
+        "startcap {} endcap",
+        "<BOS> {} <EOS> <NULL>",
+        "USER: <image>\nDescribe it. ASSISTANT: {}",
+        "[INST] Describe it. [/INST] {}</s>",
+        "<|user|>Describe it.<|end|><|assistant|>{}<|end|>",
+        "<think>Hmm.</think> Here it is: <answer>{}</answer>",
+        "<|channel>thought\nHmm.<channel|>{}<turn|>",
         "{}<|im_end|>\n<|endoftext|>",
         "{}<end_of_utterance>",
         "{}<\uff5cend\u2581of\u2581sentence\uff5c>",
@@ -177,7 +212,10 @@ def test_markers_and_reasoning_are_removed_everywhere(tmp_path, form):
 
 @pytest.mark.parametrize(
     "text",
-    ["start of a race that ends at the end", "a sign says <end> here", "a <unk>", "dead end"],
+    [
+        *("start of a race that ends at the end", "a sign says <end> here", "a <unk>", "dead end"),
+        *("toys on an endcap", "SHOP ASSISTANT: a badge", "[thinking] a man", "a Canon EOS"),
+    ],
 )
 def test_what_only_looks_like_a_marker_stays(tmp_path, text):
     bench = pets(tmp_path, [*PETS, ["9.jpg", text, "cats", "train"]])
@@ -205,17 +243,27 @@ def test_the_end_marker_that_paper_stores_stays(tmp_path):
     assert bleu1("<start> Dogs st. <end>") == bleu1("dogs st.")
 
 
-@pytest.mark.parametrize("text", ["<think>It is a", "<s> <think>Hmm.</think><think>Or"])
+@pytest.mark.parametrize(
+    "text",
+    ["<think>It is a", "<s> <think>Hmm.</think><think>Or", "So. <think>A", "<|begin_of_thought|>A"],
+)
 def test_reasoning_that_never_ends_is_refused(text):
     with refused("image 2.jpg", "reasoning never ends"):
         scored(hypotheses=WRITTEN | {"2.jpg": text})
 
 
 @pytest.mark.parametrize(
-    "extra", ["", " \n", None, "<start> <end>", "{}", "my photos/{}", "https://example.org/{}"]
+    "extra",
+    [
+        *("", " \n", "\u200b", None, float("nan"), "<start> <end>"),
+        *("{}", "{}#0", "my photos/{}", "https://example.org/{}?w=3"),
+    ],
 )
 def test_a_blank_reference_or_the_images_path_is_left_out(extra):
-    truth = {key: [extra and extra.format(key), *texts] for key, texts in TRUTH.items()}
+    truth = {
+        key: [extra.format(key) if type(extra) is str else extra, *texts]
+        for key, texts in TRUTH.items()
+    }
     assert scored(truth) == right()
     with refused("has no reference"):
         scored({key: texts[:1] for key, texts in truth.items()})
@@ -226,7 +274,20 @@ def test_a_lone_full_stop_is_a_reference_as_in_rsicd():
     assert scored(truth) == right({key: [*texts, ""] for key, texts in TRUTH.items()})
 
 
-@pytest.mark.parametrize("form", ["{} | {}", "{}|||{}", "{};{}", "{}; {}", "{}\n{}", "[{}, {}]"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{} | {}",
+        "{}|||{}",
+        "{};{}",
+        "{}; {}",
+        "{}\n{}",
+        "[{}, {}]",
+        "{} / {}",
+        "{}<br>{}",
+        "{} </s> {}",
+    ],
+)
 def test_references_that_were_joined_in_one_cell_are_refused(tmp_path, form):
     rows = [(key, form.format(*texts)) for key, texts in TRUTH.items()]
     with refused("joined.csv, line 2", "several captions in one"):
@@ -341,7 +402,8 @@ def chat(image, text):
 
 def chat_in_parts(image, text):
     asked = [{"type": "image", "image": image}, {"type": "text", "text": "Describe it."}]
-    answer = {"role": "assistant", "content": [{"type": "text", "text": text}]}
+    parts = [{"type": "thinking", "text": "A photo."}, {"type": "text", "text": text}]
+    answer = {"role": "assistant", "content": parts}
     return {"messages": [{"role": "user", "content": asked}, answer]}
 
 

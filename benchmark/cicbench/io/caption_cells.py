@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
 from typing import Any
@@ -17,8 +17,13 @@ _ITEMS = rf"(?:(?:np\.str_\()?(?:{_QUOTED.pattern})\)?\s*(?:,\s*)?)*"
 _LIST = re.compile(rf"(?:array\(|c)?[\[({{]\s*({_ITEMS})[\])}}](?:,\s*dtype=\S+|\))?\s*")
 _LIST_START = re.compile(r"""(?:array\()?\[\s*(?:np\.str_\(|[\[{]?['"]|]$)|c?[({](['"]).*\1[,:}]""")
 _BETWEEN_ITEMS = re.compile(r"""['"],? ['"]|(?:[]}]|=object\))$""")
+_PATH = re.compile(r"\.\w{2,4}$|\\\w+\\")
+_WORDS = re.compile(r"^$|[^\W\d][,.:]?\s+[^\W\d]|[^\0-\u0dff]")  # or a script with no spaces
 _ASSISTANT = ("assistant", "gpt", "model", "bot")
-_SEPARATOR = re.compile(r"\|+|<sep>|\[sep]|(?<=\.) ?;|;(?=\w)", re.IGNORECASE)
+_REASONING = ("thinking", "reasoning", "reasoning_text")
+_SEPARATOR = re.compile(
+    r"\|+| /+ |##+|&&|\\n|<(?:sep|br ?/?|/s|end|eos)>|\[sep]|(?<=\.) ?;|;(?=\w)", re.IGNORECASE
+)
 _PAUSE = re.compile(r"[;\n\r\t]")
 _GOES_ON = re.compile(
     r"(the|its?|he|she|they|his|her|their|th[eo]se|this|and|but|while|in|on|at|to|behind)\b"
@@ -56,8 +61,27 @@ def _assistants_turn(turns: Iterable[Any], place: object) -> Any:
         )
     if not is_list(answers[0]):
         return answers[0]
-    texts = (part.get("text") if isinstance(part, Mapping) else part for part in answers[0])
+    parts = (part if isinstance(part, Mapping) else {"text": part} for part in answers[0])
+    texts = (part.get("text") for part in parts if part.get("type") not in _REASONING)
     return " ".join(text for text in texts if isinstance(text, str))
+
+
+def text_in(cell: Any) -> str | None:
+    """A cell's text, or a list's first text, or a list's words joined. A path is no text."""
+    items = list(cell) if is_list(cell) else [cell]
+    if not items or not all(isinstance(item, str) for item in items):
+        return None
+    text: str = items[0] if " " in items[0] else " ".join(items)
+    return None if _PATH.search(text) else text
+
+
+def has_words(text: str) -> bool:
+    """Whether a text could be a caption, as an empty one can and an id or a date cannot."""
+    return bool(_WORDS.search(text))
+
+
+def letters(text: object) -> str:
+    return re.sub(r"\W", "", str(text).lower())
 
 
 def printed_list(text: str) -> tuple[str, ...] | None:
@@ -77,6 +101,12 @@ def looks_like_list(text: str) -> bool:
 def _unquoted(quoted: str) -> str:
     text: str = ast.literal_eval(quoted.replace("\n", " ").replace("\\/", "/"))
     return text.encode("utf-16", "surrogatepass").decode("utf-16")  # JSON writes emoji as halves
+
+
+def looks_like_words(items: Sequence[Any]) -> bool:
+    """Whether a list is one caption's words, and not several captions of one word."""
+    are_words = all(isinstance(item, str) and " " not in item for item in items)
+    return are_words and len(items) > 3 and any(item.lower() in ("a", "the") for item in items)
 
 
 def looks_joined(text: str) -> bool:

@@ -10,13 +10,23 @@ from cicbench.io.files import WrongFileError
 _HEADINGS = {
     "image": "image_id image image_name img file_name filename file image_path path cocoid id",
     "file": "file_name filename file path image_path image_name image img",
-    "caption": "caption comment text sentence captions sentences conversations messages",
+    "caption": "caption comment text sentence captions sentences "
+    "conversations conversation messages",
     "number": "comment_number caption_number caption_index",
     "label": "label labels category categories class task",
     "task": "task",
     "split": "split",
 }
 """The headings that each kind of column goes by, best first."""
+# These three are searched for in a heading, without its case, spaces and underscores.
+MODELS_TEXT = re.compile(
+    r"pred|generat|^gen(cap|text|$)|output|resp|^hyp|candidate|completion|model(cap|text|ans)"
+)
+TRUE_TEXT = re.compile(r"^gt(s?$|cap|text)|truth|gold|^refs?$|reference|target|answer")
+OTHER_TEXT = re.compile(
+    r"(prompt|question|instruction|input|query|system|context|reasoning|thinking|rationale"
+    r"|path|url|file|name|dir|class|label|category|language|config|time|date|by)s?(text)?$"
+)
 SPLIT_NAME = re.compile(r"train(ing)?|restval|val(id|idation)?|dev|test(ing)?", re.IGNORECASE)
 
 Columns = dict[str, list[Any]]
@@ -38,9 +48,10 @@ class Keys(NamedTuple):
             names = ([bare(named)] if named else []) + headings.replace("_", "").split()
             if found := [by_name[name] for name in names if name in by_name]:
                 columns[kind] = found[:1]
-        numbered = [by_name[name] for name in by_name if re.fullmatch(r"caption[0-9]+", name)]
         first = columns.get("caption", [])
-        if numbered and not self.names_caption(first) and first in ([], [by_name.get("caption")]):
+        word = re.escape(bare(first[0])) if first else "caption|comment|text|sentence"
+        numbered = [by_name[name] for name in by_name if re.fullmatch(rf"({word})\.?[0-9]+", name)]
+        if numbered and not self.names_caption(first):
             columns["caption"] = first + numbered
         return columns
 

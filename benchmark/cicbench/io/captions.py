@@ -14,8 +14,28 @@ from typing import Any
 import msgspec
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.caption_cells import items_of, looks_joined, looks_like_list, printed_list
-from cicbench.io.caption_columns import SPLIT_NAME, Columns, Keys, Record, bare, cell_at, is_list
+from cicbench.io.caption_cells import (
+    has_words,
+    items_of,
+    letters,
+    looks_joined,
+    looks_like_list,
+    looks_like_words,
+    printed_list,
+    text_in,
+)
+from cicbench.io.caption_columns import (
+    MODELS_TEXT,
+    OTHER_TEXT,
+    SPLIT_NAME,
+    TRUE_TEXT,
+    Columns,
+    Keys,
+    Record,
+    bare,
+    cell_at,
+    is_list,
+)
 from cicbench.io.files import decode, read_bytes
 from cicbench.io.ids import id_text
 from cicbench.io.json_layouts import Sheet, several_lists, sheet_of
@@ -32,18 +52,6 @@ SUFFIXES = (*_JSON_SUFFIXES, *_TABLE_SUFFIXES, *_WORKBOOK_SUFFIXES, ".parquet")
 _SAMPLE_ROWS = 100
 _JSON_START = re.compile(r'\s*(?:[\[\s]*\{\s*"|\[[\[\s]*"(?:[^"\\]|\\.)*"\s*[,\]])')
 _LINE_OF_PROSE = re.compile(r"^[^\W\d]", re.MULTILINE)
-
-# Headings, without their case, spaces and underscores.
-_MODELS_TEXT = re.compile(
-    r"pred|generat|^gen(cap|text|$)|output|resp|^hyp|candidate|completion|model(cap|text|ans)"
-)
-_TRUE_TEXT = re.compile(r"^gt(s?$|cap|text)|truth|gold|^refs?$|reference|target|answer")
-_OTHER_TEXT = re.compile(
-    r"(prompt|question|instruction|input|query|system|context|reasoning|thinking|rationale"
-    r"|path|url|file|name|dir|class|label|category|language|config|time|date|by)s?(text)?$"
-)
-_PATH = re.compile(r"\.\w{2,4}$|\\\w+\\")
-_WORDS = re.compile(r"^$|[^\W\d][,.:]?\s+[^\W\d]|[^\0-\u0dff]")  # or a script with no spaces
 
 
 class CaptionRow(msgspec.Struct, gc=False):
@@ -83,27 +91,31 @@ class CaptionTable:
         )
 
     def other_texts(self) -> dict[str, list[str]]:
-        """Those of `other_columns` that could hold captions, and do not repeat the ones read."""
-        found = {}
-        for heading, cells in self.other_columns.items():
-            firsts = [next(iter(cell), None) if is_list(cell) else cell for cell in cells]
-            pairs = zip(firsts, self.rows, strict=False)
-            texts = [str(cell) for cell, row in pairs if _is_another_caption(cell, row)]
-            if len(texts) > len(cells) / 2 and not _OTHER_TEXT.search(bare(heading)):
-                found[heading] = texts
-        return found
+        """The texts in `other_columns` that are not paths, and do not repeat the row's captions."""
+        own = [[letters(text) for text in row.captions] for row in self.rows[:_SAMPLE_ROWS]]
+        return {
+            heading: [
+                text
+                for text, captions in zip(map(text_in, cells), own, strict=False)
+                if text is not None and not any(each and each in letters(text) for each in captions)
+            ]
+            for heading, cells in self.other_columns.items()
+        }
+
+    def models_columns(self) -> list[str]:
+        """The headings that may have the model's text, if the captions prove to be the truth."""
+        return [
+            heading
+            for heading, texts in self.other_texts().items()
+            if (MODELS_TEXT.search(bare(heading)) and re.search(r"[^\W\d]{3}", " ".join(texts)))
+            or (not OTHER_TEXT.search(bare(heading)) and len(set(filter(has_words, texts))) > 1)
+        ]
 
     def unclear_column(self, others: Iterable[str], flag: str) -> CicbenchError:
         return CicbenchError(
             f"{self.origin} has captions under {some(self.columns['caption'])} and also under "
             f"{some(others)}. Name the ones that you mean with {flag}."
         )
-
-
-def _is_another_caption(cell: Any, row: CaptionRow) -> bool:
-    if not isinstance(cell, str) or _PATH.search(cell) or not _WORDS.search(cell):
-        return False
-    return not any(isinstance(text, str) and text and text in cell for text in row.captions)
 
 
 def read_captions(
@@ -129,10 +141,11 @@ def read_captions(
         splits = dict.fromkeys(record["split"] for _, record in chain(first, records))
         raise several_lists(splits, origin)
     columns = keys.require(required, sheet.header, origin)
+    read = tuple(f"{heading}." for found in columns.values() for heading in found)
     others = {
         str(heading): [cell_at(record, heading) for _, record in first]
         for heading in sheet.header
-        if heading and not any(heading in found for found in columns.values())
+        if heading and not f"{heading}.".startswith(read)
     }
     if splits_under := "split" not in columns and _split_column(others):
         columns["split"] = [splits_under]
@@ -149,6 +162,7 @@ def read_captions(
         else:
             _read_lists(table, bare_rows, sheet.is_table)
             _check_not_joined(table, bare_rows)
+            _check_not_words(table)
         if not keys.names_caption(header):
             _check_column(table, from_model)
     return table
@@ -274,15 +288,28 @@ def _check_not_joined(table: CaptionTable, bare_rows: list[CaptionRow]) -> None:
         )
 
 
+def _check_not_words(table: CaptionTable) -> None:
+    sample = table.rows[:_SAMPLE_ROWS]
+    split_up = [row for row in sample if looks_like_words(row.captions)]
+    if len(split_up) > len(sample) / 2:
+        raise CicbenchError(
+            f"{table.place(split_up[0])}: {some(split_up[0].captions)} are the words of one "
+            "caption, and each would count as a reference. Join them with spaces."
+        )
+
+
 def _check_column(table: CaptionTable, from_model: bool) -> None:
     """Refuse to read the usual heading if another one is as likely to be meant."""
-    likely = _MODELS_TEXT if from_model else _TRUE_TEXT
-    texts = {str(row.captions) for row in table.rows[:_SAMPLE_ROWS]}
-    is_prompt = len(texts) == 1 and bare(table.columns["caption"][0]) == "text"
+    likely = MODELS_TEXT if from_model else TRUE_TEXT
+    sample = table.rows[:_SAMPLE_ROWS]
+    is_constant = len({str(row.captions) for row in sample}) == 1
+    is_prompt = is_constant and bare(table.columns["caption"][0]) == "text"
     rivals = [
         heading
-        for heading, cells in table.other_texts().items()
-        if likely.search(bare(heading)) or (is_prompt and len(set(cells)) > 1)
+        for heading, texts in table.other_texts().items()
+        if not OTHER_TEXT.search(bare(heading))
+        and sum(map(has_words, texts)) > len(sample) / 2
+        and (likely.search(bare(heading)) or (is_prompt and len(set(texts)) > 1))
     ]
     if rivals:
         flag = "--hypothesis-key" if from_model else "--reference-key"

@@ -1,5 +1,6 @@
 """The cleaning that every caption goes through: references, hypotheses and a dataset's alike."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -10,24 +11,32 @@ from cicbench.io.ids import IMAGE_ENDING, has_surrogate, plain_id, stem
 MAX_CAPTION_CHARACTERS = 10_000
 
 _MARKER = re.compile(
-    r"(</?(?:s|[bes]os|eot|pad|answer)>|<(?:start|begin|end)(?:_\w+|of\w+|seq)?>"
-    r"|<[|\uff5c][\w\u2581]+[|\uff5c]>"  # chat models' tokens, such as <|im_end|>
-    r"|\[(?:cls|sep|pad|start|end|[bes]os)]|\b(?:start|end)(?:of|_)?seq\b)",
+    r"(</?(?:s|[bes]o[cdpst]|pad|null|stop|answer|caption|image)>"
+    r"|<(?:start|begin|end)(?:_\w+|of\w+|seq)?>|< (?:start|end) >"  # NLTK splits at the brackets
+    r"|<[|\uff5c][\w\u2581]+[|\uff5c]>|<\w+\|>"  # chat models' tokens, such as <|im_end|>
+    r"|\[(?:cls|sep|pad|start|end|[bes]os)]"
+    r"|\b(?:(?:start|end)(?:of|_)?seq|[es]ostok|xx[be]os)\b)",
     re.IGNORECASE,
 )
 # These are also words, so they are markers only as a pair.
 _MARKER_PAIR = re.compile(
-    r"_+(?i:start|[bs]os)_+ (.*) _+(?i:end|eos)_+|(?i:[bs]os) (.*) (?i:eos)"
+    r"_+(?i:start|[bs]os)_+ (.*) _+(?i:end|eos)_+|(?i:[bs]os) (.*) (?i:eos)|startcap (.*) endcap"
     r"|START (.*[a-z].*) END|start (?!of |line |and )(.*)(?<! the)(?<! one) end"
 )
-_REASONING = r"(?:seed:)?(?:think|thinking|thought|reasoning)"
-_REASONING_START = re.compile(rf"[<\[◁]{_REASONING}[>\]▷]|analysis<\|message\|>", re.IGNORECASE)
-_ANSWER_START = re.compile(
-    rf"[<\[◁]/{_REASONING}[>\]▷]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
-    r"|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model",
-    re.IGNORECASE,
+_FIRST_LETTERS, _LAST_LETTERS = ("start", "sos", "xx"), ("seq", "cap", "tok", "end", "eos", "_")
+"""Of the markers that have no brackets."""
+_REASONING = r"(?i:(?:seed:)?(?:think|thinking|thought|reason|reasoning|analysis))"
+_REASONING_START = re.compile(
+    rf"[<◁]{_REASONING}[>▷]|\[THINK]|<\|begin_of_thought\|>|analysis<\|message\|>|<\|channel>"
 )
-_FILE_NAME = re.compile(rf"\S+{IMAGE_ENDING}", re.IGNORECASE)
+# An answer follows the model's reasoning, or the prompt if that was decoded with it.
+_ANSWER_START = re.compile(
+    rf"[<\[◁]/{_REASONING}[>\]▷]|<\|end_of_thought\|>|final<\|message\|>|<channel\|>|<answer>"
+    r"|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model"
+    r"|<[|\uff5c][Aa]ssistant[|\uff5c]>|\[/INST]|\bUSER:.{0,2000}?\bASSISTANT:"
+)
+_ADDRESS = re.compile(rf"https?://\S+|\S+{IMAGE_ENDING}(?:[#?]\S*)?", re.IGNORECASE)
+_INVISIBLE = " \u200b\u200c\u200d\u2060\ufeff"
 
 
 def clean_caption(text: object, place: object, *, verbatim: bool = False) -> str:
@@ -43,7 +52,7 @@ def clean_caption(text: object, place: object, *, verbatim: bool = False) -> str
             f"The caption starts: {text[:40]!r}"
         )
     caption = _evenly_spaced(text)
-    if not verbatim and _may_have_markup(caption.lower()):
+    if not verbatim and _may_have_markup(caption):
         caption = _answer(caption, place)
     if len(caption) > MAX_CAPTION_CHARACTERS:
         raise CicbenchError(
@@ -58,10 +67,15 @@ def clean_references(
 ) -> list[str]:
     """Clean the references of the image with this file name or id.
 
-    Those that are blank, or are only the image's path or name, are left out.
+    Those that are blank, or are only an image's path, name or address, are left out.
     """
-    cleaned = [clean_caption(text, place, verbatim=verbatim) for text in texts if text is not None]
-    return [text for text in cleaned if text and not _names_image(text, image)]
+    given = (text for text in texts if type(text) is str or not _is_missing(text))
+    cleaned = [clean_caption(text, place, verbatim=verbatim) for text in given]
+    return [text for text in cleaned if text.strip(_INVISIBLE) and not _names_image(text, image)]
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def has_lost_text(written: str, caption: str) -> bool:
@@ -77,18 +91,20 @@ def _evenly_spaced(text: str) -> str:
 
 def _may_have_markup(text: str) -> bool:
     """This is many times as quick as the search itself."""
-    has_sign = "<" in text or "[" in text or "◁" in text or "seq" in text
-    return has_sign or text.endswith((" end", " eos", "_"))
+    if "<" in text or "[" in text or ":" in text or "◁" in text:
+        return True
+    edges = text.lower().rstrip(" .")
+    return edges.startswith(_FIRST_LETTERS) or edges.endswith(_LAST_LETTERS)
 
 
 def _answer(text: str, place: object) -> str:
-    answer = _without_markers(_ANSWER_START.split(text)[-1])
-    if _REASONING_START.match(answer):
+    answer = _ANSWER_START.split(text)[-1]
+    if _REASONING_START.search(answer):
         raise CicbenchError(
             f"{place}: the model's reasoning never ends, so there is no caption. Let it write more "
             f"tokens, or turn its reasoning off. The text starts: {text[:40]!r}"
         )
-    return answer
+    return _without_markers(answer)
 
 
 def _without_markers(text: str) -> str:
@@ -103,7 +119,9 @@ def _without_markers(text: str) -> str:
 def _names_image(text: str, image: str) -> bool:
     if " " in text and "." not in text[-5:-1]:  # nearly all, and quick
         return False
+    if _ADDRESS.fullmatch(text):
+        return True
     if stem(text) != text:
-        return bool(_FILE_NAME.fullmatch(text)) or plain_id(text) == plain_id(image)
+        return plain_id(text) == plain_id(image)
     # A word or a small number may be a caption, even of an image of that name.
     return text == stem(image) and not re.fullmatch(r"\D+|\d{1,4}", text)

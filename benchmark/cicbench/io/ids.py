@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping
 from functools import cached_property
 from typing import Any
 
-IMAGE_ENDING = r"\.(?:jpe?g|png|webp|bmp|gif|tiff?)"
+IMAGE_ENDING = r"\.(?:jpe?g|png|webp|bmp|gif|tiff?|avif)"
 _ENDING = re.compile(f"{IMAGE_ENDING}$", re.IGNORECASE)
 _NUMBER = re.compile(r"(?:coco_(?:train|val|test)\d{4}_)?0*([0-9]+)(?:\.0)?", re.IGNORECASE)
 

@@ -47,7 +47,7 @@ def sheet_of(value: Any, keys: Keys, origin: object) -> Sheet:
         raise WrongFileError(f"{origin} mixes records with other values. Give only records.")
     if "sentences" in items[0]:
         items = list(map(_from_karpathy, items))
-    elif "conversations" in items[0] or "messages" in items[0]:
+    elif items[0].keys() & {"conversations", "conversation", "messages"}:
         items = list(map(_from_chat, items))
     return _numbered(items, keys)
 
@@ -192,5 +192,6 @@ def _named_in(records: Sequence[Record], keys: Keys) -> list[str]:
 
 def _paths(record: Record, depth: int = 3) -> Iterator[str]:
     for key, value in record.items():
-        if depth and isinstance(value, Mapping):
-            yield from (f"{key}.{inner}" for inner in (*value, *_paths(value, depth - 1)))
+        within = value[0] if _are_records(value) else value
+        if depth and isinstance(within, Mapping):
+            yield from (f"{key}.{inner}" for inner in (*within, *_paths(within, depth - 1)))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cicbench.errors import CicbenchError, counted, first_clash, some
+from cicbench.io.caption_cells import letters
 from cicbench.io.caption_columns import Keys, bare
 from cicbench.io.captions import CaptionTable, read_captions
 from cicbench.io.cleaning import clean_caption, clean_references, has_lost_text
@@ -145,20 +146,16 @@ def _match_table(table: CaptionTable, images: WantedImages, clean: bool) -> Matc
 
 def _check_not_the_truth(table: CaptionTable, images: WantedImages, flags: str) -> None:
     """Refuse captions that are the references, if the file has other text that could be meant."""
-    if not (others := [key for key, texts in table.other_texts().items() if len(set(texts)) > 1]):
+    if not (others := table.models_columns()):
         return
     sample = [(images.matcher.find(row.image), row.captions) for row in table.rows[:100]]
     are_true = [
-        _letters(texts[0]) in map(_letters, images.references(image_id))
+        letters(texts[0]) in map(letters, images.references(image_id))
         for image_id, texts in sample
         if image_id and texts
     ]
     if sum(are_true) > len(are_true) / 2:
         raise table.unclear_column(others, flags)
-
-
-def _letters(text: object) -> str:
-    return re.sub(r"\W", "", str(text).lower())
 
 
 def _check_clear_ids(table: CaptionTable, numbers: Collection[str]) -> None:
