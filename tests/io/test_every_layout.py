@@ -5,6 +5,7 @@ import io
 import json
 import random
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 
 import pandas as pd
@@ -14,8 +15,10 @@ import cicbench
 from helpers import SAVED_FORMS, write
 
 WORDS = "a the dog cat runs sits on red mat two men café image text 2 42".split()  # noqa: SIM905
+ONE_TASK = "dataset = 'table'\nmin_count = 1\ntasks = [{ name = 'all', every_image = true }]"
+LIKE_LISTS = ["['{}']", '["{}", "a dog"]', '{{"caption": "{}"}}', "('{}', 'a')"]
 AWKWARD = [
-    *("[{}]", "['{}']", '["{}", "a dog"]', '{{"caption": "{}"}}', "('{}', 'a')", "[{}", "{}]"),
+    *("[{}]", "[{}", "{}]", "({})", "{{{}}}"),
     *('"{}"', '"{}', '{}"', 'a "{}" sign', "'{}'", "{}'s", "{} \\", '"a", "{}"'),
     *("{}, wet", "{}; a dog", "{} | a cat", "{}|||a", "{}\ta dog", "{}\n2, a dog", "{},"),
     *("42", "007", "3.5", "NA", "null", "true", "#1 {}", "1.jpg {}", "image, caption"),
@@ -41,6 +44,11 @@ def lists(pairs):
     return frame(pairs).groupby("image", as_index=False).agg(list)
 
 
+def wide(pairs):
+    rows = [(key, *texts) for key, texts in by_image(pairs).items()]
+    return table(rows, ["image", *(f"caption_{n}" for n in range(1, len(rows[0])))])
+
+
 def workbook(pairs):
     frame(pairs).to_excel(file := io.BytesIO(), index=False, startrow=1, startcol=1)
     return file.getvalue()
@@ -57,7 +65,7 @@ def conversation(key, text):
 
 def by_split(pairs):
     records = frame(pairs).to_dict("records")
-    return as_json({"val": records[:1], "test": records[1:]})
+    return as_json({"train": records[:2], "test": records[2:]})
 
 
 LAYOUTS = {
@@ -79,16 +87,29 @@ LAYOUTS = {
         {"annotations": [{"image_id": key, "caption": text} for key, text in pairs]}
     ),
     "chat.json": lambda pairs: as_json([conversation(*pair) for pair in pairs]),
+    "karpathy.json": lambda pairs: as_json(
+        {
+            "images": [
+                {"filename": key, "sentences": [{"raw": text} for text in texts]}
+                for key, texts in by_image(pairs).items()
+            ]
+        }
+    ),
+    "wide.csv": wide,
     "splits.json": by_split,
     "rows.parquet": lambda pairs: frame(pairs).to_parquet(),
     "book.xlsx": workbook,
 }
 
 
-def corpus(draw, each):
-    """Half of the captions are awkward, but never the first, as no real file is all lists."""
-    texts = [" ".join(draw.choices(WORDS, k=draw.randint(2, 7))) for _ in range(4 * each)]
-    texts[1:] = [draw.choice(["{}", draw.choice(AWKWARD)]).format(text) for text in texts[1:]]
+def corpus(draw, each, images=4):
+    """Half of the captions are awkward, but never the first, as no real file is all lists.
+
+    A table of references is refused if some cells look like lists, so only some corpora have those.
+    """
+    forms = AWKWARD + draw.choice([[], [], LIKE_LISTS * 2])
+    texts = [" ".join(draw.choices(WORDS, k=draw.randint(2, 7))) for _ in range(images * each)]
+    texts[1:] = [draw.choice(["{}", draw.choice(forms)]).format(text) for text in texts[1:]]
     return [(f"{at // each + 1}.jpg", text) for at, text in enumerate(texts)]
 
 
@@ -96,23 +117,46 @@ def by_image(pairs):
     return {key: [text for image, text in pairs if image == key] for key, _ in pairs}
 
 
+def saved(folder, name, pairs, draw):
+    content, save = LAYOUTS[name](pairs), draw.choice([str.encode, *SAVED_FORMS.values()])
+    return write(folder / name, save(content) if type(content) is str else content)
+
+
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_the_clean_score_or_a_refusal(tmp_path, name, seeds=range(12)):
-    outcomes = Counter()
+@pytest.mark.parametrize("side", [0, 1], ids=["references", "hypotheses"])
+def test_the_clean_score_or_a_refusal(tmp_path, name, side, seeds=range(12)):
+    read = 0
     for seed in seeds:
         draw = random.Random(f"{name} {seed}")
         sides = [corpus(draw, draw.randint(1, 3)), corpus(draw, 1)]
-        clean = cicbench.score(*map(by_image, sides))
-        for side, pairs in enumerate(sides):
-            content, given = LAYOUTS[name](pairs), list(map(by_image, sides))
-            save = draw.choice([str.encode, *SAVED_FORMS.values()])
-            given[side] = write(tmp_path / name, save(content) if type(content) is str else content)
-            try:
-                assert cicbench.score(*given) == clean, content
-                outcomes["read"] += 1
-            except cicbench.CicbenchError:
-                outcomes["refused"] += 1
-    assert outcomes["read"] >= len(seeds) / 2
+        given = list(map(by_image, sides))
+        clean = cicbench.score(*given)
+        given[side] = saved(tmp_path, name, sides[side], draw)
+        with suppress(cicbench.CicbenchError):
+            assert cicbench.score(*given) == clean, given[side].read_bytes()
+            read += 1
+    never_read = (name, side) == ("splits.json", 1)  # it is not clear which split is meant
+    assert read == 0 if never_read else read >= len(seeds) * (0.2 if "unquoted" in name else 0.6)
+
+
+@pytest.mark.parametrize("name", [*LAYOUTS, "beside each image"])
+def test_split_stores_the_captions_as_written_or_refuses(tmp_path, name, seeds=range(5)):
+    recipe, read = write(tmp_path / "one.toml", ONE_TASK), 0
+    for seed in seeds:
+        draw, folder = random.Random(f"{name} {seed}"), tmp_path / str(seed)
+        pairs = corpus(draw, 2, images=10)
+        if name in LAYOUTS:
+            source = saved(folder, name, pairs, draw)
+        else:
+            for key, texts in by_image(pairs).items():
+                source = write(folder / key, b"").parent
+                write(folder / f"{key}.txt", lines("{1}", enumerate(texts)))
+        with suppress(cicbench.CicbenchError):
+            stored = cicbench.build_benchmark(recipe, source).captions()
+            expected = [(key, " ".join(text.split())) for key, text in pairs]
+            assert sorted(zip(stored["image_id"], stored["text"], strict=True)) == sorted(expected)
+            read += 1
+    assert read or "unquoted" in name
 
 
 def test_aligned_lines_get_the_clean_score_or_a_refusal(tmp_path, seeds=range(40)):
