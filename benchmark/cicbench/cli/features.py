@@ -33,7 +33,8 @@ from cicbench.cli import options
     "imported",
     type=options.PATH,
     metavar="FILE",
-    help="Take your own features from an .npz or HDF5 file, in place of --images.",
+    help="In place of --images: your own features in an .npz or HDF5 file, or "
+    "published:flickr8k-topics.",
 )
 @click.option("--batch-size", type=click.IntRange(min=1), help="8 on the CPU, else 128.")
 @options.device
@@ -54,8 +55,6 @@ def command(
         from cicbench.features.importing import import_features
 
         options.refuse_ignored("with --import", *extraction)
-        if not encoder:
-            raise click.UsageError("--import needs --encoder, to name what made the features.")
         import_features(bench, imported, out, encoder=encoder, images_are=images_are, force=force)
     elif images and not imported:
         from cicbench.features.extract import extract_features

@@ -48,7 +48,7 @@ class _InstancesFile(msgspec.Struct):
     categories: list[_Category]
 
 
-def read_coco(sources: Sources) -> Corpus:
+def read_coco(sources: Sources, needs_labels: bool) -> Corpus:
     year = next((y for y in (2014, 2017) if sources.search(f"captions_train{y}.json")), None)
     if year is None:
         raise sources.lack("COCO's annotations", "captions_train2014.json (or 2017)")
@@ -57,10 +57,10 @@ def read_coco(sources: Sources) -> Corpus:
 
     corpus = Corpus(f"COCO {year}'s annotations")
     for part, split in ((f"train{year}", "train"), (f"val{year}", HELD_OUT)):
-        instances = sources.require(f"instances_{part}.json", corpus.origin)
+        images, instances = _Part(part, split), f"instances_{part}.json"
         captions = sources.require(f"captions_{part}.json", corpus.origin)
-        images = _Part(part, split)
-        _add_objects(instances, images, corpus)
+        if needs_labels or sources.find(instances):
+            _add_objects(sources.require(instances, corpus.origin), images, corpus)
         _add_captions(captions, images)
         if both := images.by_id.keys() & corpus.images.keys():
             raise CicbenchError(f"{captions}: image {min(both)} is also in train{year}.")

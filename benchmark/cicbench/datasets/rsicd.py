@@ -12,10 +12,11 @@ from cicbench.io.ids import stem
 _CLASS_LISTS = r"txtclasses_rsicd/[^/]+\.txt"
 
 
-def read_rsicd(sources: Sources) -> Corpus:
+def read_rsicd(sources: Sources, needs_labels: bool) -> Corpus:
     """An image's id is its file name without the ending, so `00001` keeps its zeros."""
     corpus = read_karpathy_json(sources.require("dataset_rsicd.json", "RSICD's captions"), stem)
-    if not (lists := sources.search(_CLASS_LISTS)):
+    lists = sources.search(_CLASS_LISTS)
+    if needs_labels and not lists:
         raise sources.lack("RSICD's classes", "txtclasses_rsicd/ (unpack txtclasses_rsicd.rar)")
     for path in lists:
         image_ids = [stem(name) for name in read_text(sources.use(path)).split()]

@@ -1,4 +1,4 @@
-"""A user's own pooled features, from an .npz or HDF5 file."""
+"""Pooled features that were made elsewhere: a user's own, or those that cicbench publishes."""
 
 import zipfile
 import zlib
@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cicbench.errors import CicbenchError, counted, first_clash, missing_extra, some
+from cicbench.errors import CicbenchError, counted, first_clash, missing_extra, some, unknown
 from cicbench.features.origins import origins_in, write_origins
 from cicbench.features.store import MANIFEST, Features, FeaturesManifest
 from cicbench.io.files import StrPath
-from cicbench.io.formats import json_bytes
+from cicbench.io.formats import json_bytes, read_toml
 from cicbench.io.ids import IdMatcher
 from cicbench.io.outputs import output_folder
+from cicbench.io.parsing import convert
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 
+_PUBLISHED = "published:"
+_PUBLISHED_FOLDER = Path(__file__).with_name("published")
 _KEYS = ("image_ids", "features")
 
 
@@ -26,16 +29,21 @@ def import_features(
     file: StrPath,
     out: StrPath,
     *,
-    encoder: str,
+    encoder: str | None = None,
     images_are: str = "original",
     force: bool = False,
 ) -> Path:
     """Make a FEATURES folder from a file with the arrays `image_ids` and `features`, row for row.
 
-    `encoder` names what made them. Rows of other images are passed over.
+    `encoder` names what made them. Rows of other images are passed over. `file` may also be
+    `published:flickr8k-topics`, which comes with cicbench and says itself how it was made.
     """
-    bench = as_benchmark(bench)
-    written_ids, features = _read(Path(file))
+    bench, published = as_benchmark(bench), _published_file(file)
+    if published and (encoder or images_are != "original"):
+        raise CicbenchError(f"Leave out --encoder and --images-are, since {file} states its own.")
+    if not (published or encoder):
+        raise CicbenchError("--import needs --encoder, to name what made the features.")
+    written_ids, features = _read(published or Path(file))
     if features.ndim != 2 or features.dtype.kind != "f" or written_ids.shape != features.shape[:1]:
         raise CicbenchError(
             f"{file}: image_ids has the shape {written_ids.shape}, and features {features.shape} "
@@ -46,21 +54,36 @@ def import_features(
         pooled = features[list(rows.values())].astype(np.float32)
     if broken := np.array(list(rows))[~np.isfinite(pooled).all(axis=1)].tolist():
         raise CicbenchError(f"{file} holds NaN or infinity for the images {some(broken)}.")
-    manifest = FeaturesManifest(
-        dataset=bench.recipe.image_collection,
-        encoder=encoder,
-        transform=None,
-        precision=features.dtype.name,
-        images=images_are,
-        size=pooled.shape[1],
-        image_ids=list(rows),
-    )
+    if published:
+        made_by = read_toml(published.with_suffix(".toml"))
+    else:
+        made_by = {
+            "encoder": encoder,
+            "transform": None,
+            "precision": features.dtype.name,
+            "images": images_are,
+        }
+    content = {
+        "dataset": bench.recipe.image_collection,
+        "size": pooled.shape[1],
+        "image_ids": list(rows),
+    }
+    manifest = convert(made_by | content, FeaturesManifest, file)
     with output_folder(out, "features", force=force) as folder:
         np.save(folder / "pooled.npy", pooled)
         (folder / MANIFEST).write_bytes(json_bytes(manifest))
         write_origins(folder, origins_in(bench), bench.name)
     Features(out).check_numbers(bench)
     return Path(out)
+
+
+def _published_file(name: StrPath) -> Path | None:
+    if not str(name).startswith(_PUBLISHED):
+        return None
+    files = {_PUBLISHED + path.stem: path for path in _PUBLISHED_FOLDER.glob("*.npz")}
+    if str(name) not in files:
+        raise unknown("set of features called", str(name), files)
+    return files[str(name)]
 
 
 def _read(path: Path) -> list[NDArray[Any]]:

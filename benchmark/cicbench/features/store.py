@@ -183,7 +183,11 @@ class Features:
         if self.manifest.transform is None:
             sources = self._number_digests
         else:
-            sources = {key: origin.source for key, origin in self.origins.items()}
+            # Published features name their encoder, but come with no image files.
+            sources = {
+                key: origin.source or self._number_digests[key]
+                for key, origin in self.origins.items()
+            }
         splits = {split: sorted(bench.image_ids(split)) for split in SPLITS}
         return {
             split: split_digest(self.manifest.transform, (sources[key] for key in image_ids))

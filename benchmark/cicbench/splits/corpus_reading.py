@@ -85,13 +85,13 @@ def _read_dataset(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
     own_splits = recipe.splits == "dataset"
     match recipe.dataset:
         case "coco":
-            return read_coco(sources)
+            return read_coco(sources, recipe.needs_labels)
         case "flickr30k":
             return read_entities(sources, own_splits)
         case "flickr8k":
             return read_flickr8k(sources, own_splits, keys)
         case "rsicd":
-            return read_rsicd(sources)
+            return read_rsicd(sources, recipe.needs_labels)
         case "table":
             return read_caption_table(sources, keys)
         case _:

@@ -3,15 +3,18 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import cycle
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cicbench.datasets.corpus import HELD_OUT, UNDIVIDED, Corpus, plain_label
-from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
+from cicbench.errors import CicbenchError, counted, first_clash, nearest, some, unknown
 from cicbench.notices import notice
 from cicbench.splits.recipe import Recipe, TaskRecipe
 
@@ -41,15 +44,18 @@ class Members:
 
 def assign_images(recipe: Recipe, corpus: Corpus) -> list[Members]:
     """Disjoint: an image may have no other task's category. Incremental: no later task's."""
+    if recipe.has_words:
+        _label_by_words(recipe, corpus)
     categories = [_categories(task, recipe, corpus) for task in recipe.tasks]
-    _check_no_shared_category(recipe, categories)
+    _check_none_shared("category", recipe, dict(zip(recipe.task_names, categories, strict=True)))
     members = []
     for index, task in enumerate(recipe.tasks):
         earlier = categories[:index] if recipe.rule == "disjoint" else []
         barred = set().union(*earlier, *categories[index + 1 :])
         members.append(_members(task, categories[index], barred, recipe, corpus))
     _check_no_shared_file(corpus)
-    if "table" in (recipe.dataset, recipe.splits) and not recipe.tasks[0].every_image:
+    by_label_alone = not (recipe.has_words or recipe.tasks[0].every_image)
+    if "table" in (recipe.dataset, recipe.splits) and by_label_alone:
         _report_taskless(corpus, set().union(*categories))
     return _blurred(members, recipe) if recipe.blur else members
 
@@ -99,9 +105,55 @@ def _check_no_shared_file(corpus: Corpus) -> None:
         )
 
 
+def _label_by_words(recipe: Recipe, corpus: Corpus) -> None:
+    """Give an image a task's label if `min_mentions` of its captions hold one of its words."""
+    images = list(corpus.images.values())
+    texts = [text for image in images for text in image.captions]
+    image_of_caption = np.repeat(np.arange(len(images)), [len(image.captions) for image in images])
+    by_caption = recipe.protocol.dataset_tokens(texts).kept
+    tokens, caption_of_token = by_caption.flatten(), pc.list_parent_indices(by_caption)
+    known = set(tokens.unique().to_pylist())
+    words = {
+        task: [_token(word, known, recipe, task) for word in task.words]
+        for task in recipe.tasks
+        if task.words
+    }
+    _check_none_shared("word", recipe, {task.name: own for task, own in words.items()})
+    for task, own in words.items():
+        mentions = caption_of_token.filter(pc.is_in(tokens, pa.array(own))).unique().to_numpy()
+        for number in np.flatnonzero(
+            np.bincount(image_of_caption[mentions]) >= recipe.min_mentions
+        ):
+            images[number].labels |= {_label_of_words(task)}
+
+
+def _token(word: str, known: set[str], recipe: Recipe, task: TaskRecipe) -> str:
+    place = f"Recipe {recipe.name}, task {task.name}"
+    if (plain := plain_label(word)) in known:
+        return plain
+    tokens = recipe.protocol.tokenize(plain)
+    if len(tokens) != 1:
+        raise CicbenchError(
+            f"{place}: '{word}' is {counted(len(tokens), 'token')} ({some(tokens)}), and each of "
+            "`words` must be one. List a single word in its place."
+        )
+    if tokens[0] not in known:
+        hint = nearest(plain, known)
+        if not recipe.language and not plain.isascii():
+            hint += " If the captions are not in English, give the recipe its `language`."
+        raise CicbenchError(f"{place}: no caption has the word '{word}'. {hint}")
+    return tokens[0]
+
+
+def _label_of_words(task: TaskRecipe) -> str:
+    return f"Words of {task.name}"  # no dataset's label has a capital
+
+
 def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:
     if task.every_image:
         return set()
+    if task.words:
+        return {_label_of_words(task)}
     place = f"Recipe {recipe.name}, task {task.name}"
     if not corpus.categories:
         raise CicbenchError(
@@ -121,12 +173,11 @@ def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:
     return names
 
 
-def _check_no_shared_category(recipe: Recipe, categories: list[set[str]]) -> None:
-    by_task = zip(recipe.task_names, categories, strict=True)
-    if clash := first_clash((name, task) for task, names in by_task for name in sorted(names)):
+def _check_none_shared(kind: str, recipe: Recipe, by_task: Mapping[str, Iterable[str]]) -> None:
+    if clash := first_clash((name, task) for task in by_task for name in sorted(by_task[task])):
         name, one, other = clash
         raise CicbenchError(
-            f"Recipe {recipe.name}: the category '{name}' is in both {one} and {other}. "
+            f"Recipe {recipe.name}: the {kind} '{name}' is in both {one} and {other}. "
             "Keep it in one."
         )
 
@@ -144,11 +195,12 @@ def _members(
     kept = {split: sorted(divided[split][: getattr(recipe.caps, split)]) for split in SPLITS}
 
     place = f"Recipe {recipe.name}, task {task.name}"
+    widen = "Lower `min_mentions` or add words" if task.words else "Widen the task"
     for split in ("train", "test"):
         if not kept[split]:
             raise CicbenchError(
                 f"{place}: no {split} image is left. {len(matching):,} have its categories, and "
-                f"the {recipe.rule} rule keeps {len(allowed):,}. Widen the task, or add images."
+                f"the {recipe.rule} rule keeps {len(allowed):,}. {widen}, or add images."
             )
     if bare := [key for ids in kept.values() for key in ids if not images[key].captions]:
         raise CicbenchError(

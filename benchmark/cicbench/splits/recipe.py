@@ -1,7 +1,7 @@
 """A recipe: everything that decides a benchmark, apart from the dataset's own files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -17,7 +17,9 @@ from cicbench.text.protocols import ProtocolName, TextProtocol, text_protocol
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
-Preset = Literal["coco", "flickr30k", "flickr8k", "flickr8k-single", "mixed", "rsicd"]
+Preset = Literal[
+    "coco", "flickr30k", "flickr8k", "flickr8k-single", "flickr8k-topics", "mixed", "rsicd"
+]
 
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 BEFORE_NAME = "before"
@@ -30,6 +32,8 @@ class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_d
     name: str
     categories: tuple[str, ...] = ()
     supercategories: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()
+    """In place of categories: an image has the task's category if its captions mention these."""
     every_image: bool = False
     source: str = msgspec.field(default="", name="from")
     """The recipe whose task of this name it is."""
@@ -38,10 +42,17 @@ class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_d
         _check_slug("task", self.name)
         if self.name == BEFORE_NAME:
             raise ValueError(f"no task may be called '{self.name}'")
-        if self.every_image and (self.categories or self.supercategories):
-            raise ValueError(f"task '{self.name}' has both `every_image` and categories")
-        if self.source and (self.every_image or self.categories or self.supercategories):
-            raise ValueError(f"task '{self.name}' has `from`, which already decides its images")
+        ways = {
+            "categories": self.categories or self.supercategories,
+            "`words`": self.words,
+            "`every_image`": self.every_image,
+            "`from`": self.source,
+        }
+        if len(given := [way for way, value in ways.items() if value]) > 1:
+            raise ValueError(
+                f"task '{self.name}' has both {given[0]} and {given[1]}, and each decides its "
+                "images. Keep one"
+            )
 
 
 class Caps(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
@@ -99,6 +110,7 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     shares: Shares = _DEFAULT_SHARES
     blur: Share = 0.0
     seed: int = 0
+    min_mentions: Positive = 2
     min_count: Positive = 5
     text: ProtocolName = "standard"
     language: str = ""
@@ -141,7 +153,12 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     @property
     def needs_labels(self) -> bool:
         """Whether the dataset's own labels decide which task an image is in."""
-        return self.splits != "table" and not self.tasks[0].every_image
+        by_label = any(not (task.every_image or task.words) for task in self.tasks)
+        return by_label and self.splits != "table"
+
+    @property
+    def has_words(self) -> bool:
+        return any(task.words for task in self.tasks)
 
     @property
     def gives_shares(self) -> bool:
@@ -219,12 +236,12 @@ def load_recipe(name: StrPath) -> Recipe:
     order = convert(table.pop("order", []), list[str], f"{path}, order")
     table.setdefault("name", re.sub(r"[^a-z0-9]+", "-", Path(path.name).stem.lower()).strip("-"))
     recipe = convert(table, Recipe, path)
-    if ignored := next(_ignored_keys(recipe), None):
+    if ignored := next(_ignored_keys(recipe, table), None):
         raise CicbenchError(f"{path}: take out {ignored}.")
     return recipe.reordered(order, f"{path}: order") if order else recipe
 
 
-def _ignored_keys(recipe: Recipe) -> Iterator[str]:
+def _ignored_keys(recipe: Recipe, written: Container[str]) -> Iterator[str]:
     """Name each key that could do nothing in this recipe, and say why."""
     own_splits = recipe.splits == "dataset"
     if recipe.gives_shares and not (own_splits and recipe.dataset == "table"):
@@ -234,7 +251,11 @@ def _ignored_keys(recipe: Recipe) -> Iterator[str]:
     draws_caps = recipe.caps != Caps() and has_unlisted_images
     if recipe.seed and not (draws_splits or draws_caps or recipe.blur):
         yield "`seed`, which would do nothing, since lists decide which images each task has"
-    if recipe.rule != "disjoint" and (recipe.is_mixed or not recipe.needs_labels):
+    if "min_mentions" in written and not recipe.has_words:
+        yield "`min_mentions`, which would do nothing, since no task has `words`"
+    if recipe.rule != "disjoint" and (
+        recipe.is_mixed or not (recipe.needs_labels or recipe.has_words)
+    ):
         yield "`rule`, which would do nothing, since no image here can have two tasks' labels"
 
 
