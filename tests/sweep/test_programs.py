@@ -51,7 +51,7 @@ def test_a_program_gets_seeds_tuning_and_paired_differences(world, tmp_path):
             "settings": {"share": 0.5},
         },
     ]
-    path = plan(folder, world, entries, seeds=[0, 1], baseline="half")
+    path = plan(folder, world, entries, seeds=[0, 1], baseline="half", settings={})
     summary = cicbench.run_sweep(path, folder / "out", workers=2).set_index("name")
     assert summary["seeds"].to_dict() == {"mine": 2, "half": 2}
     assert summary.loc["mine", "bleu4_difference_low"] > 0

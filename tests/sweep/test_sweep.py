@@ -36,6 +36,12 @@ def own_learners(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def slurm():
+    if not os.environ.get("CICBENCH_TEST_SLURM"):
+        pytest.skip("needs a Slurm of its own: run it under .ci/with-slurm")
+
+
 @pytest.fixture(scope="module")
 def swept(world, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
@@ -252,6 +258,11 @@ def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
         ([{"settings": {"epochs": 1}, "tune": {"epochs": [1, 2]}}], {}, ["both `settings` and"]),
         ([{"model": "hf:any", "task_identity": True}], {}, ["no `task_identity`"]),
         ([{"files": ["absent.txt"]}], {}, ["entry 1", "absent.txt, which does not exist"]),
+        ([{"init": "run{seed}/last"}], {}, ["`init` names", "run0/last"]),
+        ([{"command": "x {out}", "init": "last"}], {}, ["only for a `learner`"]),
+        ([{"train_task_identity": False, "task_identity": True}], {}, ["scored with none"]),
+        ([{"command": "x {out} {settings}"}], {}, ["[settings]", "its entry's own"]),
+        ([{}], {"image_size": 32}, ["image_size", "beside `features`"]),
     ],
 )
 def test_a_wrong_plan_is_refused_before_any_work(world, tmp_path, entries, keys, phrases):
@@ -284,6 +295,86 @@ def test_an_option_may_replace_a_plans_key(world, tmp_path):
     assert cli("sweep", path, *listing, "--features", world / "features").exit_code == 0
 
 
+@pytest.mark.parametrize("option", ["--source", "--images", "--features"])
+def test_stored_work_does_not_stand_in_for_a_mistyped_option(swept, option):
+    said = cli("sweep", swept[0], "--out", swept[1], option, "mistyped").stderr
+    assert "mistyped does not exist" in said
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_an_entry_may_be_trained_with_no_task(bench, world, tmp_path):
+    entries = [
+        {"task_identity": False},
+        {"train_task_identity": False},
+        {"name": "same", "settings": {"train_task_identity": False}, "task_identity": False},
+    ]
+    out = tmp_path / "out"
+    for _ in range(2):
+        cicbench.run_sweep(plan(tmp_path, world, entries), out)
+    declared = (cicbench.load_result(path).declaration for path in out.glob("order-1/results/*"))
+    assert {each.name: (each.trained_with_task, each.task_identity) for each in declared} == {
+        "ft-no-task": (True, False),
+        "ft-trained-no-task": (False, False),
+        "same": (False, False),
+    }
+    run = cicbench.train(
+        bench, world / "features", tmp_path / "run", settings=TINY, task_identity=False
+    )
+    assert sorted(same_weights(run, each) for each in out.glob("order-1/runs/*")) == [False, True]
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_an_entry_may_start_from_a_checkpoint(bench, world, train, tmp_path):
+    first = train(epochs=1) / "after-round.safetensors"
+    init = shutil.copy(first, tmp_path / "start0.safetensors")
+    out, path = tmp_path / "out", plan(tmp_path, world, [{"init": "start{seed}.safetensors"}])
+    cicbench.run_sweep(path, out)
+    warm = cicbench.train(bench, world / "features", tmp_path / "warm", settings=TINY, init=init)
+    assert same_weights(warm, *out.glob("order-1/runs/*"))
+    cicbench.run_sweep(plan(tmp_path, world, [{"init": str(first)}]), out)
+    shutil.copy(warm / first.name, init)
+    for entry in ({"init": init.name}, {}):
+        with refused("ft-seed0 differs", "init_digest"):
+            cicbench.run_sweep(plan(tmp_path, world, [entry]), out)
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_results_tell_how_their_features_were_encoded(world, tmp_path):
+    keys = {"recipe": str(world / "recipe.toml"), "sources": [str(world / "data")]}
+    keys |= {"images": str(world / "data"), "encoder": "fixed-filters", "image_size": 32}
+
+    def sweep(**changed):
+        path = plan(tmp_path, world, [{}], **keys | {"features_precision": "float32"} | changed)
+        cicbench.run_sweep(path, tmp_path / "out")
+
+    sweep()
+    (features,) = tmp_path.glob("out/features-*")
+    assert cicbench.load_features(features, world / "bench").encoder == "fixed-filters.32px"
+    shutil.rmtree(features)
+    sweep(features_precision="auto")
+    assert not list(tmp_path.glob("out/features-*"))
+    with refused("ft-seed0 differs", "encoder"):
+        sweep(image_size=64)
+    with refused("ft-seed0 differs", "features_precision"):
+        sweep(features_precision="bfloat16")
+
+
+@pytest.mark.parametrize("board", ["rsicd", "flickr8k", "mixed"])
+def test_the_published_plans_accept_the_published_results(board, data, tmp_path):
+    names = {"rsicd": ["rsicd"], "flickr8k": ["flickr8k", "flickr30k"]}
+    sources = names.get(board, names["rsicd"] + names["flickr8k"])
+    options = [part for name in sources for part in ("--source", data / name)]
+    shutil.copytree(ROOT / "leaderboard/results" / board, tmp_path / "order-1/results")
+    listed = cli(
+        "sweep", ROOT / f"baselines/{board}.toml", "--out", tmp_path, "--dry-run", *options
+    )
+    assert listed.exit_code == 0, listed.stderr
+    on_test = [line for line in listed.stdout.splitlines() if ", on test" in line]
+    assert len(on_test) > 10
+    # Results on validation are not published, so a tuned entry would be tuned again.
+    assert all("done" in line or "after tuning" in line for line in on_test)
+
+
 def test_a_folder_of_the_users_is_left_alone(world, tmp_path):
     write(tmp_path / "out/summary.csv", "mine")
     with refused("not the folder of a sweep", "summary.csv"):
@@ -299,27 +390,33 @@ def test_the_published_plans_list_their_jobs_with_no_data(path, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_slurm_gives_the_same_results_and_survives_a_requeue(world, tmp_path, own_learners):
-    if not os.environ.get("CICBENCH_TEST_SLURM"):
-        pytest.skip("needs a Slurm of its own: run it under .ci/with-slurm")
-    path = plan(tmp_path, world, [{"learner": "swept_learners:Waiting"}, {"learner": "ratt"}])
+@pytest.mark.usefixtures("jobs_in_this_process")
+@pytest.mark.parametrize("interruption", ["requeue", "pre-emption"])
+def test_an_interrupted_job_on_slurm_goes_on(world, tmp_path, own_learners, slurm, interruption):
+    path = plan(tmp_path, world, [{"learner": "swept_learners:Waiting"}])
     command = [sys.executable, "-m", "cicbench", "sweep", path, "--out", "slurm", "--slurm"]
-    inside_a_job = os.environ | {
-        "SLURM_MEM_PER_CPU": "1",
-        "SLURM_MEM_PER_NODE": "1",
-    }  # srun refuses
-    with subprocess.Popen(command, env=inside_a_job) as sweep:
+    inside_a_job = {"SLURM_MEM_PER_CPU": "1", "SLURM_MEM_PER_NODE": "1"}  # srun refuses these
+    hiding_it = {"SQUEUE_STATES": "PENDING", "SQUEUE_PARTITION": "urgent", "SQUEUE_NAMES": "other"}
+    with subprocess.Popen(command, env=os.environ | inside_a_job | hiding_it) as sweep:
         while not (tmp_path / "waiting").exists():
             assert sweep.poll() is None
             time.sleep(0.2)
         job = (tmp_path / "waiting").read_text()
-        subprocess.run(["scontrol", "requeue", job], check=True)
+        with refused("still in Slurm's queue", f"scancel {job}"):
+            cicbench.run_sweep(path, "slurm", slurm=True)
+        urgent = ["sbatch", "--partition=urgent", "--cpus-per-task=2", "--wrap=true"]
+        requeue = ["scontrol", "requeue", job]
+        subprocess.run(requeue if interruption == "requeue" else urgent, check=True)
         cicbench.run_sweep(path, "local")
         assert sweep.wait(240) == 0
-    assert "Task round is already learned" in (tmp_path / f"slurm/jobs/{job}_0_log.err").read_text()
+    logs = [log.read_text() for log in tmp_path.glob("slurm/jobs/*_log.err")]
+    assert len(logs) == (1 if interruption == "requeue" else 2)
+    assert "Task round is already learned" in "".join(logs)
     for name in ("summary.csv", "order-1/board/per_task.csv"):
         assert (tmp_path / "slurm" / name).read_text() == (tmp_path / "local" / name).read_text()
 
+
+def test_failures_on_slurm(world, tmp_path, own_learners, slurm):
     with refused("1 job failed", "out of luck"):
         failing = plan(tmp_path, world, [{"learner": "swept_learners:Failing"}])
         cicbench.run_sweep(failing, "failing", slurm=True)

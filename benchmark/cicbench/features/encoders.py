@@ -17,7 +17,7 @@ from cicbench import hub
 from cicbench.devices import autocast, choose_device, choose_precision, logit_error, without_tf32
 from cicbench.errors import CicbenchError, nearest, some
 from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter
-from cicbench.features.store import Kind, Provenance, Transform, dtype_of
+from cicbench.features.store import Kind, Provenance, Transform, dtype_of, tagged_name
 from cicbench.hub import HF_PREFIX
 from cicbench.io.files import StrPath
 from cicbench.io.images import open_image
@@ -356,6 +356,16 @@ def stored_name(encoder: str) -> str:
     is_bare = "." not in encoder and timm.is_model(encoder)
     weights = timm.models.get_pretrained_cfg(encoder) if is_bare else None
     return f"{encoder}.{weights.tag}" if weights and weights.tag else encoder
+
+
+def declared_name(encoder: str, image_size: int | None) -> str:
+    """Give the `encoder` that a run on such features would declare, without encoding an image."""
+    name = stored_name(encoder)
+    model = encoder.removeprefix(HF_PREFIX)
+    if not image_size and (model == encoder or _is_captioner(hub.pinned(model))):
+        return name
+    opened = open_encoder(encoder, torch.device("cpu"), image_size=image_size)
+    return tagged_name(name, opened.weights, opened.image_size)
 
 
 def encoder_like(made_by: Provenance, device: torch.device) -> Encoder:

@@ -66,6 +66,12 @@ def image_digests(
     }
 
 
+def encoding_digests(precision: str, view_seed: int) -> dict[str, Digests]:
+    """These change a run's numbers, though no more than its seed does."""
+    digests = {"view_seed": {str(view_seed): str(view_seed)}}
+    return digests | ({} if precision == "auto" else {"features_precision": {precision: precision}})
+
+
 def origins_in(bench: Benchmark) -> dict[str, Origin]:
     """Describe a benchmark's images by id, as far as that needs no image file."""
     table, texts = bench._rows("captions"), defaultdict(list)

@@ -16,6 +16,7 @@ from cicbench.features.origins import (
     Origin,
     check_origins,
     digest_of,
+    encoding_digests,
     image_digests,
     read_origins,
     repeats_in,
@@ -65,9 +66,13 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def declared_encoder(self) -> str:
-        """The name under which entries are ranked together. It has tags, as timm's names do."""
-        size = self.image_size and f"{self.image_size}px"
-        return ".".join(part for part in (self.encoder, self.weights, size) if part)
+        """The name under which entries are ranked together."""
+        return tagged_name(self.encoder, self.weights or None, self.image_size or None)
+
+
+def tagged_name(encoder: str, weights: str | None, image_size: int | None) -> str:
+    """Add what an encoder's name does not decide, as the tags that timm's names have."""
+    return ".".join(filter(None, [encoder, weights, image_size and f"{image_size}px"]))
 
 
 class FeaturesManifest(Provenance, frozen=True, kw_only=True):
@@ -125,6 +130,13 @@ class Features:
         if not self.provenance.images_on_white:
             return self.provenance
         return msgspec.structs.replace(self.provenance, images_on_white=len(self._on_white(bench)))
+
+    @property
+    def image_size(self) -> int | None:
+        """The side of the encoder's input, where that is known."""
+        transform = self.manifest.transform
+        own = transform.input_size[1] if isinstance(transform, Transform) else None
+        return self.manifest.image_size or own
 
     @property
     def method(self) -> str:
@@ -202,10 +214,11 @@ class Features:
         rows = self.rows(bench[0].image_ids("train")[:16])
         return hashlib.sha256(self.array("pooled")[rows].tobytes()).hexdigest()
 
-    def image_digests(self, bench: Benchmark) -> dict[str, Digests]:
-        """Give the digests of the image files that were encoded, which outlast the features."""
+    def source_digests(self, bench: Benchmark) -> dict[str, Digests]:
+        """Give a RunSpec's digests of what was encoded and how, which outlast the features."""
         contents = {key: origin.content for key, origin in self.origins.items()}
-        return image_digests({split: bench.image_ids(split) for split in SPLITS}, contents)
+        images = image_digests({split: bench.image_ids(split) for split in SPLITS}, contents)
+        return images | encoding_digests(self.manifest.precision, self.manifest.view_seed)
 
     def check_dataset(self, bench: Benchmark) -> None:
         """Refuse features of other images than the benchmark's ids stand for."""

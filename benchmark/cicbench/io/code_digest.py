@@ -13,7 +13,7 @@ import re
 import site
 import sys
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib.machinery import PathFinder
@@ -21,8 +21,10 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import yaml
+
 from cicbench.errors import CicbenchError
-from cicbench.io.files import StrPath, files_below
+from cicbench.io.files import StrPath, content_digest, files_below
 from cicbench.io.python_files import (
     PythonFile,
     digest_of,
@@ -37,6 +39,7 @@ from cicbench.io.run_spec import Digests
 
 _NEVER_THE_USERS = frozenset({"cicbench", "torch", *sys.stdlib_module_names})
 _SCALARS = (type(None), int, float, complex, str, bytes, PurePath)
+_LARGEST_PARSED = 2**20
 _logs: dict[int, object] = {}
 
 
@@ -89,11 +92,32 @@ def file_digests(path: Path, name: str, folders: Sequence[Path] = ()) -> Digests
         walk = _Imports(_search_path([path.resolve().parent, *folders]))
         walk.add_file(name, path, "")
         return walk.digests
-    if parse := {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix):
-        with suppress(ValueError):
-            return {name: digest_of(parse(path.read_text("utf-8")))}
-    with path.open("rb") as file:
-        return {name: hashlib.file_digest(file, "sha256").hexdigest()[:16]}
+    # A format that is known is read, so that its comments and layout do not count.
+    readers: dict[str, Callable[[bytes], object]] = {
+        ".toml": lambda data: tomllib.loads(data.decode()),
+        ".json": json.loads,
+        ".sh": shell_lines,
+        **dict.fromkeys([".yaml", ".yml"], _yaml_events),
+    }
+    if path.suffix in readers and path.stat().st_size <= _LARGEST_PARSED:
+        with suppress(ValueError, yaml.YAMLError):
+            return {name: digest_of(readers[path.suffix](path.read_bytes()))}
+    return {name: content_digest(path)[:16]}
+
+
+def shell_lines(script: bytes) -> list[str]:
+    """Give a shell script's lines, but for blank ones and comments."""
+    lines = script.decode(errors="backslashreplace").splitlines()
+    code = [line for line in lines if not re.match(r"\s*($|#(?!!))", line)]
+    # In text that spans lines, such as a prompt, they count.
+    spans_lines = any("<<" in line or line.count('"') % 2 or line.count("'") % 2 for line in code)
+    return lines if spans_lines else code
+
+
+def _yaml_events(data: bytes) -> list[object]:
+    """Unlike loading, this takes any tags, and never builds an object that the file names."""
+    keys = ("anchor", "tag", "implicit", "value")
+    return [(type(e).__name__, *(getattr(e, key, None) for key in keys)) for e in yaml.parse(data)]
 
 
 def listed_digests(paths: Iterable[StrPath]) -> Digests:
@@ -156,6 +180,9 @@ class _Imports:
     def add_file(self, name: str, path: Path, package: str) -> None:
         file = self._open(name, path)
         self.digests[name] = file.digest
+        # The start of such a path is computed, so the file's folder and those above are tried.
+        starts = path.resolve().parents[:3]
+        self._folders += [str(start / added) for added in file.added_folders for start in starts]
         for imported in file.imports:
             self.add_import(imported, package)
 
@@ -311,6 +338,8 @@ def _search_path(folders: Sequence[Path]) -> list[str]:
         for file in sorted(Path(packages).glob("*.pth"))
         for line in file.read_text("utf-8", "replace").splitlines()
     ]
+    finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
+    listed += [Path(p).parent for each in finders for p in vars(each).get("MAPPING", {}).values()]
     given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return [*map(str, folders), *given, *(str(path) for path in listed if os.path.isdir(path))]  # noqa: PTH112 (a line may be code)
 

@@ -1,6 +1,7 @@
 """Files to bytes and text, with errors that name the file."""
 
 import gc
+import hashlib
 import os
 import re
 import stat
@@ -8,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
@@ -135,3 +137,16 @@ def without_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def content_digest(path: Path) -> str:
+    """Give a file's SHA-256. A large one is read again only once it has changed."""
+    found = path.stat()
+    read = _sha256 if found.st_size > 2**24 else _sha256.__wrapped__
+    return read(path.resolve(), found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+@cache
+def _sha256(path: Path, *version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,6 +4,7 @@ import ast
 import dis
 import hashlib
 import importlib.util
+import re
 import sys
 import sysconfig
 from collections import Counter
@@ -52,6 +53,16 @@ class PythonFile:
                 case ast.Call(args=[ast.Constant(value=str(name)), *_]):
                     names += [name] * ast.unparse(node.func).endswith("import_module")
         return names
+
+    @cached_property
+    def added_folders(self) -> list[str]:
+        """The written part of each path that it adds to `sys.path`."""
+        calls = (node for node in ast.walk(self._tree) if isinstance(node, ast.Call))
+        return [
+            "/".join(re.findall("'(.*?)'", ast.unparse(call)))
+            for call in calls
+            if ast.unparse(call.func) in ("sys.path.insert", "sys.path.append")
+        ]
 
     @cached_property
     def defined(self) -> set[str]:
@@ -135,20 +146,14 @@ def functions_in(value: object) -> Iterator[FunctionType]:
     """Give the functions that a value is or wraps, as a property or a decorator does."""
     if isinstance(value, FunctionType):
         yield value
-    for name in (
-        ("__func__", "fget", "fset")
-        if isinstance(value, classmethod | staticmethod | property)
-        else ()
-    ):
-        yield from functions_in(getattr(value, name, None))
-    if isinstance(value, cached_property):
+    elif isinstance(value, property):
+        yield from (*functions_in(value.fget), *functions_in(value.fset))
+    elif isinstance(value, cached_property):
         yield from functions_in(value.func)
-    elif (
-        callable(value)
-        and not isinstance(value, type)
-        and "__wrapped__" in getattr(value, "__dict__", ())
-    ):
-        yield from functions_in(vars(value)["__wrapped__"])
+    if isinstance(value, classmethod | staticmethod):
+        yield from functions_in(value.__func__)
+    elif callable(value) and not isinstance(value, type):
+        yield from functions_in(getattr(value, "__dict__", {}).get("__wrapped__"))
 
 
 def instructions(code: CodeType) -> list[object]:

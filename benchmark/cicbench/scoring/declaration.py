@@ -181,7 +181,8 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         """Give the keys that keep two results from being seeds of one entry."""
         # A run's role follows from its learner, and its precision from its machine.
         free = ["role", "settings.precision"] if self.is_of_a_run and other.is_of_a_run else []
-        ours, theirs = (each.spec.without("seed", *free, *ignored) for each in (self, other))
+        free += ["seed", "view_seed", "features_precision", *ignored]
+        ours, theirs = (each.spec.without(*free) for each in (self, other))
         return ours.differences(theirs)
 
     def reasons_for_open_track(self) -> list[str]:

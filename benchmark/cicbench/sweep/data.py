@@ -7,9 +7,9 @@ from pathlib import Path
 
 from cicbench import hub
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.features.encoders import stored_name
+from cicbench.features.encoders import declared_name
 from cicbench.features.image_folders import ImageFolder, file_digest
-from cicbench.features.origins import image_digests
+from cicbench.features.origins import encoding_digests, image_digests
 from cicbench.features.store import Features, Kind, load_features
 from cicbench.io.run_spec import RunSpec, short_digest
 from cicbench.notices import notice, quiet
@@ -135,6 +135,8 @@ class OrderFeatures:
         how |= {"grid": "grid" in self.reads}
         if plan.features_precision != "auto":
             how["precision"] = plan.features_precision
+        if plan.image_size:
+            how["image_size"] = plan.image_size
         images = [sorted(bench.image_ids(split)) for split in (None, "train")]
         name = f"features-{short_digest(how, images if plan.views else images[0])}"
         given = {"bench": str(self.bench.folder), "images": plan.images, "device": plan.device}
@@ -167,25 +169,28 @@ class OrderFeatures:
             return ["the images that its ids stand for"]
         return []
 
-    @property
+    @cached_property
     def description(self) -> tuple[str, str, int] | None:
         """Their encoder, what was done to their images, and their views, if that is known."""
         if self.stored and not self.differences:
             return self.stored.encoder, self.stored.images, self.stored.manifest.views
-        plan = self.plan
-        return None if plan.features else (stored_name(plan.encoder), plan.images_are, plan.views)
+        if (plan := self.plan).features:
+            return None
+        return declared_name(plan.encoder, plan.image_size), plan.images_are, plan.views
 
     @cached_property
     def spec(self) -> RunSpec:
         """What all work on these features must match."""
         if self.differences:
             return RunSpec(facts={"features_digest": _YET_TO_BE_MADE, "features": _YET_TO_BE_MADE})
+        view_seed = self.stored.manifest.view_seed if self.stored else 0
+        how = RunSpec(digests=encoding_digests(self.plan.features_precision, view_seed))
         if not (self.stored and (bench := self.bench.current)):
-            return RunSpec() if self.plan.features else self.bench.images_spec
+            return RunSpec() if self.plan.features else how | self.bench.images_spec
         self.stored.check_dataset(bench)
         digest = features_digest(self.stored.split_digests(bench))
         facts = {"features": self.stored.digest()} | ({"features_digest": digest} if digest else {})
-        return RunSpec(facts=facts)
+        return how | RunSpec(facts=facts)
 
     def check_description(self) -> None:
         """Refuse given features that are not encoded as the plan asks."""
@@ -193,6 +198,7 @@ class OrderFeatures:
             return
         for key, unset, found in (
             ("views", 0, self.stored.manifest.views),
+            ("image_size", None, self.stored.image_size),
             ("features_precision", "auto", self.stored.manifest.precision),
         ):
             if (wanted := getattr(self.plan, key)) not in (unset, found):

@@ -56,6 +56,11 @@ class Trial(NamedTuple):
         setting = f" ({self.candidate})" if self.entry.is_tuned else ""
         return f"{self.entry.name}{setting}, seed {self.seed}, on {self.split}"
 
+    @property
+    def run_ending(self) -> str:
+        """How the name of its submission's folder ends."""
+        return f"seed{self.seed}" + f"-{self.split}" * self.candidate.method.runs_for_each_split
+
 
 def entries_of(plan: Plan, preset_name: str, path: Path) -> list[SweepEntry]:
     entries = [
@@ -78,26 +83,34 @@ def _entry(
             folder = str(path.resolve().parent)
             program = Program(planned.command, planned.settings | tuned, folder, planned.files)
             _check_placeholders(plan, planned, program.placeholders)
-            return ProgramMethod(plan, program)
+            return ProgramMethod(program)
         if planned.model:
             return UntrainedMethod(plan, planned.model, planned.settings | tuned)
         layers = [preset(preset_name), (f"{path}, settings", plan.settings)]
         own = [(place, planned.settings), (f"{place}, tune", tuned)]
-        learner = planned.learner or "ft"
-        return TrainingMethod(plan, learner, configure(learner, layers, own), planned.files)
+        return TrainingMethod(plan, planned, configure(planned.learner or "ft", layers, own))
 
     grid = [dict(zip(planned.tune, each, strict=True)) for each in product(*planned.tune.values())]
-    if absent := [file for file in planned.files if not Path(file).exists()]:
-        raise CicbenchError(f"{place}: `files` lists {absent[0]}, which does not exist.")
+    seeds = [0] if planned.model else planned.seeds or plan.seeds
+    for key, files in (("files", planned.files), ("init", map(planned.init_for, seeds))):
+        if absent := [file for file in files if file and not Path(file).exists()]:
+            raise CicbenchError(f"{place}: `{key}` names {absent[0]}, which does not exist.")
     try:
         candidates = [Candidate(tuned, method(tuned)) for tuned in grid]
     except CicbenchError as error:
         raise error if str(path) in str(error) else CicbenchError(f"{place}: {error}") from None
-    task_identity = planned.task_identity is not False
-    suffix = "" if task_identity else NO_TASK_SUFFIX
-    name = planned.name or candidates[0].method.name + suffix
+    takes_task = all(each.method.takes_task for each in candidates)
+    if planned.task_identity and not takes_task:
+        raise CicbenchError(
+            f"{place}: a run that is trained with no task is scored with none. Leave out "
+            "`task_identity = true`."
+        )
+    task_identity = takes_task and planned.task_identity is not False
+    name = candidates[0].method.name
+    if not (task_identity or name.endswith(NO_TASK_SUFFIX)):
+        name += NO_TASK_SUFFIX
+    name = planned.name or name
     convert({"name": name}, Declaration, place)
-    seeds = [0] if planned.model else planned.seeds or plan.seeds
     return SweepEntry(name, seeds, task_identity, candidates)
 
 

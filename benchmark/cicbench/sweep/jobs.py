@@ -7,11 +7,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 import msgspec
@@ -108,40 +107,25 @@ def run_locally(
     files: Sequence[Path], workers: int, gpus: Sequence[str] = ()
 ) -> Generator[tuple[Path, Path]]:
     """Run jobs as processes on this machine, and yield each job's file and its log as it ends."""
-    free: SimpleQueue[dict[str, str]] = SimpleQueue()
-    for slot in islice(cycle([{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]), workers):
-        free.put(slot)
-    processes: list[subprocess.Popen[bytes]] = []
-    starting, stopped = threading.Lock(), threading.Event()
-
-    def run(file: Path) -> Path:
-        with starting:
-            if stopped.is_set():
-                return file
-            slot = free.get()
-            try:
-                processes.append(process := _start(file, slot))
-            except OSError:
-                free.put(slot)
-                raise
-        process.wait()
-        free.put(slot)
-        return file
-
+    free = list(islice(cycle([{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]), workers))
+    waiting = list(files)
+    running: dict[Future[int], tuple[subprocess.Popen[bytes], Path, dict[str, str]]] = {}
     with ThreadPoolExecutor(workers) as pool:
-        futures = []
         try:
-            futures += [pool.submit(run, file) for file in files]
-            for future in as_completed(futures):
-                yield future.result(), future.result().with_suffix(".log")
+            while waiting or running:
+                while waiting and free:
+                    file, slot = waiting.pop(0), free.pop(0)
+                    process = _start(file, slot)
+                    running[pool.submit(process.wait)] = process, file, slot
+                for ended in wait(running, return_when=FIRST_COMPLETED).done:
+                    _, file, slot = running.pop(ended)
+                    free.append(slot)
+                    yield file, file.with_suffix(".log")
         finally:
-            with starting:
-                stopped.set()
-            for process in processes:
+            for process, _, _ in running.values():
                 process.terminate()  # not killed, so that it can end a program that it runs
-            wait(futures, _SECONDS_TO_STOP)
-            for process in processes:
-                process.kill()
+            for stuck in wait(running, _SECONDS_TO_STOP).not_done:
+                running[stuck][0].kill()
 
 
 def _start(file: Path, variables: dict[str, str]) -> subprocess.Popen[bytes]:

@@ -1,9 +1,9 @@
 """How an entry gets its captions: by the one loop, an outside program or an untrained model."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from abc import ABC, abstractmethod
+from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -17,75 +17,69 @@ from cicbench.scoring.declaration import Declaration
 from cicbench.scoring.model_submissions import zero_shot_name
 from cicbench.sweep.data import OrderFeatures
 from cicbench.sweep.jobs import Step
-from cicbench.sweep.plan import Plan
-from cicbench.sweep.program import Program, benchmark_digests, encoding_digests
+from cicbench.sweep.plan import Plan, PlannedEntry
+from cicbench.sweep.program import Program, data_spec
 from cicbench.training.config import Config
 
 
-class Method(Protocol):
-    @property
-    def name(self) -> str:
-        """The entry's name, unless the plan gives another."""
+class Method(ABC):
+    name: str
+    """The entry's name, unless the plan gives another."""
+    reads: Kind | None = None
+    """The stored features that it needs."""
+    takes_task = True
+    """Whether it may be told the task when it is scored."""
+    runs_for_each_split = False
 
-    @property
-    def reads(self) -> Kind | None:
-        """The stored features that it needs."""
-
+    @abstractmethod
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
         """Give what its submission must record, apart from the benchmark's fingerprint."""
 
     def comparable(self, found: RunSpec) -> RunSpec:
         """Give the part of a record that the plan decides."""
+        return found.without("settings.precision")
 
     def can_reuse(self, submission: RunSpec) -> bool:
         """Say whether a submission records enough to show what it was made from."""
         return True
 
-    def folder_suffix(self, split: str) -> str:
-        """Give "" if one submission serves every split."""
-        return ""
-
     def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
         """Give the steps that make the submission `out`."""
+        return []
 
+    @abstractmethod
     def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
         """Give the arguments that tell `evaluate` what to score."""
 
 
-@dataclass(frozen=True)
 class TrainingMethod(Method):
-    plan: Plan
-    learner: str
-    config: Config
-    files: list[str]
-
-    @property
-    def name(self) -> str:
-        return self.config.entry_name
-
-    @property
-    def reads(self) -> Kind:
-        return self.config.decoder.reads
+    def __init__(self, plan: Plan, entry: PlannedEntry, config: Config):
+        self._plan, self._entry, self.config = plan, entry, config
+        self.name, self.reads = config.entry_name, config.decoder.reads
+        self.takes_task = config.settings.train_task_identity
+        self._own_spec = cache(self._spec_for)
 
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
+        views = data.description[2] if data.description else 0
+        own = self._own_spec(views, self._entry.init_for(seed)) | RunSpec(facts={"seed": seed})
         if not data.description:
-            return self._spec(0) | _declaring(seed=seed)
-        encoder, images, views = data.description
-        return self._spec(views) | data.spec | _declaring(seed=seed, encoder=encoder, images=images)
+            return own
+        return own | data.spec | _declaring(encoder=data.description[0], images=data.description[1])
 
     def comparable(self, found: RunSpec) -> RunSpec:
-        return found.without("settings.precision") if self.plan.precision == "auto" else found
+        return super().comparable(found) if self._plan.precision == "auto" else found
 
     def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
         arguments = {
             "bench": str(data.bench.folder),
             "features": str(data.folder),
-            "learner": self.learner,
+            "learner": self._entry.learner or "ft",
             "seed": seed,
             "settings": self.config.table(),
-            "files": self.files,
-            "device": self.plan.device,
-            "precision": self.plan.precision,
+            "init": self._entry.init_for(seed),
+            "files": self._entry.files,
+            "device": self._plan.device,
+            "precision": self._plan.precision,
         }
         return [Step("train", str(out), arguments)]
 
@@ -95,37 +89,25 @@ class TrainingMethod(Method):
             "features": str(data.folder),
             "task_identity": task_identity,
             "trust_code": True,  # the plan itself names the code
-            "device": self.plan.device,
+            "device": self._plan.device,
         }
 
-    def _spec(self, views: int) -> RunSpec:
-        if views not in self._specs:
-            self._specs[views] = self.config.spec(self.plan.precision, views, self.files)
-        return self.comparable(self._specs[views])
-
-    @cached_property
-    def _specs(self) -> dict[int, RunSpec]:
-        return {}
+    def _spec_for(self, views: int, init: str | None) -> RunSpec:
+        spec = self.config.spec(self._plan.precision, views, self._entry.files, init)
+        return self.comparable(spec)
 
 
-@dataclass(frozen=True)
 class ProgramMethod(Method):
-    plan: Plan
-    program: Program
+    runs_for_each_split = True
 
-    @cached_property
-    def name(self) -> str:
-        return self.program.name
-
-    @property
-    def reads(self) -> Kind | None:
-        return "pooled" if "features" in self.program.placeholders else None
+    def __init__(self, program: Program):
+        self._program, self._own_spec = program, cache(program.spec)
+        self.name = program.name
+        self.reads = "pooled" if "features" in program.placeholders else None
 
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
-        digests = benchmark_digests(data.bench.current) if data.bench.current else {}
-        if self.reads and (description := data.description):
-            digests |= encoding_digests(*description)
-        own = self._spec | RunSpec(facts={"seed": seed}, digests=digests)
+        given = data_spec(data.bench.current, data.description if self.reads else None)
+        own = self._own_spec() | given | RunSpec(facts={"seed": seed})
         return own | data.spec if self.reads else own
 
     def comparable(self, found: RunSpec) -> RunSpec:
@@ -135,21 +117,14 @@ class ProgramMethod(Method):
     def can_reuse(self, submission: RunSpec) -> bool:
         return "sweep.files" in submission.digests
 
-    def folder_suffix(self, split: str) -> str:
-        return f"-{split}"
-
     def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
         features = str(data.folder) if self.reads else ""
         values = {"bench": str(data.bench.folder), "features": features, "seed": seed}
-        arguments = {"program": self.program, "values": values | {"split": split}}
+        arguments = {"program": self._program, "values": values | {"split": split}}
         return [Step("program", str(out), arguments)]
 
     def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
         return {"submission": str(out), "task_identity": task_identity}
-
-    @cached_property
-    def _spec(self) -> RunSpec:
-        return self.program.spec()
 
 
 class UntrainedMethod(Method):
@@ -161,30 +136,14 @@ class UntrainedMethod(Method):
         self._plan, self._base = plan, hub.pinned(model.removeprefix(hub.HF_PREFIX))
         prompt = convert(settings["prompt"], str, "prompt") if settings else None
         self._prompt = Prompter(self._base, prompt).prompt
-
-    @property
-    def name(self) -> str:
-        return zero_shot_name(self._base)
-
-    @property
-    def reads(self) -> None:
-        return None
+        self.name = zero_shot_name(self._base)
 
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
-        return (
-            data.bench.images_spec
-            | _declaring(images=self._plan.images_are)
-            | RunSpec(
-                settings={"base": self._base, "prompt": self._prompt},
-                digests={"base": hub.file_digests(self._base)},
-            )
+        own = RunSpec(
+            settings={"base": self._base, "prompt": self._prompt},
+            digests={"base": hub.file_digests(self._base)},
         )
-
-    def comparable(self, found: RunSpec) -> RunSpec:
-        return found.without("settings.precision")
-
-    def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
-        return []
+        return own | data.bench.images_spec | _declaring(images=self._plan.images_are)
 
     def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
         return {

@@ -94,8 +94,7 @@ class Order:
 
     def submission(self, trial: Trial) -> Path | None:
         """Find a trial's RUN, finished or not. Trials that train alike share one."""
-        method = trial.candidate.method
-        pattern = f"runs/*-seed{trial.seed}{method.folder_suffix(trial.split)}"
+        method, pattern = trial.candidate.method, f"runs/*-{trial.run_ending}"
         for folder, spec in self.work.items():
             is_candidate = _finished(folder).match(pattern) and method.can_reuse(spec)
             if is_candidate and self._matches(trial, spec):
@@ -156,9 +155,8 @@ class Order:
         return self._unused("validation", slug, self._spec(trial), seed)
 
     def _new_submission(self, trial: Trial) -> Path:
-        method = trial.candidate.method
-        ending = f"seed{trial.seed}{method.folder_suffix(trial.split)}"
-        return self._unused("runs", slug_of(method.name.lower()), self._spec(trial), ending)
+        slug = slug_of(trial.candidate.method.name.lower())
+        return self._unused("runs", slug, self._spec(trial), trial.run_ending)
 
     def _unused(self, parent: str, slug: str, spec: RunSpec, ending: str) -> Path:
         """Name new work by its digest. Other work has that name if code changed under its job."""

@@ -33,8 +33,10 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
     settings: dict[str, Any] = {}
     tune: dict[str, Values] = {}
     files: list[str] = []
+    init: str = ""
     seeds: Seeds | None = None
     task_identity: bool | None = None
+    train_task_identity: bool | None = None
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.learner, self.command, self.model))) > 1:
@@ -43,8 +45,22 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
             raise ValueError('an untrained `model` is written "hf:MODEL", and has no `seeds`')
         if self.model and (self.files or self.task_identity):
             raise ValueError("an untrained `model` reads no `files`, and has no `task_identity`")
+        if not self.is_trained and (self.init or self.train_task_identity is not None):
+            raise ValueError("`init` and `train_task_identity` are only for a `learner`")
         if both := self.settings.keys() & self.tune.keys():
             raise ValueError(f"`{min(both)}` is in both `settings` and `tune`. Take one out")
+        if self.train_task_identity is not None:  # a setting, which may stand beside its twin
+            given = self.settings.setdefault("train_task_identity", self.train_task_identity)
+            if given != self.train_task_identity or "train_task_identity" in self.tune:
+                raise ValueError("`train_task_identity` is given twice. Take one out")
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether cicbench trains it."""
+        return not (self.command or self.model)
+
+    def init_for(self, seed: int) -> str | None:
+        return self.init.replace("{seed}", str(seed)) or None
 
 
 class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
@@ -54,6 +70,7 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
     orders: list[list[str]] = []
     images: str | list[str] = ""
     encoder: str = PAPER_ENCODER
+    image_size: Annotated[int, msgspec.Meta(ge=1)] | None = None
     images_are: str = "original"
     views: Annotated[int, msgspec.Meta(ge=0)] = 0
     features_precision: Precision = "auto"
@@ -122,6 +139,11 @@ def load_plan(path: Path, overrides: Overrides) -> Plan:
     plan = convert(read_toml(path), Plan, path)
     if overrides["images"] and overrides["features"]:
         raise CicbenchError("Give either --images or --features.")
+    for given in filter(None, overrides.values()):
+        # Stored work stands in for a plan's own data where that is absent, but not for a typo.
+        for each in given if isinstance(given, list | tuple) else [given]:
+            if not Path(each).expanduser().exists():
+                raise CicbenchError(f"{each} does not exist. Check the path.")
 
     def located(written: Any, folder: Path) -> Any:
         if isinstance(written, list | tuple):
@@ -134,7 +156,9 @@ def load_plan(path: Path, overrides: Overrides) -> Plan:
     paths |= {"features": ""} if overrides["images"] else {}
     paths |= {key: located(given, Path()) for key, given in overrides.items() if given}
     paths["entries"] = [
-        msgspec.structs.replace(entry, files=located(entry.files, path.parent))
+        msgspec.structs.replace(
+            entry, files=located(entry.files, path.parent), init=located(entry.init, path.parent)
+        )
         for entry in plan.entries
     ]
     return msgspec.structs.replace(plan, **paths)
@@ -144,10 +168,12 @@ def refuse_ignored_keys(path: Path, plan: Plan, overrides: Overrides, metrics: P
     """Refuse a key or an option that would do nothing. One that an option replaces is fine."""
     written = read_toml(path)
     has_models = any(entry.model for entry in plan.entries)
-    has_learners = any(not (entry.command or entry.model) for entry in plan.entries)
+    has_learners = any(entry.is_trained for entry in plan.entries)
+    takes_settings = has_models or any("{settings}" in each.command for each in plan.entries)
     reads_features = has_learners or any("{features}" in each.command for each in plan.entries)
     reads_images = has_models or metrics.need_images()
-    encoding = ["encoder", "views", "features_precision", *["images_are"] * (not has_models)]
+    encoding = ["encoder", "image_size", "views", "features_precision"]
+    encoding += ["images_are"] * (not has_models)
     ignored = {
         "beside `bench`, which is already split": ["sources", "--source"] * bool(plan.bench),
         "beside `features`, which are already encoded": (
@@ -159,10 +185,14 @@ def refuse_ignored_keys(path: Path, plan: Plan, overrides: Overrides, metrics: P
             [] if reads_features else [*encoding, "--features", *["--images"] * (not reads_images)]
         ),
         "with no entry that cicbench trains": ["precision"] * (not has_learners),
+        "for a program or an untrained model, which takes only its entry's own `settings`": (
+            ["settings"] if takes_settings and plan.settings and not has_learners else []
+        ),
         "with only untrained models": ["seeds"] * all(entry.model for entry in plan.entries),
         "with no entry to `tune`": ["tune_on"] * (not any(entry.tune for entry in plan.entries)),
     }
     given = {key: f"`{key} = {value}`" for key, value in written.items()}
+    given["settings"] = "[settings]"
     options = {"sources": "--source", "images": "--images", "features": "--features"}
     given |= {option: option for key, option in options.items() if overrides[key]}
     for reason, keys in ignored.items():

@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from itertools import pairwise
+from functools import reduce
+from itertools import filterfalse, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import msgspec
 from cicbench.errors import CicbenchError, some, unknown
 from cicbench.features.image_folders import file_digest
 from cicbench.features.store import Features
-from cicbench.io.code_digest import file_digests, import_digests, listed_digests
+from cicbench.io.code_digest import file_digests, import_digests, listed_digests, shell_lines
 from cicbench.io.formats import as_stored, toml_bytes
 from cicbench.io.outputs import locked, write_whole
 from cicbench.io.python_files import PythonFile, digest_of
@@ -33,6 +34,8 @@ from cicbench.splits.benchmark import Benchmark, load_benchmark
 
 PLACEHOLDERS = ("bench", "out", "seed", "features", "settings", "split")
 _LARGEST_SCRIPT = 2**20
+_SOURCES = (".py", ".sh", ".toml", ".yaml", ".yml")
+"""Any other file that a shell script names may be one that it writes."""
 
 
 class Program(msgspec.Struct, frozen=True):
@@ -69,29 +72,40 @@ class Program(msgspec.Struct, frozen=True):
 
     def spec(self) -> RunSpec:
         """Take its command, its settings, and the code and files behind it as they are now."""
-        folder, listed = Path(self.folder), listed_digests(self.files)
-        files: Digests = {}
-        words = []
-        for word in self.words:
-            for name in self._files_in(word):
-                if not _is_python(name):
-                    files |= file_digests(folder / name, name, [folder])
-                word = word.replace(name, "{file}")
-            words.append(word)
-        for flag, text in pairwise(self.words):
-            if flag in ("-m", "-c"):
-                modules = [f"{text}.__main__"] if flag == "-m" else PythonFile(text).imports
-                files |= import_digests(modules, [folder])
-        files |= {f"{name} in `files`": digest for name, digest in listed.items()}
+        words = [
+            reduce(lambda text, name: text.replace(name, "{file}"), self._files_in(word), word)
+            for word in self.words
+        ]
+        listed = listed_digests(self.files)
+        files = self._digests() | {f"{name} in `files`": each for name, each in listed.items()}
         planned = {"command": self.command, "files": self._scripts() | listed}
         return RunSpec(
             settings=as_stored({"sweep": planned | {"settings": self.settings}}),
             digests={"sweep.command": {"its words": digest_of(words)}, "sweep.files": files},
         )
 
+    def _digests(self) -> Digests:
+        """Follow the command to the files that it names, and those to the code that they run."""
+        folder, parts = Path(self.folder), _parts(self.command)
+        names = [name for word in self.words for name in self._files_in(word)]
+        for name in names:  # it grows, since a shell script's lines are commands too
+            if name.endswith(".sh"):
+                parts += (inner := _parts(" ".join(shell_lines((folder / name).read_bytes()))))
+                found = (each for part in inner for each in self._files_in(part))
+                names += [each for each in found if each.endswith(_SOURCES) and each not in names]
+        added = (text for variable, text in pairwise(parts) if variable == "PYTHONPATH")
+        folders = [folder, *(folder / each for text in added for each in text.split(os.pathsep))]
+        modules = [f"{text}.__main__" for flag, text in pairwise(parts) if flag == "-m"]
+        for flag, text in pairwise(self.words):
+            modules += PythonFile(text).imports if flag == "-c" else []
+        digests = import_digests(modules, folders)
+        for name in filterfalse(_is_python, names):
+            digests |= file_digests(folder / name, name, folders)
+        return digests
+
     def _files_in(self, word: str) -> list[str]:
         """Find the files in a word such as `mine.py`, `--config=mine.toml` or a shell's line."""
-        for parts in ([word], word.split("=", 1)[1:], re.split(r"[\s=,;'\"]", word)):
+        for parts in ([word], word.split("=", 1)[1:], _parts(word)):
             if found := [part for part in parts if os.path.isfile(Path(self.folder, part))]:  # noqa: PTH113 (any word is safe here)
                 return found
         return []
@@ -104,13 +118,15 @@ class Program(msgspec.Struct, frozen=True):
         return {name: file_digest(path) for name, path in paths.items() if _is_text(path)}
 
 
-def benchmark_digests(bench: Benchmark) -> dict[str, Digests]:
+def data_spec(bench: Benchmark | None, encoding: tuple[str, str, int] | None) -> RunSpec:
     """A program need not declare the data that it was given, so the sweep records that."""
-    return {"bench": {"fingerprint": bench.fingerprint, **bench.spec.digests["sources"]}}
-
-
-def encoding_digests(encoder: str, images_are: str, views: int) -> dict[str, Digests]:
-    return {"encoding": {"encoder": encoder, "images_are": images_are, "views": str(views)}}
+    digests = {}
+    if bench:
+        digests["bench"] = {"fingerprint": bench.fingerprint, **bench.spec.digests["sources"]}
+    if encoding:
+        names = ("encoder", "images_are", "views")
+        digests["encoding"] = dict(zip(names, map(str, encoding), strict=True))
+    return RunSpec(digests=digests)
 
 
 def run_program(out: str, program: dict[str, Any], values: dict[str, Any]) -> None:
@@ -119,12 +135,12 @@ def run_program(out: str, program: dict[str, Any], values: dict[str, Any]) -> No
     `values` fills the placeholders. What the program was given is added to its own declaration.
     """
     given, bench = msgspec.convert(program, Program), load_benchmark(values["bench"])
-    digests, digest = benchmark_digests(bench), None
+    data, digest = data_spec(bench, None), None
     if values["features"]:
         features = Features(values["features"])
         digest = features_digest(features.split_digests(bench))
-        digests |= features.image_digests(bench)
-        digests |= encoding_digests(features.encoder, features.images, features.manifest.views)
+        data = data_spec(bench, (features.encoder, features.images, features.manifest.views))
+        data |= RunSpec(digests=features.source_digests(bench))
     with locked(out) as place:
         # A program may outlive a job that was killed, so no two attempts share a folder.
         place.discard(place.partial)
@@ -132,7 +148,7 @@ def run_program(out: str, program: dict[str, Any], values: dict[str, Any]) -> No
         attempt = Path(tempfile.mkdtemp(prefix="attempt-", dir=place.partial))
         draft, settings = attempt / "submission", attempt / "settings.toml"
         draft.mkdir()
-        spec = given.spec() | RunSpec(digests=digests)
+        spec = given.spec() | data
         settings.write_bytes(msgspec.toml.encode(spec.settings["sweep"].get("settings", {})))
         words = [word.format(out=draft, settings=settings, **values) for word in given.words]
         print(shlex.join(words), flush=True)
@@ -179,6 +195,10 @@ def _declare(folder: Path, name: str, seed: int, features: str | None, spec: Run
         digests=own.digests | spec.digests,
     )
     write_whole(folder / DECLARATION_FILE, toml_bytes(declaration))
+
+
+def _parts(line: str) -> list[str]:
+    return re.findall(r"[^\s=,;&|'\"]+", line)
 
 
 def _is_python(name: str) -> bool:

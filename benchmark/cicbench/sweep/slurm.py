@@ -24,9 +24,9 @@ except ImportError as error:
 _MOST_RESTARTS = 20
 _LONGEST_WAIT = 30.0
 _USERS_OWN_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
-_ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY", "BOOT_FAIL"}
-_INTERRUPTED = {"PREEMPTED", "NODE_FAIL"}
-"""A job ends in these states if its cluster does not requeue it."""
+_ENDED = {"COMPLETED", "FAILED", "CANCELLED", "DEADLINE", "OUT_OF_MEMORY"}
+_INTERRUPTED = {"PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "TIMEOUT"}
+"""A job ends in these states if neither its cluster nor submitit has requeued it."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,16 @@ class Slurm:
             )
         except (ValueError, AssertionError) as error:
             raise CicbenchError(f"{self._place}: {error}") from error
+        # Slurm lets a variable overrule the job's script.
+        self._clusters = os.environ.get("SBATCH_CLUSTERS") or extra.get("clusters")
         self._most_restarts = _MOST_RESTARTS if extra.get("requeue") else 0
         submitted = {file.name.partition("_")[0] for file in logs.glob("*_submitted.pkl")}
-        states = _states() if submitted else {}
-        if live := [
-            job for job, state in (states or {}).items() if job in submitted and _is_live(state)
-        ]:
+        if (states := self._states() if submitted else {}) is None:
+            raise CicbenchError(
+                f"Slurm cannot say whether jobs of an earlier sweep in {logs.parent} are still in "
+                "its queue. Try again later."
+            )
+        if live := [job for job in sorted(submitted) if _is_live(states.get(job))]:
             raise CicbenchError(
                 f"Jobs of an earlier sweep in {logs.parent} are still in Slurm's queue. Wait for "
                 f"them, or run: scancel {' '.join(live)}"
@@ -80,18 +84,19 @@ class Slurm:
             started = time.monotonic()
             while queued:
                 time.sleep(min(_LONGEST_WAIT, 1 + (time.monotonic() - started) / 20))
-                if (states := _states()) is None:
+                if (states := self._states()) is None:
                     continue
                 for file, job in list(queued.items()):
                     state = states.get(job.job_id)
                     if state in _INTERRUPTED and restarts[file] < self._most_restarts:
+                        notice(f"Slurm ended job {job.job_id} as {state}. Submitting it again.")
                         restarts[file] += 1
                         queued[file] = self._submit(file)
                     elif not _is_live(state):
                         yield file, queued.pop(file).paths.stderr
         finally:
             if queued:
-                _ask("scancel", *(job.job_id for job in queued.values()))
+                self._ask("scancel", *(job.job_id for job in queued.values()))
 
     def _submit(self, file: Path) -> Any:
         own = {k: v for k, v in os.environ.items() if k.startswith(_USERS_OWN_VARIABLES)}
@@ -102,27 +107,27 @@ class Slurm:
         except submitit.core.utils.FailedJobError as error:
             raise CicbenchError(f"Slurm refused a job: {error} Check {self._place}.") from error
 
+    def _states(self) -> dict[str, str] | None:
+        """Give the state of each of the user's jobs that Slurm remembers, or None if it cannot say.
 
-def _states() -> dict[str, str] | None:
-    """Give the state of each of the user's jobs that Slurm remembers, or None if it cannot say.
+        submitit would ask sacct, which not every cluster has, and then miss a job that was killed.
+        """
+        answer = self._ask("squeue", "--me", "--all", "--states=all", "--noheader", "-o", "%i %T")
+        if answer.returncode:
+            notice(f"squeue failed: {answer.stderr.strip()}")
+            return None
+        lines = (line.strip().partition(" ") for line in answer.stdout.splitlines())
+        return {job: state for job, _, state in lines}
 
-    submitit would ask sacct, which not every cluster has, and then miss a job that was killed.
-    """
-    answer = _ask("squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i %T")
-    if answer.returncode:
-        notice(f"squeue failed, and will be asked again: {answer.stderr.strip()}")
-        return None
-    lines = (line.strip().partition(" ") for line in answer.stdout.splitlines())
-    return {job: state for job, _, state in lines}
+    def _ask(self, command: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Run a command without the user's filters for it, such as SQUEUE_STATES."""
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(f"{command.upper()}_")}
+        if self._clusters:
+            variables["SLURM_CLUSTERS"] = self._clusters
+        return subprocess.run(
+            [command, *arguments], capture_output=True, text=True, env=variables, check=False
+        )
 
 
 def _is_live(state: str | None) -> bool:
     return state is not None and state not in _ENDED | _INTERRUPTED
-
-
-def _ask(command: str, *arguments: str) -> subprocess.CompletedProcess[str]:
-    """Run a command without the user's filters for it, such as SQUEUE_STATES, which hide jobs."""
-    unfiltered = {k: v for k, v in os.environ.items() if not k.startswith(f"{command.upper()}_")}
-    return subprocess.run(
-        [command, *arguments], capture_output=True, text=True, env=unfiltered, check=False
-    )

@@ -12,7 +12,7 @@ from cicbench.checkpoints.code import Code, code_spec, decoder_code, test_time_c
 from cicbench.errors import CicbenchError
 from cicbench.hub import HF_PREFIX
 from cicbench.io.code_digest import code_digests, listed_digests, reload_if_edited, source_digest
-from cicbench.io.files import StrPath
+from cicbench.io.files import StrPath, content_digest
 from cicbench.io.formats import as_stored, read_toml, toml_bytes
 from cicbench.io.run_spec import RunSpec
 from cicbench.learners.learner import Learner
@@ -73,13 +73,17 @@ class Config:
         heading = f"# {self.learner_name} on {benchmark}. Give this file to --config.\n"
         return heading + toml_bytes(self.table()).decode()
 
-    def spec(self, precision: str, stored_views: int, files: Sequence[StrPath] = ()) -> RunSpec:
-        """Give the settings and the code that decide the weights. The code also reads `files`."""
+    def spec(
+        self, precision: str, stored_views: int, files: Sequence[StrPath], init: StrPath | None
+    ) -> RunSpec:
+        """Give the settings, code and files that decide the weights."""
         table: dict[str, Any] = {"decoder": self.decoder_code.reference}
         table |= self.layered.table(with_unused_opt_ins=False)
         for key in _NOT_DECLARED:
             del table[key]
         digests = {}
+        if init:
+            table["init_digest"] = content_digest(Path(init))
         if files:
             digests["files"] = listed_digests(files)
             table["files"] = list(digests["files"])

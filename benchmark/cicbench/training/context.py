@@ -1,11 +1,9 @@
 """What a run starts from, and what stays the same throughout it."""
 
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -35,10 +33,8 @@ class WarmStart:
     """The checkpoint of `train --init`. No code that it names is imported."""
 
     def __init__(self, path: StrPath, config: Config, data: TrainingData):
-        self._checkpoint = load_checkpoint(path)
+        self.path, self._checkpoint = path, load_checkpoint(path)
         header = self._checkpoint.header
-        with Path(path).open("rb") as file:
-            self.digest = hashlib.file_digest(file, "sha256").hexdigest()
         was_from_scratch = header.declared.get("from_scratch")
         self.pretraining = f"a run on {header.benchmark}" if was_from_scratch else UNKNOWN
         self._check_decoder(config)
@@ -107,11 +103,12 @@ class Context:
         """What can be declared before training. The rest is measured."""
         config, data, features = self.config, self.data, self.data.features.manifest
         is_pretrained = config.decoder.from_scratch is False or config.learner.from_scratch is False
-        spec = config.spec(self.precision, features.views, self.files)
+        init = self.warm_start.path if self.warm_start else None
+        spec = config.spec(self.precision, features.views, self.files, init)
         fields: dict[str, Any] = {
             "settings": spec.settings,
             "defaults": spec.defaults,
-            "digests": spec.digests | data.features.image_digests(data.bench),
+            "digests": spec.digests | data.features.source_digests(data.bench),
             "name": self.name or config.entry_name,
             "seed": data.seed,
             "notes": f"Trained by cicbench on {data.bench.name}.",
@@ -127,7 +124,6 @@ class Context:
         }
         fields["settings"] |= {"overfit": data.overfit} if data.overfit else {}
         if self.warm_start:
-            fields["settings"]["init_digest"] = self.warm_start.digest
             pretraining = fields["pretraining"] or self.warm_start.pretraining
             fields |= {"from_scratch": False, "pretraining": pretraining}
         return convert(fields, Declaration, "The run's declaration")

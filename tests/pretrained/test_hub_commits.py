@@ -1,0 +1,41 @@
+"""A model on the Hub is known by its files, and not by the name of their commit."""
+
+import shutil
+
+import huggingface_hub.constants
+import pytest
+
+import cicbench
+from cicbench.io.formats import toml_bytes
+from helpers import refused, write
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_a_new_commit_is_stale_only_if_it_changes_the_models_files(
+    tiny, world, tmp_path, monkeypatch
+):
+    made, repository = tiny("smolvlm"), tmp_path / "cache/models--us--tiny"
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+    def commit(letter):
+        write(repository / "refs/main", letter * 40)
+        snapshot = shutil.copytree(made.folder, repository / "snapshots" / (letter * 40))
+        return write(snapshot / "README.md", letter).parent
+
+    def sweep(*seeds):
+        table = {"bench": str(world / "small"), "images": str(world / "data"), "seeds": seeds}
+        table |= {"encoder": "hf:us/tiny", "settings": made.settings | {"decoder": "hf:us/tiny"}}
+        table["entries"] = [{"model": "hf:us/tiny"}, {"learner": "ft"}]
+        path = write(tmp_path / "plan.toml", toml_bytes(table))
+        return cicbench.run_sweep(path, tmp_path / "out").set_index("name")["seeds"].to_dict()
+
+    commit("a")
+    sweep(0)
+    commit("b")
+    assert sweep(0, 1) == {"ft-tiny": 2, "tiny-zero-shot": 1}
+    assert len(list(tmp_path.glob("out/order-1/runs/*"))) == 2
+    weights = commit("c") / "model.safetensors"
+    write(weights, weights.read_bytes()[:-4] + b"\0\0\0\1")
+    with refused("ft-tiny-seed0 differs", "base (model.safetensors)", "the files of its encoder"):
+        sweep(0, 1)
