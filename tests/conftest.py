@@ -16,7 +16,7 @@ from helpers import REFERENCE_TRACK, TINY, first_references
 # A test is slow if it is marked so, needs one of these fixtures, or is in one of these places.
 SLOW_FIXTURES = {"data", "java", "page", "run", "train"}
 SLOW_PLACES = {
-    *("demo", "leaderboard", "pretrained", "study", "sweep"),
+    *("demo", "pretrained", "reporting", "study", "sweep"),
     *("test_caption", "test_evidence", "test_limit", "test_open_track", "test_routes"),
     *("test_docs", "test_faults", "test_fuzzing", "test_limits"),
     *("test_embeddings", "test_extract", "test_own_metrics", "test_significance"),

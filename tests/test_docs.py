@@ -118,10 +118,10 @@ def test_a_sweep(tmp_path):
 
 def test_a_learner_and_a_decoder_of_your_own(tmp_path):
     code = blocks("extending.md", "python")
-    for name, text in zip(["rehearsal", "prompts", "gru"], code, strict=True):
+    for name, text in zip(["rehearsal", "dreams", "prompts", "gru"], code, strict=True):
         write(tmp_path / f"{name}.py", text)
-    run_block("extending.md", 0)
-    run_block("extending.md", 1)
+    for number in range(3):
+        run_block("extending.md", number)
     assert "\nmemory = 10\n" in (tmp_path / "runs/rehearsal/submission.toml").read_text()
     result = cicbench.load_result("results/gru")
     assert (result.name, result.declaration.parameters_per_task) == ("Prompts-Gru", 256)
@@ -174,7 +174,7 @@ def test_a_torch_loop():
 
 def test_your_own_images(tmp_path):
     write(tmp_path / "pets.csv", *blocks("data.md", "csv"))
-    write(tmp_path / "pets.toml", *blocks("data.md", "toml"))
+    write(tmp_path / "pets.toml", blocks("data.md", "toml")[1])
     cli("split", "pets.toml", "--source", "pets.csv", "--out", "pets")
     assert cicbench.load_benchmark("pets")["cats"].captions("train")["text"][0].startswith("A cat")
 
