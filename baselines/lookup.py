@@ -28,8 +28,8 @@ Caption = tuple[str, set[tuple[str, ...]]]
 
 
 def unit(vectors: Vectors) -> Vectors:
-    lengths: Vectors = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return vectors / np.maximum(lengths, np.float32(1e-12))
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(vectors / np.maximum(lengths, 1e-12), np.float32)
 
 
 def ngrams(tokens: Sequence[str]) -> set[tuple[str, ...]]:

@@ -58,7 +58,7 @@ def file_digests(model: str) -> dict[str, str]:
     with _loading(name):
         from huggingface_hub import snapshot_download
 
-        patterns = {"allow_patterns": list(_FILES_READ), "ignore_patterns": ["*/*"]}
+        patterns: dict[str, Any] = {"allow_patterns": list(_FILES_READ), "ignore_patterns": ["*/*"]}
         folder = Path(snapshot_download(name, revision=revision, **patterns))
     files = [p for p in sorted(folder.iterdir()) if any(fnmatch(p.name, f) for f in _FILES_READ)]
     return {path.name: _file_digest(path).hex()[:16] for path in files}

@@ -72,7 +72,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
 
 def tagged_name(encoder: str, weights: str | None, image_size: int | None) -> str:
     """Add what an encoder's name does not decide, as the tags that timm's names have."""
-    return ".".join(filter(None, [encoder, weights, image_size and f"{image_size}px"]))
+    return ".".join(filter(None, [encoder, weights, f"{image_size}px" if image_size else None]))
 
 
 class FeaturesManifest(Provenance, frozen=True, kw_only=True):

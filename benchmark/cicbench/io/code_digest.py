@@ -288,7 +288,8 @@ class _LoadedCode(_Imports):
             _is_outside(type(value)) and not is_installed(file_of(inspect.getmodule(type(value))))
         )
         # A library's object counts only if it is a plain value, as a pattern or a date is.
-        is_value = type(value).__hash__ not in (None, object.__hash__) and not callable(value)
+        own_hash: object = type(value).__hash__
+        is_value = own_hash not in (None, object.__hash__) and not callable(value)
         shown = re.sub(r" at 0x\w+", "", repr(value)) if is_value else None
         state = getattr(value, "__dict__", shown) if is_users else shown
         return type(value), *functions_in(value), state

@@ -101,8 +101,10 @@ def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
 def unfinished_job(partial: Path) -> RunSpec | None:
     """Give what a partial folder was started with, if it is one that can be resumed."""
     path = partial / _JOB
-    record = read_json(path, dict[str, Any] | None) if path.exists() else None
-    return convert(upgraded_job(record), RunSpec, path) if record else None
+    record = read_json(path, object) if path.exists() else None
+    if not record:
+        return None
+    return convert(upgraded_job(convert(record, dict[str, Any], path)), RunSpec, path)
 
 
 @contextmanager

@@ -125,7 +125,7 @@ def is_replaced(code: object) -> bool:
         return False
     module = sys.modules[place[0]]
     current = vars(module).get(place[1], code)
-    is_other = current is not code and code not in functions_in(current)
+    is_other = current is not code and all(each is not code for each in functions_in(current))
     return is_other and _place_of(current) == place and not is_installed(file_of(module))
 
 

@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.ngrams import Floats, Statistics
@@ -15,6 +14,7 @@ from cicbench.metrics.pooling import defined, pooled
 RESAMPLES = 1000
 _SEED = 0
 
+_Scores = Sequence[float | None]
 Interval = tuple[float, float] | None
 Cells = Mapping[tuple[int, int], Statistics]
 """The images' statistics of each R[i][j] that was scored, by (i, j)."""
@@ -30,7 +30,7 @@ class Resamples(NamedTuple):
     floor: Floats
     """The image-blind floor's scores."""
 
-    def as_scored(self, matrix: ArrayLike, floor: ArrayLike) -> "Resamples":
+    def as_scored(self, matrix: Sequence[_Scores], floor: _Scores) -> "Resamples":
         """Take the first row from the scores themselves, since stored statistics may be rounded."""
         exact, scores = np.array(self), np.array(matrix, float)
         exact[:, 0] = np.array([scores[-1], scores.diagonal(), floor], float)

@@ -87,7 +87,7 @@ def unpair(keys: Integers) -> tuple[Integers, Integers]:
 def look_up(ordered: Integers, keys: Integers) -> tuple[Integers, NDArray[np.bool_]]:
     """Give each key's place in a sorted array, and whether it is really there."""
     place = np.searchsorted(ordered, keys).astype(np.int64, copy=False)
-    return place, (ordered.take(place, mode="clip") if len(ordered) else -1) == keys
+    return place, np.equal(ordered.take(place, mode="clip") if len(ordered) else -1, keys)
 
 
 def sum_by(group: Integers, values: Integers | Floats, groups: int) -> Floats:

@@ -76,7 +76,8 @@ class Plotter:
                 title, (width, height) = self._title, self._size
             else:
                 height = 0
-                for order, surface in zip(orders, figure.subfigures(len(orders)), strict=True):
+                surfaces = figure.subfigures(len(orders), squeeze=False).flat
+                for order, surface in zip(orders, surfaces, strict=True):
                     part = Plotter(scores.in_order(order), self._metric, *self._choices)
                     part._surface = surface
                     getattr(part, f"_{kind}")()

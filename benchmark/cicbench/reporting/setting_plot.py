@@ -62,7 +62,8 @@ class SettingPlotter(Plotter):
                 if len(own) == 1:  # a band of one point has no width
                     axes.vlines(across, mean - sd, mean + sd, color=style["color"], alpha=0.4)
             else:
-                marks.append(axes.axhline(mean[0], **style | {"marker": ""}))
+                style["marker"] = ""
+                marks.append(axes.axhline(mean[0], **style))
                 axes.axhspan(mean[0] - sd[0], mean[0] + sd[0], fc=style["color"], alpha=0.15)
         marks.append(axes.axhline(column.value(scores, scores.floor), **FLOOR_STYLE))
         ticks = list(places.values())

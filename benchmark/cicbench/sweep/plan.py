@@ -1,6 +1,7 @@
 """PLAN.toml, and the metrics that it asks for. docs/sweeps.md explains each key."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -141,7 +142,7 @@ def load_plan(path: Path, overrides: Overrides) -> Plan:
         raise CicbenchError("Give either --images or --features.")
     for given in filter(None, overrides.values()):
         # Stored work stands in for a plan's own data where that is absent, but not for a typo.
-        for each in given if isinstance(given, list | tuple) else [given]:
+        for each in [given] if isinstance(given, str | PathLike) else given:
             if not Path(each).expanduser().exists():
                 raise CicbenchError(f"{each} does not exist. Check the path.")
 
