@@ -109,3 +109,11 @@ def test_the_papers_page_has_the_figures_that_boards_compare_with():
 def test_a_board_names_the_pretrained_model_that_an_entry_trains(tmp_path):
     cicbench.build_leaderboard([BOARDS / "results/mixed/ft-seed0"], tmp_path / "board")
     assert "built on SmolVLM-256M-Instruct." in (tmp_path / "board/README.md").read_text("utf-8")
+
+
+def test_an_entry_that_forgets_nothing_has_no_interval_around_that():
+    """Both have a task that has no 4-gram match in some resamples."""
+    for board, name in (("rsicd", "ratt"), ("mixed", "zero-shot")):
+        row = pd.read_csv(BOARDS / board / "leaderboard.csv").set_index("name").loc[name]
+        assert row["forgetting"] == 0
+        assert [row["forgetting_low"], row["forgetting_high"]] == pytest.approx([0, 0], abs=0.05)

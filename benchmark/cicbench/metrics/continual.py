@@ -70,7 +70,10 @@ def forgetting(
     `final` and `baseline` are those of `Resamples`. A task has no figure of its own where its
     baseline is NaN, or under 1% of the learning score. It still counts in the mean.
     """
-    learned = np.where(np.isnan(baseline), _just_learned(matrix)[..., None, :], baseline)
+    # Where a resample has no baseline, the task scored 0 or less, but for BLEU's smoothing.
+    stand_in = np.minimum(final, 0)
+    stand_in[..., 0, :] = _just_learned(matrix)
+    learned = np.where(np.isnan(baseline), stand_in, baseline)
     is_weak = learned < _LEAST_BASELINE * over_tasks(learned)[..., None]
     kept = final[..., :-1] / np.where(is_weak, np.nan, baseline)[..., :-1]
     total = learned[..., :-1].sum(axis=-1)
