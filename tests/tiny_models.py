@@ -14,13 +14,15 @@ LAYER = {"num_hidden_layers": 1, "num_attention_heads": 2, "initializer_range": 
 VISION = {"hidden_size": 16, "intermediate_size": 16, "image_size": 32, "patch_size": 8, **LAYER}
 
 
-def tokenizer_for(bench, *special):
+def tokenizer_for(bench, *special, **named):
     blank = transformers.GPT2Tokenizer(
         vocab={"<end>": 0}, merges=[], **dict.fromkeys(["unk_token", "eos_token"], "<end>")
     )
     texts = [*bench.captions("train")["text"], f"user assistant {DEFAULT_PROMPT}"]
     tokenizer = blank.train_new_from_iterator(texts, 400)
     tokenizer.add_special_tokens({"pad_token": "<pad>", "extra_special_tokens": list(special)})
+    tokenizer.add_special_tokens({"extra_special_tokens": list(named.values())}, False)
+    tokenizer._set_model_specific_special_tokens(named)
     return tokenizer
 
 
@@ -99,6 +101,124 @@ def tiny_language_model(bench, folder, model_type, **own):
         **text_side(tokenizer) | {"model_type": model_type, **own}
     )
     return saved(folder, transformers.AutoModelForCausalLM.from_config, config, tokenizer)
+
+
+def chat_with(image):
+    return CHAT.replace("<image>", image)
+
+
+def ids_of(tokenizer, **tokens):
+    return {key: tokenizer.convert_tokens_to_ids(token) for key, token in tokens.items()}
+
+
+def tiny_qwen(bench, folder, family, rope, **vision):
+    """An image has as many tokens as its size calls for."""
+    marks = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
+    keys = ["vision_start_token_id", "image_token_id", "vision_end_token_id", "video_token_id"]
+    tokenizer, patch = tokenizer_for(bench, *marks), {"patch_size": 8}
+    images = transformers.Qwen2VLImageProcessor(min_pixels=256, max_pixels=4096, **patch)
+    processor = getattr(transformers, f"{family}Processor")(
+        images,
+        tokenizer,
+        transformers.Qwen2VLVideoProcessor(),
+        chat_template=chat_with("".join(marks[:3])),
+    )
+    text = text_side(tokenizer) | {"rope_parameters": {"rope_type": "default", **rope}}
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "out_hidden_size": 32, "num_heads": 2}
+    config = getattr(transformers, f"{family}Config")(
+        vision_config={"depth": 2, "initializer_range": 0.2, **sizes, **patch, **vision},
+        text_config={key: text[key] for key in text.keys() - {"model_type"}} | {"head_dim": 16},
+        **ids_of(tokenizer, **dict(zip(keys, marks, strict=True))),
+    )
+    kind = getattr(transformers, f"{family}ForConditionalGeneration")
+    return saved(folder, kind, config, processor)
+
+
+def tiny_qwen2_5_vl(bench, folder):
+    vision = {"window_size": 32, "fullatt_block_indexes": [1]}
+    return tiny_qwen(bench, folder, "Qwen2_5_VL", {"mrope_section": [2, 3, 3]}, **vision)
+
+
+def tiny_qwen3_vl(bench, folder):
+    vision = {"deepstack_visual_indexes": [0], "num_position_embeddings": 16}
+    return tiny_qwen(bench, folder, "Qwen3VL", {"mrope_section": [4, 2, 2]}, **vision)
+
+
+def tiny_gemma3(bench, folder):
+    """Its image tokens all see each other, and its turns end with a token of their own."""
+    marks = {"boi_token": "<boi>", "eoi_token": "<eoi>", "image_token": "<soft>"}
+    tokenizer = tokenizer_for(bench, "<turn>", **marks)
+    images = transformers.Gemma3ImageProcessor(size={"height": 32, "width": 32})
+    chat = chat_with("<boi>").replace("<end>", "<turn>")
+    processor = transformers.Gemma3Processor(images, tokenizer, chat, image_seq_length=4)
+    ends = [tokenizer.eos_token_id, tokenizer.convert_tokens_to_ids("<turn>")]
+    text = {"model_type": "gemma3_text", "head_dim": 16, "eos_token_id": ends}
+    config = transformers.Gemma3Config(
+        vision_config=VISION,
+        text_config=text_side(tokenizer) | text,
+        mm_tokens_per_image=4,
+        **ids_of(tokenizer, **{f"{key}_index": token for key, token in marks.items()}),
+    )
+
+    def with_projection(config):
+        model = transformers.Gemma3ForConditionalGeneration(config)
+        model.model.multi_modal_projector.mm_input_projection_weight.data.normal_()
+        return model
+
+    return saved(folder, with_projection, config, processor)
+
+
+def tiny_paligemma(bench, folder):
+    """It has no chat template, and all of its prompt's tokens see each other."""
+    tokenizer = tokenizer_for(bench, image_token="<image>")
+    tokenizer.add_special_tokens({"bos_token": "<start>"})
+    images = transformers.SiglipImageProcessor(size={"height": 32, "width": 32})
+    images.image_seq_length = 16
+    processor = transformers.PaliGemmaProcessor(images, tokenizer)
+    config = transformers.PaliGemmaConfig(
+        vision_config={"model_type": "siglip_vision_model", "projection_dim": 32, **VISION},
+        text_config=text_side(tokenizer) | {"model_type": "gemma", "head_dim": 16},
+        projection_dim=32,
+        **ids_of(tokenizer, image_token_index="<image>"),
+    )
+    return saved(folder, transformers.PaliGemmaForConditionalGeneration, config, processor)
+
+
+def tiny_internvl(bench, folder):
+    marks = {"start_image_token": "<img>", "end_image_token": "</img>", "video_token": "<video>"}
+    tokenizer = tokenizer_for(bench, context_image_token="<image>", **marks)
+    images = transformers.GotOcr2ImageProcessor(size={"height": 32, "width": 32})
+    videos = transformers.InternVLVideoProcessor()
+    processor = transformers.InternVLProcessor(images, tokenizer, videos, 4, CHAT)
+    config = transformers.InternVLConfig(
+        vision_config=VISION,
+        text_config=text_side(tokenizer),
+        image_seq_length=4,
+        **ids_of(tokenizer, image_token_id="<image>"),
+    )
+    return saved(folder, transformers.InternVLForConditionalGeneration, config, processor)
+
+
+def tiny_blip2(bench, folder, **own):
+    tokenizer = tokenizer_for(bench, image_token="<image>")
+    images = transformers.BlipImageProcessor(size={"height": 32, "width": 32})
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "encoder_hidden_size": 16}
+    opt = {"model_type": "opt", "hidden_size": 32, "ffn_dim": 32, "word_embed_proj_dim": 32}
+    config = transformers.Blip2Config(
+        vision_config=VISION,
+        qformer_config={**sizes, **LAYER},
+        text_config=special_ids(tokenizer) | (own or {**opt, **LAYER, "init_std": 0.2}),
+        num_query_tokens=4,
+        **ids_of(tokenizer, image_token_index="<image>"),
+    )
+    processor = transformers.Blip2Processor(images, tokenizer, 4)
+    return saved(folder, transformers.Blip2ForConditionalGeneration, config, processor)
+
+
+def tiny_blip2_t5(bench, folder):
+    """Its language model is an encoder and a decoder."""
+    sizes = {"d_model": 32, "d_ff": 32, "d_kv": 16, "num_layers": 1, "num_heads": 2}
+    return tiny_blip2(bench, folder, model_type="t5", decoder_start_token_id=1, **sizes)
 
 
 def bert_tokenizer(bench):

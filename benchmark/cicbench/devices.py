@@ -1,7 +1,8 @@
 """Where torch computes, and in which precision."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, cast
 
 import torch
 
@@ -66,15 +67,39 @@ def autocast(device: torch.device, precision: str) -> Iterator[None]:
         stack.enter_context(torch.autocast(device.type, torch.bfloat16, enabled=is_half))
         if is_half and device.type == "cpu" and not has_bfloat16(device):
             # oneDNN's LSTM fails on such a processor, where torch's own kernels emulate bfloat16.
-            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+            stack.enter_context(switched(torch.backends.mkldnn, "enabled", False))
         yield
 
 
 @contextmanager
-def without_tf32() -> Iterator[None]:
-    """By default, cuDNN rounds float32 to TF32's 10 bits in convolutions and recurrent layers."""
-    was_allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+def switched(backend: object, name: str, value: object) -> Iterator[None]:
+    """Change one of torch's switches for a while. Its own `flags` would reset all the others."""
+    before = getattr(backend, name)
+    setattr(backend, name, value)
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = was_allowed
+        setattr(backend, name, before)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """cuDNN rounds float32 to TF32's 10 bits by default, and a user may have asked for more."""
+    cuda, cudnn, mkldnn = cast(
+        Any, (torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn)
+    )
+    kernels = []
+    if hasattr(torch.backends, "fp32_precision"):  # the newer switches, from torch 2.9
+        kernels = [cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
+    with ExitStack() as stack:
+        for kernel in kernels:
+            stack.callback(setattr, kernel, "fp32_precision", kernel.fp32_precision)
+        # The older switches must agree with those, and cannot be read once a user has set those.
+        with suppress(RuntimeError):
+            stack.enter_context(switched(cudnn, "allow_tf32", False))
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for kernel in kernels:
+            kernel.fp32_precision = "ieee"
+        yield

@@ -61,3 +61,20 @@ def unknown(kind: str, name: str, known: Collection[str], place: object = None) 
 def missing_extra(purpose: str, extra: str) -> CicbenchError:
     # pip takes the extra from the cicbench that is installed, wherever that came from.
     return CicbenchError(f'{purpose} needs the {extra} extra. Run: pip install "cicbench[{extra}]"')
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has no class for this on a CPU, and only its message tells."""
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    is_torchs = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    return is_torchs or isinstance(error, MemoryError)
+
+
+@contextmanager
+def if_memory_runs_out(work: str, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise CicbenchError(f"{work} ran out of memory. {fix}") from None

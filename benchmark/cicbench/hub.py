@@ -4,7 +4,7 @@ import hashlib
 import importlib.util
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
@@ -84,12 +84,33 @@ def load(kind: str, model: str, **options: Any) -> Any:
         )
 
 
+def load_safely(kind: str, model: str, **options: Any) -> Any:
+    """Load a model's weights from safetensors, and never from a pickle."""
+    try:
+        return load(kind, model, use_safetensors=True, **options)
+    except CicbenchError as error:
+        name, revision = split_revision(model)
+        with _loading(name) as transformers, suppress(OSError):
+            pickles = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+            if "safetensors" in str(error) and any(
+                transformers.utils.has_file(name, file, revision=revision or None)
+                for file in pickles
+            ):
+                raise CicbenchError(
+                    f"{name} has its weights only as a pickle (.bin), which could run code. If you "
+                    f"trust it, convert it: transformers.{kind}.from_pretrained({name!r})"
+                    ".save_pretrained('FOLDER'), and the same for its processor or tokenizer. "
+                    "Then give that folder in place of its name."
+                ) from error
+        raise
+
+
 def load_weights(kind: str, model: str, precision: str) -> Any:
     """Load a model, frozen and in eval mode.
 
     It loses its makers' settings for decoding, such as penalties, which no signature would show.
     """
-    loaded = load(kind, model, dtype=precision, use_safetensors=True)
+    loaded = load_safely(kind, model, dtype=precision)
     own = loaded.generation_config
     tokens = {key: value for key, value in own.to_dict().items() if key.endswith("_token_id")}
     loaded.generation_config = type(own)(**tokens)
@@ -104,6 +125,8 @@ def _loading(name: str) -> Iterator[Any]:
 
     try:
         yield transformers
+    except ImportError as error:  # a processor or a tokenizer may need a package of its own
+        raise CicbenchError(f"Cannot load the model {name}: {str(error).strip()}") from error
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise CicbenchError(

@@ -52,7 +52,7 @@ def test_the_shared_prefix_gives_transformers_own_loss_and_gradients(
     examples = context.data.training_examples(0)[1:12]
     examples = with_texts(examples, ALIKE) if start_alike else examples
     batch = context.data.batch(model, examples, np.random.default_rng(0))
-    assert 1 < len(batch.inputs) == len(set(batch.image_ids)) < len(examples)
+    assert 1 < len(batch.passes[0].inputs) == len(set(batch.image_ids)) < len(examples)
     ours = model(batch)
     ours.loss.backward()
 
@@ -80,7 +80,7 @@ def test_a_repeated_caption_is_read_once_and_counts_each_time(tiny, small):
     once, thrice = (
         context.data.batch(model, [example] * times, np.random.default_rng(0)) for times in (1, 3)
     )
-    assert torch.equal(thrice.inputs, once.inputs)
+    assert torch.equal(thrice.passes[0].inputs, once.passes[0].inputs)
     torch.testing.assert_close(model(thrice).hidden, model(once).hidden.repeat(3, 1))
 
 
@@ -285,7 +285,7 @@ def test_a_chat_template_that_has_changed_is_refused(small, world, tmp_path):
 def test_a_base_that_cannot_share_a_prefix_is_refused(model_type, own, small, world, tmp_path):
     base = tiny_models.tiny_language_model(small, tmp_path / "base", model_type, **own)
     settings = {"decoder": "gpt2", "base": str(base)}
-    with refused("share one prefix", "SubmissionWriter"):
+    with refused("share one prefix", "Choose another base"):
         cicbench.train(small, world / "features", tmp_path / "run", settings=settings)
     assert list(tmp_path.iterdir()) == [base]
 
@@ -298,9 +298,9 @@ def test_a_base_that_cannot_share_a_prefix_is_refused(model_type, own, small, wo
         ("vit_gpt2", "common interface"),
     ],
 )
-def test_other_models_are_pointed_to_a_loop_of_their_own(family, reason, small, world, tmp_path):
+def test_other_models_are_pointed_to_training_from_pixels(family, reason, small, world, tmp_path):
     folder = getattr(tiny_models, f"tiny_{family}")(small, tmp_path / family)
-    with refused(reason, "SubmissionWriter"):
+    with refused(reason, f"train BENCH --images DIR --decoder hf:{folder}"):
         cicbench.extract_features(small, world / "data", tmp_path / "f", encoder=f"hf:{folder}")
 
 

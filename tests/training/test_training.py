@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import cicbench
 from cicbench.checkpoints import checkpoint
+from cicbench.devices import switched
 from cicbench.features.store import Features
 from cicbench.learners.history import read_history
 from cicbench.training import loop
@@ -260,13 +262,32 @@ def test_bfloat16_trains(bench, world, tmp_path, train, learner):
     assert half == pytest.approx(full, rel=0.05)
 
 
-def test_tf32_is_off_while_training_and_only_then(train):
+@pytest.mark.parametrize("is_newer", [False, True])
+def test_tf32_is_off_while_training_and_only_then(is_newer, train, request):
+    """A user's program may have turned it on, by torch's older switches or by its newer ones."""
+    backends, seen, undo = torch.backends, set(), contextlib.ExitStack()
+    request.addfinalizer(undo.close)
+    if is_newer:
+        if not hasattr(backends, "fp32_precision"):
+            pytest.skip("needs torch 2.9")
+        switches = [(each, "fp32_precision") for each in (backends.cuda.matmul, backends.cudnn.rnn)]
+        undo.enter_context(switched(backends.cudnn.conv, "fp32_precision", "ieee"))
+    else:
+        switches = [(backends.cuda.matmul, "allow_tf32"), (backends.cudnn, "allow_tf32")]
+    on, off = ("tf32", "ieee") if is_newer else (True, False)
+    for switch in switches:
+        undo.enter_context(switched(*switch, on))
+
     class Watching(cicbench.Learner):
         def after_step(self, model):
-            assert not torch.backends.cudnn.allow_tf32
+            seen.update(getattr(*switch) for switch in switches)
+
+        def end_task(self, model, lesson):
+            self.after_step(model)
 
     train(Watching, epochs=1)
-    assert torch.backends.cudnn.allow_tf32
+    assert seen == {off}
+    assert {getattr(*switch) for switch in switches} == {on}
 
 
 def test_tensorboard(train):

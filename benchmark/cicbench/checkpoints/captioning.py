@@ -2,7 +2,9 @@
 
 import operator
 from collections.abc import Sequence
+from pathlib import Path
 
+import numpy as np
 import torch
 
 from cicbench.checkpoints.trained import (
@@ -14,6 +16,7 @@ from cicbench.checkpoints.trained import (
 from cicbench.devices import choose_device
 from cicbench.features.encoders import encoder_like
 from cicbench.io.files import StrPath
+from cicbench.models.decoders.pixels import pooled_pixels
 
 LATEST = ""
 """This stands for the name of the latest task learned."""
@@ -24,11 +27,17 @@ class CheckpointCaptioner:
 
     def __init__(self, trained: TrainedModel, device: torch.device, beam: int):
         self.trained, self.beam, self.decoding = trained, beam, decoding_name(beam)
-        self.encoder = encoder_like(trained.header.features, device)
+        self._device = device
+        if trained.decoder.reads != "pixels":
+            self.encoder = encoder_like(trained.header.features, device)
 
     def caption(self, image_paths: Sequence[StrPath], task: str | None = LATEST) -> list[str]:
         """By default, caption as the latest task learned. None gives no task identity."""
         kind, index = self.trained.decoder.reads, None if task is None else self.task_index(task)
+        if kind == "pixels":
+            paths, routes = list(map(Path, image_paths)), self.trained.routes(index)
+            pooled = pooled_pixels(self.trained.settings, self._device, paths) if routes else None
+            return self.trained.caption(np.array(paths, object), pooled, index, self.beam)
         size, captions = max(1, IMAGES_AT_ONCE // self.beam), []
         for start in range(0, len(image_paths), size):
             batches = list(self.encoder.encode(image_paths[start : start + size], kind == "grid"))

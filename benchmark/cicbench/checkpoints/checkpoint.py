@@ -24,7 +24,7 @@ from cicbench.models.model import Architecture, Model, Tensors
 from cicbench.models.settings import MostWords
 from cicbench.text.protocols import ProtocolName, text_protocol
 
-CHECKPOINT_FORMAT = 2
+CHECKPOINT_FORMAT = 3
 MAX_CHECKPOINT_BYTES = 4 * 2**30
 METADATA_KEY = "cicbench"
 INSTEAD = (
@@ -59,6 +59,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     language: str = ""
     task_identity: bool = True
     """Whether training was told the task. If it was not, captioning never is."""
+    has_own_adapters: bool = False
+    """Whether the learner brought all that was trained, so that there is no LoRA beside it."""
     decoder: Code
     feature_size: Annotated[int, msgspec.Meta(ge=1, le=2**20)]
     feature_digests: dict[str, str] = {}
@@ -87,6 +89,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
             max_words=self.max_words,
             protocol=text_protocol(self.text, language=self.language),
             task_identity=self.task_identity,
+            has_own_adapters=self.has_own_adapters,
         )
 
 

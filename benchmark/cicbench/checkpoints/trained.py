@@ -1,6 +1,7 @@
 """Captioning with a checkpoint. Validation, `evaluate` and `caption` all go through this."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import torch
@@ -18,6 +19,7 @@ from cicbench.io.run_spec import RunSpec
 from cicbench.learners import router
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import find_learner
+from cicbench.models.batches import as_inputs
 from cicbench.models.decoders import find_decoder
 from cicbench.models.model import Model
 from cicbench.models.pretrained import PretrainedModel
@@ -46,6 +48,11 @@ class TrainedModel:
         if self._bare is None:
             self._bare = self.checkpoint.build_model(self.decoder, self._device)
         return self._bare
+
+    @property
+    def settings(self) -> Any:
+        """The decoder's own."""
+        return self.header.architecture(self.decoder, self.checkpoint.origin).settings
 
     @property
     def needs_task(self) -> bool:
@@ -109,6 +116,10 @@ class TrainedModel:
                 "and has no router to tell it. Train it again to caption with no task identity."
             )
 
+    def routes(self, task: int | None) -> bool:
+        """Say whether the router must choose the task, when the model is told this one."""
+        return self.needs_task and (task is None or not self.header.task_identity)
+
     def route(self, pooled: Tensor) -> Tensor:
         """Give the task that the router chooses for each image."""
         self.check_needs_no_task_identity()
@@ -117,22 +128,21 @@ class TrainedModel:
     @torch.no_grad()
     @without_tf32()
     def caption(
-        self, features: Tensor, pooled: Tensor, task: int | None, beam: int = 1
+        self, features: Any, pooled: Tensor | None, task: int | None, beam: int = 1
     ) -> list[str]:
-        """Caption each row of `features`. With no task, the router reads `pooled` if it must."""
+        """Caption each row of `features`. `pooled` is needed only if the model `routes`."""
 
-        def write(rows: Tensor, task: int | None) -> list[str]:
-            return self.model_for(task).caption(rows.to(self._device).float(), task, beam)
+        def write(rows: Any, task: int | None) -> list[str]:
+            return self.model_for(task).caption(as_inputs(rows, self._device), task, beam)
 
-        task = task if self.header.task_identity else None
-        if task is not None or not self.needs_task:
-            return write(features, task)
+        if not self.routes(task):
+            return write(features, task if self.header.task_identity else None)
+        assert pooled is not None
         chosen = self.route(pooled)
         captions: dict[int, str] = {}
         for each in chosen.unique().tolist():
-            (rows,) = torch.where(chosen == each)
-            texts = write(features[rows], each)
-            captions.update(zip(rows.tolist(), texts, strict=True))
+            rows = torch.where(chosen == each)[0].tolist()
+            captions.update(zip(rows, write(features[rows], each), strict=True))
         return [captions[row] for row in range(len(chosen))]
 
     def caption_stored(
@@ -141,13 +151,19 @@ class TrainedModel:
         size, captions = max(1, IMAGES_AT_ONCE // beam), []
         for start in range(0, len(image_ids), size):
             some_ids = image_ids[start : start + size]
-            own, pooled = features.read(self.decoder.reads, some_ids), features.pooled(some_ids)
-            captions += self.caption(torch.from_numpy(own), torch.from_numpy(pooled), task, beam)
+            pooled = torch.from_numpy(features.pooled(some_ids)) if self.routes(task) else None
+            captions += self.caption(
+                features.read(self.decoder.reads, some_ids), pooled, task, beam
+            )
         return captions
 
 
 def open_checkpoint(
-    path: StrPath, device: torch.device, trust_code: bool = False, allow_changed_code: bool = False
+    path: StrPath,
+    device: torch.device,
+    trust_code: bool = False,
+    allow_changed_code: bool = False,
+    batch_size: int | None = None,
 ) -> TrainedModel:
     """Open and check a checkpoint file.
 
@@ -155,6 +171,8 @@ def open_checkpoint(
     """
     checkpoint = load_checkpoint(path)
     header = checkpoint.header
+    if batch_size:
+        header.decoder.settings["caption_batch_size"] = batch_size
     outside = [code for code in (header.decoder, header.learner) if code and code.is_outside]
     if outside and not trust_code:
         raise CicbenchError(
@@ -168,6 +186,8 @@ def open_checkpoint(
         trained.new_learner()
     except CicbenchError as error:
         raise CicbenchError(f"{path} needs code that cannot be loaded. {error}") from error
+    if batch_size and not issubclass(trained.decoder, PretrainedModel):
+        raise CicbenchError("--batch-size is only for a pretrained model. Leave it out.")
     for part, code in (("decoder", header.decoder), ("learner", header.learner)):
         if code and code.is_outside:
             trained.changed_code |= changed_code(part, code, path, allow_changed_code)

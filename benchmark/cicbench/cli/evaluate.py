@@ -18,7 +18,7 @@ from cicbench.cli import options
 )
 @click.option("--prompt", metavar="TEXT", help="What hf:MODEL is asked about each image.")
 @options.images_are
-@options.images("A folder that holds the images, for --model or a metric.")
+@options.images("A folder of the images, for a run from pixels, --model or a metric.")
 @click.option("--name", help="The entry's name, in place of the declared one.")
 @click.option("--split", type=click.Choice(["test", "val"]), help="By default, test.")
 @options.metrics()
@@ -29,6 +29,11 @@ from cicbench.cli import options
     help="Whether the model is told the images' task. By default it is.",
 )
 @options.beam
+@click.option(
+    "--batch-size",
+    type=click.IntRange(min=1),
+    help="Captions that a pretrained model writes at once.",
+)
 @click.option(
     "--limit",
     type=click.IntRange(min=1),

@@ -22,7 +22,7 @@ from cicbench.cli import (
     train,
 )
 from cicbench.cli.options import refuse_repeated
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, is_out_of_memory
 from cicbench.ui.terminal import tolerate_missing_characters
 
 
@@ -47,8 +47,10 @@ class _Commands(click.Group):
             if isinstance(error, BrokenPipeError):
                 raise  # click ends quietly
             raise click.ClickException(f"{error}. Fix that, and run the command again.") from error
-        except MemoryError:
-            pass  # leaving this block lets go of the data, which makes room for the message
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        # Leaving that block has let go of the data, which makes room for the message.
         raise click.ClickException(
             f"`cicbench {ctx.invoked_subcommand}` ran out of memory. Give it more, or make its "
             "input smaller."

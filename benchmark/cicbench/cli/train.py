@@ -21,6 +21,8 @@ def _parse_settings(
 @click.command("train")
 @options.bench
 @click.option("--features", type=options.PATH, metavar="FEATURES", help="The images' features.")
+@options.images("In place of --features, to train hf:MODEL from pixels.")
+@options.images_are
 @click.option(
     "--learner",
     default="ft",
@@ -65,8 +67,10 @@ def command(
     if show_settings:
         _show_settings(bench, choices)
         return
-    if features is None or out is None:
-        raise click.UsageError(f"Missing option '{'--features' if features is None else '--out'}'.")
+    if not (features or choices["images"]):
+        raise click.UsageError("Missing option '--features' or '--images'.")
+    if out is None:
+        raise click.UsageError("Missing option '--out'.")
     from cicbench.learners.history import read_history
     from cicbench.reporting.result_tables import training_table
     from cicbench.training.run import train
@@ -84,5 +88,6 @@ def _show_settings(bench: Path, choices: dict[str, Any]) -> None:
 
     benchmark = as_benchmark(bench)
     keys = ("learner", "decoder", "settings", "config", "overfit", "task_identity")
-    config = configure_run(benchmark.recipe.preset, **{key: choices[key] for key in keys})
+    given = {key: choices[key] for key in keys}
+    config = configure_run(benchmark.recipe.preset, from_pixels=bool(choices["images"]), **given)
     click.echo(config.listing(benchmark.name), nl=False)

@@ -211,8 +211,8 @@ class TokenEncoder(Encoder):
         if problem:
             raise CicbenchError(
                 f"cicbench cannot train {self.name} from stored image tokens, since {problem}. "
-                "Train it in a loop of your own, and write its captions with "
-                "cicbench.SubmissionWriter. `evaluate --model` can still score it untrained."
+                f"Train it from pixels: cicbench train BENCH --images DIR --decoder {self.name} "
+                "--out RUN"
             )
 
     def _problem(self) -> str:
@@ -281,8 +281,8 @@ class VisionEncoder(Encoder):
 
     def _load(self, model: str) -> Any:
         """Weights that the model's files lack would be random, so none of those may be used."""
-        whole, report = hub.load(
-            "AutoModel", model, dtype="float32", use_safetensors=True, output_loading_info=True
+        whole, report = hub.load_safely(
+            "AutoModel", model, dtype="float32", output_loading_info=True
         )
         vision = getattr(whole, "vision_model", whole)
         if vision.main_input_name != "pixel_values":

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import dropwhile, zip_longest
 from typing import Any
 
 from PIL import Image
@@ -16,6 +18,8 @@ MOST_NEW_TOKENS = 40
 # With these on, a processor cuts an image into as many tiles as its size calls for.
 _TILING = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
 _ANSWER = "CAPTION"
+_TASK_PROMPTS = {"PaliGemmaProcessor": "<image>caption en"}  # it cannot do with no text
+_REASONING_SWITCHES = ("enable_thinking", "thinking")
 
 
 class Prompter:
@@ -34,9 +38,12 @@ class Prompter:
             self.tokenizer = hub.load("AutoTokenizer", model)
             self.processor = self._images = processor = hub.load("AutoImageProcessor", model)
         self.tokenizer.padding_side = "left"
+        if self.tokenizer.pad_token is None:  # padding is masked, so any token will do
+            self.tokenizer.pad_token = self.tokenizer.eos_token or self.tokenizer.unk_token
         self._whole = {key: False for key in _TILING if hasattr(self._images, key)}
         self.is_chat = bool(getattr(processor, "chat_template", None))
-        self.prompt = DEFAULT_PROMPT if prompt is None and self.is_chat else prompt or ""
+        usual = DEFAULT_PROMPT if self.is_chat else _TASK_PROMPTS.get(type(processor).__name__, "")
+        self.prompt = usual if prompt is None else prompt
         mark = str(getattr(processor, "image_token", ""))
         if self.is_chat and mark and mark in self.prompt:
             raise CicbenchError(
@@ -50,7 +57,7 @@ class Prompter:
         if not self.text:
             return self.processor(images=list(images), return_tensors="pt")
         start = self.tokenizer.bos_token
-        return self.processor(
+        inputs = self.processor(
             images=[[image] for image in images] if self.is_chat else list(images),
             text=[self.text] * len(images),
             add_special_tokens=not (start and self.text.startswith(start)),
@@ -58,13 +65,51 @@ class Prompter:
             return_tensors="pt",
             **self._whole,
         )
+        inputs.pop("labels", None)
+        return inputs
+
+    def generate(self, model: Any, images: Sequence[Image.Image], **options: Any) -> Any:
+        """Give what the model's `generate` does, and the arguments that showed it the images."""
+        try:
+            inputs = self.inputs(images).to(model.device, model.dtype)
+            if model.config.model_type == "git" and self.text:  # it would take [SEP] as the end
+                inputs = {
+                    "pixel_values": inputs.pixel_values,
+                    "input_ids": inputs.input_ids[:, :-1],
+                }
+            return model.generate(**inputs, **options), inputs
+        except ValueError as error:
+            raise CicbenchError(
+                f"{hub.short_name(model.name_or_path)} cannot take the prompt {self.prompt!r} "
+                f"({error}). If it has no chat template, give the prompt as its model card writes "
+                "it, such as 'USER: <image> Describe the image. ASSISTANT:'."
+            ) from error
+
+    def captions(self, model: Any, images: Sequence[Image.Image], **options: Any) -> list[str]:
+        tokens, inputs = self.generate(model, images, **options)
+        # Most models repeat the prompt, and some change its special tokens as they do.
+        (asked,) = as_captions(self.tokenizer, inputs.get("input_ids", tokens[:, :0])[:1])
+        return [text.removeprefix(asked).strip() for text in as_captions(self.tokenizer, tokens)]
 
     def pixels(self, image: Image.Image) -> Any:
         """Give the arguments of the model's `get_image_features`."""
         return self._images([[image]], return_tensors="pt", **self._whole)
 
+    def answer_tokens(self, text: str) -> list[int]:
+        """An answer's first token depends on the text before it, so the two are cut together."""
+        texts = [self.text, self.text + self._answer_start + text]
+        prompt, whole = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
+        pairs = dropwhile(lambda pair: pair[0] == pair[1], zip_longest(whole, prompt))
+        return [token for token, _ in pairs if token is not None]
+
     @property
-    def answer_start(self) -> str:
+    def turn_end(self) -> list[int]:
+        """The tokens that the chat template puts after an answer."""
+        ending = self._chat(_ANSWER).rpartition(_ANSWER)[2] if self.is_chat else ""
+        return list(self.tokenizer.encode(ending, add_special_tokens=False))
+
+    @cached_property
+    def _answer_start(self) -> str:
         """The white space that the chat template puts between the prompt and an answer."""
         answered = self._chat(_ANSWER) if self.is_chat else ""
         found = re.match(re.escape(self.text) + r"(\s*)" + _ANSWER, answered)
@@ -74,7 +119,16 @@ class Prompter:
         asked = [{"type": "image"}, {"type": "text", "text": self.prompt}]
         turns = [{"role": "user", "content": asked}]
         turns += [{"role": "assistant", "content": [{"type": "text", "text": a}]} for a in answers]
-        return str(self.processor.apply_chat_template(turns, add_generation_prompt=not answers))
+        # Reasoning would use up the few tokens that a caption may have.
+        template = str(self.processor.chat_template)
+        off = {key: False for key in _REASONING_SWITCHES if re.search(rf"\b{key}\b", template)}
+        text: str = self.processor.apply_chat_template(
+            turns, add_generation_prompt=not answers, **off
+        )
+        return text + "\n</think>\n\n" * text.rstrip().endswith("<think>")
+
+
+prompter_of = lru_cache(maxsize=1)(Prompter)  # a run builds many models
 
 
 def search_options(beam: int, most_tokens: int = MOST_NEW_TOKENS) -> dict[str, Any]:

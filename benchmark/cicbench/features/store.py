@@ -30,7 +30,7 @@ from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.membership import SPLITS
 
 MANIFEST = "features.json"
-Kind = Literal["pooled", "grid"]
+Kind = Literal["pooled", "grid", "pixels"]
 DTYPES = {"pooled": "float32", "grid": "float16"}
 _ROWS_AT_ONCE = 4096
 
@@ -108,8 +108,11 @@ class Features:
     """`encoder`, `images` and `size` say what the features are, as a declaration needs it."""
 
     def __init__(self, path: StrPath):
-        self.path = Path(path)
-        self.manifest = manifest = read_manifest(self.path / MANIFEST, FeaturesManifest, "features")
+        manifest = read_manifest(Path(path, MANIFEST), FeaturesManifest, "features")
+        self._describe(Path(path), manifest)
+
+    def _describe(self, path: Path, manifest: FeaturesManifest) -> None:
+        self.path, self.manifest = path, manifest
         self.encoder = manifest.declared_encoder
         self.images, self.size = manifest.images, manifest.size
         self._arrays: dict[str, NDArray[Any]] = {}
@@ -179,6 +182,10 @@ class Features:
                 + (", or train with --set augment=false." if views else ".")
             )
         return np.array([row_of[image_id] for image_id in image_ids], dtype=np.int64)
+
+    def bytes_of(self, kind: Kind, image_ids: Sequence[str]) -> int:
+        """Give the room that a memory of these images would take."""
+        return int(self.array(kind)[:1].nbytes * len(image_ids))
 
     def digest(self) -> str:
         """Tells these features from others, without reading the large arrays."""

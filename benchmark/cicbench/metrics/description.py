@@ -30,6 +30,8 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     version: str
     model: str = ""
     higher_is_better: bool = True
+    revision: str = ""
+    """Of the model that was loaded, where `model` names none."""
     code: str = ""
     """`module:Class` for a user's metric. It is only ever shown, and never imported."""
     digest: str = ""
@@ -41,7 +43,16 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     def signed(self) -> str:
         """Its field in a signature."""
         digest = short_digest(list(self.digests.values())) if self.digests else self.digest
-        return ",".join(filter(None, [self.model, f"v{self.version}", digest]))
+        return ",".join(
+            filter(
+                None,
+                [
+                    self.model + f"@{self.revision}" * bool(self.revision),
+                    f"v{self.version}",
+                    digest,
+                ],
+            )
+        )
 
     def is_like(self, other: "Description | None") -> bool:
         """Say whether scores in the two can be compared."""
@@ -52,6 +63,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
         facts = {
             key: getattr(self, key) for key in ("version", "model", "higher_is_better", "digest")
         }
+        facts |= {"revision": self.revision} if self.revision else {}
         return RunSpec(facts=facts, digests={"digest": self.digests} if self.digests else {})
 
 
@@ -62,6 +74,7 @@ def describe(metric: Metric) -> Description:
         version=metric.version,
         model=metric.model,
         higher_is_better=metric.higher_is_better,
+        revision=metric._revision,
         code=reference_to(type(metric), {}) if digests else "",
         digest=source_digest(type(metric))[:8],
         digests=digests and digests | argument_digests(metric, _arguments_of(metric)),

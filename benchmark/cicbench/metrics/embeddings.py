@@ -32,7 +32,10 @@ class EmbeddingMetric(Metric):
 
     def load(self, kind: str, **options: Any) -> Any:
         """Load the part of `model` that this class of transformers reads, with no remote code."""
-        return hub.load(kind, self.model, **options)
+        model = hub.pinned(self.model)
+        if model != self.model:
+            self._revision = hub.split_revision(model)[1]
+        return hub.load(kind, model, **options)
 
 
 class Embeddings(Generic[Item]):

@@ -78,6 +78,7 @@ class Metric:
     """How far an image's numbers may differ between machines and still pass `--verify`."""
 
     _made_with: tuple[tuple[Any, ...], dict[str, Any]]
+    _revision = ""
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         """Keep its arguments, which go into the signature."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -54,7 +54,7 @@ class Batch:
     """
 
     features: Tensor
-    """One row of image features for each caption."""
+    """One row of image features for each caption or, from pixels, an array of their files."""
     inputs: Tensor = field(default_factory=_no_tokens)
     """The ids of `<start>` and the words, padded to the shape (captions, longest)."""
     positions: Tensor = field(default_factory=_no_tokens)
@@ -75,6 +75,13 @@ class Batch:
 def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
     """Copy without waiting, but only on CUDA: elsewhere the array could be freed too early."""
     return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+
+
+def as_inputs(features: Any, device: torch.device) -> Any:
+    """Give stored features as a model takes them. The paths of image files stay as they are."""
+    if isinstance(features, Tensor):
+        return features.to(device).float()
+    return features if features.dtype == object else to_device(features, device).float()
 
 
 def shuffled_by_image(examples: Sequence[Example], draw: np.random.Generator) -> list[Example]:

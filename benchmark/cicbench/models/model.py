@@ -37,6 +37,8 @@ class Architecture:
     task_identity: bool = True
     """If false, the loss should choose among all `words`, whatever an example's task. A task's
     words then include those of the tasks before it."""
+    has_own_adapters: bool = False
+    """Whether the learner brings all that is trained, so that a pretrained model needs no LoRA."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
-"""A frozen language model with LoRA (Hu et al., 2022), which writes after an image's prefix."""
+"""A frozen model of transformers, which learns through LoRA (Hu et al., 2022)."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -14,24 +13,21 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from cicbench import hub
-from cicbench.devices import logit_error
 from cicbench.errors import CicbenchError
-from cicbench.features.prompts import MOST_NEW_TOKENS, as_captions, search_options
+from cicbench.features.prompts import MOST_NEW_TOKENS
 from cicbench.models.batches import Batch, Example, to_device
 from cicbench.models.model import Architecture, Model, Prediction, Tensors
-from cicbench.models.settings import MostWords, Positive
+from cicbench.models.settings import Count, CountOrZero, MostWords, Positive, opt_in
 
-_CAPTIONS_AT_ONCE = 32
+TOLERANCE = {"float32": 1e-3, "bfloat16": 0.15}  # rounding alone gives distilgpt2 0.04 in bfloat16
 _SAMPLE_STEP = 997
 _A, _B = ".lora_A.default.weight", ".lora_B.default.weight"
-_BRANCHING = ("A dog runs over the grass.", "A man rides a bicycle.", "Two boats are on a lake.")
-_TOLERANCE = {"float32": 1e-3, "bfloat16": 0.15}  # rounding alone gives distilgpt2 0.04 in bfloat16
-
-Start = tuple[int, ...]
-"""The first tokens of a caption."""
+_OF_THE_IMAGE = re.compile("vision|visual|image")
 
 
 @dataclass(frozen=True)
@@ -45,13 +41,35 @@ class PretrainedSettings:
     """LoRA's change is scaled by lora_alpha / lora_rank."""
     max_new_tokens: MostWords = MOST_NEW_TOKENS
     """The longest caption, in the model's own tokens."""
+    micro_batch_size: CountOrZero = opt_in(0, changes_result=False)
+    """The most captions whose activations are held at once. With 0, a whole batch's are."""
+    gradient_checkpointing: bool = opt_in(False, changes_result=False)
+    """Compute each layer's activations again in the backward pass, in place of holding them."""
+    caption_batch_size: Count = opt_in(32, changes_result=False)
+    """How many captions are written at once. Each beam counts as one."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "base", hub.pinned(self.base))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Pass:
+    """What one pass of the model reads."""
+
+    members: list[int]
+    """The places in the batch of the captions that it predicts, in the order of its output."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainedBatch(Batch):
+    passes: list[Pass]
+    order: Tensor
+    """This puts the tokens of all the passes in the order of the examples."""
+    labels: Tensor
+
+
 class PretrainedModel(Model):
-    """A subclass gives `prefix` and `caption_tokens`. It has one vocabulary for all tasks."""
+    """It has one vocabulary for all tasks. A subclass says how the model is shown an image."""
 
     from_scratch = False
     preset: ClassVar[Mapping[str, Any]] = {
@@ -67,11 +85,14 @@ class PretrainedModel(Model):
         super().__init__(architecture)
         self.settings: PretrainedSettings = architecture.settings
         self.tokenizer = tokenizer
-        base = _frozen_base(kind, self.settings.base, self.settings.base_precision)
+        base = frozen_base(kind, self.settings.base, self.settings.base_precision)
         self.lora, self._layers = _with_lora(base, self.settings)
-        own = base.generation_config.eos_token_id
-        ends = [own] if isinstance(own, int) else own or [tokenizer.eos_token_id]
-        self._ends = sorted(ends, key=lambda token: token != tokenizer.eos_token_id)
+        if architecture.has_own_adapters:
+            for name, weights in self.named_parameters():
+                if name.endswith((_A, _B)):
+                    weights.data = weights.data[:0] if name.endswith(_A) else weights.data[:, :0]
+        if self.settings.gradient_checkpointing:
+            _checkpoint_layers(base)
 
     @classmethod
     def label(cls, settings: Any) -> str:
@@ -82,69 +103,54 @@ class PretrainedModel(Model):
         """The model of transformers, with LoRA in it."""
         return self.lora.get_base_model()
 
-    def prefix(self, features: Tensor) -> Tensor:
-        """Give what the model reads before a caption, in the shape (images, tokens, size)."""
+    def labels_of(self, text: str) -> list[int]:
+        """Give a caption's token ids, with the one that ends it."""
         raise NotImplementedError
 
-    def caption_tokens(self, text: str) -> list[int]:
-        """Give a caption's token ids, without the one that ends it."""
+    def passes(
+        self, examples: Mapping[int, Example], labels: list[list[int]], features: Any
+    ) -> Sequence[Pass]:
+        """Prepare the passes over some of a batch's examples, which are given by their places."""
         raise NotImplementedError
 
-    @torch.no_grad()
-    def check_forward(self, example: Example, features: Tensor) -> None:
-        """Packing is wrong for a base with convolutions, ALiBi, a short window or scaled logits."""
-        examples = [example._replace(text=text, view_row=None) for text in _BRANCHING]
-        own = torch.cat([self._own_logits(features, text) for text in _BRANCHING])
-        with suppress(AttributeError, TypeError, ValueError, RuntimeError):  # it takes no such mask
-            ours = self(self.batch(examples, torch.cat([features] * len(examples)))).logits[0]
-            if logit_error(ours, own) < _TOLERANCE[self.settings.base_precision]:
-                return
-        raise CicbenchError(
-            f"cicbench cannot train {hub.short_name(self.settings.base)}, since it does not give "
-            "its own logits when an image's captions share one prefix. Choose another base, or "
-            "train it in a loop of your own, and write its captions with cicbench.SubmissionWriter."
-        )
+    def predict(self, given: Any, features: Any) -> tuple[Tensor, Tensor]:
+        """Give the state and the logits before each label of one of those passes."""
+        raise NotImplementedError
 
-    def _own_logits(self, features: Tensor, text: str) -> Tensor:
-        """Give the logits of transformers' own pass, over one caption alone."""
-        tokens = torch.tensor([self.caption_tokens(text)], device=self.device)
-        words = self.base.get_input_embeddings()(tokens)
-        inputs = torch.cat([self.prefix(features).to(words.dtype), words], 1)
-        logits: Tensor = self.base(inputs_embeds=inputs).logits
-        return logits[0, -1 - tokens.shape[1] :]
+    def write(self, features: Any, beam: int) -> list[str]:
+        """Caption as many images as fit in memory at once."""
+        raise NotImplementedError
 
     def batch(self, examples: Sequence[Example], features: Tensor) -> Batch:
-        captions = [[*self.caption_tokens(each.text), self._ends[0]] for each in examples]
-        return _pack(examples, captions, features)
+        labels = [self.labels_of(each.text) for each in examples]
+        size, passes = self.settings.micro_batch_size or len(examples), list[Pass]()
+        for start in range(0, len(examples), size):
+            part = dict(enumerate(examples[start : start + size], start))
+            passes += self.passes(part, labels, features)
+        owners = [at for each in passes for at in each.members for _ in labels[at]]
+        return PretrainedBatch(
+            features,
+            examples=examples,
+            passes=passes,
+            order=to_device(np.argsort(owners, kind="stable"), self.device),
+            labels=to_device(np.concatenate(labels), self.device),
+        )
 
     def forward(self, batch: Batch) -> Prediction:
-        assert isinstance(batch, PackedBatch)
-        prefix = self.prefix(batch.features[batch.first_examples])
-        words = self.base.get_input_embeddings()(batch.inputs)
-        states = self.base.get_decoder()(
-            inputs_embeds=torch.cat([prefix.to(words.dtype), words], 1),
-            attention_mask=batch.attention_mask(prefix.shape[1], words.dtype),
-            position_ids=batch.position_ids(prefix.shape[1]),
-            use_cache=False,
-        ).last_hidden_state
-        hidden = states[:, prefix.shape[1] - 1 :].flatten(0, 1)[batch.positions]
-        logits = self.base.get_output_embeddings()(hidden).float()
+        """A learner sees the whole batch, so micro-batches leave any learner's loss as it is."""
+        assert isinstance(batch, PretrainedBatch)
+        is_split = 0 < self.settings.micro_batch_size < len(batch.examples)
+        predict = partial(_recomputed, self, self.predict) if is_split else self.predict
+        outputs = [predict(each, batch.features) for each in batch.passes]
+        hidden, logits = (torch.cat(parts)[batch.order] for parts in zip(*outputs, strict=True))
+        logits = logits.float()
         return Prediction(hidden, [logits], functional.cross_entropy(logits, batch.labels))
 
     @torch.no_grad()
     def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:
-        captions = []
-        for some_features in features.split(max(1, _CAPTIONS_AT_ONCE // beam)):
-            prefix = self.prefix(some_features).to(self.base.dtype)
-            tokens = self.base.generate(
-                inputs_embeds=prefix,
-                attention_mask=prefix.new_ones(prefix.shape[:2], dtype=torch.long),
-                eos_token_id=self._ends,
-                pad_token_id=self._ends[0],
-                **search_options(beam, self.settings.max_new_tokens),
-            )
-            captions += as_captions(self.tokenizer, tokens)
-        return captions
+        size = max(1, self.settings.caption_batch_size // beam)
+        starts = range(0, len(features), size)
+        return [text for at in starts for text in self.write(features[at : at + size], beam)]
 
     def train(self, mode: bool = True) -> Self:
         """The frozen base never uses its dropout."""
@@ -154,7 +160,13 @@ class PretrainedModel(Model):
 
     def trained_tensors(self) -> Tensors:
         weights = {n: w for n, w in self.named_parameters() if not isinstance(w, FrozenWeight)}
-        return {**weights, **{n: b for n, b in self.named_buffers() if not n.startswith("lora.")}}
+        buffers = {n: b for n, b in self.named_buffers() if not n.startswith("lora.")}
+        return {name: tensor for name, tensor in (weights | buffers).items() if tensor.numel()}
+
+    def load_tensors(self, tensors: Mapping[str, Tensor], grow: bool = False) -> None:
+        """Pass over a stored LoRA that this model leaves empty, since that was never trained."""
+        empty = {name for name, weights in self.named_parameters() if not weights.numel()}
+        super().load_tensors({name: tensors[name] for name in tensors.keys() - empty}, grow)
 
     def adapter_sites(self) -> dict[str, tuple[int, int]]:
         outside = {n: s for n, s in super().adapter_sites().items() if not n.startswith("lora.")}
@@ -182,14 +194,22 @@ class PretrainedModel(Model):
             safetensors.torch.save_file(others, folder / "prefix.safetensors")
 
 
+def output_layer(base: Any) -> nn.Module:
+    layer: nn.Module = base.get_output_embeddings() or base.get_decoder().get_output_embeddings()
+    return layer
+
+
+def _language_side(base: Any) -> dict[str, nn.Module]:
+    inside = set(base.get_decoder().modules()) - {output_layer(base)}
+    return {n: m for n, m in base.named_modules() if m in inside and not _OF_THE_IMAGE.search(n)}
+
+
 def _with_lora(base: Any, settings: PretrainedSettings) -> tuple[Any, list[str]]:
     """Put LoRA on each projection of the language model, and give those layers' names."""
     import peft
     from transformers.pytorch_utils import Conv1D
 
-    inside = set(base.get_decoder().modules()) - {base.get_output_embeddings()}
-    kinds = (torch.nn.Linear, Conv1D)
-    layers = {n: m for n, m in base.named_modules() if m in inside and isinstance(m, kinds)}
+    layers = {n: m for n, m in _language_side(base).items() if isinstance(m, nn.Linear | Conv1D)}
     if not layers:
         raise CicbenchError(f"{settings.base} has no linear layer for LoRA. Choose another base.")
     config = peft.LoraConfig(
@@ -202,6 +222,35 @@ def _with_lora(base: Any, settings: PretrainedSettings) -> tuple[Any, list[str]]
     return peft.get_peft_model(base, config), [f"lora.base_model.model.{name}" for name in layers]
 
 
+def _checkpoint_layers(base: Any) -> None:
+    """transformers' own switch works only in training mode, which would turn dropout on."""
+    from transformers import GradientCheckpointingLayer
+
+    for layer in _language_side(base).values():
+        if isinstance(layer, GradientCheckpointingLayer):
+            layer.forward = partial(_recomputed, layer, layer.forward)
+
+
+class _Call(nn.Module):
+    """A function of a module's weights, in the form that `functional_call` takes."""
+
+    def __init__(self, module: nn.Module, function: Callable[..., Any]):
+        super().__init__()
+        self.module, self.forward = module, function
+
+
+def _recomputed(module: nn.Module, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Call a function of a module, and call it again in the backward pass to save memory.
+
+    The second call is given the weights of the first, since a learner may have swapped those in.
+    """
+    if not torch.is_grad_enabled():
+        return function(*args, **options)
+    call = _Call(module, function)
+    weights = {n: w for n, w in call.named_parameters() if not isinstance(w, FrozenWeight)}
+    return checkpoint(functional_call, call, weights, args, options, use_reentrant=False)
+
+
 class FrozenWeight(nn.Parameter):
     """A weight that copies of a model share, as a teacher does with its student."""
 
@@ -209,7 +258,7 @@ class FrozenWeight(nn.Parameter):
         return self
 
 
-def _frozen_base(kind: str, model: str, precision: str) -> Any:
+def frozen_base(kind: str, model: str, precision: str) -> Any:
     """Give a model with modules of its own, so that hooks stay apart, and the shared weights."""
     base, sample = _loaded(kind, model, precision)
     if any(w.requires_grad for w in base.parameters()) or not torch.equal(_sample(base), sample):
@@ -232,68 +281,3 @@ def _loaded(kind: str, model: str, precision: str) -> tuple[Any, Tensor]:
 
 def _sample(base: nn.Module) -> Tensor:
     return torch.cat([w.detach().flatten()[::_SAMPLE_STEP].cpu() for w in base.parameters()])
-
-
-@dataclass(frozen=True, kw_only=True)
-class PackedBatch(Batch):
-    """A batch in which an image's captions follow one copy of its prefix, and see only that.
-
-    Captions of an image that start alike share those tokens too, so each row is a tree. This
-    matters for RSICD, where an image's five captions are often one sentence five times.
-
-    `inputs` has a row for each image, with the last token of each start of its captions.
-    `positions` says which state predicts each label. It counts along the rows, from the state of
-    each prefix's last token.
-    """
-
-    first_examples: Tensor
-    """The index of each row's first example."""
-    sees: Tensor
-    """Whether an input is part of another's start, in the shape (rows, the other, the input)."""
-    labels: Tensor
-    """Every caption's tokens, in the order of the examples."""
-
-    def attention_mask(self, prefix: int, dtype: torch.dtype) -> Tensor:
-        """Give 0 where a token may see another, in the shape (rows, 1, tokens, tokens)."""
-        is_seen = functional.pad(self.sees, (prefix, 0, prefix, 0), value=True).tril()
-        return torch.where(is_seen, 0, torch.finfo(dtype).min).to(dtype)[:, None]
-
-    def position_ids(self, prefix: int) -> Tensor:
-        """Each caption is numbered as if it came straight after the prefix."""
-        shared = torch.arange(prefix, device=self.sees.device).expand(len(self.sees), -1)
-        return torch.cat([shared, prefix - 1 + self.sees.sum(2)], 1)
-
-
-def _pack(examples: Sequence[Example], captions: list[list[int]], features: Tensor) -> PackedBatch:
-    """Put neighbours of one image in one row, unless each has drawn a view of its own."""
-
-    def image(at: int) -> object:
-        return examples[at].image_id if examples[at].view_row is None else at
-
-    rows = [list(members) for _, members in groupby(range(len(examples)), image)]
-    starts = [[start for at in row for start in _starts(captions[at])] for row in rows]
-    width = max(len(set(of_row)) for of_row in starts) - 1  # the empty start is the prefix
-    inputs = np.zeros((len(rows), width), dtype=np.int64)
-    sees, positions = np.zeros((len(rows), width, width), dtype=bool), []
-    for row, of_row in enumerate(starts):
-        columns = {start: column for column, start in enumerate(dict.fromkeys(of_row), -1)}
-        for start, column in list(columns.items())[1:]:
-            inputs[row, column] = start[-1]
-            if parent := start[:-1]:
-                sees[row, column] = sees[row, columns[parent]]
-            sees[row, column, column] = True
-        positions += [row * (width + 1) + 1 + columns[start] for start in of_row]
-    arrays = {
-        "inputs": inputs,
-        "positions": np.array(positions),
-        "first_examples": np.array([row[0] for row in rows]),
-        "sees": sees,
-        "labels": np.concatenate(captions),
-    }
-    tensors = {name: to_device(array, features.device) for name, array in arrays.items()}
-    return PackedBatch(features, examples=examples, **tensors)  # type: ignore[arg-type]
-
-
-def _starts(caption: Sequence[int]) -> list[Start]:
-    """Give what comes before each of the tokens."""
-    return [tuple(caption[:length]) for length in range(len(caption))]

@@ -26,18 +26,29 @@ class NoSettings:
     """The settings of a model or a learner that has none."""
 
 
-def opt_in(default: T) -> T:
+def opt_in(default: T, changes_result: bool = True) -> T:
     """Declare a built-in setting that changes nothing at its default.
 
-    Until it is changed, it is no part of a run's declaration. If a user's learner or decoder has
-    a setting of the same name, the name alone means the user's.
+    Until it is changed, it is no part of a run's declaration. One that changes no result, but for
+    rounding, never is. If a user's learner or decoder has a setting of the same name, the name
+    alone means the user's.
     """
-    return field(default=default, metadata={"opt_in": True})
+    return field(default=default, metadata={"opt_in": True, "changes_result": changes_result})
 
 
 def opt_in_names(settings: Any) -> set[str]:
     """Name the opt-in settings of a class of settings, or of an instance of one."""
     return {each.name for each in fields(settings) if each.metadata.get("opt_in")}
+
+
+def undeclared_names(settings: Any) -> set[str]:
+    """Name the opt-in settings that are no part of this run's declaration."""
+    return {
+        each.name
+        for each in fields(settings)
+        if each.metadata.get("opt_in")
+        and (getattr(settings, each.name) == each.default or not each.metadata["changes_result"])
+    }
 
 
 def without_numpy(value: Any) -> Any:

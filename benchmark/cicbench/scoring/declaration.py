@@ -179,8 +179,9 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
 
     def differences(self, other: "Declaration", ignored: Iterable[str] = ()) -> list[str]:
         """Give the keys that keep two results from being seeds of one entry."""
-        # A run's role follows from its learner, and its precision from its machine.
-        free = ["role", "settings.precision"] if self.is_of_a_run and other.is_of_a_run else []
+        # A run's role and size follow from its settings, and its precision from its machine.
+        of_runs = ["role", "parameters", "settings.precision"]
+        free = of_runs if self.is_of_a_run and other.is_of_a_run else []
         free += ["seed", "view_seed", "features_precision", *ignored]
         ours, theirs = (each.spec.without(*free) for each in (self, other))
         return ours.differences(theirs)

@@ -47,6 +47,7 @@ def evaluate(
     metrics: GivenMetrics = (),
     task_identity: bool = True,
     beam: int = 1,
+    batch_size: int | None = None,
     trust_code: bool = False,
     allow_changed_code: bool = False,
     id_key: str | None = None,
@@ -60,10 +61,11 @@ def evaluate(
 ) -> Result:
     """Score a submission on the test split, or on `split`, and write the RESULT `out` if given.
 
-    `submission` is a folder of caption files; or a RUN or one checkpoint, with `features`; or a
-    folder of your own checkpoints, with the factory `model` and the folder of `images`. With
-    `task_identity=False`, the model is not told the images' task. `beam` is the width of the
-    search with cicbench's checkpoints, and `trust_code` lets them import the outside decoder or
+    `submission` is a folder of caption files; or a RUN or one checkpoint, with the `features` or
+    the `images` that it was trained on; or a folder of your own checkpoints, with the factory
+    `model` and the folder of `images`. With `task_identity=False`, the model is not told the
+    images' task. A pretrained model writes `batch_size` captions at once. `beam` is the width of
+    the search with cicbench's checkpoints, and `trust_code` lets them import the outside decoder or
     learner that they name. If that has been edited since training, it needs `allow_changed_code`,
     and the result records both versions. `id_key` and `caption_key` name unusual keys of caption
     files.
@@ -86,6 +88,7 @@ def evaluate(
         "images": images,
         "task_identity": task_identity,
         "beam": beam,
+        "batch_size": batch_size,
         "trust_code": trust_code,
         "allow_changed_code": allow_changed_code,
         "id_key": id_key,
@@ -211,7 +214,9 @@ def _is_result(path: Path) -> bool:
 def _open(source: _Source, options: dict[str, Any], metrics: list[Metric]) -> Submission:
     """Give a source the options that it obeys, and refuse any other that would change a thing."""
     opener, what = source
-    obeyed, usual = (inspect.signature(each).parameters for each in (opener, evaluate))
+    usual = inspect.signature(evaluate).parameters
+    replaced = ["images"] if options.get("features") and not options.get("model") else []
+    obeyed = inspect.signature(opener).parameters.keys() - replaced
     for key, value in options.items():
         is_harmless = (
             (key in usual and value in (usual[key].default, ()))

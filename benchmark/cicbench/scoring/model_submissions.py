@@ -1,6 +1,6 @@
 """The sources of a submission that run a model: checkpoints, a user's factory, a pretrained one."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,19 @@ from cicbench import hub
 from cicbench.checkpoints.captioning import CheckpointCaptioner, load_captioner
 from cicbench.checkpoints.checkpoint import Header
 from cicbench.checkpoints.trained import TrainedModel, decoding_name, open_checkpoint
-from cicbench.devices import choose_device, choose_precision, report_device
-from cicbench.errors import CicbenchError, Problems
+from cicbench.devices import choose_device, choose_precision, report_device, without_tf32
+from cicbench.errors import CicbenchError, Problems, if_memory_runs_out
 from cicbench.features.encoders import CPU_BATCH
 from cicbench.features.image_folders import Folders, file_digest, image_digest, repeated_files
 from cicbench.features.origins import image_digests, split_digest
-from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter, as_captions, search_options
+from cicbench.features.pixels import Pixels
+from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter, search_options
 from cicbench.features.store import Features
 from cicbench.io.code_digest import code_digests, reload_if_edited
 from cicbench.io.files import StrPath
 from cicbench.io.images import open_image
 from cicbench.io.parsing import convert
+from cicbench.models.decoders.pixels import pooled_pixels
 from cicbench.plugins import load_plugin
 from cicbench.scoring.caption_matching import refuse
 from cicbench.scoring.declaration import (
@@ -43,6 +45,7 @@ from cicbench.scoring.submission import (
 )
 
 _IMAGES_A_CALL = 64
+_FEWER_AT_ONCE = "Give a pretrained model a smaller --batch-size, or give a narrower --beam."
 
 
 def from_checkpoints(
@@ -50,8 +53,10 @@ def from_checkpoints(
     scored: ScoredImages,
     *,
     features: StrPath | None = None,
+    images: Folders | None = None,
     task_identity: bool = True,
     beam: int = 1,
+    batch_size: int | None = None,
     device: str = "auto",
     trust_code: bool = False,
     allow_changed_code: bool = False,
@@ -68,22 +73,35 @@ def from_checkpoints(
         problems.found += wrong_names
     with problems.collecting():
         stored = None if features is None else _open_features(features, scored)
-        if stored:
-            submission.repeated_images = _count(stored.repeated_images(bench, scored.split), scored)
+        open_on = partial(
+            open_checkpoint,
+            trust_code=trust_code,
+            allow_changed_code=allow_changed_code,
+            batch_size=batch_size,
+        )
         run, chosen = _Run(submission, is_told), choose_device(device)
         for stage, file in files.items():
             with problems.collecting():
                 if stage == BEFORE:
                     raise CicbenchError(f"{file}: the stage before any task needs --model.")
-                trained = open_checkpoint(file, torch.device("cpu"), trust_code, allow_changed_code)
+                trained = open_on(file, torch.device("cpu"))
                 stage = run.check(trained, file, stage)
+                if trained.decoder.reads == "pixels":
+                    if features or not images:
+                        raise CicbenchError(
+                            f"{file.parent} was trained from pixels. Give --images, and no "
+                            "--features."
+                        )
+                    stored = stored or _open_pixels(images, trained, scored, chosen)
                 if stored is None:
                     raise CicbenchError("Checkpoints need the images' features. Give --features.")
                 _check_features(stored, trained, scored, file.parent)
-                opener = partial(open_checkpoint, file, chosen, trust_code, allow_changed_code)
+                opener = partial(open_on, file, chosen)
                 has_before = stage == 0 and trained.starts_from_base
                 for each in [BEFORE, stage] if has_before else [stage]:
                     submission.models[each] = partial(run.captions, opener, each, stored, beam)
+        if stored:
+            submission.repeated_images = _count(stored.repeated_images(bench, scored.split), scored)
     refuse(list(dict.fromkeys(problems.found)))
     return submission
 
@@ -137,6 +155,7 @@ def from_pretrained(
     images_are: str = "original",
     task_identity: bool = True,
     beam: int = 1,
+    batch_size: int | None = None,
     device: str = "auto",
 ) -> Submission:
     """Give an image-text-to-text model of transformers as it is. No task is ever told to it."""
@@ -165,9 +184,11 @@ def from_pretrained(
     def captions() -> Iterator[tuple[str, str]]:
         """The model learns nothing, so these are every stage's."""
         report_device(f"Captioning with {hub.short_name(base)}", chosen, precision)
-        for start in range(0, len(paths), CPU_BATCH):
-            batch = slice(start, start + CPU_BATCH)
-            texts = _prompted(loaded, prompter, paths[batch], beam)
+        for start in range(0, len(paths), size := batch_size or CPU_BATCH):
+            batch = slice(start, start + size)
+            with without_tf32(), if_memory_runs_out("Captioning", _FEWER_AT_ONCE):
+                opened = list(map(open_image, paths[batch]))
+                texts = prompter.captions(loaded, opened, **search_options(beam))
             yield from zip(scored.ids[batch], texts, strict=True)
 
     return Submission(
@@ -231,7 +252,8 @@ class _Run:
         scored = self._submission.images
         for task, image_ids in _tasks_as_told(scored, stage):
             told = task if self._is_told and stage != BEFORE else None
-            texts = trained.caption_stored(features, image_ids, told, beam)
+            with if_memory_runs_out("Captioning", _FEWER_AT_ONCE):
+                texts = trained.caption_stored(features, image_ids, told, beam)
             yield from zip(image_ids, texts, strict=True)
         if trained.needs_task and not self._is_told and stage == len(scored.bench) - 1:
             pooled = (torch.from_numpy(features.pooled(ids)) for ids in scored.by_task)
@@ -317,6 +339,14 @@ def _open_features(path: StrPath, scored: ScoredImages) -> Features:
     return features
 
 
+def _open_pixels(
+    images: Folders, trained: TrainedModel, scored: ScoredImages, device: torch.device
+) -> Pixels:
+    pool, header = partial(pooled_pixels, trained.settings, device), trained.header
+    made_by = {key: getattr(header.features, key) for key in ("encoder", "precision", "images")}
+    return Pixels(scored.bench, images, scored.split, pool, size=header.feature_size, **made_by)
+
+
 def _check_features(
     features: Features, trained: TrainedModel, scored: ScoredImages, run: Path
 ) -> None:
@@ -333,6 +363,11 @@ def _check_features(
     other = [s for s, digest in digests.items() if header.feature_digests.get(s, digest) != digest]
     if header.imported_sample and header.imported_sample != features.imported_sample(bench):
         other.append("train")
+    if other and isinstance(features, Pixels):
+        raise CicbenchError(
+            f"--images has other image files for {scored.split} than {run} was trained with. Give "
+            "those images, or train again on these."
+        )
     if other:
         is_encoded = features.manifest.transform
         what = "was made from other image files" if is_encoded else "holds other numbers"
@@ -372,21 +407,3 @@ def _find_factory(
     if beam != 1:
         raise CicbenchError(f"--beam cannot reach {model}. Set the beam in that factory.")
     return factory
-
-
-def _prompted(model: Any, prompter: Prompter, paths: Sequence[Path], beam: int) -> list[str]:
-    images = list(map(open_image, paths))
-    try:
-        inputs = prompter.inputs(images).to(model.device, model.dtype)
-        if model.config.model_type == "git" and prompter.text:  # it would take [SEP] as the end
-            inputs = {"pixel_values": inputs.pixel_values, "input_ids": inputs.input_ids[:, :-1]}
-        tokens = model.generate(**inputs, **search_options(beam))
-    except ValueError as error:
-        raise CicbenchError(
-            f"{hub.short_name(model.name_or_path)} cannot take the prompt {prompter.prompt!r} "
-            f"({error}). If it has no chat template, give --prompt as its model card writes it, "
-            "such as 'USER: <image> Describe the image. ASSISTANT:'."
-        ) from error
-    # Most models repeat the prompt, and some change its special tokens as they do.
-    (asked,) = as_captions(prompter.tokenizer, inputs.get("input_ids", tokens[:, :0])[:1])
-    return [text.removeprefix(asked).strip() for text in as_captions(prompter.tokenizer, tokens)]

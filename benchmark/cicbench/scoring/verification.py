@@ -137,9 +137,10 @@ def _figures(result: Result, stored: Result) -> dict[str, Any]:
     signed = {key: value for key, value in fields.items() if key not in unsigned}
     signed["decoding"] = Declaration(name="any", decoding=fields.get("decoding", "")).decoding
     for metric in figures["metrics"].values():
-        del metric["code"], metric["digest"], metric["digests"]  # `is_like` has compared these
+        for key in ("code", "digest", "digests", "revision"):
+            del metric[key]  # `is_like` has compared these
     if result is not stored:
-        own = signature_fields(metric_fields({k: m for k, m in stored.metrics.items() if m.code}))
+        own = signature_fields(metric_fields(stored.metrics))
         signed |= {key: own[key] for key in own.keys() & signed.keys()}
     figures["whole"] = {key: result.whole.get(key) for key in stored.whole}
     return (

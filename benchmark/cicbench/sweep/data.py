@@ -129,7 +129,11 @@ class OrderFeatures:
     def job(self) -> Job | None:
         """The job that encodes the images, which orders with the same images share."""
         plan = self.plan
-        if plan.features or not any(self.reads) or not (bench := self.bench.current):
+        if (
+            plan.features
+            or {"pooled", "grid"}.isdisjoint(self.reads)
+            or not (bench := self.bench.current)
+        ):
             return None
         how = {"encoder": plan.encoder, "images_are": plan.images_are, "views": plan.views}
         how |= {"grid": "grid" in self.reads}
@@ -209,6 +213,8 @@ class OrderFeatures:
 
     def check(self) -> None:
         """Refuse once, here, what every job would stumble on."""
+        if "pixels" in self.reads and not self.plan.images:
+            raise CicbenchError("An entry trains from pixels, so give the plan `images`.")
         if self.plan.features and self.bench.current:
             load_features(self.plan.features, self.bench.current)
         elif self.job and not (self.plan.images or self.job.is_done):

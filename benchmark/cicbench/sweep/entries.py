@@ -88,7 +88,8 @@ def _entry(
             return UntrainedMethod(plan, planned.model, planned.settings | tuned)
         layers = [preset(preset_name), (f"{path}, settings", plan.settings)]
         own = [(place, planned.settings), (f"{place}, tune", tuned)]
-        return TrainingMethod(plan, planned, configure(planned.learner or "ft", layers, own))
+        config = configure(planned.learner or "ft", layers, own, plan.reads_pixels(planned))
+        return TrainingMethod(plan, planned, config)
 
     grid = [dict(zip(planned.tune, each, strict=True)) for each in product(*planned.tune.values())]
     seeds = [0] if planned.model else planned.seeds or plan.seeds

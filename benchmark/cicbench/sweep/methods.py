@@ -60,6 +60,9 @@ class TrainingMethod(Method):
         self._own_spec = cache(self._spec_for)
 
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
+        if self.reads == "pixels":
+            own = self._own_spec(0, self._entry.init_for(seed)) | RunSpec(facts={"seed": seed})
+            return own | data.bench.images_spec | _declaring(images=self._plan.images_are)
         views = data.description[2] if data.description else 0
         own = self._own_spec(views, self._entry.init_for(seed)) | RunSpec(facts={"seed": seed})
         if not data.description:
@@ -72,7 +75,8 @@ class TrainingMethod(Method):
     def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
         arguments = {
             "bench": str(data.bench.folder),
-            "features": str(data.folder),
+            **self._inputs(data),
+            **({"images_are": self._plan.images_are} if self.reads == "pixels" else {}),
             "learner": self._entry.learner or "ft",
             "seed": seed,
             "settings": self.config.table(),
@@ -86,11 +90,15 @@ class TrainingMethod(Method):
     def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
         return {
             "submission": str(out),
-            "features": str(data.folder),
+            **self._inputs(data),
             "task_identity": task_identity,
             "trust_code": True,  # the plan itself names the code
             "device": self._plan.device,
         }
+
+    def _inputs(self, data: OrderFeatures) -> dict[str, Any]:
+        is_stored = self.reads != "pixels"
+        return {"features": str(data.folder)} if is_stored else {"images": self._plan.images}
 
     def _spec_for(self, views: int, init: str | None) -> RunSpec:
         spec = self.config.spec(self._plan.precision, views, self._entry.files, init)

@@ -9,7 +9,7 @@ import msgspec
 
 from cicbench.errors import CicbenchError
 from cicbench.features.encoders import PAPER_ENCODER
-from cicbench.hub import HF_PREFIX
+from cicbench.hub import HF_PREFIX, short_name
 from cicbench.io.files import StrPath
 from cicbench.io.formats import read_toml
 from cicbench.io.parsing import convert
@@ -17,6 +17,7 @@ from cicbench.metrics.description import describe
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.pooling import check
 from cicbench.metrics.registry import find_metrics
+from cicbench.models.decoders.pixels import FROM_PIXELS
 from cicbench.splits.recipe import built_in_recipes
 
 Seeds = Annotated[list[int], msgspec.Meta(min_length=1)]
@@ -100,6 +101,13 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
             if twice := [value for value in values if values.count(value) > 1]:
                 raise ValueError(f"{twice[0]} is twice in {values}. Give it once")
 
+    def reads_pixels(self, entry: PlannedEntry) -> bool:
+        """A vision-language model trains from pixels, unless the plan stores its image tokens."""
+        decoder = str((self.settings | entry.settings).get("decoder")) if entry.is_trained else ""
+        names = (short_name(each.removeprefix(HF_PREFIX)) for each in (decoder, self.encoder))
+        has_tokens = self.features or len(set(names)) == 1
+        return decoder == FROM_PIXELS or (decoder.startswith(HF_PREFIX) and not has_tokens)
+
 
 class PlanMetrics:
     """Test is scored in all of them, and validation only in the one that tuning goes by."""
@@ -171,10 +179,14 @@ def refuse_ignored_keys(path: Path, plan: Plan, overrides: Overrides, metrics: P
     has_models = any(entry.model for entry in plan.entries)
     has_learners = any(entry.is_trained for entry in plan.entries)
     takes_settings = has_models or any("{settings}" in each.command for each in plan.entries)
-    reads_features = has_learners or any("{features}" in each.command for each in plan.entries)
-    reads_images = has_models or metrics.need_images()
+    reads_features = any(
+        "{features}" in each.command or (each.is_trained and not plan.reads_pixels(each))
+        for each in plan.entries
+    )
+    sees_images = has_models or any(map(plan.reads_pixels, plan.entries))
+    reads_images = sees_images or metrics.need_images()
     encoding = ["encoder", "image_size", "views", "features_precision"]
-    encoding += ["images_are"] * (not has_models)
+    encoding += ["images_are"] * (not sees_images)
     ignored = {
         "beside `bench`, which is already split": ["sources", "--source"] * bool(plan.bench),
         "beside `features`, which are already encoded": (

@@ -19,6 +19,7 @@ from cicbench.learners.learner import Learner
 from cicbench.learners.registry import LEARNERS, find_learner
 from cicbench.models.decoder import Decoder
 from cicbench.models.decoders import DECODERS, find_decoder
+from cicbench.models.decoders.pixels import FROM_PIXELS
 from cicbench.models.model import Model
 from cicbench.models.pretrained import PretrainedModel, PretrainedSettings
 from cicbench.models.settings import opt_in_names
@@ -78,7 +79,7 @@ class Config:
     ) -> RunSpec:
         """Give the settings, code and files that decide the weights."""
         table: dict[str, Any] = {"decoder": self.decoder_code.reference}
-        table |= self.layered.table(with_unused_opt_ins=False)
+        table |= self.layered.table(only_declared=True)
         for key in _NOT_DECLARED:
             del table[key]
         digests = {}
@@ -99,7 +100,10 @@ class Config:
 
 
 def configure(
-    learner: str | type[Learner], layers: Sequence[Layer], own: Sequence[Layer] = ()
+    learner: str | type[Learner],
+    layers: Sequence[Layer],
+    own: Sequence[Layer] = (),
+    from_pixels: bool = False,
 ) -> Config:
     """Check all that can be checked of a run without its data.
 
@@ -113,6 +117,8 @@ def configure(
     name = str(learner) if learner in LEARNERS else kind.__name__
     named = [values.get("decoder") for _, values in (*layers, *own)]
     decoder = find_decoder(["lstm", *(n for n in named if not isinstance(n, dict | None))][-1])
+    if from_pixels and decoder is DECODERS["hf"]:
+        decoder = DECODERS[FROM_PIXELS]
     if kind.needs_lstm and not issubclass(decoder, DECODERS["lstm"]):
         raise CicbenchError(
             f"{name.upper()} is defined only for the plain LSTM captioner. "
@@ -123,7 +129,7 @@ def configure(
             f"{name} is defined only for a pretrained model. Use --decoder gpt2 or hf:MODEL."
         )
     layers.insert(1, (f"The preset of {decoder.__name__}", decoder.preset))
-    prefix = re.split("[:.]", reference_to(decoder, DECODERS))[-1]
+    prefix = re.split("[:.]", reference_to(decoder, DECODERS).replace(FROM_PIXELS, "hf"))[-1]
     layered = LayeredSettings(Section(prefix, decoder.Settings), Section(name, kind.Settings))
     for layer in layers:
         layered.read(layer, is_shared=True)
@@ -157,6 +163,7 @@ def configure_run(
     config: StrPath | None = None,
     overfit: int | None = None,
     task_identity: bool = True,
+    from_pixels: bool = False,
 ) -> Config:
     """Give what these arguments of `train` come to."""
     layers: list[Layer] = [preset(preset_name)]
@@ -167,7 +174,7 @@ def configure_run(
         raise ignored("--set", "decoder", "beside --decoder")
     if not task_identity and own.setdefault("train_task_identity", False) not in (False, "false"):
         raise ignored("--set", "train_task_identity", "beside --no-task-identity")
-    chosen = configure(learner, layers, [("--set", own)])
+    chosen = configure(learner, layers, [("--set", own)], from_pixels)
     if overfit and (idle := chosen.layered.loop.asked.keys() & {"pick_by", "patience"}):
         raise ignored("--set", min(idle), "with --overfit, which keeps the last epoch")
     return chosen

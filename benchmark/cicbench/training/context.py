@@ -3,19 +3,23 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
+from cicbench import hub
 from cicbench.checkpoints.checkpoint import Header, LearnedTask, load_checkpoint
 from cicbench.devices import choose_device, choose_precision
 from cicbench.errors import CicbenchError, some
+from cicbench.features.image_folders import Folders
+from cicbench.features.pixels import Pixels
 from cicbench.features.store import Features
 from cicbench.io.files import StrPath
 from cicbench.io.parsing import convert
 from cicbench.io.run_spec import RunSpec
 from cicbench.learners.learner import Learner
+from cicbench.models.decoders.pixels import PixelDecoder, pooled_pixels
 from cicbench.models.model import Model, Tensors
 from cicbench.models.settings import without_numpy
 from cicbench.notices import notice
@@ -147,6 +151,7 @@ class Context:
             words=sorted(ids, key=ids.__getitem__),
             max_words=self.config.settings.max_words,
             task_identity=self.config.settings.train_task_identity,
+            has_own_adapters=self.config.learner.has_own_adapters and not self.warm_start,
             decoder=self.config.decoder_code,
             learner=self.config.test_time_code,
             features=features.provenance_for(bench),
@@ -169,11 +174,33 @@ class Context:
         return self.data.features.split_digests(self.data.bench)
 
 
+def _pixels(
+    bench: Benchmark, images: Folders, images_are: str, config: Config, device: torch.device
+) -> Pixels:
+    if not issubclass(config.decoder, PixelDecoder):
+        raise CicbenchError(
+            "Only --decoder hf:MODEL trains from --images. For any other, run `cicbench features`, "
+            "and give its output as --features."
+        )
+    settings = config.decoder_settings
+    return Pixels(
+        bench,
+        images,
+        None,
+        partial(pooled_pixels, settings, device),
+        encoder=hub.HF_PREFIX + hub.split_revision(settings.base)[0],
+        precision=settings.base_precision,
+        images=images_are,
+    )
+
+
 def prepare(
     bench: Benchmark | StrPath,
-    features: StrPath,
+    features: StrPath | None,
     learner: str | type[Learner] = "ft",
     *,
+    images: Folders | None = None,
+    images_are: str = "original",
     seed: int = 0,
     init: StrPath | None = None,
     name: str | None = None,
@@ -187,14 +214,23 @@ def prepare(
     bench = as_benchmark(bench)
     seed = convert(without_numpy(seed), int, "--seed")
     overfit = None if overfit is None else convert(without_numpy(overfit), int, "--overfit")
-    chosen = configure_run(bench.recipe.preset, learner, overfit=overfit, **choices)
-    data = TrainingData(bench, Features(features), chosen.settings, seed, overfit)
+    if bool(features) == bool(images):
+        raise CicbenchError("Give either --features or, for --decoder hf:MODEL, --images.")
+    chosen = configure_run(
+        bench.recipe.preset, learner, overfit=overfit, from_pixels=bool(images), **choices
+    )
+    where = choose_device(device)
+    source = _pixels(bench, images, images_are, chosen, where) if images else None
+    if features and chosen.decoder.reads == "pixels":
+        raise CicbenchError("This decoder reads pixels. Give --images in place of --features.")
+    if features and images_are != "original":
+        raise CicbenchError("Leave out --images-are, since the features declare that themselves.")
+    data = TrainingData(bench, source or Features(str(features)), chosen.settings, seed, overfit)
     chosen.decoder.check_features(chosen.decoder_settings, data.features.provenance)
     if chosen.settings.augment and "augment" in chosen.layered.loop.asked and not data.augments:
         raise ignored("--set", "augment", "with features that were made without --views")
     data.check(chosen.decoder.reads)
     if metric := picking_metric(chosen.settings.pick_by):
         metric.check()
-    where = choose_device(device)
     warm_start = None if init is None else WarmStart(init, chosen, data)
     return Context(chosen, data, where, choose_precision(precision, where), name, warm_start, files)

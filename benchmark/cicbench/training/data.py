@@ -18,9 +18,9 @@ from cicbench.models.batches import (
     MAKE_EXAMPLES,
     Batch,
     Example,
+    as_inputs,
     epoch_order,
     shuffled_by_image,
-    to_device,
 )
 from cicbench.models.model import Model
 from cicbench.models.settings import derived_seed
@@ -110,11 +110,13 @@ class TrainingData:
             if example.features is None and example.row not in rows:
                 raise CicbenchError(f"An example has no row in the features. {MAKE_EXAMPLES}")
         features = np.stack([self._features_of(each, model.reads, draw) for each in examples])
-        return model.batch(examples, to_device(features, model.device).float())
+        return model.batch(examples, as_inputs(features, model.device))
 
     def make_example(self, model: Model, text: str, features: Any, task: int) -> Example:
         """Give an example of a learner's own making. Its image's id is a digest of `features`."""
         built = model.architecture
+        if model.reads == "pixels":
+            raise CicbenchError("make_example needs a run from --features, and not from --images.")
         if task not in range(len(built.task_words)) or not isinstance(text, str):
             raise CicbenchError(
                 "make_example takes one caption's text, its features, and the index of a task met "

@@ -15,12 +15,13 @@ from torch import Tensor
 
 from cicbench.checkpoints.checkpoint import Checkpoint
 from cicbench.checkpoints.trained import TrainedModel
+from cicbench.devices import switched
 from cicbench.errors import CicbenchError, missing_extra
 from cicbench.learners.history import Epoch
 from cicbench.learners.learner import Lesson
 from cicbench.learners.memory import Memory
 from cicbench.metrics.pooling import started
-from cicbench.models.batches import Batch, Example
+from cicbench.models.batches import Batch, Example, as_inputs
 from cicbench.models.model import Model, Prediction, Tensors
 from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
@@ -115,7 +116,7 @@ class TaskLoop:
         if not before:
             example = self.lesson.examples[0]
             features = self._data.features.read(self.model.reads, [example.image_id])
-            self.model.check_forward(example, torch.from_numpy(features).to(context.device).float())
+            self.model.check_forward(example, as_inputs(features, context.device))
         progress.measures.old_images_now.clear()
         self._count_old(self.lesson.memory.examples())
         self._learner.start_task(self.model, self.lesson)
@@ -173,7 +174,7 @@ class TaskLoop:
         attributes, tensors = checks.attributes_of(self._learner), self._saved_tensors()
         tensors = {name: tensor.detach().clone() for name, tensor in tensors.items()}
         self._reseed("end")
-        with torch.backends.cudnn.flags(enabled=False):  # it has no backward pass in eval mode
+        with switched(torch.backends.cudnn, "enabled", False):  # it has no backward in eval mode
             self._learner.end_task(self.model, self.lesson)
         changed = dict(checks.attributes_of(self._learner).items() - attributes.items())
         self.progress.unsaved_attributes = sorted({*self.progress.unsaved_attributes, *changed})
@@ -316,8 +317,7 @@ class TaskLoop:
         memory, measures = self.lesson.memory, self.progress.measures
         self.progress.memory = memory.state_dict()
         measures.memory_total = memory.total or measures.memory_total
-        stored = self._data.features.array(self.model.reads)
-        features = stored.nbytes // stored.shape[0] * len(memory.image_ids())
+        features = self._data.features.bytes_of(self.model.reads, list(memory.image_ids()))
         captions = sum(len(example.text.encode()) for example in memory.examples())
         measures.count_bytes(self._learner, self.model, features + captions)
         measures.count_time(self._clock, self._context.device)

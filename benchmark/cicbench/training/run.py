@@ -14,7 +14,8 @@ import torch
 from cicbench.checkpoints.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from cicbench.checkpoints.trained import TrainedModel
 from cicbench.devices import report_device, without_tf32
-from cicbench.errors import CicbenchError, some
+from cicbench.errors import CicbenchError, if_memory_runs_out, some
+from cicbench.features.image_folders import Folders
 from cicbench.io.files import StrPath
 from cicbench.io.formats import json_bytes, toml_bytes
 from cicbench.io.outputs import output_folder
@@ -23,6 +24,7 @@ from cicbench.learners.history import HISTORY_FILE, History
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import find_learner
 from cicbench.models.model import Model
+from cicbench.models.pretrained import PretrainedModel
 from cicbench.notices import notice
 from cicbench.scoring.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
 from cicbench.splits.benchmark import Benchmark
@@ -41,9 +43,11 @@ _FILES = (_CHECKPOINT.format("*"), DECLARATION_FILE, HISTORY_FILE, _SETTINGS_FIL
 
 def train(
     bench: Benchmark | StrPath,
-    features: StrPath,
-    out: StrPath,
+    features: StrPath | None = None,
+    out: StrPath | None = None,
     *,
+    images: Folders | None = None,
+    images_are: str = "original",
     learner: str | type[Learner] = "ft",
     decoder: str | type[Model] | None = None,
     seed: int = 0,
@@ -65,11 +69,18 @@ def train(
     weights the run starts from. Without `task_identity`, training and validation are told no task.
     `overfit` makes a sanity check on that many training images. `files` lists what your own code
     reads, so that runs from before and after an edit to those are told apart.
+
+    With `images` in place of `features`, `decoder="hf:MODEL"` trains from pixels. `images_are`
+    then declares what was done to the files.
     """
+    if out is None:
+        raise CicbenchError("Give `out`, the folder to write the run to.")
     context = prepare(
         bench,
         features,
         learner,
+        images=images,
+        images_are=images_are,
         decoder=decoder,
         seed=seed,
         settings=settings,
@@ -88,6 +99,7 @@ def train(
         ) as folder,
         _own_global_state(context.device),
         without_tf32(),
+        if_memory_runs_out("Training", _less_memory(context.config.decoder)),
     ):
         report_device(f"Training {context.declaration.name}", context.device, context.precision)
         progress, last = _learn_tasks(context, folder)
@@ -99,6 +111,17 @@ def train(
             context.config.listing(context.data.bench.name).encode()
         )
     return Path(out)
+
+
+def _less_memory(decoder: type[Model]) -> str:
+    if not issubclass(decoder, PretrainedModel):
+        return "Start anew with a smaller batch_size or a smaller model."
+    pixels = "max_pixels, " * (decoder.reads == "pixels")
+    return (
+        "Repeat the command with a small micro_batch_size, with gradient_checkpointing=true or "
+        "with a smaller caption_batch_size, as in --set micro_batch_size=5. The run then resumes. "
+        f"To save more, start anew with {pixels}a smaller batch_size or base_precision=bfloat16."
+    )
 
 
 def _learn_tasks(context: Context, folder: Path) -> tuple[Progress, Checkpoint]:

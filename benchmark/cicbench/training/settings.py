@@ -20,6 +20,7 @@ from cicbench.models.settings import (
     Positive,
     opt_in,
     opt_in_names,
+    undeclared_names,
     without_numpy,
 )
 
@@ -147,7 +148,7 @@ class LayeredSettings:
         if "epochs" in self.loop.values:
             self.loop.values.setdefault("first_task_epochs", self.loop.values["epochs"])
 
-    def table(self, with_unused_opt_ins: bool = True) -> dict[str, Any]:
+    def table(self, only_declared: bool = False) -> dict[str, Any]:
         """Give the settings in force, in a form that `read` takes back.
 
         The learner's are in a table, so that no other learner takes them. So is an opt-in setting
@@ -155,8 +156,7 @@ class LayeredSettings:
         """
         table: dict[str, Any] = {}
         for name, section, key, value in self._listed():
-            is_unused = key in opt_in_names(section.kind) and key in at_default(section.settings)
-            if with_unused_opt_ins or not is_unused:
+            if not (only_declared and key in undeclared_names(section.settings)):
                 place = table if name == key else table.setdefault(section.prefix, {})
                 place[key] = value
         return table

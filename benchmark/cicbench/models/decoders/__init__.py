@@ -3,6 +3,7 @@
 from cicbench.models.decoders.attention import AttentionDecoder
 from cicbench.models.decoders.gpt2 import Gpt2Decoder
 from cicbench.models.decoders.lstm import LstmDecoder
+from cicbench.models.decoders.pixels import FROM_PIXELS, PixelDecoder
 from cicbench.models.decoders.vision_language import VisionLanguageDecoder
 from cicbench.models.model import Model
 from cicbench.plugins import find_class
@@ -12,6 +13,7 @@ DECODERS: dict[str, type[Model]] = {
     "attention": AttentionDecoder,
     "gpt2": Gpt2Decoder,
     "hf": VisionLanguageDecoder,
+    FROM_PIXELS: PixelDecoder,
 }
 
 

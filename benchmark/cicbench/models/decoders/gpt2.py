@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from cicbench import hub
 from cicbench.models.model import Architecture
-from cicbench.models.pretrained import PretrainedModel, PretrainedSettings
+from cicbench.models.prefix import PrefixModel
+from cicbench.models.pretrained import PretrainedSettings
 from cicbench.models.settings import MostWords
 
 
@@ -17,7 +18,7 @@ class Gpt2Settings(PretrainedSettings):
     """How many tokens the image becomes."""
 
 
-class Gpt2Decoder(PretrainedModel):
+class Gpt2Decoder(PrefixModel):
     Settings = Gpt2Settings
     reads = "pooled"
 

@@ -1,8 +1,6 @@
 """A vision-language model of transformers, which reads stored image tokens in its prompt."""
 
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import dropwhile, zip_longest
 from typing import Any
 
 import torch
@@ -11,12 +9,11 @@ from torch import Tensor
 
 from cicbench import hub
 from cicbench.errors import CicbenchError
-from cicbench.features.prompts import DEFAULT_PROMPT, VISION_LANGUAGE_MODEL, Prompter
+from cicbench.features.prompts import DEFAULT_PROMPT, VISION_LANGUAGE_MODEL, prompter_of
 from cicbench.features.store import Provenance
 from cicbench.models.model import Architecture
-from cicbench.models.pretrained import PretrainedModel, PretrainedSettings
-
-_prompter = lru_cache(maxsize=1)(Prompter)  # a run builds many models
+from cicbench.models.prefix import PrefixModel
+from cicbench.models.pretrained import PretrainedSettings
 
 
 @dataclass(frozen=True)
@@ -25,16 +22,16 @@ class VisionLanguageSettings(PretrainedSettings):
     """What the model is asked, through its own chat template."""
 
 
-class VisionLanguageDecoder(PretrainedModel):
-    """`--decoder hf:MODEL` is this decoder, with MODEL as its `base`."""
+class VisionLanguageDecoder(PrefixModel):
+    """With `--features`, `--decoder hf:MODEL` is this decoder, with MODEL as its `base`."""
 
     Settings = VisionLanguageSettings
     reads = "grid"
 
     def __init__(self, architecture: Architecture):
-        prompter = _prompter(architecture.settings.base, architecture.settings.prompt)
+        prompter = prompter_of(architecture.settings.base, architecture.settings.prompt)
         super().__init__(architecture, VISION_LANGUAGE_MODEL, prompter.tokenizer)
-        self._prompt, self._answer_start = prompter.text, prompter.answer_start
+        self._prompt = architecture.settings.prompt
         self._prompt_ids = prompter.inputs([Image.new("RGB", (64, 64))])["input_ids"][0]
         self._image_places = torch.where(self._prompt_ids == self.base.config.image_token_id)[0]
 
@@ -46,7 +43,8 @@ class VisionLanguageDecoder(PretrainedModel):
             found = f"@{made_by.transform}" if isinstance(made_by.transform, str) else ""
             raise CicbenchError(
                 f"{settings.base} reads only its own image tokens, and these features are of "
-                f"{made_by.encoder}{found}. Run `cicbench features` with --encoder hf:{name}."
+                f"{made_by.encoder}{found}. Run `cicbench features` with --encoder hf:{name}, "
+                "or give --images in place of --features."
             )
 
     def prefix(self, features: Tensor) -> Tensor:
@@ -56,8 +54,4 @@ class VisionLanguageDecoder(PretrainedModel):
         return prefix
 
     def caption_tokens(self, text: str) -> list[int]:
-        """A caption's first token depends on the text before it, so the two are cut together."""
-        texts = [self._prompt, self._prompt + self._answer_start + text]
-        prompt, whole = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
-        pairs = dropwhile(lambda pair: pair[0] == pair[1], zip_longest(whole, prompt))
-        return [token for token, _ in pairs if token is not None]
+        return prompter_of(self.settings.base, self._prompt).answer_tokens(text)
