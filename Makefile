@@ -31,12 +31,19 @@ SOURCES_coco-karpathy := coco coco-karpathy
 SOURCES_coco-long := coco coco-karpathy
 sources = $(or $(SOURCES_$1),$(firstword $(subst -, ,$1)))
 
+# The front page lists the headline board first.
+FIRST := flickr8k-topics rsicd mixed flickr8k
+ALL_BOARDS = $(notdir $(wildcard leaderboard/results/*))
+LISTED = $(filter $(ALL_BOARDS),$(FIRST)) $(filter-out $(FIRST),$(ALL_BOARDS))
+note = $(foreach file,$(wildcard leaderboard/notes/$1.txt),--note "$$(cat $(file))")
+
 boards: $(BOARDS:%=board-%)
+	$(PYTHON) -m cicbench site $(LISTED:%=leaderboard/%) $(call note,index) \
+		--out leaderboard/index.html --force
 
 board-%: | $(BENCHES)/%
 	$(PYTHON) -m cicbench leaderboard leaderboard/results/$*/* --verify $(BENCHES)/$* \
-		$(foreach file,$(wildcard leaderboard/notes/$*.txt),--note "$$(cat $(file))") \
-		--out leaderboard/$* --force
+		$(call note,$*) --out leaderboard/$* --force
 
 .PRECIOUS: $(BENCHES)/%
 $(BENCHES)/%:

@@ -36,6 +36,7 @@ from .reporting.examples import report_examples as report_examples
 from .reporting.figures import report_plot as report_plot
 from .reporting.paper_table import report_table as report_table
 from .reporting.scores import results_frame as results_frame
+from .reporting.site import build_site as build_site
 from .scoring.evaluate import check_submission as check_submission
 from .scoring.evaluate import evaluate as evaluate
 from .scoring.evaluate import evaluate_floor as evaluate_floor

@@ -1,5 +1,6 @@
 """A board's index.html in Chromium, as a visitor uses it."""
 
+import json
 import re
 import shutil
 
@@ -13,7 +14,7 @@ import cicbench
 from cicbench.learners.registry import LEARNERS
 from cicbench.reporting import glossary
 from cicbench.scoring.result import FLOOR_NAME
-from helpers import REFERENCE_TRACK, ROOT, cli, first_references
+from helpers import REFERENCE_TRACK, ROOT, cli, first_references, write
 
 FLICKR8K = ROOT / "leaderboard/flickr8k"
 PUBLISHED = sorted(path.parent for path in ROOT.glob("leaderboard/*/index.html"))
@@ -25,11 +26,11 @@ def visit(page, board, width=1280):
 
 
 @pytest.fixture
-def show(page, tmp_path):
+def show(page, board_of, tmp_path):
     """Builds a board, and opens its page."""
 
     def build(results, **options):
-        cicbench.build_leaderboard(results, tmp_path / "board", force=True, **options)
+        board_of(results, **options)
         visit(page, tmp_path / "board")
 
     return build
@@ -44,11 +45,22 @@ def first_track(board):
     return lines[(lines["track"] == lines["track"].iloc[0]) | (lines.index == FLOOR_NAME)]
 
 
-def test_it_opens_with_the_benchmark_and_one_sentence_of_result(entered, show, page):
+def test_it_opens_with_the_leader_and_how_far_to_trust_its_lead(entered, show, page):
     sure, half, less = entered("sure", 1), entered("half"), entered("less", 0.42)
+    checks = [entered(name, share, role="check") for name, share in (("top", 1), ("low", 0.1))]
+    gap = cicbench.compare([sure, half], "half").iloc[0]
     for results, pattern in [
-        ([less, half], "half leads in BLEU-4 .*, but cannot be told from less.$"),
-        ([sure, half], r"sure leads in BLEU-4 \(1.000\), ahead of half \(0.609\).$"),
+        ([less, half], "half leads in BLEU-4 .*, but cannot be told from less. It "),
+        (
+            [sure, half],
+            r"sure leads in BLEU-4 \(1.000\), ahead of half \(0.609\). That lead is more than the "
+            f"luck of the images, .* {gap.low:.3f} to {gap.high:.3f}. It beats the image-blind",
+        ),
+        (
+            [half, less, *checks],
+            "It beats the check low .* It is beaten by the check top .* No ranked entry scores as "
+            "well as top.$",
+        ),
         ([sure, entered("twin", 1)], "sure and twin share the lead"),
         ([sure], "sure has no rival"),
     ]:
@@ -66,13 +78,12 @@ def test_every_column_track_and_learner_is_explained_beside_its_table(page):
         expect(track.locator("p").first).to_have_text(glossary.TRACKS[kind])
         track.get_by_text("What the columns mean").click()
         terms = dict(zip(texts(track, "dt"), texts(track, "dd"), strict=True))
-        assert {*texts(track, "th"), *texts(track, "td b")} - {"name"} == terms.keys()
+        assert set(texts(track, "th")) - {"name"} <= terms.keys()
         explained |= terms
     for heading in ("BLEU-4", "CIDEr", "image use", "learning score"):
         assert explained[heading].endswith("Higher is better.")
     assert explained["forgetting %"].endswith("Lower is better.")
-    assert "elastic weight consolidation" in explained["ewc"]
-    assert "does not describe" not in explained["ewc"]
+    assert page.inner_text("body").count("trains on each task in turn") == 1
     assert "not told which task" in explained["ft-no-task"]
     assert "not ranked because it is a bound" in explained["joint"]
 
@@ -80,8 +91,7 @@ def test_every_column_track_and_learner_is_explained_beside_its_table(page):
 def test_every_built_in_learner_is_explained(entered, show, page):
     names = sorted({*LEARNERS, "olora"})
     show([entered(name, settings={"learner": name}) for name in names])
-    terms = dict(zip(texts(page, ".entries dt"), texts(page, ".entries dd"), strict=True))
-    assert all(terms[name].startswith("Its method is") for name in names)
+    terms = dict(zip(texts(page, "#methods dt"), texts(page, "#methods dd"), strict=True))
     assert len({terms[name] for name in names}) == len(names)
 
 
@@ -183,6 +193,79 @@ def test_the_first_click_puts_the_best_first_and_a_tie_keeps_its_partner(page):
         )
         ties = [re.findall(r"≈ \S+ in \S+|≈", row) for row in texts(table, "tbody tr")]
         assert dict(zip(names, ties, strict=True)) == partners
+
+
+def test_the_choice_of_entries_outlasts_back_and_can_be_shared(page):
+    def shown():
+        picked = page.locator("#picker label:has(:checked)").all_inner_texts()
+        assert [*picked, FLOOR_NAME] == texts(page, "#legend span")
+        assert page.input_value("#metric") in page.inner_text("#mean h3")
+        return picked, page.input_value("#metric"), page.input_value("#image")
+
+    visit(page, FLICKR8K)
+    page.click("#none")
+    page.get_by_label("joint", exact=True).check()
+    page.select_option("#metric", "CIDEr")
+    page.click("#another")
+    chosen, address = shown(), page.url
+    assert chosen[:2] == (["joint"], "CIDEr")
+    page.click("#home")
+    page.go_back()
+    assert shown() == chosen
+    visit(page, FLICKR8K)
+    assert len(shown()[0]) == 6
+    page.goto(address)
+    assert shown() == chosen
+
+
+def test_the_steps_to_submit_can_be_followed_from_the_page_alone(
+    entered, show, page, bench, world, tmp_path, monkeypatch
+):
+    show([entered("rival")])
+    split, example, declaration, evaluate = page.locator("#submit pre").all_inner_texts()
+    monkeypatch.chdir(tmp_path)
+    given = {"RECIPE.toml": world / "recipe.toml", "DATA": world / "data"}
+    fingerprint = re.search(r"1:\w+", page.inner_text("#submit"))[0]
+    assert fingerprint in cli(*(given.get(word, word) for word in split.split()[1:])).stdout
+    (id_key, text_key), right, records = json.loads(example)[0], first_references(bench), []
+    for task in bench:
+        records += [{id_key: key, text_key: right[key]} for key in task.image_ids("test")]
+        write(tmp_path / f"mine/after-{task.name}.json", records)
+    write(tmp_path / "mine/submission.toml", declaration)
+    assert "Track: reference" in cli(*evaluate.split()[1:]).stdout
+
+
+def test_the_front_page_has_every_board_and_each_links_back(page):
+    visit(page, ROOT / "leaderboard", 390)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    names = texts(page, "#methods thead a")
+    assert sorted(names) == sorted(texts(page, "#boards h2")) == [b.name for b in PUBLISHED]
+    rows = [texts(row, "td") for row in page.locator("#methods tr:has(td.name)").all()]
+    for column, name in enumerate(names, start=1):
+        board = pd.read_csv(ROOT / "leaderboard" / name / "leaderboard.csv")
+        expected = {row.name: f"{row.bleu4:.3f}" for row in board.itertuples()}
+        assert {row[0]: row[column].split()[0] for row in rows if row[column]} == expected
+        page.locator("#boards").get_by_role("link", name=name, exact=True).click()
+        headline = page.inner_text("#headline")
+        page.get_by_role("link", name="All boards").click()
+        assert headline in page.inner_text("#boards")
+
+
+def test_a_front_page_for_boards_of_ones_own(entered, board_of, page, tmp_path):
+    for folder in ("a #1", "b"):
+        board_of([entered("<i>mine</i>")], f"site/{folder}")
+    visit(page, tmp_path / "site/b")
+    expect(page.locator("#home")).to_be_hidden()
+    command = ["site", *sorted(tmp_path.glob("site/*")), "--out", tmp_path / "site/index.html"]
+    assert cli(*command, "--note", "<b>Ours</b>").exit_code == 0
+    assert "already exists" in cli(*command).output
+    assert "lacks board.json" in cli(*command, tmp_path, "--force").output
+    visit(page, (tmp_path / "site").rename(tmp_path / "moved"))
+    assert texts(page, "td.name") == ["<i>mine</i>", FLOOR_NAME]
+    assert "<b>Ours</b>" in texts(page, "p")
+    page.locator("#boards").get_by_role("link", name="a #1").click()
+    page.click("#home")
+    expect(page.locator("#methods")).to_be_visible()
 
 
 def test_the_floor_looks_different_from_an_entry(page):

@@ -22,7 +22,7 @@ PACKED = re.compile('<script id="packed" type="application/json">(.*?)</script>'
 
 def without_copies(path):
     """Plots and compressed files differ in their bytes between releases of the libraries."""
-    return PACKED.sub("", path.read_text("utf-8"))
+    return re.sub('<a id="home".*?>', "", PACKED.sub("", path.read_text("utf-8")))
 
 
 @pytest.mark.parametrize("results", sorted(BOARDS.glob("results/*")), ids=lambda path: path.name)
@@ -40,7 +40,7 @@ def test_each_board_verifies_and_is_up_to_date(results, real, java, tmp_path):
             pd.testing.assert_frame_equal(
                 pd.read_csv(committed / path.name), pd.read_csv(path), rtol=1e-8
             )
-        elif path.suffix in ((".md", ".tex", ".html") if bench else (".tex",)):
+        elif path.suffix in ((".md", ".tex", ".html", ".json") if bench else (".tex",)):
             assert without_copies(committed / path.name) == without_copies(path)
 
 
@@ -74,6 +74,7 @@ def test_make_builds_a_board_for_a_new_folder_of_results(world, result, tmp_path
     page = (tmp_path / "leaderboard/bench/README.md").read_text("utf-8")
     assert r'> It costs "\$HOME".' in page
     assert "scored again" in page
+    assert 'href="bench/index.html"' in (tmp_path / "leaderboard/index.html").read_text("utf-8")
 
 
 def test_of_the_entries_only_the_three_strings_are_unranked_and_none_is_marked():

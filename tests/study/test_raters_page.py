@@ -79,6 +79,25 @@ def test_a_double_click_or_a_held_key_counts_once(study, page):
     assert status(page) == ["Picture 5", "4 of 36 rated"]
 
 
+@pytest.mark.parametrize("control", ["Start", "Go on as", "first unrated", "Save anyway", "Back"])
+def test_a_double_click_never_reaches_what_appears_under_the_pointer(control, study, page):
+    """Wherever the control lies, a caption is stretched to lie beneath it."""
+    page.set_viewport_size({"width": 1920, "height": 1080})
+    start(page, study)
+    page.keyboard.press("1")
+    if control == "Back":
+        for _ in range(35):
+            button(page, "Next").press("Enter")
+    elif control in ("Start", "Go on as"):
+        page.reload()
+        page.get_by_label("Your name").fill("script" if control == "Start" else "Script")
+    if control not in ("Start", "Back"):
+        button(page, "Start" if control == "Go on as" else "Save my picks").press("Enter")
+    page.add_style_tag(content=".caption { position: fixed; inset: 0; margin: 0; z-index: 1; }")
+    button(page, control).dblclick()
+    assert status(page)[1] == "1 of 36 rated"
+
+
 def test_two_tabs_keep_each_others_picks(study, page):
     start(page, study)
     with page.expect_popup() as opened:

@@ -13,6 +13,7 @@ import pandas as pd
 from cicbench.errors import CicbenchError
 from cicbench.features.image_folders import Folders
 from cicbench.io.files import StrPath
+from cicbench.io.formats import json_bytes
 from cicbench.io.outputs import output_folder
 from cicbench.io.tables import write_csv
 from cicbench.metrics.metric import GivenMetrics
@@ -36,6 +37,7 @@ from cicbench.reporting.finding import Results, open_results
 from cicbench.reporting.latex import PLAIN_RULES, as_latex, tabulars
 from cicbench.reporting.paper_table import cells_of, marked_name
 from cicbench.reporting.scores import Scores, scores_of
+from cicbench.reporting.site import SUMMARY_FILE, summary_of
 from cicbench.scoring.verification import Verifier
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.recipe import BEFORE_NAME
@@ -129,6 +131,7 @@ def write_board(
     for name, frame in frames.items():
         write_csv(frame.assign(**scores.qualifiers), folder / f"{name}.csv")
     (folder / "table.tex").write_bytes(_latex(scores).encode())
+    (folder / SUMMARY_FILE).write_bytes(json_bytes(summary_of(scores)))
     plots = draw_board_plots(scores, folder)
     write_pages(scores, folder, plots, samples_of(scores) if samples is None else samples, note)
 

@@ -15,7 +15,7 @@ from cicbench.metrics.continual import means_so_far
 from cicbench.metrics.ngrams import Floats
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import featured
-from cicbench.reporting import notes, paper
+from cicbench.reporting import notes, paper, submitting
 from cicbench.reporting.citation import citation_of
 from cicbench.reporting.columns import (
     DECLARED,
@@ -28,7 +28,7 @@ from cicbench.reporting.columns import (
     text_table,
 )
 from cicbench.reporting.entries import PooledEntry
-from cicbench.reporting.glossary import FLOOR, TRACKS, explain_entry, method_of
+from cicbench.reporting.glossary import FLOOR, LEARNERS, TRACKS, explain_entry, learner_of
 from cicbench.reporting.scores import Scores
 from cicbench.scoring.result import FLOOR_NAME
 from cicbench.splits.benchmark import Benchmark
@@ -82,11 +82,12 @@ def write_pages(
         "details": _continual_tables(scores) + paper.text_tables(scores),
         "declared": _declared_tables(scores),
         "entries": _descriptions(scores),
+        "methods": [LEARNERS[key] for key in LEARNERS if key in map(learner_of, scores.entries)],
         "floor": {"name": FLOOR_NAME, "explanation": FLOOR},
         "notes": notes.how_to_read(scores),
         "downloads": downloads,
         "citation": citation_of(scores),
-        "submitting": notes.how_to_submit(scores),
+        "submitting": submitting.steps(scores),
         "fingerprint": notes.fingerprints(scores),
     }
     headings = {heading.key: heading for table in tracks for heading in table.headings}
@@ -203,15 +204,14 @@ def _declared_tables(scores: Scores) -> list[Table]:
 
 def _descriptions(scores: Scores) -> dict[str, dict[str, object]]:
     """Say in words what each entry is, by its label."""
-    source, described = all_columns(scores)["source"], {}
+    described: dict[str, dict[str, object]] = {}
     for above, entry in zip([scores.floor, *scores.entries], scores.entries, strict=False):
-        method = method_of(entry)
+        method = LEARNERS.get(learner_of(entry))
         described[scores.label(entry)] = {
             "table": _title(entry),
             "method": method.title if method else "",
             "explanation": explain_entry(entry),
             "level_with": scores.label(above) if entry.is_like_above else "",
-            "source": source.value(scores, entry),
             "unranked_because": entry.placing.reason if entry.track == "unranked" else "",
         }
     return described

@@ -40,52 +40,59 @@ _PRETRAINED = {
 
 
 class MethodSummary(NamedTuple):
+    key: str
     title: str
-    explanation: str
+    how: str
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.title[0].upper()}{self.title[1:]} {self.how}"
 
 
-LEARNERS = {
-    "ft": MethodSummary(
-        "fine-tuning",
-        "It trains on each task in turn, and does nothing to keep the earlier ones.",
-    ),
-    "ewc": MethodSummary(
+_METHODS = [
+    ("ft", "fine-tuning", "trains on each task in turn, with nothing to prevent forgetting."),
+    (
+        "ewc",
         "elastic weight consolidation",
-        "It penalises changes to the weights that mattered most to earlier tasks.",
+        "penalises changes to the weights that mattered most to earlier tasks.",
     ),
-    "lwf": MethodSummary(
+    (
+        "lwf",
         "learning without forgetting",
-        "While it learns a task, it keeps its word probabilities close to the previous model's.",
+        "keeps a model's word probabilities close to those that it had after the previous task.",
     ),
-    "ratt": MethodSummary(
+    (
+        "ratt",
         "recurrent attention to transient tasks",
-        "Each task learns which units of the LSTM to use, and the weights that earlier tasks use "
-        "stop changing.",
+        "lets each task learn which units of the LSTM to use, and freezes the weights that earlier "
+        "tasks use.",
     ),
-    "replay": MethodSummary(
-        "experience replay",
-        "It keeps a few images of each task, and trains on them again during later tasks.",
-    ),
-    "derpp": MethodSummary(
-        "dark experience replay (DER++)",
-        "It replays a few images of each task, and also matches the logits that the model gave "
-        "for them when it had just learned that task.",
-    ),
-    "adapters": MethodSummary(
+    (
+        "adapters",
         "low-rank adapters",
-        "Each task trains a small change to a frozen model, and is captioned with its own change. "
-        "A model that is trained from scratch is frozen after its first task.",
+        "give each task a small change of its own to a frozen model. A model that is trained from "
+        "scratch is frozen after its first task.",
     ),
-    "olora": MethodSummary(
+    (
+        "olora",
         "orthogonal low-rank adaptation (O-LoRA)",
-        "A frozen pretrained model gains a low-rank adapter for each task, which is penalised "
-        "for overlapping the earlier ones. All are summed, so it needs no task identity.",
+        "gives a frozen pretrained model an adapter for each task, which is penalised for "
+        "overlapping the earlier ones. All are summed, so it needs no task identity.",
     ),
-    "joint": MethodSummary(
-        "joint training",
-        "At each stage it trains on all the data so far. It serves as the upper bound.",
+    (
+        "replay",
+        "experience replay",
+        "keeps a few images of each task, and trains on them again during later tasks.",
     ),
-}
+    (
+        "derpp",
+        "dark experience replay (DER++)",
+        "replays a few images of each task, and also matches the logits that the model gave for "
+        "them when it had just learned that task.",
+    ),
+    ("joint", "joint training", "uses all the data so far at each stage, as an upper bound."),
+]
+LEARNERS = {each[0]: MethodSummary(*each) for each in _METHODS}
 
 _METRICS = {
     "bleu1": "The share of a caption's words that people's captions of the image also have.",
@@ -111,20 +118,16 @@ def metric_meaning(key: str, metric: Description) -> str:
     return f"{meaning} It is computed with {source}." if source else meaning
 
 
-def method_of(entry: PooledEntry) -> MethodSummary | None:
-    """Give the entry's learner, if that is a built-in one."""
-    return (
-        LEARNERS.get(str(entry.declaration.settings.get("learner"))) if entry.declaration else None
-    )
+def learner_of(entry: PooledEntry) -> str:
+    return str(entry.declaration.settings.get("learner", "")) if entry.declaration else ""
 
 
 def explain_entry(entry: PooledEntry) -> str:
+    """Say what sets an entry apart. A built-in method is explained once, for all its entries."""
     declared, sentences = entry.declaration, []
     if declared is None:
         return f"It has no {DECLARATION_FILE}, so nothing is known of it."
-    if method := method_of(entry):
-        sentences.append(f"Its method is {method.title}. {method.explanation}")
-    elif learner := declared.settings.get("learner"):
+    if (learner := learner_of(entry)) and learner not in LEARNERS:
         sentences.append(f"Its learner is “{learner}”, which is not part of cicbench.")
     if (decoder := declared.settings.get("decoder", "lstm")) != "lstm":
         base = declared.settings.get("base")
@@ -147,4 +150,6 @@ def explain_entry(entry: PooledEntry) -> str:
         sentences.append(f"Its code is {declared.code}.")
     if declared.notes and not declared.is_of_a_run:
         sentences.append(f"Its makers add: “{declared.notes}”")
-    return " ".join(sentences) or "Its declaration does not describe its method."
+    if any(run.record.source == "captions" for run in entry.runs):
+        sentences.append("It was scored from captions.")
+    return " ".join(sentences)

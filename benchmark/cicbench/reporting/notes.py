@@ -1,5 +1,6 @@
 """The sentences that tell a reader how to read a board or a table."""
 
+import math
 import re
 import textwrap
 from collections import Counter
@@ -18,6 +19,10 @@ from cicbench.scoring.tracks import IGNORES_IMAGES
 from cicbench.splits.recipe import Published, built_in_recipes, load_recipe
 
 _MOST_TASKS_NAMED = 10
+ABOUT_CICBENCH = (
+    "cicbench is a benchmark for continual image captioning: a model learns to describe images one "
+    "task after another, and is scored on how well it learns each task and how much it forgets."
+)
 LITTLE_IMAGE_USE_NOTE = (
     f"{LITTLE_IMAGE_USE} marks an entry whose final captions hardly depend on the image: its image "
     "use is under a quarter of its BLEU-4. It keeps its rank, but most of its score needs no image."
@@ -58,20 +63,24 @@ def introduction(scores: Scores) -> str:
     count = len(scores.orders)
     named = tasks if len(tasks) <= _MOST_TASKS_NAMED else [*tasks[:3], "…", tasks[-1]]
     return (
-        "cicbench is a benchmark for continual image captioning: a model learns to describe images "
-        "one task after another, and is scored on how well it learns each task and how much it "
-        f"forgets. The {common.benchmark} benchmark has {counted(len(tasks), 'task')}: "
+        f"{ABOUT_CICBENCH} The {common.benchmark} benchmark has {counted(len(tasks), 'task')}: "
         f"{', '.join(named)}{f', in {count} orders' * (count > 1)}."
     )
 
 
 def headline(scores: Scores) -> str:
-    """Give the result in one sentence, from the first track that has rivals."""
+    """Give the result of the first track that has rivals, and how it stands to the checks."""
     ranked = (entry for entry in scores.entries if entry.rank)
     tracks = [list(entries) for _, entries in groupby(ranked, lambda entry: entry.track)]
     if not tracks:
         return "No entry is ranked yet."
     best, *rest = next((entries for entries in tracks if len(entries) > 1), tracks[0])
+    return " ".join([_lead(scores, best, rest, tracks), *_against_checks(scores, best)])
+
+
+def _lead(
+    scores: Scores, best: PooledEntry, rest: list[PooledEntry], tracks: list[list[PooledEntry]]
+) -> str:
     kind, name = best.placing.track, scores.label(best)
     has_namesakes = sum(entries[0].placing.track == kind for entries in tracks) > 1
     track = f"the {kind} track{best.track.removeprefix(kind) if has_namesakes else ''}"
@@ -87,7 +96,41 @@ def headline(scores: Scores) -> str:
     if rest[0].is_like_above:
         return f"In {track}, {name} leads in {score}, but cannot be told from {second}."
     behind = f"{second} ({column.value(scores, rest[0]):z.3f})"
-    return f"In {track}, {name} leads in {score}, ahead of {behind}."
+    gap = scores.difference(column.read, best, rest[0])
+    low, high = sorted([abs(gap.low), abs(gap.high)])
+    is_of_runs = max(len(best.runs), len(rest[0].runs)) > 1
+    noise = "noise" if is_of_runs else "the luck of the images, though each has only one run"
+    return (
+        f"In {track}, {name} leads in {score}, ahead of {behind}. That lead is more than {noise}: "
+        f"its 95% interval is {low:.3f} to {high:.3f}."
+    )
+
+
+def _against_checks(scores: Scores, best: PooledEntry) -> Iterator[str]:
+    """A check scores without learning to describe images, so a leader should beat every one."""
+    column = all_columns(scores)[scores.ranked_by]
+    sign = 1 if column.higher_is_better else -1
+    checks = [e for e in scores.entries if e.declaration and e.declaration.role == "check"]
+    merits = {e: sign * v for e in scores.entries if (v := column.value(scores, e)) is not None}
+    verdicts: dict[str, list[str]] = {"beats": [], "cannot be told from": [], "is beaten by": []}
+    for check in (*(each for each in checks if not each.is_floor), scores.floor):
+        gap = scores.difference(column.read, best, check)
+        if not math.isnan(gap.low):
+            low, high = sorted([sign * gap.low, sign * gap.high])
+            verdict = "beats" if low > 0 else "is beaten by" if high < 0 else "cannot be told from"
+            kind = "the" if check.is_floor else "the check"
+            score = column.value(scores, check)
+            verdicts[verdict].append(f"{kind} {scores.label(check)} ({score:z.3f})")
+    for verdict, names in verdicts.items():
+        if names:
+            yield f"It {verdict} {_in_words(names)}."
+    highest = max(merit for entry, merit in merits.items() if entry.rank)
+    if above := [scores.label(each) for each in checks if merits.get(each, highest) > highest]:
+        yield f"No ranked entry scores as well as {_in_words(above, 'or')}."
+
+
+def _in_words(names: list[str], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def provenance(scores: Scores) -> str:
@@ -97,17 +140,6 @@ def provenance(scores: Scores) -> str:
         f"{scores.metrics[scores.ranked_by].name} within each track. "
         f"Status: {status_of(scores.common)}. {verification(scores)}"
     )
-
-
-def how_to_submit(scores: Scores) -> list[str]:
-    return [
-        f"Build the {scores.common.benchmark} benchmark with “cicbench split”, and check that it "
-        "has the fingerprint below.",
-        "Score your checkpoints or your captions with “cicbench evaluate”, once for each seed. "
-        "docs/submit.md in cicbench's repository explains how.",
-        "Send the result folders to whoever keeps this board. For cicbench's own boards, that is a "
-        "pull request, as leaderboard/README.md in the repository explains.",
-    ]
 
 
 def verification(scores: Scores) -> str:

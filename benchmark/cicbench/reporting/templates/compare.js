@@ -125,18 +125,38 @@ function redraw() {
   if (board.samples.length) drawCaptions(picked);
 }
 
-const boxes = entries.map(({ index }) => html("input", { type: "checkbox", ...index < PICKED_AT_FIRST && { checked: "" } }));
+// The address holds the choice, so that it outlasts Back and can be shared.
+function keepChoice() {
+  const picked = entries.filter(({ index }) => boxes[index].checked).map(({ name }) => ["entry", name]);
+  const query = new URLSearchParams([...menus.map(menu => [menu.id, menu.value]), ...picked]);
+  history.replaceState(null, "", `?${query}${location.hash}`);
+  redraw();
+}
+
+function restoreChoice() {
+  const query = new URLSearchParams(location.search), isChosen = query.has("metric") || query.has("entry");
+  entries.forEach(({ name, index }) =>
+    boxes[index].checked = isChosen ? query.getAll("entry").includes(name) : index < PICKED_AT_FIRST);
+  for (const menu of menus) {
+    menu.selectedIndex = Math.max(0, [...menu.options].findIndex(({ value }) => value === query.get(menu.id)));
+  }
+  redraw();
+}
+
+const boxes = entries.map(() => html("input", { type: "checkbox", autocomplete: "off" }));
+const menus = all("#metric, #image");
 one("#picker").append(...entries.map(entry => html("label", {}, boxes[entry.index], swatch(entry), entry.name)));
 one("#metric").append(...board.metrics.map(({ name }) => new Option(name)));
-one("#curves").onchange = redraw;
+one("#curves").onchange = keepChoice;
 for (const button of all("#all, #none")) {
-  button.onclick = () => { boxes.forEach(box => box.checked = button.id === "all"); redraw(); };
+  button.onclick = () => { boxes.forEach(box => box.checked = button.id === "all"); keepChoice(); };
 }
 if (board.samples.length) {
   const choice = one("#image");
   choice.append(...board.samples.map(({ task, image_id }) => new Option(`${task}: ${image_id}`)));
-  choice.onchange = redraw;
-  one("#another").onclick = () => { choice.selectedIndex = (choice.selectedIndex + 1) % choice.length; redraw(); };
+  choice.onchange = keepChoice;
+  one("#another").onclick = () => { choice.selectedIndex = (choice.selectedIndex + 1) % choice.length; keepChoice(); };
 }
-redraw();
+restoreChoice();
+window.onpageshow = window.onpopstate = restoreChoice;
 window.onresize = redraw;

@@ -1,8 +1,8 @@
 const one = selector => document.querySelector(selector);
 const study = JSON.parse(one("#study").textContent), total = study.items.length;
 const buttons = [...document.querySelectorAll(".caption")];
-const DOUBLE_TAP_MS = 400;
-let rater, state, pickedAt = null;
+const DOUBLE_TAP_MS = 400, DOUBLE_TAP_PIXELS = 30;
+let rater, state, last;
 
 const ratedIn = ({ picks }) => picks.filter(pick => pick !== null).length;
 const unrated = () => total - ratedIn(state);
@@ -113,12 +113,20 @@ one("#start").onsubmit = event => {
   );
 };
 
-// The second half of a double click would land on a picture that the rater has not seen. A click
-// from the keyboard has no `detail`, and a touch screen may report each tap as the first.
+// The second half of a double click may land on a picture or a control that the rater has not yet
+// seen. It counts only on the same control, and never on a caption. A click from the keyboard has no
+// `detail`, and a touch screen may report each tap as the first.
 document.addEventListener("click", event => {
   if (!event.detail) return;
-  if (pickedAt !== null && (event.detail > 1 || Date.now() - pickedAt < DOUBLE_TAP_MS)) event.stopPropagation();
-  else pickedAt = buttons.includes(event.target) ? Date.now() : null;
+  const { target, x, y } = event, wasPick = buttons.includes(last?.target);
+  const isNear = last && Math.hypot(x - last.x, y - last.y) < DOUBLE_TAP_PIXELS;
+  const isSecond = event.detail > 1 || ((wasPick || isNear) && Date.now() - last.time < DOUBLE_TAP_MS);
+  if (isSecond && last && (wasPick || target !== last.target)) {
+    event.stopPropagation();
+    event.preventDefault();
+  } else {
+    last = { target, x, y, time: Date.now() };
+  }
 }, { capture: true });
 
 document.onkeydown = event => {
