@@ -21,8 +21,6 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-import yaml
-
 from cicbench.errors import CicbenchError
 from cicbench.io.files import StrPath, content_digest, files_below
 from cicbench.io.python_files import (
@@ -100,7 +98,7 @@ def file_digests(path: Path, name: str, folders: Sequence[Path] = ()) -> Digests
         **dict.fromkeys([".yaml", ".yml"], _yaml_events),
     }
     if path.suffix in readers and path.stat().st_size <= _LARGEST_PARSED:
-        with suppress(ValueError, yaml.YAMLError):
+        with suppress(ValueError):
             return {name: digest_of(readers[path.suffix](path.read_bytes()))}
     return {name: content_digest(path)[:16]}
 
@@ -116,8 +114,14 @@ def shell_lines(script: bytes) -> list[str]:
 
 def _yaml_events(data: bytes) -> list[object]:
     """Unlike loading, this takes any tags, and never builds an object that the file names."""
+    import yaml  # slow to import, and `score` has no use for it
+
+    try:
+        events = list(yaml.parse(data))
+    except yaml.YAMLError as error:
+        raise ValueError(error) from error
     keys = ("anchor", "tag", "implicit", "value")
-    return [(type(e).__name__, *(getattr(e, key, None) for key in keys)) for e in yaml.parse(data)]
+    return [(type(each).__name__, *(getattr(each, key, None) for key in keys)) for each in events]
 
 
 def listed_digests(paths: Iterable[StrPath]) -> Digests:

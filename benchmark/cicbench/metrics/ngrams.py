@@ -15,6 +15,7 @@ Statistics = dict[str, Floats]
 """Named columns with one number for each image. Every metric is a function of their sums."""
 
 ORDERS = (1, 2, 3, 4)
+_LARGE_PRIME = 2_654_435_761
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,9 @@ class ImageGrams:
         self.most = np.zeros(len(starts), np.int64)
         """The highest count in any one of the image's references."""
         np.maximum.at(self.most, self.slot_of_entry, counts.count)
+        # Most n-grams that are looked up are absent, and this table spares those the search.
+        self._may_have = np.zeros(8 << len(starts).bit_length(), bool)
+        self._may_have[self._hashed(self.gram, self.image)] = True
 
     def known(self, hypotheses: Counts) -> Counts:
         """Leave out the n-grams that no reference has, which cannot match for any image."""
@@ -138,6 +142,9 @@ class ImageGrams:
 
     def _matches(self, grams: Integers, images: Integers) -> tuple[Integers, Integers]:
         """Give the places of the n-grams that their image's references have, and their slots."""
-        place, found = look_up(self._keys, pair(grams, images))
-        entry = np.flatnonzero(found)
-        return entry, place[entry]
+        entry = np.flatnonzero(self._may_have[self._hashed(grams, images)])
+        place, found = look_up(self._keys, pair(grams[entry], images[entry]))
+        return entry[found], place[found]
+
+    def _hashed(self, grams: Integers, images: Integers) -> Integers:
+        return (grams * _LARGE_PRIME + images) & (len(self._may_have) - 1)

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import call
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,7 +56,9 @@ class ReferenceSet:
         if not bench.recipe.language:
             check_script([text for each in texts.values() for text in each], bench.name)
         hypothesis = (protocol or bench.protocol).hypothesis
-        return cls(texts, tokens, partial(hypothesis, vocabulary=task.vocabulary))
+        # Stages repeat captions, and the last stage's are read three times.
+        remembering = lru_cache(maxsize=2 * len(tokens))
+        return cls(texts, tokens, remembering(partial(hypothesis, vocabulary=task.vocabulary)))
 
     @classmethod
     def joined(cls, parts: Sequence[ReferenceSet]) -> ReferenceSet:

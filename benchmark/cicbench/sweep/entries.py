@@ -86,9 +86,10 @@ def _entry(
             return ProgramMethod(program)
         if planned.model:
             return UntrainedMethod(plan, planned.model, planned.settings | tuned)
-        layers = [preset(preset_name), (f"{path}, settings", plan.settings)]
+        learner = planned.learner or "ft"
+        layers = [preset(preset_name, learner), (f"{path}, settings", plan.settings)]
         own = [(place, planned.settings), (f"{place}, tune", tuned)]
-        config = configure(planned.learner or "ft", layers, own, plan.reads_pixels(planned))
+        config = configure(learner, layers, own, plan.reads_pixels(planned))
         return TrainingMethod(plan, planned, config)
 
     grid = [dict(zip(planned.tune, each, strict=True)) for each in product(*planned.tune.values())]

@@ -166,7 +166,7 @@ def configure_run(
     from_pixels: bool = False,
 ) -> Config:
     """Give what these arguments of `train` come to."""
-    layers: list[Layer] = [preset(preset_name)]
+    layers: list[Layer] = [preset(preset_name, learner)]
     layers += [("--overfit", _OVERFIT_SETTINGS)] if overfit else []
     layers += [(config, read_toml(Path(config)))] if config else []
     own = dict(settings or {})

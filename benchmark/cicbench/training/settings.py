@@ -71,8 +71,11 @@ class Settings:
     """If false, the loss and validation choose among all the words so far, and are told no task."""
 
 
-def preset(name: str) -> Layer:
-    return f"Preset {name}", read_toml(resources.files(__package__) / "presets" / f"{name}.toml")
+def preset(name: str, learner: object = None) -> Layer:
+    """A preset's table `[with.NAME]` has the loop's settings that were tuned for that learner."""
+    values = read_toml(resources.files(__package__) / "presets" / f"{name}.toml")
+    tuned = values.pop("with", {}).get(learner, {})
+    return f"Preset {name}", values | tuned
 
 
 @dataclass(eq=False)
