@@ -124,6 +124,12 @@ def first_references(bench, split="test"):
     return dict(zip(captions["image_id"], captions["text"], strict=True))
 
 
+def of_learned_tasks(captions, latest):
+    """An entry that captions every task alike at every stage would not be ranked."""
+    learned = list(latest.benchmark)[: latest.index + 1]
+    return {key: captions[key] for task in learned for key in task.image_ids("test")}
+
+
 def as_records(captions):
     return [{"image_id": image_id, "caption": text} for image_id, text in captions.items()]
 

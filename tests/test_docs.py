@@ -16,9 +16,11 @@ import pytest
 
 import cicbench
 from cicbench.cli.main import main
-from helpers import ROOT, cli, write
+from cicbench.io.formats import toml_bytes
+from helpers import ROOT, TINY, cli, write
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[bls]*/**/README.md")]
+SHORT = TINY | {"epochs": 1, "max_words": 20}
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[bls]*/**/README.md")]
 
 
 def blocks(page, language):
@@ -59,9 +61,10 @@ def test_every_command_in_the_manual_is_one_that_cicbench_takes():
 def test_boards_no_task_identity_and_a_study(bench, run, train, tmp_path):
     for name, trained in (("ft", shutil.copytree(run, "runs/ft")), ("ratt", train("ratt"))):
         cicbench.evaluate(bench, trained, f"results/{name}", features="features")
-    run_block("pretrained.md", -1)
+    run_block("learners.md", 0)
     run_block("boards.md", 0)
     assert "ft-no-task" in (tmp_path / "board/README.md").read_text("utf-8")
+    assert "ft-no-task" in (tmp_path / "index.html").read_text("utf-8")
     run_block("study.md", 0)
     key = json.loads((tmp_path / "study/key.json").read_text())
     picks = [item["first"] for item in key["items"] if item["first"] is not None]
@@ -81,32 +84,33 @@ def test_from_results_to_a_paper(entered, tmp_path):
             entered(name, share, seed, out=tmp_path / f"results/{name}-{seed}")
     run_block("paper.md", 0)
     exec(*blocks("paper.md", "python"), {})
-    write(tmp_path / "paper/main.tex", *blocks("paper.md", "latex"))
+    (document,) = blocks("tutorial.md", "latex")
+    ending = r"\noindent\includegraphics[width=\textwidth]{examples} \end{document}"
+    write(tmp_path / "paper/main.tex", document.replace(r"\end{document}", ending))
     latex = "pdflatex -halt-on-error main"
     for command in (latex, "bibtex main", latex, latex, "pdftotext -layout main.pdf"):
         subprocess.run(command.split(), cwd="paper", check=True, stdin=subprocess.DEVNULL)
     assert not re.search("Overfull|undefined", (tmp_path / "paper/main.log").read_text())
     text = " ".join((tmp_path / "paper/main.txt").read_text("utf-8").split())
-    for phrase in ("RATT 1.000", "after learning task", "with seed 0", "Riccardo Del Chiaro"):
+    for phrase in ("1.000 ± 0.000", "after learning task", "with seed 0", "Riccardo Del Chiaro"):
         assert phrase in text
 
 
 @pytest.mark.usefixtures("jobs_in_this_process")
-def test_the_tutorial(world, tmp_path, monkeypatch):
-    """The demo has tests of its own, so a smaller world stands in for it, with shorter runs."""
-    folder = tmp_path / "empty"
-    shutil.copytree(world / "data", folder / "demo/data")
-    shutil.copy(world / "recipe.toml", folder / "demo")
-    monkeypatch.chdir(folder)
-    for name, text in zip(["small", "plan"], blocks("tutorial.md", "toml"), strict=True):
-        shorter = text.replace("epochs = 10", "epochs = 1").replace("[0, 1, 2]", "[0]")
-        write(folder / f"{name}.toml", shorter)
-    write(folder / "anchor.py", *blocks("tutorial.md", "python"))
+def test_the_tutorial(entered, tmp_path, monkeypatch):
+    """The shapes stand in for Flickr8k and its published rows, with shorter runs."""
+    for name in ("ft", "ewc"):
+        entered(name, out=tmp_path / f"published/flickr8k-topics/{name}")
+    monkeypatch.setattr("cicbench.scoring.published._IN_A_WHEEL", tmp_path / "published")
+    monkeypatch.setattr("cicbench.training.config.preset", tiny := lambda *_: ("tiny", SHORT))
+    monkeypatch.setattr("cicbench.sweep.entries.preset", tiny)
+    write(tmp_path / "plan.toml", *blocks("tutorial.md", "toml"))
+    write(tmp_path / "anchor.py", *blocks("tutorial.md", "python"))
     for number in range(1, len(blocks("tutorial.md", "sh"))):
         run_block("tutorial.md", number)
     tried = pd.read_csv("sweep/tuning.csv")
     assert (len(tried), tried["picked"].sum()) == (2, 1)
-    assert "Ours" in (folder / "paper/table.tex").read_text("utf-8")
+    assert "Ours" in (tmp_path / "paper/table.tex").read_text("utf-8")
 
 
 @pytest.mark.usefixtures("jobs_in_this_process")
@@ -117,7 +121,7 @@ def test_a_sweep(tmp_path):
 
 
 def test_a_learner_and_a_decoder_of_your_own(tmp_path):
-    code = blocks("extending.md", "python")
+    code = blocks("extending.md", "python")[:-1]
     for name, text in zip(["rehearsal", "dreams", "prompts", "gru"], code, strict=True):
         write(tmp_path / f"{name}.py", text)
     for number in range(3):
@@ -131,11 +135,14 @@ def test_a_learner_and_a_decoder_of_your_own(tmp_path):
 def test_a_metric_of_your_own(run, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     shutil.copytree(run, "runs/ft")
-    (code,) = blocks("metrics.md", "python")
+    code = blocks("extending.md", "python")[-1]
     assert len(code.splitlines()) < 20
     write(tmp_path / "my_metric.py", code)
-    write(tmp_path / "plan.toml", *blocks("metrics.md", "toml"))
-    run_block("metrics.md", 2)
+    run_block("extending.md", -1)
+    keys = {"bench": "bench", "features": "features", "settings": TINY | {"epochs": 2}}
+    keys |= {"metrics": ["my_metric:Unsupported"], "tune_on": "unsupported"}
+    plan = keys | {"entries": [{"tune": {"learning_rate": [0.0001, 0.02]}}]}
+    cicbench.run_sweep(write(tmp_path / "plan.toml", toml_bytes(plan)), "tuned")
     bench, result = cicbench.load_benchmark("bench"), cicbench.load_result("mine")
     known = bench.captions("test").groupby("image_id")["tokens"].sum()
     rows = result.captions.query("stage == 'pointed' and task == 'round'")
@@ -174,7 +181,7 @@ def test_a_torch_loop():
 
 def test_your_own_images(tmp_path):
     write(tmp_path / "pets.csv", *blocks("data.md", "csv"))
-    write(tmp_path / "pets.toml", blocks("data.md", "toml")[1])
+    write(tmp_path / "pets.toml", blocks("data.md", "toml")[-1])
     cli("split", "pets.toml", "--source", "pets.csv", "--out", "pets")
     assert cicbench.load_benchmark("pets")["cats"].captions("train")["text"][0].startswith("A cat")
 
@@ -183,5 +190,9 @@ def test_every_public_name_and_link_is_in_order():
     api = (ROOT / "docs/python.md").read_text("utf-8")
     assert [name for name in cicbench.__all__ if f"`{name}" not in api] == []
     for page in PAGES:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / link).exists(), f"{page}: {link}"
+        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            target = page.parent / link if link else page
+            assert target.exists(), f"{page}: {link}"
+            headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in anchors, f"{page}: {link}#{anchor}"

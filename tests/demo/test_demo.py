@@ -1,9 +1,9 @@
 """The demo, as it runs from an installed wheel."""
 
 import os
+import re
 import subprocess
 import sys
-import tomllib
 
 import pandas as pd
 import pytest
@@ -55,7 +55,7 @@ def test_the_wheel_has_the_whole_package_and_nothing_else(installed):
     compared = ["published:rsicd/ft", "published:rsicd/ratt", "--baseline", "ratt"]
     assert "BLEU-4 difference from ratt" in run_installed(installed, "compare", *compared)
     assert {path.name.partition("-")[0] for path in installed.iterdir()} == {"bin", "cicbench"}
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    version = re.search("^version: (.*)", (ROOT / "CITATION.cff").read_text("utf-8"), re.M)[1]
     assert run_installed(installed, "--version") == f"cicbench {version}\n"
 
 

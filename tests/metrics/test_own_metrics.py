@@ -63,8 +63,8 @@ def test_it_has_a_matrix_intervals_and_forgetting(scored):
     )
     matrix = spread.unstack().loc[result.tasks, result.tasks].to_numpy()
     assert result.scores["spread"] == pytest.approx(matrix)
-    rise = 100 * (matrix[2, :2] / matrix.diagonal()[:2] - 1)  # lower is better, so a rise is a loss
-    assert result.summary.forgetting_by_metric["spread"] == pytest.approx(rise.mean())
+    rise = 100 * (matrix[2, :2].sum() / matrix.diagonal()[:2].sum() - 1)  # here a rise is a loss
+    assert result.summary.forgetting_by_metric["spread"] == pytest.approx(rise)
     low, high = result.summary.intervals["spread"]
     assert low < result.summary.final["spread"] < high + 0.5
     assert signature_fields(result.signature)["spread"].startswith("v1,")

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import cicbench
-from helpers import (
+from helpers import of_learned_tasks, (
     PETS,
     SAVED_FORMS,
     as_records,
@@ -218,7 +218,7 @@ REFERENCE = {
 def test_the_track_follows_from_the_declaration(bench, good, tmp_path, change, track):
     entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", **REFERENCE | change)
     for task in bench:
-        entry.add(task, good)
+        entry.add(task, of_learned_tasks({r["image_id"]: r["caption"] for r in good}, task))
     assert cicbench.evaluate(bench, entry.path).track == track
     (entry.path / "after-blocky.json").unlink()
     assert cicbench.evaluate(bench, entry.path).track == "unranked"

@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 import cicbench
-from helpers import REFERENCE_TRACK, ROOT, TINY, as_records, cli, first_references, refused, write
+from helpers import (
+    REFERENCE_TRACK,
+    ROOT,
+    TINY,
+    as_records,
+    cli,
+    first_references,
+    of_learned_tasks,
+    refused,
+    write,
+)
 
 
 @pytest.fixture
@@ -18,7 +28,7 @@ def written(bench, tmp_path):
     def write_entry(folder="entry", **declared):
         entry = cicbench.SubmissionWriter(bench, tmp_path / folder, **REFERENCE_TRACK | declared)
         for task in bench:
-            entry.add(task, first_references(bench))
+            entry.add(task, of_learned_tasks(first_references(bench), task))
         return entry.path
 
     return write_entry

@@ -1,5 +1,6 @@
 """Earlier work stands in for new work only when nothing that decides it has changed."""
 
+import importlib.util
 import os
 import random
 import re
@@ -79,7 +80,8 @@ class Project:
         text = (self.folder / name).read_text("utf-8")
         assert old in text
         write(self.folder / name, text.replace(old, new, 1))
-        shutil.rmtree(self.folder / "__pycache__", ignore_errors=True)
+        # Python keeps its bytecode after an edit that leaves a file's size and its second.
+        Path(importlib.util.cache_from_source(self.folder / name)).unlink(missing_ok=True)
 
     def add_learner(self):
         write(self.folder / "stale_learner.py", LEARNER)

@@ -262,7 +262,7 @@ def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
         ([{"command": "x {out}", "init": "last"}], {}, ["only for a `learner`"]),
         ([{"train_task_identity": False, "task_identity": True}], {}, ["scored with none"]),
         ([{"command": "x {out} {settings}"}], {}, ["[settings]", "its entry's own"]),
-        ([{}], {"image_size": 32}, ["image_size", "beside `features`"]),
+        ([{}], {"image_size": 64}, ["image_size", "beside `features`"]),
     ],
 )
 def test_a_wrong_plan_is_refused_before_any_work(world, tmp_path, entries, keys, phrases):

@@ -200,7 +200,7 @@ def test_outside_code_is_imported_only_when_trusted(train, world, tmp_path, monk
     commands = [
         ["caption", checkpoint, image],
         [*scoring, "--features", world / "features"],
-        [*scoring, "--features", world / "features", "--check"],
+        [*scoring[:3], "--features", world / "features", "--check"],
         [*scoring, "--model", "cicbench:load_captioner", "--images", world / "data"],
     ]
     for command in commands:

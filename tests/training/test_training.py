@@ -18,6 +18,7 @@ from cicbench.features.store import Features
 from cicbench.learners.history import read_history
 from cicbench.training import loop
 from cicbench.training.context import prepare
+from cicbench.training.run import _learn_task
 from cicbench.training.step import TrainingStep
 from helpers import (
     LEARNERS_FROM_SCRATCH,
@@ -82,7 +83,7 @@ def test_ratt_records_its_units(train):
 def test_what_a_learner_reads(train, bench, monkeypatch, learner):
     """Every caption comes through two methods of Task, and every feature through Features.array."""
     reads, current, images = set(), [None], bench.images().set_index("image_id")
-    array, start = Features.array, loop.TaskLoop.__init__
+    array, start = Features.array, _learn_task
 
     def spying(read):
         def spy(task, split=None):
@@ -106,16 +107,16 @@ def test_what_a_learner_reads(train, bench, monkeypatch, learner):
                 reads.add((current[0], row.task, row.split))
             return self.array[at]
 
-    def spy_start(self, context, progress, *rest):
-        current[0] = bench[progress.tasks_learned].name
-        start(self, context, progress, *rest)
+    def spy_start(context, saved, *rest):
+        current[0] = bench[saved.progress.tasks_learned].name
+        return start(context, saved, *rest)
 
     for name in ("captions", "reference_texts"):
         monkeypatch.setattr(cicbench.Task, name, spying(getattr(cicbench.Task, name)))
     monkeypatch.setattr(Features, "array", lambda *arguments: SpyArray(*arguments))
     for checksum in ("digest", "split_digests"):  # no learner sees these
         monkeypatch.setattr(Features, checksum, lambda *_: {})
-    monkeypatch.setattr(loop.TaskLoop, "__init__", spy_start)
+    monkeypatch.setattr("cicbench.training.run._learn_task", spy_start)
     train(learner, epochs=1)
 
     names = bench.task_names

@@ -26,7 +26,7 @@ from cicbench.io.files import StrPath
 from cicbench.io.formats import FORMAT, read_manifest
 from cicbench.io.run_spec import Digests
 from cicbench.notices import notice
-from cicbench.splits.benchmark import Benchmark
+from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import SPLITS
 
 MANIFEST = "features.json"
@@ -185,7 +185,7 @@ class Features:
 
     def bytes_of(self, kind: Kind, image_ids: Sequence[str]) -> int:
         """Give the room that a memory of these images would take."""
-        return int(self.array(kind)[:1].nbytes * len(image_ids))
+        return int(self.array(kind).nbytes // len(self._rows) * len(image_ids))
 
     def digest(self) -> str:
         """Tells these features from others, without reading the large arrays."""
@@ -325,9 +325,9 @@ class Features:
         return array
 
 
-def load_features(path: StrPath, bench: Benchmark) -> Features:
+def load_features(path: StrPath, bench: Benchmark | StrPath) -> Features:
     """Open a folder that `cicbench features` wrote, and check that it is of these images."""
-    features = Features(path)
+    features, bench = Features(path), as_benchmark(bench)
     features.check_dataset(bench)
     features.rows(bench.image_ids())
     features.check_numbers(bench)

@@ -232,7 +232,8 @@ def _open(source: _Source, options: dict[str, Any], metrics: list[Metric]) -> Su
 
 
 def _ignored(flag: str, what: str) -> CicbenchError:
-    return CicbenchError(f"{flag} cannot change {what}. Leave it out.")
+    hint = " A run gets its prompt from `train --set prompt=TEXT`." * (flag == "--prompt")
+    return CicbenchError(f"{flag} cannot change {what}. Leave it out.{hint}")
 
 
 def _score(

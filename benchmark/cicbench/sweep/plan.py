@@ -148,11 +148,6 @@ def load_plan(path: Path, overrides: Overrides) -> Plan:
     plan = convert(read_toml(path), Plan, path)
     if overrides["images"] and overrides["features"]:
         raise CicbenchError("Give either --images or --features.")
-    for given in filter(None, overrides.values()):
-        # Stored work stands in for a plan's own data where that is absent, but not for a typo.
-        for each in [given] if isinstance(given, str | PathLike) else given:
-            if not Path(each).expanduser().exists():
-                raise CicbenchError(f"{each} does not exist. Check the path.")
 
     def located(written: Any, folder: Path) -> Any:
         if isinstance(written, list | tuple):
@@ -171,6 +166,14 @@ def load_plan(path: Path, overrides: Overrides) -> Plan:
         for entry in plan.entries
     ]
     return msgspec.structs.replace(plan, **paths)
+
+
+def check_paths(overrides: Overrides) -> None:
+    """Stored work stands in for a plan's own data where that is absent, but not for a typo."""
+    for given in filter(None, overrides.values()):
+        for each in [given] if isinstance(given, str | PathLike) else given:
+            if not Path(each).expanduser().exists():
+                raise CicbenchError(f"{each} does not exist. Check the path.")
 
 
 def refuse_ignored_keys(path: Path, plan: Plan, overrides: Overrides, metrics: PlanMetrics) -> None:

@@ -27,7 +27,7 @@ from cicbench.sweep.jobs import (
     run_locally,
 )
 from cicbench.sweep.order import Order
-from cicbench.sweep.plan import PlanMetrics, load_plan, refuse_ignored_keys
+from cicbench.sweep.plan import PlanMetrics, check_paths, load_plan, refuse_ignored_keys
 from cicbench.sweep.stale import Stale, described, find_stale, refusal, set_aside
 from cicbench.sweep.summary import summarise
 
@@ -88,6 +88,8 @@ class Sweep:
         self._path, self.folder = Path(path), Path(os.path.realpath(out))
         overrides = {"sources": sources, "images": images, "features": features}
         self.plan = plan = load_plan(self._path, overrides)
+        if self.folder.exists():
+            check_paths(overrides)
         recipe = load_benchmark(plan.bench).recipe if plan.bench else load_recipe(plan.recipe)
         recipes = [recipe.variant(order, f"{path}, orders") for order in plan.orders] or [recipe]
         folders = [plan.images] if isinstance(plan.images, str) else plan.images
