@@ -1,4 +1,4 @@
-"""SmolVLM on `mixed`: training from stored image tokens, against a pass from pixels per caption."""
+"""SmolVLM on `mixed`: both of our routes, against a plain loop of transformers and peft."""
 
 import sys
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 from measure import isolated, seconds, whole_command
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-IMAGES = 8
+IMAGES = 4
 RECIPE = f"""
 name = "some-animals"
 min_count = 1
@@ -35,14 +35,15 @@ def run(data: Path, scratch: Path) -> None:
         f"--out={features}",
         f"--encoder=hf:{MODEL}",
     )
-    encoding, epoch, usual = (
+    encoding, epoch, pixels, usual = (
         isolated(_timed, side, bench, features, images, precision)
-        for side in (encode, train_from_tokens, train_from_pixels)
+        for side in (encode, train_from_tokens, train_from_pixels, train_plainly)
     )
     print(
         f"In {precision}, an image takes {encoding:.2f} s to encode and {epoch:.2f} s to train on. "
         f"The usual way takes {usual:.2f} s.\nOne epoch with the encoding: "
-        f"{usual / (encoding + epoch):.1f}x\nEach further epoch: {usual / epoch:.1f}x"
+        f"{usual / (encoding + epoch):.1f}x\nEach further epoch: {usual / epoch:.1f}x\n"
+        f"From pixels, an image takes {pixels:.2f} s: {usual / pixels:.1f}x"
     )
     chosen = [
         f"--decoder=hf:{MODEL}",
@@ -80,21 +81,34 @@ def encode(bench: Path, features: Path, images: Path, precision: str) -> Callabl
 def train_from_tokens(
     bench: Path, features: Path, images: Path, precision: str
 ) -> Callable[[], object]:
+    return _our_epoch(bench, features, None, precision)
+
+
+def train_from_pixels(
+    bench: Path, features: Path, images: Path, precision: str
+) -> Callable[[], object]:
+    return _our_epoch(bench, None, images, precision)
+
+
+def _our_epoch(
+    bench: Path, features: Path | None, images: Path | None, precision: str
+) -> Callable[[], object]:
     import numpy as np
 
     from cicbench.training.context import prepare
     from cicbench.training.step import TrainingStep
 
     settings = {"decoder": f"hf:{MODEL}", "base_precision": precision}
-    context = prepare(bench, features, settings=settings, device="cpu")
+    context = prepare(bench, features, images=images, settings=settings, device="cpu")
     model, learner = context.new_model(0).train(), context.config.learner
     step = TrainingStep(model, learner, context.config.settings, precision)
     examples = context.data.training_examples(0)
+    model.labels_of("A run makes its trial passes only once.")
     batches = context.data.batches(model, examples, np.random.default_rng(0))
     return lambda: [step(batch).detach() for batch in batches]
 
 
-def train_from_pixels(
+def train_plainly(
     bench: Path, features: Path, images: Path, precision: str
 ) -> Callable[[], object]:
     """The same LoRA and the same captions for each step, with the vision side frozen."""

@@ -1,8 +1,9 @@
-"""The real SmolVLM's captions from stored tokens, against plain transformers' from the images.
+"""The real SmolVLM's loss and captions from stored tokens, from pixels, and by plain transformers.
 
-Both sides are greedy and in float32. After training, the other side loads our exported adapter.
+All are greedy and in float32. After training, transformers loads our exported adapter.
 """
 
+import json
 import sys
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pretrained import MODEL
 RECIPE = """
 name = "some-animals"
 min_count = 1
-caps = { train = 12, val = 1, test = 20 }
+caps = { train = 4, val = 1, test = 5 }
 tasks = [{ name = "animals", from = "flickr8k" }]
 """
 
@@ -32,6 +33,12 @@ def run(data: Path, scratch: Path) -> None:
     )
     trained = cicbench.train(bench, tokens, scratch / "run", decoder=name)
     ours = cicbench.evaluate(bench, trained, features=tokens).captions
+    from_pixels = cicbench.train(bench, out=scratch / "pixels", images=images, decoder=name)
+    pixels = cicbench.evaluate(bench, from_pixels, images=images)
+    print(f"The two routes agree on {(pixels.captions == ours)['text'].sum()} of {len(ours)}.")
+    for route, folder in (("tokens", trained), ("pixels", from_pixels)):
+        (epoch,) = json.loads((folder / "history.json").read_text())["epochs"]
+        print(f"From {route}, the loss is {epoch['train_loss']:.5f}, then {epoch['val_loss']:.5f}.")
     adapter = cicbench.export_adapter(trained / "after-animals.safetensors", scratch / "adapter")
 
     model, processor = plain.load(MODEL)

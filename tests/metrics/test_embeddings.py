@@ -6,6 +6,7 @@ import runpy
 import shutil
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -15,6 +16,7 @@ from torchmetrics.functional.multimodal import clip_score
 from torchvision.transforms.functional import pil_to_tensor
 
 import cicbench
+from cicbench import hub
 from cicbench.metrics.clipscore import ClipScore
 from cicbench.metrics.similarity import Similarity
 from helpers import ROOT, as_records, cli, refused, write
@@ -156,6 +158,11 @@ def test_clipscore_is_the_formula_and_torchmetrics(clip, bench, world, result):
         assert row.clipscore == pytest.approx(2.5 * theirs / 100, abs=1e-5)  # its weight is 100
     own = rows.query("task == 'round'")
     assert scored.scores["clipscore"][0][0] == pytest.approx(own["clipscore"].mean())
+
+    described = scored.metrics["clipscore"]
+    assert f"clipscore:{hub.pinned(ClipScore.model)},v1" in scored.signature
+    assert described.is_like(msgspec.structs.replace(described, revision=""))
+    assert not described.is_like(msgspec.structs.replace(described, revision="another"))
 
 
 def test_clipscore_finds_any_captions_images_and_cuts_long_ones(clip, bench, world, tmp_path):

@@ -4,12 +4,13 @@ import pandas as pd
 import pytest
 
 import cicbench
-from helpers import of_learned_tasks, (
+from helpers import (
     PETS,
     SAVED_FORMS,
     as_records,
     cli,
     first_references,
+    of_learned_tasks,
     pets,
     refused,
     write,

@@ -359,9 +359,10 @@ def test_results_tell_how_their_features_were_encoded(world, tmp_path):
         sweep(features_precision="bfloat16")
 
 
-@pytest.mark.parametrize("board", ["rsicd", "flickr8k", "mixed"])
+@pytest.mark.parametrize("board", ["flickr8k-topics", "rsicd", "flickr8k", "mixed"])
 def test_the_published_plans_accept_the_published_results(board, data, tmp_path):
     names = {"rsicd": ["rsicd"], "flickr8k": ["flickr8k", "flickr30k"]}
+    names["flickr8k-topics"] = ["flickr8k"]
     sources = names.get(board, names["rsicd"] + names["flickr8k"])
     options = [part for name in sources for part in ("--source", data / name)]
     shutil.copytree(ROOT / "leaderboard/results" / board, tmp_path / "order-1/results")
