@@ -1,5 +1,7 @@
 """The `cicbench` command."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -26,6 +28,8 @@ from cicbench.cli.options import refuse_repeated
 from cicbench.errors import CicbenchError, is_out_of_memory
 from cicbench.ui.terminal import tolerate_missing_characters
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -33,6 +37,9 @@ class _Commands(click.Group):
 
     def main(self, *args: Any, **options: Any) -> Any:
         tolerate_missing_characters()
+        # Collecting garbage took a tenth of a short command, mostly in its imports and at its exit.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
         return super().main(*args, **options)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -34,6 +34,9 @@ class Funnel(msgspec.Struct, frozen=True, omit_defaults=True):
     dealt_in: int = 0
 
 
+_USUAL_MENTIONS = 2
+
+
 @dataclass(frozen=True)
 class Members:
     task: str
@@ -122,7 +125,7 @@ def _label_by_words(recipe: Recipe, corpus: Corpus) -> None:
     for task, own in words.items():
         mentions = caption_of_token.filter(pc.is_in(tokens, pa.array(own))).unique().to_numpy()
         for number in np.flatnonzero(
-            np.bincount(image_of_caption[mentions]) >= recipe.min_mentions
+            np.bincount(image_of_caption[mentions]) >= (recipe.min_mentions or _USUAL_MENTIONS)
         ):
             images[number].labels |= {_label_of_words(task)}
 

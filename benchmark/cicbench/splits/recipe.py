@@ -110,7 +110,7 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     shares: Shares = _DEFAULT_SHARES
     blur: Share = 0.0
     seed: int = 0
-    min_mentions: Positive = 2
+    min_mentions: Positive | msgspec.UnsetType = msgspec.UNSET
     min_count: Positive = 5
     text: ProtocolName = "standard"
     language: str = ""
