@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cicbench
-from helpers import ROOT, TINY, pets, refused
+from helpers import ROOT, TINY, cli, pets, plan, refused
 
 PUBLISHED = "published:flickr8k-topics"
 ONE_TASK = 'dataset = "table"\nmin_count = 1\ntasks = [{ name = "all", every_image = true }]'
@@ -72,3 +72,14 @@ def test_the_checks_on_validation(data, tmp_path, method, bleu4, cider, toleranc
     main([bench, features, entry, method, "--split", "val"])
     final = cicbench.evaluate(bench, entry, split="val").summary.final
     assert (final["bleu4"], final["cider"]) == pytest.approx((bleu4, cider), abs=tolerance)
+
+
+@pytest.mark.slow
+def test_a_plan_imports_them_once(three, tmp_path):
+    path = plan(
+        tmp_path, tmp_path, [{}], recipe="pets.toml", sources=["pets.csv"], features=PUBLISHED
+    )
+    cicbench.run_sweep(path, tmp_path / "sweep")
+    result = cicbench.load_result(tmp_path / "sweep/order-1/results/ft-seed0")
+    assert result.declaration.images == "squashed and recompressed, as published"
+    assert "to do" not in cli("sweep", path, "--out", tmp_path / "sweep", "--dry-run").stdout

@@ -38,7 +38,7 @@ def import_features(
     `encoder` names what made them. Rows of other images are passed over. `file` may also be
     `published:flickr8k-topics`, which comes with cicbench and says itself how it was made.
     """
-    bench, published = as_benchmark(bench), _published_file(file)
+    bench, published = as_benchmark(bench), published_file(file)
     if published and (encoder or images_are != "original"):
         raise CicbenchError(f"Leave out --encoder and --images-are, since {file} states its own.")
     if not (published or encoder):
@@ -77,8 +77,12 @@ def import_features(
     return Path(out)
 
 
-def _published_file(name: StrPath) -> Path | None:
-    if not str(name).startswith(_PUBLISHED):
+def is_published(name: object) -> bool:
+    return str(name).startswith(_PUBLISHED)
+
+
+def published_file(name: StrPath) -> Path | None:
+    if not is_published(name):
         return None
     files = {_PUBLISHED + path.stem: path for path in _PUBLISHED_FOLDER.glob("*.npz")}
     if str(name) not in files:

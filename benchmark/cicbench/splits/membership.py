@@ -19,6 +19,7 @@ from cicbench.notices import notice
 from cicbench.splits.recipe import Recipe, TaskRecipe
 
 SPLITS = ("train", "val", "test")
+_USUAL_MENTIONS = 2
 
 
 class Funnel(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -32,9 +33,6 @@ class Funnel(msgspec.Struct, frozen=True, omit_defaults=True):
     dealt_away: int = 0
     """Training images that `blur` gave to other tasks."""
     dealt_in: int = 0
-
-
-_USUAL_MENTIONS = 2
 
 
 @dataclass(frozen=True)

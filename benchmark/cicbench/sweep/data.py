@@ -9,6 +9,7 @@ from cicbench import hub
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.encoders import declared_name
 from cicbench.features.image_folders import ImageFolder, file_digest
+from cicbench.features.importing import is_published, published_file
 from cicbench.features.origins import encoding_digests, image_digests
 from cicbench.features.store import Features, Kind, load_features
 from cicbench.io.run_spec import RunSpec, short_digest
@@ -111,7 +112,7 @@ class OrderBench:
 
 @dataclass(frozen=True)
 class OrderFeatures:
-    """FEATURES that the user gave, or that a job of the sweep encodes."""
+    """FEATURES that the user gave, or that a job of the sweep encodes or imports."""
 
     plan: Plan
     reads: Collection[Kind | None]
@@ -121,19 +122,23 @@ class OrderFeatures:
 
     @property
     def folder(self) -> Path | None:
-        if self.plan.features:
+        if self.plan.features and not is_published(self.plan.features):
             return Path(self.plan.features)
         return Path(self.job.steps[0].out) if self.job else None
 
     @cached_property
     def job(self) -> Job | None:
-        """The job that encodes the images, which orders with the same images share."""
+        """The job that makes them, which orders with the same images share."""
         plan = self.plan
-        if (
-            plan.features
-            or {"pooled", "grid"}.isdisjoint(self.reads)
-            or not (bench := self.bench.current)
-        ):
+        if {"pooled", "grid"}.isdisjoint(self.reads) or not (bench := self.bench.current):
+            return None
+        images = [sorted(bench.image_ids(split)) for split in (None, "train")]
+        if published_file(plan.features):
+            name = f"features-{short_digest(plan.features, images[0])}"
+            given = {"bench": str(self.bench.folder), "file": plan.features}
+            step = Step("import", str(self.sweep_folder / name), given)
+            return Job(name, f"features {plan.features}", plan.threads, [step])
+        if plan.features:
             return None
         how = {"encoder": plan.encoder, "images_are": plan.images_are, "views": plan.views}
         how |= {"grid": "grid" in self.reads}
@@ -141,7 +146,6 @@ class OrderFeatures:
             how["precision"] = plan.features_precision
         if plan.image_size:
             how["image_size"] = plan.image_size
-        images = [sorted(bench.image_ids(split)) for split in (None, "train")]
         name = f"features-{short_digest(how, images if plan.views else images[0])}"
         given = {"bench": str(self.bench.folder), "images": plan.images, "device": plan.device}
         step = Step("features", str(self.sweep_folder / name), how | given)
@@ -215,9 +219,9 @@ class OrderFeatures:
         """Refuse once, here, what every job would stumble on."""
         if "pixels" in self.reads and not self.plan.images:
             raise CicbenchError("An entry trains from pixels, so give the plan `images`.")
-        if self.plan.features and self.bench.current:
+        if self.plan.features and self.bench.current and not is_published(self.plan.features):
             load_features(self.plan.features, self.bench.current)
-        elif self.job and not (self.plan.images or self.job.is_done):
+        elif self.job and not (self.plan.images or self.plan.features or self.job.is_done):
             raise CicbenchError(
                 "The plan has no `images` or `features`. Give --images or --features."
             )

@@ -22,6 +22,7 @@ from cicbench.io.parsing import read_json
 _SECONDS_TO_STOP = 10
 _FUNCTIONS = {  # by name, since the job of an outside program need not wait for torch's import
     "features": "cicbench.features.extract:extract_features",
+    "import": "cicbench.features.importing:import_features",
     "train": "cicbench.training.run:train",
     "program": "cicbench.sweep.program:run_program",
     "evaluate": "cicbench.scoring.evaluate:evaluate",

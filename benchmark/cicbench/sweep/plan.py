@@ -9,6 +9,7 @@ import msgspec
 
 from cicbench.errors import CicbenchError
 from cicbench.features.encoders import PAPER_ENCODER
+from cicbench.features.importing import is_published, published_file
 from cicbench.hub import HF_PREFIX, short_name
 from cicbench.io.files import StrPath
 from cicbench.io.formats import read_toml
@@ -152,6 +153,8 @@ def load_plan(path: Path, overrides: Overrides) -> Plan:
     def located(written: Any, folder: Path) -> Any:
         if isinstance(written, list | tuple):
             return [located(each, folder) for each in written]
+        if is_published(written):
+            return str(written)
         return written and str((folder / Path(written).expanduser()).resolve())
 
     keys = ["sources", "bench", "images", "features"]
@@ -172,7 +175,7 @@ def check_paths(overrides: Overrides) -> None:
     """Stored work stands in for a plan's own data where that is absent, but not for a typo."""
     for given in filter(None, overrides.values()):
         for each in [given] if isinstance(given, str | PathLike) else given:
-            if not Path(each).expanduser().exists():
+            if not (published_file(each) or Path(each).expanduser().exists()):
                 raise CicbenchError(f"{each} does not exist. Check the path.")
 
 
