@@ -40,3 +40,12 @@ def test_stored_files_open_and_score_the_same(folder, tmp_path):
     assert set(now["defaults"]) >= {*then.get("defaults", []), *now["settings"]} - {
         *then["settings"]
     }
+
+
+def test_a_stored_compact_result_opens_with_the_full_ones_scores():
+    full, compact = (
+        cicbench.load_result(STORED / "format-3" / name) for name in ("result", "compact-result")
+    )
+    assert (compact.scores, compact.whole) == (full.scores, full.whole)
+    with Verifier([cicbench.load_benchmark(STORED / "format-3/bench")]) as verifier:
+        verifier.verify(compact, "stored")
