@@ -96,13 +96,15 @@ def _our_epoch(
     import numpy as np
 
     from cicbench.training.context import prepare
-    from cicbench.training.step import TrainingStep
+    from cicbench.models.pretrained import PretrainedModel
+from cicbench.training.step import TrainingStep
 
     settings = {"decoder": f"hf:{MODEL}", "base_precision": precision}
     context = prepare(bench, features, images=images, settings=settings, device="cpu")
     model, learner = context.new_model(0).train(), context.config.learner
     step = TrainingStep(model, learner, context.config.settings, precision)
     examples = context.data.training_examples(0)
+    assert isinstance(model, PretrainedModel)
     model.labels_of("A run makes its trial passes only once.")
     batches = context.data.batches(model, examples, np.random.default_rng(0))
     return lambda: [step(batch).detach() for batch in batches]

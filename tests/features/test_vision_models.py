@@ -35,6 +35,11 @@ MODELS = {
         hf.ViTConfig(**VISION),
         hf.ViTImageProcessor(size=SQUARE),
     ),
+    "headless": lambda: (
+        hf.SiglipVisionModel,
+        hf.SiglipVisionConfig(**VISION, vision_use_head=False),
+        hf.SiglipImageProcessor(size=SQUARE),
+    ),
     "resnet": lambda: (
         hf.ResNetModel,
         hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1]),
@@ -71,7 +76,9 @@ def assert_stored(features, image_id, pooled, cells):
 
 
 @pytest.mark.parametrize("size", [None, 48])
-@pytest.mark.parametrize("family", ["registers", "siglip", "clip", "classifier", "resnet"])
+@pytest.mark.parametrize(
+    "family", ["registers", "siglip", "clip", "classifier", "headless", "resnet"]
+)
 @torch.no_grad()
 def test_features_are_the_models_own_outputs(extract, tmp_path, family, size):
     kind, config, processor = MODELS[family]()
@@ -89,7 +96,8 @@ def test_features_are_the_models_own_outputs(extract, tmp_path, family, size):
     model = kind.from_pretrained(folder)
     own = getattr(model, "vision_model", getattr(model, "vit", model))(**pixels, **options)
     states = own.last_hidden_state[0]
-    pooled = states[0] if family == "classifier" else own.pooler_output.flatten()
+    pooled = {"classifier": states[0], "headless": states.mean(0)}.get(family, own.pooler_output)
+    pooled = pooled.flatten()
     cells = states.flatten(1).T if family == "resnet" else states[-(((size or 32) // 8) ** 2) :]
     assert_stored(features, "3.jpg", pooled, cells)
     again = cicbench.load_encoder(features.method, "cpu").pooled([tmp_path / "images/3.jpg"])

@@ -199,6 +199,11 @@ def test_a_key_may_be_a_dotted_path(key, record):
         "It is a photo. " * 1000 + "</think>{}",
         "<thinking>Hmm.</thinking> <answer>{}</answer>",
         "<|im_start|>user\nDescribe it.<|im_end|>\n<|im_start|>assistant\n{}",
+        "system\nYou are helpful.\nuser\nDescribe it.\nassistant\n{}",
+        "User:\n\nDescribe it.\nAssistant: {}",
+        "<|START_THINKING|>Hmm.<|END_THINKING|><|START_RESPONSE|>{}<|END_RESPONSE|>",
+        "<|think|>Hmm.<|/think|>{}[|endofturn|]",
+        "<REASONING>Hmm.</REASONING><CONCLUSION>{}</CONCLUSION>",
     ],
     ids=lambda form: ascii(form[:30]),
 )
@@ -269,6 +274,10 @@ def test_a_blank_reference_or_the_images_path_is_left_out(extra):
         scored({key: texts[:1] for key, texts in truth.items()})
 
 
+def test_a_spreadsheets_sign_for_no_value_is_no_reference():
+    assert scored({key: [*texts, "#N/A"] for key, texts in TRUTH.items()}) == right()
+
+
 def test_a_lone_full_stop_is_a_reference_as_in_rsicd():
     truth = {key: [*texts, "."] for key, texts in TRUTH.items()}
     assert scored(truth) == right({key: [*texts, ""] for key, texts in TRUTH.items()})
@@ -286,6 +295,9 @@ def test_a_lone_full_stop_is_a_reference_as_in_rsicd():
         "{} / {}",
         "{}<br>{}",
         "{} </s> {}",
+        "{} # {}",
+        "{} @@ {}",
+        "{}\uff1b{}",
     ],
 )
 def test_references_that_were_joined_in_one_cell_are_refused(tmp_path, form):
@@ -442,3 +454,23 @@ def test_numbers_that_fit_both_the_ids_and_the_file_names_are_refused():
     with refused("both id and image", "--id-key"):
         scored(truth, by_number)
     assert scored(truth, by_number, id_key="id") == scored(truth) == right()
+
+
+def test_a_list_that_is_no_split_is_not_dropped(tmp_path):
+    rows = [{"image": image, "caption": text, "label": label} for image, text, label, _ in PETS[1:]]
+    write(tmp_path / "pets.json", {"train": rows[:1], "eval": rows[1:2], "test": rows[2:]})
+    pets(tmp_path)
+    with refused("pets.json", "'eval'", "train, val or test"):
+        cicbench.build_benchmark(tmp_path / "pets.toml", tmp_path / "pets.json")
+
+
+@pytest.mark.parametrize("form", ["{}2017", "{}_set"])
+def test_the_folders_of_splits_may_have_longer_names(tmp_path, form):
+    for image, text, label, split in PETS[1:]:
+        path = write(tmp_path / "all" / form.format(split) / label / image, "")
+        with path.with_suffix(".txt").open("a", encoding="utf-8") as file:
+            print(text, file=file)
+    clean = pets(tmp_path)
+    found = cicbench.build_benchmark(tmp_path / "pets.toml", tmp_path / "all")
+    for split in ("train", "val", "test"):
+        assert sorted(found.captions(split)["text"]) == sorted(clean.captions(split)["text"])

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from contextlib import ExitStack
 
 import numpy as np
 import peft
@@ -196,7 +197,23 @@ def test_an_images_captions_share_the_vision_tower(lab):
     assert seen == [2]
 
 
-@pytest.mark.parametrize("learner", ["ft", "olora"])
+class Hooking(cicbench.Learner):
+    def loss(self, model, batch):
+        with ExitStack() as hooks:
+            for name, layer in model.named_modules():
+                if name.endswith("language_model.layers.0.mlp"):
+                    hooks.enter_context(layer.register_forward_hook(lambda _, __, out: 30 * out))
+            return model(batch).loss
+
+
+def test_a_caption_that_the_model_cannot_read_is_refused(lab):
+    context = lab.context("blip", "ft")
+    example = context.data.training_examples(0)[0]._replace(text="a circle " * 600)
+    with refused("reads at most", "Shorten"):
+        context.data.batch(context.new_model(0), [example], None)
+
+
+@pytest.mark.parametrize("learner", ["ft", "olora", Hooking])
 def test_saving_memory_leaves_the_loss_and_the_gradients(learner, lab):
     def step(**settings):
         context, held = lab.context("llava_next", learner, **settings), []

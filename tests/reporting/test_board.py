@@ -216,7 +216,7 @@ def test_an_entry_that_never_changes_is_not_ranked(bench, board_of, tmp_path):
         return {key: right[key] for ids in learned for key in ids}
 
     results = [
-        entry("copied", lambda _: right),
+        entry("copied", lambda at: {k: text.upper() + "." * len(at) for k, text in right.items()}),
         entry("learned-so-far", so_far),
         entry("frozen", lambda learned: dict.fromkeys(right, "not yet") | so_far(learned)),
     ]
@@ -234,6 +234,8 @@ def test_seeds_with_identical_captions_count_as_one_run(entered, board_of, tmp_p
         msgspec.structs.replace(run, declaration=msgspec.structs.replace(run.declaration, seed=n))
         for n in (1, 2)
     ]
+    shouted = run.captions.assign(text=run.captions["text"].str.upper() + ".")
+    copies[1] = msgspec.structs.replace(copies[1], captions=shouted)
     line, alone = board_of([run, *copies]).loc["a"], board_of([run], out="alone").loc["a"]
     assert (line["seeds"], line["identical_seeds"]) == (1, 2)
     pd.testing.assert_series_equal(line.drop("identical_seeds"), alone.drop("identical_seeds"))

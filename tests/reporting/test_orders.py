@@ -144,3 +144,12 @@ def test_only_a_sweep_may_tune_each_order_by_itself(benches, tmp_path):
         cicbench.report_table(tuned)
     assert cli("report", "table", tmp_path / "sweep", "--out", tmp_path / "t.md").exit_code == 0
     assert "a was tuned for each order, so they differ in rate" in (tmp_path / "t.md").read_text()
+
+
+def test_a_sweeps_orders_do_not_pool_other_code(benches, tmp_path):
+    for number, bench in enumerate(benches):
+        out = tmp_path / f"sweep/order-{number}/results/a-seed0"
+        digests = {"sweep.files": {"mine.py": str(number)}}
+        scored(bench, tmp_path / "entry", "a", digests=digests, out=out)
+    with refused("differ in sweep.files (mine.py)"):
+        cicbench.report_table(tmp_path / "sweep")

@@ -379,6 +379,10 @@ def test_a_score_against_a_setting(entered, tmp_path):
     assert sorted(set(band)) == pytest.approx(sorted([*(mean - sd), *(mean + sd)]))
     assert axes.lines[1].get_xdata().tolist() == [5, 10]
     assert axes.lines[2].get_ydata()[0] == pytest.approx(plain.summary.final["cider"])
+    idle = {"learner": "replay", "replay": {"memory": 100, "memory_total": 10}}
+    total = entered("total", old_data=True, memory=100, memory_total=10, settings=idle)
+    (axes,) = cicbench.report_plot("setting", [*derpp, total], over="memory").axes
+    assert axes.get_xticks().tolist() == [5, 10]
     for kind, over, phrase in [
         ("setting", "memroy", "Did you mean 'memory'"),
         ("setting", None, "--over memory"),

@@ -105,12 +105,12 @@ def test_an_old_result_is_placed_by_todays_rules_and_verifies(tmp_path):
 
 def test_numpys_integers_are_seeds_and_settings(bench, written):
     entry = written(seed=np.int64(3), parameters=np.int32(100), settings={"size": np.uint8(8)})
-    result = cicbench.evaluate(bench, entry, limit=np.int64(2))
+    result = cicbench.evaluate(bench, entry, limit=np.int64(2), beam=np.int64(1))
     assert (result.declaration.seed, result.declaration.settings) == (3, {"size": 8})
     assert type(result.limit) is int
 
 
-@pytest.mark.parametrize("nothing", ["", " ", "<start> <end>"])
+@pytest.mark.parametrize("nothing", ["", " ", "<start> <end>", ".", "nan"])
 def test_a_stage_with_only_empty_captions(bench, written, nothing):
     entry = written()
     write(entry / "after-blocky.json", dict.fromkeys(first_references(bench), nothing))

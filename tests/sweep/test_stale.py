@@ -18,6 +18,7 @@ from PIL import Image
 import cicbench
 from cicbench.io.formats import toml_bytes
 from cicbench.sweep import jobs
+from cicbench.sweep.program import Program
 from helpers import PETS, PETS_RECIPE, TINY, cli, refused, write, write_rows
 
 pytestmark = pytest.mark.usefixtures("jobs_in_this_process")
@@ -209,6 +210,30 @@ def test_a_shell_script_is_followed_to_the_code_that_it_runs(project, name, comm
     project.edit(name, "", edit)
     with refused("mine-seed0 differs", Path(name).stem):
         project.sweep()
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ("python mine.py --config-dir=conf", {"conf/model/a.yaml": "a: 1"}),
+        ("python mine.py --config=c{seed}.json", {"c0.json": "1"}),
+        ("python mine.py @arguments.txt", {"arguments.txt": "1"}),
+        ("python mine.py --learner own:Learner", {"own.py": "x = 1"}),
+        ("python app", {"app/__main__.py": "x = 1"}),
+        ("./start", {"start": "#!/usr/bin/env python\nimport own", "own.py": "x = 1"}),
+        ("sh a.sh", {"a.sh": "python mine.py --config=c.json", "c.json": "1"}),
+        ("bash a.bash", {"a.bash": "cd src\npython own.py", "src/own.py": "x = 1"}),
+        ("sh bin/a.sh", {"bin/a.sh": 'python "$(dirname "$0")/b.py"', "bin/b.py": "x = 1"}),
+        ("python a.py", {"a.py": "p = 'lib'\nsys.path.append(p)\nimport b", "lib/b.py": "x = 1"}),
+    ],
+)
+def test_what_a_command_leads_to_is_part_of_its_record(tmp_path, command, files):
+    for name, text in files.items():
+        write(tmp_path / name, text)
+    program = Program(command, {}, str(tmp_path), [])
+    before = program.spec()
+    write(tmp_path / name, text.replace("1", "2"))
+    assert program.spec().differences(before)
 
 
 def test_old_captions_are_not_scored_against_a_rebuilt_benchmark(project):

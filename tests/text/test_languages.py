@@ -56,6 +56,12 @@ def test_words_that_are_already_apart_need_no_language(text):
     assert cicbench.score([text, "a"], [text, "a"])["rouge_l"] == pytest.approx(1)
 
 
+def test_hypotheses_need_the_spaces_that_the_references_have():
+    with refused("The hypotheses", "--language"):
+        cicbench.score(["一只 黑狗 在 草地 上"], ["一只黑狗在草地上"])
+    assert cicbench.score(["a black dog"], ["一只黑狗在草地上"])["rouge_l"] == 0
+
+
 def test_mistakes(tmp_path):
     with refused("'qq'", "Check the code"):
         cicbench.score(TRUTH, WRITTEN, language="qq")

@@ -3,6 +3,7 @@
 import re
 import sys
 
+import pandas as pd
 import pytest
 
 import cicbench
@@ -83,6 +84,25 @@ def test_a_class_that_is_defined_again_is_another_entry(train, evaluate, tmp_pat
         cicbench.build_leaderboard([first, other], tmp_path / "board")
 
 
+@pytest.mark.parametrize("edit", ["WORDS.add('a')", "LOSS = torch.nn.HuberLoss(delta=2)"])
+def test_a_notebooks_settings_are_in_a_metrics_signature_but_not_its_log(edit):
+    notebook = {"__name__": "__main__"}
+    cell = """
+import cicbench, torch
+WORDS, LOG, LOSS = set(), [], torch.nn.HuberLoss()
+class Mine(cicbench.Metric):
+    key = "mine"
+    def statistics(self, hypotheses, references):
+        LOG.append(1)
+        return [len(WORDS) + LOSS.delta]
+"""
+    signatures = []
+    for code in (cell, "", edit):
+        exec(code, notebook)
+        signatures.append(cicbench.score(["a"], ["a"], metrics=[notebook["Mine"]])["signature"])
+    assert signatures[0] == signatures[1] != signatures[2]
+
+
 def test_a_checkpoint_whose_code_has_changed(code, train, evaluate, world):
     run = train(decoder="edited_decoder:Transformer", epochs=1, layers=1)
     code("decoder", "# a comment")
@@ -122,6 +142,7 @@ def test_a_metrics_arguments_are_in_its_signature_but_not_its_state(bench, resul
     changed.limit = 7
     assert len({scored(each).signature for each in (used, used, Short(limit=5), Short)}) == 1
     unlike = [Short(5), Short(9), changed, Short(5, re.compile("a")), Short(5, re.compile("b"))]
+    unlike += [Short(5, kind({word: [1]})) for kind in (pd.DataFrame, dict.keys) for word in "ab"]
     results = list(map(scored, unlike))
     assert len({each.signature for each in results}) == len(unlike)
     other = cicbench.evaluate(bench, world / "result", metrics=[Short(9)], name="other")

@@ -363,7 +363,13 @@ def test_a_learner_declares_that_it_is_not_from_scratch(train, evaluate):
     class Loading(cicbench.Learner):
         from_scratch = False
 
+    class Late(cicbench.Learner):
+        def start_task(self, model, lesson):
+            self.from_scratch = False
+
     assert declared_track(evaluate(train(Loading, epochs=1))).track == "open"
+    with refused("`from_scratch = False` in its class"):
+        train(Late, "late", epochs=1)
 
 
 def test_a_declaration_may_claim_less_but_not_more(run, train, evaluate, tmp_path):
@@ -447,7 +453,7 @@ def test_made_examples_are_trained_on_and_declared_but_are_no_old_data(train, ev
 def test_an_old_images_features_are_old_data_under_any_caption(train, kept_of, memory):
     class Relabelling(cicbench.Learner):
         def start_task(self, model, lesson):
-            self.state[lesson.name] = lesson.batch(lesson.examples[:1]).features[0]
+            self.state[lesson.name] = lesson.batch(lesson.examples[:1]).features[0].half()
             features = list(self.state.values())[kept_of]
             lesson.examples.append(lesson.make_example("a red circle", features, 0))
 
@@ -460,6 +466,9 @@ def test_an_old_images_features_are_old_data_under_any_caption(train, kept_of, m
     [
         lambda lesson, example: example._replace(row=10**6),
         lambda lesson, example: example._replace(task=2),
+        lambda lesson, example: example._replace(text="a circle"),
+        lambda lesson, example: example._replace(view_row=3),
+        lambda lesson, example: example._replace(features=torch.zeros(3)),
         lambda lesson, example: example._replace(tokens=np.array([1, 999, 2])),
         lambda lesson, example: lesson.make_example("a circle", torch.zeros(3), 0),
         lambda lesson, example: lesson.make_example(

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Iterable
 from importlib.resources.abc import Traversable
 from itertools import islice
@@ -28,7 +29,7 @@ def read_sidecars(sources: Sources) -> Corpus | None:
     for image, text in sidecars.items():
         name = Path(str(image)).absolute().relative_to(root).as_posix()
         captions = clean_references(lines[text], name, text) if text else []
-        split = next(filter(None, map(SPLIT_NAMES.get, _folders(name))), UNDIVIDED)
+        split = next(filter(None, map(_split_of, _folders(name))), UNDIVIDED)
         corpus.images[name] = Image(name, split, captions=sorted(captions))
     undivided = [name for name, image in corpus.images.items() if image.split == UNDIVIDED]
     if 0 < len(undivided) < len(corpus.images):
@@ -80,5 +81,9 @@ def _folders(file_name: str) -> list[str]:
     return list(PurePosixPath(plain_label(file_name).replace("\\", "/")).parent.parts[::-1])
 
 
+def _split_of(folder: str) -> str | None:
+    return SPLIT_NAMES.get(re.sub(r"[ _-]?(20\d\d|set|split|data|images)$", "", folder))
+
+
 def _label(file_name: str) -> str:
-    return next((folder for folder in _folders(file_name) if folder not in SPLIT_NAMES), "")
+    return next((folder for folder in _folders(file_name) if not _split_of(folder)), "")

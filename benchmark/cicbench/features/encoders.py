@@ -274,7 +274,10 @@ class VisionEncoder(Encoder):
         if not hasattr(output, "pooler_output"):
             raise self._refusal("it has no pooled output")
         states, pooled = output.last_hidden_state, output.pooler_output
-        arrays = {"pooled": states[:, 0] if pooled is None else pooled.flatten(1)}
+        if pooled is None:  # the first state is a class token only if it is not a patch
+            patches = self._cells(states, pixels.shape[-1]).flatten(1, 2)
+            pooled = patches.mean(1) if patches.numel() == states.numel() else states[:, 0]
+        arrays = {"pooled": pooled.flatten(1)}
         if grid:
             arrays["grid"] = self._cells(states, pixels.shape[-1])
         return {kind: array.float().cpu() for kind, array in arrays.items()}

@@ -22,9 +22,9 @@ _WORDS = re.compile(r"^$|[^\W\d][,.:]?\s+[^\W\d]|[^\0-\u0dff]")  # or a script w
 _ASSISTANT = ("assistant", "gpt", "model", "bot")
 _REASONING = ("thinking", "reasoning", "reasoning_text")
 _SEPARATOR = re.compile(
-    r"\|+| /+ |##+|&&|\\n|<(?:sep|br ?/?|/s|end|eos)>|\[sep]|(?<=\.) ?;|;(?=\w)", re.IGNORECASE
+    r"\|+| /+ |##+|&&|@@|\\n|<(?:sep|br ?/?|/s|end|eos)>|\[sep]|(?<=\.) ?;|;(?=\w)", re.IGNORECASE
 )
-_PAUSE = re.compile(r"[;\n\r\t]")
+_PAUSE = re.compile(r"[;\uff1b\n\r\t]| [#~•\\] (?!\d)")
 _GOES_ON = re.compile(
     r"(the|its?|he|she|they|his|her|their|th[eo]se|this|and|but|while|in|on|at|to|behind)\b"
 )

@@ -11,9 +11,9 @@ from cicbench.io.ids import IMAGE_ENDING, has_surrogate, plain_id, stem
 MAX_CAPTION_CHARACTERS = 10_000
 
 _MARKER = re.compile(
-    r"(</?(?:s|[bes]o[cdpst]|pad|null|stop|answer|caption|image)>"
+    r"(</?(?:s|[bes]o[cdpst]|pad|null|stop|answer|caption|conclusion|output|image)>"
     r"|<(?:start|begin|end)(?:_\w+|of\w+|seq)?>|< (?:start|end) >"  # NLTK splits at the brackets
-    r"|<[|\uff5c][\w\u2581]+[|\uff5c]>|<\w+\|>"  # chat models' tokens, such as <|im_end|>
+    r"|<[|\uff5c][\w\u2581]+[|\uff5c]>|<\w+\|>|\[\|\w+\|]"  # chat models', such as <|im_end|>
     r"|\[(?:cls|sep|pad|start|end|[bes]os)]"
     r"|\b(?:(?:start|end)(?:of|_)?seq|[es]ostok|xx[be]os)\b)",
     re.IGNORECASE,
@@ -28,13 +28,17 @@ _FIRST_LETTERS, _LAST_LETTERS = ("start", "sos", "xx"), ("seq", "cap", "tok", "e
 _REASONING = r"(?i:(?:seed:)?(?:think|thinking|thought|reason|reasoning|analysis))"
 _REASONING_START = re.compile(
     rf"[<◁]{_REASONING}[>▷]|\[THINK]|<\|begin_of_thought\|>|analysis<\|message\|>|<\|channel>"
+    rf"|<\|(?:START_)?{_REASONING}\|>"
 )
 # An answer follows the model's reasoning, or the prompt if that was decoded with it.
 _ANSWER_START = re.compile(
     rf"[<\[◁]/{_REASONING}[>\]▷]|<\|end_of_thought\|>|final<\|message\|>|<channel\|>|<answer>"
     r"|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model"
-    r"|<[|\uff5c][Aa]ssistant[|\uff5c]>|\[/INST]|\bUSER:.{0,2000}?\bASSISTANT:"
+    rf"|<\|(?:END_|/){_REASONING}\|>|<[|\uff5c][Aa]ssistant[|\uff5c]>|\[\|assistant\|]|\[/INST]"
+    r"|\bUSER:.{0,2000}?\bASSISTANT:|\bUser:.{0,2000}?\bAssistant:"
 )
+# With its special tokens skipped, a decoded prompt has each role on a line of its own.
+_BARE_PROMPT = re.compile(r"\A\s*(?:system|user)\r?\n.*\n(?:assistant|model)\r?\n", re.DOTALL)
 _ADDRESS = re.compile(rf"https?://\S+|\S+{IMAGE_ENDING}(?:[#?]\S*)?", re.IGNORECASE)
 _INVISIBLE = " \u200b\u200c\u200d\u2060\ufeff"
 
@@ -51,7 +55,7 @@ def clean_caption(text: object, place: object, *, verbatim: bool = False) -> str
             f"{place}: a caption has half of a Unicode character (a lone surrogate). Remove it. "
             f"The caption starts: {text[:40]!r}"
         )
-    caption = _evenly_spaced(text)
+    caption = _evenly_spaced(text if verbatim or "\n" not in text else _BARE_PROMPT.sub("", text))
     if not verbatim and _may_have_markup(caption):
         caption = _answer(caption, place)
     if len(caption) > MAX_CAPTION_CHARACTERS:
@@ -69,12 +73,14 @@ def clean_references(
 
     Those that are blank, or are only an image's path, name or address, are left out.
     """
-    given = (text for text in texts if type(text) is str or not _is_missing(text))
+    given = (text for text in texts if not _is_missing(text))
     cleaned = [clean_caption(text, place, verbatim=verbatim) for text in given]
     return [text for text in cleaned if text.strip(_INVISIBLE) and not _names_image(text, image)]
 
 
 def _is_missing(value: object) -> bool:
+    if isinstance(value, str):
+        return value in ("#N/A", "<NA>")  # a spreadsheet's and pandas'. "NA" alone may be a text
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 

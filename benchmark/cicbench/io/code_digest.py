@@ -13,10 +13,12 @@ import re
 import site
 import sys
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib.machinery import PathFinder
+from itertools import pairwise
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -37,6 +39,7 @@ from cicbench.io.run_spec import Digests
 
 _NEVER_THE_USERS = frozenset({"cicbench", "torch", *sys.stdlib_module_names})
 _SCALARS = (type(None), int, float, complex, str, bytes, PurePath)
+_FILLING = ("append", "extend", "insert", "add", "update", "setdefault")
 _LARGEST_PARSED = 2**20
 _logs: dict[int, object] = {}
 
@@ -86,7 +89,8 @@ def file_digests(path: Path, name: str, folders: Sequence[Path] = ()) -> Digests
     if path.is_dir():
         inner = [each for each in sorted(files_below(path)) if "__pycache__" not in each]
         return {k: v for n in inner for k, v in file_digests(path / n, f"{name}/{n}").items()}
-    if path.suffix == ".py":
+    suffix = kind_of(path)
+    if suffix == ".py":
         walk = _Imports(_search_path([path.resolve().parent, *folders]))
         walk.add_file(name, path, "")
         return walk.digests
@@ -97,10 +101,19 @@ def file_digests(path: Path, name: str, folders: Sequence[Path] = ()) -> Digests
         ".sh": shell_lines,
         **dict.fromkeys([".yaml", ".yml"], _yaml_events),
     }
-    if path.suffix in readers and path.stat().st_size <= _LARGEST_PARSED:
+    if suffix in readers and path.stat().st_size <= _LARGEST_PARSED:
         with suppress(ValueError):
-            return {name: digest_of(readers[path.suffix](path.read_bytes()))}
+            return {name: digest_of(readers[suffix](path.read_bytes()))}
     return {name: content_digest(path)[:16]}
+
+
+def kind_of(path: Path) -> str:
+    """Give a file's suffix, or for a script the one that its first line stands for."""
+    with path.open("rb") as file:
+        first_line = re.match(rb"#!.*?(python|sh\b)", file.readline(200))
+    if first_line:
+        return ".py" if first_line[1] == b"python" else ".sh"
+    return ".sh" if path.suffix == ".bash" else path.suffix
 
 
 def shell_lines(script: bytes) -> list[str]:
@@ -254,7 +267,7 @@ class _LoadedCode(_Imports):
         """Describe a live value, with all of the user's code and constants that it names."""
         if isinstance(value, _SCALARS):
             return repr(value)
-        if isinstance(value, dict | list | set) and (not value or id(value) in _logs):
+        if _is_empty(value) or id(value) in _logs:
             _logs[id(value)] = value  # what was empty at first is a log or a cache, and no setting
             return None
         if isinstance(value, tuple | list | dict):
@@ -286,6 +299,10 @@ class _LoadedCode(_Imports):
             return value.func, value.args, value.keywords
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
+        if type(value).__module__.startswith("pandas") and hasattr(value, "to_csv"):
+            return (digest_of(value.to_csv()),)
+        if isinstance(value, deque | KeysView | ValuesView):
+            return tuple(value)
         if hasattr(type(value), "tolist"):  # NumPy's and torch's numbers and arrays
             return (digest_of(value.tolist()),)
         is_users = type(value).__name__.endswith("Namespace") or (
@@ -296,7 +313,13 @@ class _LoadedCode(_Imports):
         is_value = own_hash not in (None, object.__hash__) and not callable(value)
         shown = re.sub(r" at 0x\w+", "", repr(value)) if is_value else None
         state = getattr(value, "__dict__", shown) if is_users else shown
-        return type(value), *functions_in(value), state
+        constants = getattr(type(value), "__constants__", ())  # the arguments of torch's modules
+        return (
+            type(value),
+            *functions_in(value),
+            state,
+            *(getattr(value, n, None) for n in constants),
+        )
 
     def _code(self, value: type | FunctionType) -> object:
         if isinstance(value, type):
@@ -309,7 +332,14 @@ class _LoadedCode(_Imports):
         scope = value.__globals__ | scope
         read = {s.argval for s in steps if s.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")}
         counters = {s.argval for s in steps if s.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-        named = tuple(scope[name] for name in sorted(read - counters) if name in scope)
+        written = {one.argval for one, then in pairwise(steps) if then.argval in _FILLING}
+        written |= read if any(step.opname == "STORE_SUBSCR" for step in steps) else set()
+        # What it only reads is a setting, even if that is still empty.
+        named = tuple(
+            None if name not in written and _is_empty(scope[name]) else scope[name]
+            for name in sorted(read - counters)
+            if name in scope
+        )
         defaults = (value.__defaults__, value.__kwdefaults__)
         return instructions(value.__code__), self.described((defaults, named))
 
@@ -347,6 +377,10 @@ def _search_path(folders: Sequence[Path]) -> list[str]:
     listed += [Path(p).parent for each in finders for p in vars(each).get("MAPPING", {}).values()]
     given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return [*map(str, folders), *given, *(str(path) for path in listed if os.path.isdir(path))]  # noqa: PTH112 (a line may be code)
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, dict | list | set) and not value
 
 
 def _is_cached(kind: type, name: str) -> bool:

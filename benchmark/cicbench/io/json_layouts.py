@@ -81,10 +81,15 @@ def _from_mapping(value: Record, keys: Keys, origin: object) -> Sheet:
         if "caption" in keys.columns(value):
             return _numbered(_transposed(value, origin), keys)._replace(is_table=True)
     parts = [key for key in names if value[key] and SPLIT_NAME.fullmatch(key)]
-    if parts[1:] and all(_are_records(value[k]) or isinstance(value[k], dict) for k in parts):
-        return join_splits({key: sheet_of(value[key], keys, origin) for key in parts})
     lists = [key for key in names if _are_records(value[key])]
     captioned = [k for k in lists if "caption" in keys.columns(_header(value[k][:1], keys))]
+    if parts[1:] and all(_are_records(value[k]) or isinstance(value[k], dict) for k in parts):
+        if others := [key for key in captioned if key not in parts]:
+            raise CicbenchError(
+                f"{origin}: the list '{others[0]}' has captions, but is no split. Call it train, "
+                "val or test, or take it out."
+            )
+        return join_splits({key: sheet_of(value[key], keys, origin) for key in parts})
     chosen = ["annotations"] if "annotations" in lists else captioned or lists
     if chosen[1:]:
         raise several_lists(chosen, origin)

@@ -16,6 +16,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_IMPORTERS = ("import_module", "__import__", "run_module")
 _loaded: dict[str, tuple[object, "PythonFile"]] = {}
 
 
@@ -51,18 +52,25 @@ class PythonFile:
                     start = "." * node.level + (f"{node.module}." if node.module else "")
                     names += [start + alias.name for alias in node.names]
                 case ast.Call(args=[ast.Constant(value=str(name)), *_]):
-                    names += [name] * ast.unparse(node.func).endswith("import_module")
+                    names += [name] * ast.unparse(node.func).endswith(_IMPORTERS)
         return names
 
     @cached_property
     def added_folders(self) -> list[str]:
-        """The written part of each path that it adds to `sys.path`."""
-        calls = (node for node in ast.walk(self._tree) if isinstance(node, ast.Call))
-        return [
-            "/".join(re.findall("'(.*?)'", ast.unparse(call)))
-            for call in calls
-            if ast.unparse(call.func) in ("sys.path.insert", "sys.path.append")
-        ]
+        """The written part of each path that it adds to `sys.path`, also through a variable."""
+        variables: dict[str, list[str]] = {}
+        folders = []
+        for node in ast.walk(self._tree) if "sys.path" in self.text else ():
+            if isinstance(node, ast.Expr | ast.Assign | ast.AugAssign):
+                found = re.findall(r"'(.*?)'|(\w+)", ast.unparse(node.value))
+                parts = [
+                    part for text, name in found for part in variables.get(name, [text]) if part
+                ]
+                if ast.unparse(node).startswith("sys.path"):
+                    folders += ["/".join(parts), *parts]
+                elif isinstance(node, ast.Assign):
+                    variables[ast.unparse(node.targets[0])] = parts
+        return folders
 
     @cached_property
     def defined(self) -> set[str]:

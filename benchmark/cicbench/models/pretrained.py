@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -242,13 +243,28 @@ class _Call(nn.Module):
 def _recomputed(module: nn.Module, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Call a function of a module, and call it again in the backward pass to save memory.
 
-    The second call is given the weights of the first, since a learner may have swapped those in.
+    The second call has the weights and the hooks of the first, since a learner may have put those
+    in place for its own pass alone.
     """
     if not torch.is_grad_enabled():
         return function(*args, **options)
     call = _Call(module, function)
     weights = {n: w for n, w in call.named_parameters() if not isinstance(w, FrozenWeight)}
-    return checkpoint(functional_call, call, weights, args, options, use_reentrant=False)
+    hooks = [
+        (part, kind, held.copy())
+        for part in module.modules()
+        for kind, held in vars(part).items()
+        if kind.startswith("_forward_") and held
+    ]
+
+    def as_at_first(*given: Any) -> Any:
+        with ExitStack() as restoring:
+            for part, kind, held in hooks:
+                restoring.callback(setattr, part, kind, getattr(part, kind))
+                setattr(part, kind, held.copy())
+            return functional_call(call, *given)
+
+    return checkpoint(as_at_first, weights, args, options, use_reentrant=False)
 
 
 class FrozenWeight(nn.Parameter):

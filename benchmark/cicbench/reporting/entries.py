@@ -20,13 +20,14 @@ from cicbench.scoring.tracks import (
     ends_with_little_image_use,
     ignores_images,
     never_changes,
+    wording,
 )
-from cicbench.splits.recipe import BEFORE_NAME, reordered_name
+from cicbench.splits.recipe import reordered_name
 
 TRACK_ORDER = get_args(Track)
 TaskOrder = tuple[str, ...]
 _SAMPLES_A_TASK = 2
-_FOLLOW_THE_ORDER = ("fingerprint", "features_digest", "parameters", "parameters_per_task")
+_FOLLOW_THE_ORDER = ("bench", "fingerprint", "features_digest", "parameters", "parameters_per_task")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class ScoredRun:
     samples: dict[tuple[str, str, str], str]
     """A few captions, by stage, task and image id. Every result gives the same images."""
     digest: bytes
-    """Of its captions after every task."""
+    """Of its captions of the learned tasks, at every stage."""
     is_unchanged: bool
     """Whether it has several stages, and every image has one caption in all of them."""
     identical_seeds: tuple[int | None, ...] = ()
@@ -55,7 +56,9 @@ class ScoredRun:
         chosen = [key for _, ids in images for key in sorted(ids, key=_digest)[:_SAMPLES_A_TASK]]
         rows = captions[captions["image_id"].isin(chosen)][["stage", "task", "image_id", "text"]]
         samples = {(stage, task, key): text for stage, task, key, text in rows.to_numpy()}
-        digest = _digest("\n".join(captions["text"][captions["stage"] != BEFORE_NAME].tolist()))
+        places = {task: place for place, task in enumerate(result.tasks)}
+        stage_at, task_at = (captions[key].astype(str).map(places) for key in ("stage", "task"))
+        digest = wording(captions["text"][stage_at >= task_at])
         is_unchanged = never_changes(captions, result.tasks)
         return cls(origin, index, record_of(result), result.history, samples, digest, is_unchanged)
 
@@ -202,8 +205,10 @@ def _distinct(runs: list[ScoredRun]) -> list[ScoredRun]:
 def _check_runs_of_one_entry(one: ScoredRun, other: ScoredRun) -> None:
     both, name = f"{one.origin} and {other.origin}", one.record.name
     # A sweep has checked its results against one plan, and it tunes each order by itself.
-    is_tuned = one.order != other.order and one.sweep and one.sweep == other.sweep
-    if not is_tuned and (differences := _differences(one, other)):
+    differences = _differences(one, other)
+    may_be_tuned = one.order != other.order and one.sweep and one.sweep == other.sweep
+    is_tuned = may_be_tuned and any(key.startswith("settings.") for key in differences)
+    if differences and not is_tuned:
         raise CicbenchError(
             f"{both} are both called '{name}', but differ in {', '.join(differences)}. "
             "Evaluate one again with another --name."

@@ -127,10 +127,13 @@ def _settings(declaration: Declaration | None) -> dict[str, Any]:
     if declaration is None:
         return {}
     declared = flat_settings(declaration.spec.facts | {"settings": declaration.settings})
+    # Of the two budgets, the one that is not in force still has its default.
+    has_total = any(value for name, value in declared.items() if name.endswith("memory_total"))
+    idle = "memory" if has_total else "memory_total"
     return {
         name: str(value) if isinstance(value, list) else value
         for name, value in declared.items()
-        if value is not None
+        if value is not None and name.rpartition(".")[2] != idle
     }
 
 

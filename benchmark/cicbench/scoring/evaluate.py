@@ -219,7 +219,8 @@ def _open(source: _Source, options: dict[str, Any], metrics: list[Metric]) -> Su
     obeyed = inspect.signature(opener).parameters.keys() - replaced
     for key, value in options.items():
         is_harmless = (
-            (key in usual and value in (usual[key].default, ()))
+            (key in usual and value == usual[key].default)
+            or (isinstance(value, tuple) and not value)
             or (key, value) in [("trust_code", True), ("device", "cpu")]
             or (key == "images" and any(metric.needs_images for metric in metrics))
         )

@@ -22,7 +22,7 @@ from cicbench.scoring.caption_matching import (
 )
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.scoring.signature import benchmark_signature, metric_fields, signature
-from cicbench.text.languages import check_script
+from cicbench.text.languages import check_script, check_spacing
 from cicbench.text.protocols import text_protocol
 
 if TYPE_CHECKING:
@@ -110,6 +110,8 @@ class Scorer:
         paired = self._given.pair(
             hypotheses, subset=subset, id_key=id_key, hypothesis_key=hypothesis_key or caption_key
         )
+        if not self._language:
+            check_spacing((texts[0] for texts in paired.references), paired.hypotheses)
         image_ids = paired.image_ids
         is_whole = len(image_ids) == len(self._given.by_image)
         prepared = self._whole if is_whole else self._prepare(image_ids)

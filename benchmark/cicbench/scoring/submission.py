@@ -286,7 +286,10 @@ def add_caption_files(
             matched = read_stage(path, wanted, path, id_key=id_key, caption_key=caption_key)
             problems.found += submission.add(stage, matched)
             texts, name = submission.captions[stage].values(), stage_name(bench, stage)
-            if texts and not any(texts) and not submission.declaration.confirms(name):
+            is_empty = all(
+                text.strip(". ").lower() in ("", "nan", "none", "null") for text in texts
+            )
+            if texts and is_empty and not submission.declaration.confirms(name):
                 raise CicbenchError(
                     f"{path} has only empty captions, as after a failed export. Export it again. "
                     f'If the model really wrote nothing, put confirmed_stages = ["{name}"] in '

@@ -1,5 +1,7 @@
 """Where an entry is ranked, and whether it looks at the images enough to be."""
 
+import hashlib
+import string
 from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -15,6 +17,7 @@ Track = Literal["reference", "memory", "open", "unranked"]
 
 _LEAST_TO_RANK = 0.1
 _LEAST_UNMARKED = 0.25
+_MARKS = dict.fromkeys(map(ord, f" {string.punctuation}"))
 
 
 class Placing(NamedTuple):
@@ -53,8 +56,14 @@ def placing(
 
 def never_changes(captions: pd.DataFrame, tasks: Sequence[str]) -> bool:
     """Say whether every one of several stages captions every task, learned or not, in one way."""
-    first, *later = (captions["text"][captions["stage"] == task].tolist() for task in tasks)
-    return bool(first and later) and all(texts == first for texts in later)
+    first, *later = (captions["text"][captions["stage"] == task] for task in tasks)
+    words = wording(first)
+    return bool(len(first) and later) and all(wording(texts) == words for texts in later)
+
+
+def wording(texts: pd.Series) -> bytes:
+    """Give a digest of some captions that ignores their case, spaces and punctuation."""
+    return hashlib.sha256("\n".join(texts.tolist()).lower().translate(_MARKS).encode()).digest()
 
 
 def declared_placing(declaration: Declaration | None) -> Placing:

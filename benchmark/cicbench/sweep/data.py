@@ -135,8 +135,8 @@ class OrderFeatures:
         images = [sorted(bench.image_ids(split)) for split in (None, "train")]
         if published_file(plan.features):
             name = f"features-{short_digest(plan.features, images[0])}"
-            given = {"bench": str(self.bench.folder), "file": plan.features}
-            step = Step("import", str(self.sweep_folder / name), given)
+            imported = {"bench": str(self.bench.folder), "file": plan.features}
+            step = Step("import", str(self.sweep_folder / name), imported)
             return Job(name, f"features {plan.features}", plan.threads, [step])
         if plan.features:
             return None

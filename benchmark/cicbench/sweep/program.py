@@ -1,5 +1,6 @@
 """An outside program as an entry of a sweep: what decides its captions, and running it."""
 
+import glob
 import os
 import re
 import shlex
@@ -10,7 +11,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from functools import reduce
-from itertools import filterfalse, pairwise
+from itertools import filterfalse, pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,13 @@ import msgspec
 from cicbench.errors import CicbenchError, some, unknown
 from cicbench.features.image_folders import file_digest
 from cicbench.features.store import Features
-from cicbench.io.code_digest import file_digests, import_digests, listed_digests, shell_lines
+from cicbench.io.code_digest import (
+    file_digests,
+    import_digests,
+    kind_of,
+    listed_digests,
+    shell_lines,
+)
 from cicbench.io.formats import as_stored, toml_bytes
 from cicbench.io.outputs import locked, write_whole
 from cicbench.io.python_files import PythonFile, digest_of
@@ -34,8 +41,8 @@ from cicbench.splits.benchmark import Benchmark, load_benchmark
 
 PLACEHOLDERS = ("bench", "out", "seed", "features", "settings", "split")
 _LARGEST_SCRIPT = 2**20
-_SOURCES = (".py", ".sh", ".toml", ".yaml", ".yml")
-"""Any other file that a shell script names may be one that it writes."""
+_SOURCES = (".py", ".sh", ".bash", ".toml", ".yaml", ".yml")
+_VARIABLE = re.compile(r"^(.*\)|\$\w+|\${\w+})/")
 
 
 class Program(msgspec.Struct, frozen=True):
@@ -88,14 +95,16 @@ class Program(msgspec.Struct, frozen=True):
         """Follow the command to the files that it names, and those to the code that they run."""
         folder, parts = Path(self.folder), _parts(self.command)
         names = [name for word in self.words for name in self._files_in(word)]
+        names += [each for each in self._sources_in(parts, "") if each not in names]
         for name in names:  # it grows, since a shell script's lines are commands too
-            if name.endswith(".sh"):
+            if kind_of(folder / name) == ".sh":
                 parts += (inner := _parts(" ".join(shell_lines((folder / name).read_bytes()))))
-                found = (each for part in inner for each in self._files_in(part))
-                names += [each for each in found if each.endswith(_SOURCES) and each not in names]
-        added = (text for variable, text in pairwise(parts) if variable == "PYTHONPATH")
+                found = self._sources_in(inner, os.path.dirname(name))  # noqa: PTH120 (it stays text)
+                names += [each for each in found if each not in names]
+        added = (text for word, text in pairwise(parts) if word in ("PYTHONPATH", "cd"))
         folders = [folder, *(folder / each for text in added for each in text.split(os.pathsep))]
         modules = [f"{text}.__main__" for flag, text in pairwise(parts) if flag == "-m"]
+        modules += [part.split(":")[0] for part in parts if re.fullmatch(r"[\w.]+:\w+", part)]
         for flag, text in pairwise(self.words):
             modules += PythonFile(text).imports if flag == "-c" else []
         digests = import_digests(modules, folders)
@@ -103,9 +112,25 @@ class Program(msgspec.Struct, frozen=True):
             digests |= file_digests(folder / name, name, folders)
         return digests
 
+    def _sources_in(self, parts: list[str], beside: str) -> list[str]:
+        """Find the code and the configuration in a command. It may write any other file."""
+        starts = ["", beside, *(text for word, text in pairwise(parts) if word == "cd")]
+        found: list[Path] = []
+        for flag, part in pairwise(["", *parts]):
+            # A path may start with a variable, and have a placeholder for the seed or the split.
+            pattern = re.sub(r"{(seed|split)}", "*", glob.escape(_VARIABLE.sub("", part)))
+            is_configuration = re.match(r"-.*(conf|cfg)", flag) and pattern.strip("./")
+            for start, end in product(starts, ["", "/__main__.py", "/**"]):
+                if is_configuration or (pattern + end).endswith(_SOURCES):
+                    root = Path(self.folder, start)
+                    names = glob.glob(pattern + end, root_dir=root, recursive=True)  # noqa: PTH207 (it may be absolute)
+                    found += [Path(start, name) for name in sorted(names)]
+        files = (path for path in found if Path(self.folder, path).is_file())
+        return [path.as_posix() for path in dict.fromkeys(files) if path.suffix != ".pyc"]
+
     def _files_in(self, word: str) -> list[str]:
         """Find the files in a word such as `mine.py`, `--config=mine.toml` or a shell's line."""
-        for parts in ([word], word.split("=", 1)[1:], _parts(word)):
+        for parts in ([word.removeprefix("@")], word.split("=", 1)[1:], _parts(word)):
             if found := [part for part in parts if os.path.isfile(Path(self.folder, part))]:  # noqa: PTH113 (any word is safe here)
                 return found
         return []

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -53,6 +53,14 @@ def check_script(texts: Sequence[str], origin: object, *, only_at_spaces: bool =
             "English rules cannot find. Name the language with --language, or with `language` in "
             "a recipe: zh for Chinese, for example."
         )
+
+
+def check_spacing(references: Iterable[str], hypotheses: Sequence[str]) -> None:
+    """Where references have spaces put between their words, a model's captions need them too."""
+    scripts = f"{_CHINESE_OR_JAPANESE}|{_THAI_AND_ITS_LIKE}"
+    is_unspaced = any(_lacks_spaces(text) for text in hypotheses if not text.isascii())
+    if is_unspaced and all(re.search(scripts, text) for text in references):
+        check_script(hypotheses, "The hypotheses", only_at_spaces=True)
 
 
 def _lacks_spaces(text: str) -> bool:

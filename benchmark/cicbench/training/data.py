@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from cicbench.models.batches import (
     epoch_order,
     shuffled_by_image,
 )
+from cicbench.models.decoder import Decoder
 from cicbench.models.model import Model
 from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
@@ -103,12 +105,9 @@ class TrainingData:
         if not examples:
             raise CicbenchError("A batch needs at least one example, and the learner gave none.")
         examples = sorted(examples, key=lambda example: example.task)
-        rows, tasks = range(len(self.features.manifest.image_ids)), model.architecture.task_words
         for example in examples:
-            if example.task not in range(len(tasks)):
-                raise CicbenchError(f"An example is of no task met so far. {MAKE_EXAMPLES}")
-            if example.features is None and example.row not in rows:
-                raise CicbenchError(f"An example has no row in the features. {MAKE_EXAMPLES}")
+            if fault := self._fault_of(example, model):
+                raise CicbenchError(f"An example {fault}. {MAKE_EXAMPLES}")
         features = np.stack([self._features_of(each, model.reads, draw) for each in examples])
         return model.batch(examples, as_inputs(features, model.device))
 
@@ -129,9 +128,7 @@ class TrainingData:
                 f"make_example takes one image's features: finite numbers in the shape {shape}. "
                 f"These have the shape {numbers.shape}."
             )
-        ids = built.task_words[task if built.task_identity else -1]
-        vocabulary = {built.words[number]: number for number in ids}
-        tokens = encode(self.bench.protocol.hypothesis(text, vocabulary), vocabulary)
+        tokens = self._tokens_of(text, model, task)
         image_id = f"made-{hashlib.sha256(numbers.tobytes()).hexdigest()[:16]}"
         return Example(int(task), image_id, np.array(tokens), -1, None, text, numbers)
 
@@ -144,6 +141,31 @@ class TrainingData:
     @property
     def augments(self) -> bool:
         return self.settings.augment and self.features.manifest.views > 0
+
+    def _fault_of(self, example: Example, model: Model) -> str | None:
+        """Say what is wrong with an example that a learner has changed by hand."""
+        if example.task not in range(len(model.architecture.task_words)):
+            return "is of no task met so far"
+        if example.features is not None:
+            is_right = np.shape(example.features) == self.features.array(model.reads).shape[1:]
+            return None if is_right else "has features of the wrong shape"
+        has_row = example.row in range(len(self.features.manifest.image_ids))
+        if not has_row or (example.view_row is not None and not self.features.manifest.views):
+            return "has no row in the features"
+        is_new = example.text not in self._texts and isinstance(model, Decoder)
+        if is_new and list(example.tokens) != self._tokens_of(example.text, model, example.task):
+            return "has a new text, but not its tokens"
+        return None
+
+    @cached_property
+    def _texts(self) -> set[str]:
+        return {""}.union(*(self.bench.captions(split)["text"] for split in ("train", "val")))
+
+    def _tokens_of(self, text: str, model: Model, task: int) -> list[int]:
+        built = model.architecture
+        ids = built.task_words[task if built.task_identity else -1]
+        vocabulary = {built.words[number]: number for number in ids}
+        return encode(self.bench.protocol.hypothesis(text, vocabulary), vocabulary)
 
     def _features_of(
         self, example: Example, kind: Kind, draw: np.random.Generator
@@ -159,8 +181,8 @@ class TrainingData:
 
 
 def mark_of(features: Any) -> bytes:
-    """Give enough of one image's features to know them again."""
-    return np.ravel(features)[:256].astype(np.float32).tobytes()
+    """Give enough of one image's features to know them again, even from a copy in float16."""
+    return np.ravel(features)[:256].clip(-6e4, 6e4).astype(np.float16).tobytes()
 
 
 def least_loss(examples: Sequence[Example], tokens: int) -> float:

@@ -162,6 +162,11 @@ def _learn_task(
     fitted = router.fit(statistics) if statistics else {}
     loop = TaskLoop(context, saved.progress, before, fitted, folder)
     checkpoint, progress = loop.run(), loop.progress
+    if context.config.learner.from_scratch is False and context.declaration.from_scratch:
+        raise CicbenchError(
+            f"{context.config.learner_name} sets `from_scratch` during the run, which is too late "
+            "to be declared. Put `from_scratch = False` in its class."
+        )
     bare = TrainedModel(checkpoint, context.device).bare
     progress.measures.count_parameters(bare, checkpoint, before)
 

@@ -131,6 +131,16 @@ class PixelDecoder(PretrainedModel):
             return [*_prompter(self.settings).answer_tokens(text), dialect.end]
         return [*self.tokenizer.encode(text, add_special_tokens=False), dialect.end]
 
+    def _check_length(self, tokens: int) -> None:
+        """A model with rotary positions can read past its stated length, and others cannot."""
+        config = self.base.config.get_text_config(decoder=True)
+        most = getattr(config, "max_position_embeddings", tokens)
+        if tokens > most and not hasattr(config, "rope_parameters"):
+            raise CicbenchError(
+                f"The prompt and a caption have {tokens:,} tokens, and {self.settings.base} reads "
+                f"at most {most:,}. Shorten the prompt, or the benchmark's longest captions."
+            )
+
     def _pass(
         self,
         images: Sequence[tuple[Image.Image, list[int]]],
@@ -140,6 +150,8 @@ class PixelDecoder(PretrainedModel):
         members = [place for row in zip(*(own for _, own in images), strict=True) for place in row]
         tokens = pad_sequence([torch.tensor(labels[at]) for at in members], True, -1)
         inputs = _prompter(self.settings).inputs([image for image, _ in images])
+        prompt = inputs["input_ids"].shape[1] if dialect.follows_prompt else 1
+        self._check_length(prompt + tokens.shape[1])
         return PixelPass(
             members=members,
             images=inputs.to(self.device, self.base.dtype),
