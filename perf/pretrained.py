@@ -95,9 +95,9 @@ def _our_epoch(
 ) -> Callable[[], object]:
     import numpy as np
 
-    from cicbench.training.context import prepare
     from cicbench.models.pretrained import PretrainedModel
-from cicbench.training.step import TrainingStep
+    from cicbench.training.context import prepare
+    from cicbench.training.step import TrainingStep
 
     settings = {"decoder": f"hf:{MODEL}", "base_precision": precision}
     context = prepare(bench, features, images=images, settings=settings, device="cpu")
