@@ -69,7 +69,8 @@ def test_transparency_in_other_formats(tmp_path, name):
 )
 def test_16_bits_in_any_byte_order_and_format(tmp_path, name, order):
     greys = np.arange(255).reshape(15, 17)
-    Image.fromarray((greys * 257 + 100).astype(f"{order}u2")).save(tmp_path / name)
+    image = Image.fromarray((greys * 257 + 100).astype(f"{order}u2"))
+    (image.convert("I") if name == "a.pgm" else image).save(tmp_path / name)  # for Pillow 10
     np.testing.assert_array_equal(open_image(tmp_path / name), np.dstack([greys] * 3))
 
 

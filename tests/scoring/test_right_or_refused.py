@@ -198,8 +198,8 @@ def test_score_refuses_what_it_would_ignore(bench, world):
 
 def test_a_cleaned_entry_says_so_when_scored_again_and_verifies(bench, written, tmp_path):
     plain, entry = cicbench.evaluate(bench, written("plain", name="x")), written(name="x")
-    marked = {key: f"<start> {text} <end>" for key, text in first_references(bench).items()}
-    write(entry / "after-round.json", marked)
+    texts = of_learned_tasks(first_references(bench), bench[0])
+    write(entry / "after-round.json", {key: f"<start> {text} <end>" for key, text in texts.items()})
     result = cicbench.evaluate(bench, entry, tmp_path / "result")
     assert (result.scores, result.signature) == (plain.scores, f"{plain.signature}|text-rules:2")
     assert cicbench.evaluate(bench, tmp_path / "result").signature == result.signature
