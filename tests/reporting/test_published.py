@@ -83,8 +83,17 @@ def test_of_the_entries_only_the_three_strings_are_unranked_and_none_is_marked()
     assert not board["little_image_use"].any()
 
 
+def test_the_headline_board_is_not_won_by_a_lookup_table():
+    board = pd.read_csv(BOARDS / "flickr8k-topics/leaderboard.csv").set_index("name")["bleu4"]
+    lookup = board[["lookup-4", "lookup-12"]].max()
+    assert board["joint"] > max(lookup + 0.03, board["neighbours"])
+    assert board["replay"] > lookup
+    gains = cicbench.compare([f"published:flickr8k-topics/{n}" for n in ("ft", "derpp")], "ft")
+    assert gains["low"].item() > 0
+
+
 def test_the_readme_repeats_the_board():
-    board = pd.read_csv(BOARDS / "rsicd/leaderboard.csv").set_index("name")
+    board = pd.read_csv(BOARDS / "flickr8k-topics/leaderboard.csv").set_index("name")
     readme = (ROOT / "README.md").read_text("utf-8")
     rows = re.findall(r"^\| `([^`]+)` \| \w+ \| ([-\w. |]+) \|$", readme, re.MULTILINE)
     assert len(rows) >= 4
