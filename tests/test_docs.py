@@ -92,7 +92,13 @@ def test_from_results_to_a_paper(entered, tmp_path):
         subprocess.run(command.split(), cwd="paper", check=True, stdin=subprocess.DEVNULL)
     assert not re.search("Overfull|undefined", (tmp_path / "paper/main.log").read_text())
     text = " ".join((tmp_path / "paper/main.txt").read_text("utf-8").split())
-    for phrase in ("1.000 ± 0.000", "after learning task", "with seed 0", "Riccardo Del Chiaro"):
+    for phrase in (
+        "count as one run",
+        "1.000",
+        "after learning task",
+        "with seed 0",
+        "Riccardo Del Chiaro",
+    ):
         assert phrase in text
 
 

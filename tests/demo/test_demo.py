@@ -73,7 +73,7 @@ def test_it_ranks_the_four_learners(demo):
     assert board["name"].iloc[0] == "ratt"
     forgetting = board.set_index("name")["forgetting"]
     assert forgetting["ratt"] < 1 < 20 < forgetting["ft"]
-    assert all(phrase in demo[1] for phrase in ("ratt", str(demo[0]), "cicbench split rsicd"))
+    assert all(phrase in demo[1] for phrase in ("ratt", str(demo[0]), "split flickr8k-topics"))
 
 
 def test_fine_tuning_learns_each_task_and_then_forgets_it(demo):

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import runpy
 import shutil
 from types import SimpleNamespace
@@ -80,7 +81,7 @@ def test_similarity_is_the_formula_with_each_text_alone(bert):
     ]
     scores = cicbench.score(references, captions, metrics=["similarity"])
     assert scores["similarity"] == pytest.approx(np.mean(cosines), abs=1e-5)
-    assert scores["signature"].endswith(f"|similarity:{Similarity.model},v1")
+    assert re.search(rf"\|similarity:{re.escape(Similarity.model)}@\w+,v1$", scores["signature"])
 
 
 def test_each_distinct_text_is_embedded_once(bert, bench, world, result, monkeypatch):

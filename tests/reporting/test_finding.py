@@ -66,7 +66,7 @@ def test_published_rows_by_board_entry_or_folder():
     assert found("published:mixed/ft", "published:mixed/adapters-seed1") == {"ft": 3, "adapters": 1}
     assert cicbench.load_result("published:mixed/ft").declaration.seed == 0
     for given, phrase in [
-        ("published:rscid", "flickr8k, mixed, rsicd"),
+        ("published:rscid", "flickr8k-topics, mixed, rsicd"),
         ("published:mixed/..", "adapters, adapters-no-task, ewc"),
         ("published:mixed", "is a whole board"),
     ]:

@@ -1,5 +1,6 @@
 """Boards and tables of many tasks."""
 
+import re
 import shutil
 import subprocess
 from itertools import combinations, pairwise
@@ -10,7 +11,7 @@ import pytest
 import cicbench
 from cicbench.reporting.result_tables import result_tables
 from cicbench.ui import plots
-from helpers import first_references, write, write_rows
+from helpers import cli, first_references, write, write_rows
 
 
 def forgetful_result(folder, tasks):
@@ -94,3 +95,14 @@ def test_the_latex_of_many_tasks_fits_its_pages(tmp_path):
     )
     assert "Overfull" not in (board / "a.log").read_text()
     assert (board / "table.tex").read_text().count("category-") == 40
+
+
+def test_a_narrow_terminal_breaks_no_number(world, tmp_path, monkeypatch):
+    arguments = ["evaluate", world / "bench", world / "result", "--out", tmp_path / "a", "--force"]
+    numbers = re.compile(r"-?\d\.\d{4}")
+    piped = numbers.findall(cli(*arguments).stdout)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", "60")
+    narrow = cli(*arguments).stdout
+    assert max(map(len, re.findall("─+", narrow))) <= 60
+    assert sorted(numbers.findall(narrow)) == sorted(piped)

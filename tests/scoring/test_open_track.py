@@ -79,7 +79,7 @@ def test_seen_images_are_marked_in_every_output(entered, world, tmp_path):
     ]
     files = [path for path in (tmp_path / "board").glob("[!.]*") if path.suffix != ".png"]
     outputs += [path.read_text("utf-8") for path in files]
-    assert len(outputs) == 12
+    assert len(outputs) == 13
     line_break = r"\\{}"  # in a heading of table.tex
     assert all("(saw the images)" in text.replace(line_break, " ") for text in outputs)
 

@@ -382,12 +382,17 @@ def test_a_folder_of_the_users_is_left_alone(world, tmp_path):
         cicbench.run_sweep(plan(tmp_path, world, [{}]), tmp_path / "out")
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("baselines/*.toml")), ids=lambda path: path.stem)
+# The plan of `mixed` needs its base model's files, so only the test above takes it.
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(ROOT.glob("baselines/*.toml")) if path.stem != "mixed"],
+    ids=lambda path: path.stem,
+)
 def test_the_published_plans_list_their_jobs_with_no_data(path, tmp_path):
     done = cli("sweep", path, "--out", tmp_path / "out", "--dry-run")
     plan = tomllib.loads(path.read_text("utf-8"))
     seeds = sum(len(entry.get("seeds", plan.get("seeds", [0]))) for entry in plan["entries"])
-    assert done.stdout.count(", on test") == seeds
+    assert done.stdout.count(", on test") == seeds * len(plan.get("orders", [None]))
     assert not (tmp_path / "out").exists()
 
 

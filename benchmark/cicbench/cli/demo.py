@@ -13,9 +13,9 @@ In {out}:
   results/  runs/    each learner's scores and captions; its checkpoints
   data/  bench/  features/
 
-On real data, with RSICD under data/rsicd (see docs/data.md):
-  cicbench split rsicd --source data/rsicd --out bench
-  cicbench features bench --images data/rsicd --encoder resnet50.a1_in1k --out features
+On real data, with Flickr8k's text files under data/flickr8k (see docs/data.md):
+  cicbench split flickr8k-topics --source data/flickr8k --out bench
+  cicbench features bench --import published:flickr8k-topics --out features
   cicbench train bench --features features --learner ft --out runs/ft
   cicbench evaluate bench runs/ft --features features --out results/ft
   cicbench leaderboard results/ft --out board"""

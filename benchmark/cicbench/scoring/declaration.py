@@ -132,7 +132,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     def _claims_less(self, key: str, recorded: Any) -> bool:
         """An entrant may always own up to more than cicbench could measure."""
         declared = getattr(self, key, None)
-        if key in ("memory", "memory_total", "parameters", "parameters_per_task"):
+        if key in ("memory", "memory_total", "parameters_per_task"):
             return declared is not None and declared > recorded
         modest = [("from_scratch", False), ("old_data", True), ("role", "bound"), ("role", "check")]
         return (key, declared) in modest

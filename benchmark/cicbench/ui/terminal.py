@@ -3,9 +3,12 @@
 import codecs
 import io
 import sys
+from collections.abc import Sequence
+from typing import Literal
 
 from cicbench.ui.tables import Table
 
+_GAP, _LONGEST_WORD = 3, 24
 _STAND_INS = str.maketrans({"−": "-", "–": "-", "≈": "~", "×": "x", "±": "+/-", "†": "*"})
 
 
@@ -18,17 +21,34 @@ def print_tables(*tables: Table) -> None:
     if not console.is_terminal:
         console.width = 10_000  # in a file or a pipe, nothing is folded
     for table in tables:
-        drawn = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        for column, heading in enumerate(map(str, table.header)):
-            if table.is_numeric(column):
-                drawn.add_column(heading, justify="right", overflow="fold", min_width=6)
-            else:
-                drawn.add_column(heading, overflow="fold")
-        for row in table.cells():
-            drawn.add_row(*row)
+        rows, header = table.cells(), list(map(str, table.header))
+        widths = [_least_width(texts) for texts in zip(header, *rows, strict=True)]
         console.print(table.title, style="bold", soft_wrap=True)
-        console.print(drawn)
-        console.print()
+        for columns in _side_by_side(widths, console.width):
+            drawn = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+            for at in columns:
+                side: Literal["left", "right"] = "right" if table.is_numeric(at) else "left"
+                drawn.add_column(header[at], justify=side, overflow="fold", min_width=widths[at])
+            for row in rows:
+                drawn.add_row(*(row[at] for at in columns))
+            console.print(drawn, crop=False)
+            console.print()
+
+
+def _least_width(texts: Sequence[str]) -> int:
+    """A column may fold between words, but not inside a word or a number."""
+    longest = max((len(word) for text in texts for word in text.split()), default=0)
+    return min(longest, _LONGEST_WORD)
+
+
+def _side_by_side(widths: list[int], room: int) -> list[list[int]]:
+    """Cut a table that is too wide into several, each of which starts with its first column."""
+    parts = [[0]]
+    for column in range(1, len(widths)):
+        if parts[-1][1:] and sum(widths[at] + _GAP for at in parts[-1]) + widths[column] > room:
+            parts.append([0])
+        parts[-1].append(column)
+    return parts
 
 
 def tolerate_missing_characters() -> None:
