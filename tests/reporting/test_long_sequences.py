@@ -97,7 +97,7 @@ def test_the_latex_of_many_tasks_fits_its_pages(tmp_path):
     assert (board / "table.tex").read_text().count("category-") == 40
 
 
-def test_a_narrow_terminal_breaks_no_number(world, tmp_path, monkeypatch):
+def test_a_narrow_terminal_breaks_no_number(world, result, tmp_path, monkeypatch):
     arguments = ["evaluate", world / "bench", world / "result", "--out", tmp_path / "a", "--force"]
     numbers = re.compile(r"-?\d\.\d{4}")
     piped = numbers.findall(cli(*arguments).stdout)
