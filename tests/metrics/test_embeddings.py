@@ -215,7 +215,7 @@ def test_agreement_with_people(data):
         pytest.approx(expected, abs=3e-3),
         16_992,
     )
-    page = (ROOT / "docs/metrics.md").read_text("utf-8")
-    for key in expected:
-        (line,) = (line for line in page.splitlines() if line.startswith(f"| `{key}` | 0."))
-        assert line.split(" | ")[1] == f"{taus[key]:.3f}"
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    keys, _, measured = re.search(r"\| \| `bleu4`.*\n.*\n.*", page)[0].splitlines()
+    shown = dict(zip(keys.split("|"), measured.split("|"), strict=True))
+    assert all(shown[f" `{key}` "] == f" {taus[key]:.3f} " for key in expected)
