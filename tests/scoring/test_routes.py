@@ -120,7 +120,7 @@ HUGE = {
         (lambda path: rewrite(path, {"extra": torch.ones(3)}), ["extra", "should be absent"]),
         (lambda path: rewrite(path, header=HUGE), ["wrong shapes", "1048576"]),
         (lambda path: rewrite(path, header={"words": list("abcde")}), ["ids of no word"]),
-        (lambda path: rewrite(path, header={"format": 3}), ["format 3", "Upgrade"]),
+        (lambda path: rewrite(path, header={"format": 99}), ["format 99", "Upgrade"]),
         (
             lambda path: rewrite(path, header={"benchmark": "coco", "fingerprint": "1:abc"}),
             ["coco (1:abc)", "synthetic-shapes (1:"],

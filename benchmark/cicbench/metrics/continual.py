@@ -74,7 +74,7 @@ def forgetting(
     stand_in = np.minimum(final, 0)
     stand_in[..., 0, :] = _just_learned(matrix)
     learned = np.where(np.isnan(baseline), stand_in, baseline)
-    is_weak = learned < _LEAST_BASELINE * over_tasks(learned)[..., None]
+    is_weak = (learned <= 0) | (learned < _LEAST_BASELINE * over_tasks(learned)[..., None])
     kept = final[..., :-1] / np.where(is_weak, np.nan, baseline)[..., :-1]
     total = learned[..., :-1].sum(axis=-1)
     is_defined = ~np.isnan(kept).all(axis=-1) & (total > 0)
