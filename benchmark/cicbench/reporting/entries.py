@@ -204,8 +204,8 @@ def _distinct(runs: list[ScoredRun]) -> list[ScoredRun]:
 
 def _check_runs_of_one_entry(one: ScoredRun, other: ScoredRun) -> None:
     both, name = f"{one.origin} and {other.origin}", one.record.name
-    # A sweep has checked its results against one plan, and it tunes each order by itself.
     differences = _differences(one, other)
+    # A sweep tunes each order by itself, so their settings may differ.
     may_be_tuned = one.order != other.order and one.sweep and one.sweep == other.sweep
     is_tuned = may_be_tuned and any(key.startswith("settings.") for key in differences)
     if differences and not is_tuned:

@@ -75,13 +75,12 @@ def headline(scores: Scores) -> str:
     if not tracks:
         return "No entry is ranked yet."
     best, *rest = next((entries for entries in tracks if len(entries) > 1), tracks[0])
-    with_memory = [
-        _lead(scores, first, others, tracks)
-        for first, *others in tracks
-        if others and first is not best and first.placing.track == "memory"
-    ]
-    lead = _lead(scores, best, rest, tracks)
-    return " ".join([lead, *_against_checks(scores, best), *with_memory[:1]])
+    sentences = [_lead(scores, best, rest, tracks), *_against_checks(scores, best)]
+    for first, *others in tracks:
+        if others and first is not best and first.placing.track == "memory":
+            sentences.append(_lead(scores, first, others, tracks))
+            break
+    return " ".join(sentences)
 
 
 def _lead(

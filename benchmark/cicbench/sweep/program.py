@@ -120,7 +120,7 @@ class Program(msgspec.Struct, frozen=True):
             # A path may start with a variable, and have a placeholder for the seed or the split.
             pattern = re.sub(r"{(seed|split)}", "*", glob.escape(_VARIABLE.sub("", part)))
             is_configuration = re.match(r"-.*(conf|cfg)", flag) and pattern.strip("./")
-            for start, end in product(starts, ["", "/__main__.py", "/**"]):
+            for start, end in product(dict.fromkeys(starts), ["", "/__main__.py", "/**"]):
                 if is_configuration or (pattern + end).endswith(_SOURCES):
                     root = Path(self.folder, start)
                     names = glob.glob(pattern + end, root_dir=root, recursive=True)  # noqa: PTH207 (it may be absolute)

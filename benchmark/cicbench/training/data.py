@@ -152,7 +152,7 @@ class TrainingData:
         has_row = example.row in range(len(self.features.manifest.image_ids))
         if not has_row or (example.view_row is not None and not self.features.manifest.views):
             return "has no row in the features"
-        is_new = example.text not in self._texts and isinstance(model, Decoder)
+        is_new = isinstance(model, Decoder) and example.text not in self._texts
         if is_new and list(example.tokens) != self._tokens_of(example.text, model, example.task):
             return "has a new text, but not its tokens"
         return None
