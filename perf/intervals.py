@@ -22,8 +22,8 @@ from cicbench.metrics.continual import forgetting, over_tasks
 from cicbench.metrics.ngrams import ORDERS, Floats, Statistics
 from cicbench.metrics.registry import BUILT_IN
 from cicbench.metrics.significance import LEVEL, difference, over_orders, score_interval
-from cicbench.reporting.finding import open_results
 from cicbench.scoring.result import Result, cells_of
+from cicbench.statistics.finding import open_results
 
 SCORES = ("BLEU-4", "CIDEr", "forgetting")
 LUCK = {

@@ -114,7 +114,7 @@ def memory_in_training(folder: Path) -> float:
 
     import cicbench
     from cicbench.features.store import MANIFEST, FeaturesManifest, dtype_of
-    from cicbench.io.formats import json_bytes
+    from cicbench.storage.formats import json_bytes
 
     bench = cicbench.build_benchmark(folder / "recipe.toml", folder / "a.csv")
     manifest = FeaturesManifest(

@@ -16,7 +16,7 @@ from helpers import REFERENCE_TRACK, TINY, first_references
 # A test is slow if it is marked so, needs one of these fixtures, or is in one of these places.
 SLOW_FIXTURES = {"data", "java", "page", "run", "train"}
 SLOW_PLACES = {
-    *("demo", "pretrained", "reporting", "study", "sweep"),
+    *("demo", "pretrained", "boards", "report", "statistics", "study", "sweep"),
     *("test_caption", "test_evidence", "test_limit", "test_open_track", "test_routes"),
     *("test_docs", "test_faults", "test_fuzzing", "test_limits"),
     *("test_embeddings", "test_extract", "test_own_metrics", "test_significance"),
@@ -217,7 +217,7 @@ def entered(bench, tmp_path):
 @pytest.fixture
 def board_of(tmp_path, monkeypatch):
     """Builds a board without its plots, which are slow, and gives its table by name."""
-    monkeypatch.setattr("cicbench.reporting.board.draw_board_plots", lambda *_: {})
+    monkeypatch.setattr("cicbench.boards.board.draw_board_plots", lambda *_: {})
 
     def build(results, out="board", **options):
         frame = cicbench.build_leaderboard(results, tmp_path / out, force=True, **options)

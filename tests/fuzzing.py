@@ -43,8 +43,8 @@ def captions(data, folder):
 
 
 def ids(data, folder):
+    from cicbench.captions.ids import IdMatcher, exported_id
     from cicbench.datasets.corpus import read_id_lists
-    from cicbench.io.ids import IdMatcher, exported_id
 
     (folder / "a.txt").write_bytes(data)
     listed = list(read_id_lists({"test": folder / "a.txt"}).images)

@@ -13,12 +13,12 @@ from click.testing import CliRunner
 
 import cicbench
 from cicbench.cli.main import main
-from cicbench.io.formats import toml_bytes
 from cicbench.learners.registry import LEARNERS
 from cicbench.metrics.metric import Hypotheses, References
 from cicbench.metrics.pooling import statistics_of
 from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics
 from cicbench.scoring.tracks import declared_placing
+from cicbench.storage.formats import toml_bytes
 
 ROOT = Path(__file__).parents[1]
 LEARNERS_FROM_SCRATCH = [name for name, kind in LEARNERS.items() if not kind.needs_pretrained]

@@ -16,7 +16,7 @@ import pytest
 
 import cicbench
 from cicbench.cli.main import main
-from cicbench.io.formats import toml_bytes
+from cicbench.storage.formats import toml_bytes
 from helpers import ROOT, TINY, cli, write
 
 SHORT = TINY | {"epochs": 1, "max_words": 20}

@@ -12,9 +12,9 @@ import sys
 
 import pytest
 
-from cicbench.io.formats import toml_bytes
-from cicbench.io.outputs import output_folder
-from cicbench.io.run_spec import RunSpec
+from cicbench.storage.formats import toml_bytes
+from cicbench.storage.outputs import output_folder
+from cicbench.storage.run_spec import RunSpec
 from helpers import TINY, cli, refused, write
 
 COMMANDS = {

@@ -15,8 +15,8 @@ import pytest
 from PIL import Image
 
 from cicbench.datasets.sources import Sources
-from cicbench.io.files import read_bytes
-from cicbench.io.tables import read_parquet
+from cicbench.files import read_bytes
+from cicbench.storage.tables import read_parquet
 from helpers import PETS_RECIPE, refused, write
 
 GIB = 2**30
@@ -101,7 +101,7 @@ def test_pixels_and_checkpoints(world, tmp_path):
 
 
 def test_a_stream_and_a_table_that_unpack_past_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("cicbench.io.files.MAX_FILE_BYTES", 10**4)
+    monkeypatch.setattr("cicbench.files.MAX_FILE_BYTES", 10**4)
     with refused("/dev/zero", "the limit"):
         read_bytes(Path("/dev/zero"))
     pq.write_table(pa.table({"a": [0] * 10**5}), tmp_path / "a.parquet")

@@ -1,3 +1,5 @@
+from .boards.board import build_leaderboard as build_leaderboard
+from .boards.site import build_site as build_site
 from .checkpoints.captioning import load_captioner as load_captioner
 from .checkpoints.export import export_adapter as export_adapter
 from .errors import CicbenchError as CicbenchError
@@ -7,7 +9,6 @@ from .features.image_folders import find_images as find_images
 from .features.importing import import_features as import_features
 from .features.store import Features as Features
 from .features.store import load_features as load_features
-from .learners.history import Epoch as Epoch
 from .learners.learner import Learner as Learner
 from .learners.learner import Lesson as Lesson
 from .learners.memory import Memory as Memory
@@ -29,14 +30,10 @@ from .models.settings import NonNegative as NonNegative
 from .models.settings import NoSettings as NoSettings
 from .models.settings import Positive as Positive
 from .models.settings import derived_seed as derived_seed
-from .reporting.board import build_leaderboard as build_leaderboard
-from .reporting.citation import cite as cite
-from .reporting.comparison import compare as compare
-from .reporting.examples import report_examples as report_examples
-from .reporting.figures import report_plot as report_plot
-from .reporting.paper_table import report_table as report_table
-from .reporting.scores import results_frame as results_frame
-from .reporting.site import build_site as build_site
+from .report.citation import cite as cite
+from .report.examples import report_examples as report_examples
+from .report.figures import report_plot as report_plot
+from .report.table import report_table as report_table
 from .scoring.evaluate import check_submission as check_submission
 from .scoring.evaluate import evaluate as evaluate
 from .scoring.evaluate import evaluate_floor as evaluate_floor
@@ -51,6 +48,9 @@ from .splits.benchmark import Benchmark as Benchmark
 from .splits.benchmark import Task as Task
 from .splits.benchmark import load_benchmark as load_benchmark
 from .splits.build import build_benchmark as build_benchmark
+from .statistics.comparison import compare as compare
+from .statistics.scores import results_frame as results_frame
+from .storage.history import Epoch as Epoch
 from .study.create import create_study as create_study
 from .study.tally import tally_study as tally_study
 from .sweep.run import run_sweep as run_sweep

@@ -102,7 +102,7 @@ def test_json_nested_too_deep(build, folder):
 
 def test_a_file_past_the_limit(build, folder, tmp_path, monkeypatch):
     archive = zipped(folder, tmp_path / "a.zip")
-    monkeypatch.setattr("cicbench.io.files.MAX_FILE_BYTES", 20_000)
+    monkeypatch.setattr("cicbench.files.MAX_FILE_BYTES", 20_000)
     for source in (folder, archive):
         with refused("_train2014.json", "the limit is 20,000"):
             build(source)

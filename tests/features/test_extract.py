@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps
 import cicbench
 from cicbench.features.encoders import PAPER_ENCODER, TimmEncoder
 from cicbench.features.store import Features
-from cicbench.io.images import open_image
+from cicbench.images import open_image
 from helpers import PETS, cli, pets, refused, write
 
 CPU = torch.device("cpu")

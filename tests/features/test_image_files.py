@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import cicbench
-from cicbench.io.images import open_image
+from cicbench.images import open_image
 from helpers import refused, write
 
 WHITE = (255, 255, 255)

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import cicbench
+from cicbench import images as image_files
 from cicbench.features.image_folders import repeated_files
-from cicbench.io import images as image_files
 from helpers import PETS, PETS_RECIPE, TINY, pets, refused
 
 ROWS = [row for row in PETS[1:] if "piñata" not in row[1]]

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import cicbench
-from cicbench.reporting.notes import headline
-from cicbench.reporting.scores import read_scores
 from cicbench.scoring.result import FLOOR_NAME
+from cicbench.statistics.notes import headline
+from cicbench.statistics.scores import read_scores
 from helpers import REFERENCE_TRACK, ROOT, cli, coco_oracle, first_references
 
 PUBLISHED = ROOT / "leaderboard/results/flickr8k"

@@ -6,7 +6,7 @@ import huggingface_hub.constants
 import pytest
 
 import cicbench
-from cicbench.io.formats import toml_bytes
+from cicbench.storage.formats import toml_bytes
 from helpers import refused, write
 
 

@@ -13,10 +13,10 @@ from PIL import Image
 
 import cicbench
 import tiny_models
+from cicbench.captions.cleaning import clean_caption
 from cicbench.features.prompts import DEFAULT_PROMPT, Prompter
-from cicbench.io.cleaning import clean_caption
-from cicbench.io.formats import toml_bytes
 from cicbench.models.decoders.pixels import PixelDecoder
+from cicbench.storage.formats import toml_bytes
 from cicbench.training.context import prepare
 from helpers import captions_of, cli, refused, same_weights, weights, write
 

@@ -12,7 +12,7 @@ import transformers
 import cicbench
 import plain_transformers as plain
 import tiny_models
-from cicbench.io.cleaning import clean_caption
+from cicbench.captions.cleaning import clean_caption
 from cicbench.learners.olora import Olora
 from cicbench.training.context import prepare
 from helpers import captions_of, cli, refused, same_weights, weights

@@ -6,8 +6,8 @@ import transformers
 import cicbench
 import plain_transformers as plain
 import tiny_models
-from cicbench.io.cleaning import clean_caption
-from cicbench.io.formats import toml_bytes
+from cicbench.captions.cleaning import clean_caption
+from cicbench.storage.formats import toml_bytes
 from helpers import cli, refused, write
 
 

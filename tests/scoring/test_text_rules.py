@@ -3,7 +3,7 @@
 import pytest
 
 import cicbench
-from cicbench.io import cleaning
+from cicbench.captions import cleaning
 from cicbench.scoring.verification import Verifier
 from cicbench.text import standard
 from cicbench.text.protocols import Flickr30kPaperProtocol, PaperProtocol

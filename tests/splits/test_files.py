@@ -6,7 +6,7 @@ import pytest
 from pycocotools.coco import COCO
 
 import cicbench
-from cicbench.io import cleaning
+from cicbench.captions import cleaning
 from cicbench.splits.card import write_card
 from cicbench.splits.describe import TextDescription
 from cicbench.splits.recipe import built_in_recipes

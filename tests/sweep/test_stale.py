@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 import cicbench
-from cicbench.io.formats import toml_bytes
+from cicbench.storage.formats import toml_bytes
 from cicbench.sweep import jobs
 from cicbench.sweep.program import Program
 from helpers import PETS, PETS_RECIPE, TINY, cli, refused, write, write_rows

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 import cicbench
 from cicbench.demo import shapes
-from cicbench.learners.history import read_history
+from cicbench.storage.history import read_history
 from helpers import (
     LEARNERS_FROM_SCRATCH,
     TINY,

@@ -16,9 +16,9 @@ from torch import nn
 from torch.nn import functional
 
 import cicbench
-from cicbench.learners.history import read_history
 from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
+from cicbench.storage.history import read_history
 from helpers import (
     LEARNERS_FROM_SCRATCH,
     ROOT,

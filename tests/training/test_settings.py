@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import cicbench
-from cicbench.io.formats import toml_bytes
 from cicbench.splits.recipe import Preset
+from cicbench.storage.formats import toml_bytes
 from cicbench.training.config import configure
 from cicbench.training.context import prepare
 from cicbench.training.settings import preset

@@ -15,7 +15,7 @@ import cicbench
 from cicbench.checkpoints import checkpoint
 from cicbench.devices import switched
 from cicbench.features.store import Features
-from cicbench.learners.history import read_history
+from cicbench.storage.history import read_history
 from cicbench.training import loop
 from cicbench.training.context import prepare
 from cicbench.training.run import _learn_task

@@ -12,10 +12,10 @@ from torch import Tensor
 from cicbench.checkpoints.captioning import CheckpointCaptioner
 from cicbench.errors import CicbenchError
 from cicbench.features.store import Transform
-from cicbench.io.files import StrPath
-from cicbench.io.images import open_image
-from cicbench.io.outputs import output_folder
+from cicbench.files import StrPath
+from cicbench.images import open_image
 from cicbench.models.decoders.attention import AttentionDecoder
+from cicbench.storage.outputs import output_folder
 from cicbench.text.vocabulary import END, START
 from cicbench.ui import plots
 

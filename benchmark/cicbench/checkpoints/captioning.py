@@ -15,7 +15,7 @@ from cicbench.checkpoints.trained import (
 )
 from cicbench.devices import choose_device
 from cicbench.features.encoders import encoder_like
-from cicbench.io.files import StrPath
+from cicbench.files import StrPath
 from cicbench.models.decoders.pixels import pooled_pixels
 
 LATEST = ""

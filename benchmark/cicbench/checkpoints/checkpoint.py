@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from cicbench.checkpoints.code import Code
 from cicbench.errors import CicbenchError, some
 from cicbench.features.store import Provenance
-from cicbench.io.files import StrPath
-from cicbench.io.formats import encode_json, parse_stored
-from cicbench.io.outputs import write_whole
-from cicbench.io.parsing import convert
-from cicbench.io.upgrades import upgraded_header
+from cicbench.files import StrPath
 from cicbench.models.model import Architecture, Model, Tensors
 from cicbench.models.settings import MostWords
+from cicbench.parsing import convert
+from cicbench.storage.formats import encode_json, parse_stored
+from cicbench.storage.outputs import write_whole
+from cicbench.storage.upgrades import upgraded_header
 from cicbench.text.protocols import ProtocolName, text_protocol
 
 CHECKPOINT_FORMAT = 3

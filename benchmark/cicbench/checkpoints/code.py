@@ -7,17 +7,17 @@ from typing import Any
 
 import msgspec
 
+from cicbench.code_digests import code_digests, source_digest
 from cicbench.errors import CicbenchError, some
-from cicbench.io.code_digest import code_digests, source_digest
-from cicbench.io.files import StrPath
-from cicbench.io.formats import as_builtins
-from cicbench.io.run_spec import Digests, RunSpec
+from cicbench.files import StrPath
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
 from cicbench.models.model import Model
 from cicbench.notices import notice
 from cicbench.plugins import load_plugin, reference_to
+from cicbench.storage.formats import as_builtins
+from cicbench.storage.run_spec import Digests, RunSpec
 
 
 class Code(msgspec.Struct, frozen=True):

@@ -6,9 +6,9 @@ import torch
 
 from cicbench.checkpoints.trained import open_checkpoint
 from cicbench.errors import CicbenchError, some
-from cicbench.io.files import StrPath
-from cicbench.io.outputs import output_folder
+from cicbench.files import StrPath
 from cicbench.models.pretrained import PretrainedModel
+from cicbench.storage.outputs import output_folder
 
 
 def export_adapter(

@@ -9,13 +9,11 @@ from torch import Tensor
 
 from cicbench.checkpoints.checkpoint import INSTEAD, Checkpoint, load_checkpoint
 from cicbench.checkpoints.code import changed_code
+from cicbench.code_digests import reload_if_edited
 from cicbench.devices import without_tf32
 from cicbench.errors import CicbenchError, some, unknown
 from cicbench.features.store import Features
-from cicbench.io.code_digest import reload_if_edited
-from cicbench.io.files import StrPath
-from cicbench.io.parsing import convert
-from cicbench.io.run_spec import RunSpec
+from cicbench.files import StrPath
 from cicbench.learners import router
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import find_learner
@@ -24,6 +22,8 @@ from cicbench.models.decoders import find_decoder
 from cicbench.models.model import Model
 from cicbench.models.pretrained import PretrainedModel
 from cicbench.models.settings import derived_seed
+from cicbench.parsing import convert
+from cicbench.storage.run_spec import RunSpec
 
 IMAGES_AT_ONCE = 512
 

@@ -33,7 +33,7 @@ def command(
     """Caption image files with a checkpoint. Prints each path, a tab and its caption."""
     from cicbench.checkpoints.attention_pictures import draw_attention
     from cicbench.checkpoints.captioning import load_captioner
-    from cicbench.io.images import check_readable
+    from cicbench.images import check_readable
 
     check_readable(images)
     captioner = load_captioner(

@@ -22,8 +22,8 @@ def command(
     results: tuple[Path, ...], baseline: str, metrics: tuple[str, ...], entries: str, as_json: bool
 ) -> None:
     """Test whether each entry differs from a baseline."""
-    from cicbench.io.tables import lines_of
-    from cicbench.reporting.comparison import Comparison
+    from cicbench.statistics.comparison import Comparison
+    from cicbench.storage.tables import lines_of
     from cicbench.ui.terminal import print_tables
 
     comparison = Comparison.of_results(results, baseline, ",".join(metrics), entries)

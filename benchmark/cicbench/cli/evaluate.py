@@ -72,7 +72,7 @@ def command(
     --model a folder of your own after-<task> checkpoints. It may also be a RESULT, whose stored
     captions are scored again, to add a metric. With --model hf:MODEL, give no SUBMISSION.
     """
-    from cicbench.reporting.result_tables import result_tables
+    from cicbench.report.result_tables import result_tables
     from cicbench.scoring.evaluate import check_submission, evaluate, evaluate_floor
     from cicbench.ui.terminal import print_tables
 

@@ -6,7 +6,7 @@ import click
 from cicbench.cli import options
 
 if TYPE_CHECKING:
-    from cicbench.reporting.scores import Scores
+    from cicbench.statistics.scores import Scores
 
 
 @click.command("leaderboard")
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 @options.force
 def command(results: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Rank results of one benchmark, as CSVs, plots, pages and LaTeX."""
-    from cicbench.reporting.board import publish_board
-    from cicbench.reporting.notes import verification
+    from cicbench.boards.board import publish_board
+    from cicbench.statistics.notes import verification
 
     board = publish_board(results, out, **choices)
     print_board(board)
@@ -43,9 +43,9 @@ def command(results: tuple[Path, ...], out: Path, **choices: Any) -> None:
 
 
 def print_board(scores: "Scores") -> None:
-    from cicbench.reporting.board_pages import track_tables
-    from cicbench.reporting.columns import LIKE_ABOVE
-    from cicbench.reporting.notes import warnings
+    from cicbench.boards.pages import track_tables
+    from cicbench.statistics.columns import LIKE_ABOVE
+    from cicbench.statistics.notes import warnings
     from cicbench.ui.terminal import print_tables
 
     print_tables(*track_tables(scores, brief=True))

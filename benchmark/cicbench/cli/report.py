@@ -62,7 +62,7 @@ def command() -> None:
 @options.force
 def table(results: tuple[Path, ...], out: Path, no_notes: bool, **choices: Any) -> None:
     """Write a table of entries, as mean ± sd over their seeds."""
-    from cicbench.reporting.paper_table import report_table
+    from cicbench.report.table import report_table
 
     report_table(results, out, notes=not no_notes, **choices)
     click.echo(f"Table written to {out}")
@@ -85,7 +85,7 @@ def plot(kind: str, results: tuple[Path, ...], out: Path, **choices: Any) -> Non
     KIND is summary, stages, forgetting, matrices, epochs or units. It may also be setting, for the
     final score against the setting that --over names.
     """
-    from cicbench.reporting.figures import report_plot
+    from cicbench.report.figures import report_plot
 
     report_plot(kind, results, out, **choices)
     click.echo(f"Plot written to {out}")
@@ -109,7 +109,7 @@ def plot(kind: str, results: tuple[Path, ...], out: Path, **choices: Any) -> Non
 @options.force
 def examples(results: tuple[Path, ...], **choices: Any) -> None:
     """Show photographs with each entry's caption, when just learned and at the end."""
-    from cicbench.reporting.examples import report_examples
+    from cicbench.report.examples import report_examples
 
     report_examples(results, **choices)
     click.echo(f"Examples written to {choices['out']}")
@@ -122,7 +122,7 @@ def examples(results: tuple[Path, ...], **choices: Any) -> None:
 @options.force
 def cite(results: tuple[Path, ...], out: Path | None, **choices: Any) -> None:
     """Give a paragraph that states the benchmark, fingerprint and signature, with BibTeX."""
-    from cicbench.reporting.citation import cite
+    from cicbench.report.citation import cite
 
     citation = cite(results, out, **choices)
     if out:

@@ -12,6 +12,6 @@ from cicbench.cli import options
 @options.force
 def command(boards: tuple[Path, ...], out: Path, note: str, force: bool) -> None:
     """Make one front page for several boards, and link each board back to it."""
-    from cicbench.reporting.site import build_site
+    from cicbench.boards.site import build_site
 
     click.echo(f"Front page written to {build_site(boards, out, note=note, force=force)}")

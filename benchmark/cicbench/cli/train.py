@@ -71,8 +71,8 @@ def command(
         raise click.UsageError("Missing option '--features' or '--images'.")
     if out is None:
         raise click.UsageError("Missing option '--out'.")
-    from cicbench.learners.history import read_history
-    from cicbench.reporting.result_tables import training_table
+    from cicbench.report.result_tables import training_table
+    from cicbench.storage.history import read_history
     from cicbench.training.run import train
     from cicbench.ui.terminal import print_tables
 

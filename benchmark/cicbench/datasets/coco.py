@@ -5,13 +5,13 @@ from operator import attrgetter
 
 import msgspec
 
+from cicbench.captions.cleaning import clean_caption
+from cicbench.captions.ids import plain_id
 from cicbench.datasets.corpus import HELD_OUT, Corpus, Image, plain_label
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError
-from cicbench.io.cleaning import clean_caption
-from cicbench.io.ids import plain_id
-from cicbench.io.parsing import read_json
 from cicbench.notices import notice
+from cicbench.parsing import read_json
 
 
 # Only these fields are decoded. Polygons, which are most of each file, are skipped.

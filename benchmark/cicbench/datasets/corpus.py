@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.resources.abc import Traversable
 
+from cicbench.captions.ids import IdMatcher, without_ending
 from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
-from cicbench.io.files import read_text
-from cicbench.io.ids import IdMatcher, without_ending
+from cicbench.files import read_text
 
 HELD_OUT = "held-out"
 """The split of images that each task halves into val and test."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import pooch
 
 from cicbench.errors import CicbenchError
-from cicbench.io.outputs import cache_folder
+from cicbench.storage.outputs import cache_folder
 from cicbench.ui.progress import Bar, progress_bar
 
 _ENTITIES = "https://github.com/BryanPlummer/flickr30k_entities/raw/master"

@@ -4,12 +4,12 @@ import re
 from collections.abc import Container
 from importlib.resources.abc import Traversable
 
+from cicbench.captions.cleaning import clean_caption
+from cicbench.captions.ids import plain_id
 from cicbench.datasets.corpus import Corpus, Image, check_distinct, read_id_lists
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError
-from cicbench.io.cleaning import clean_caption
-from cicbench.io.files import read_bytes, split_lines
-from cicbench.io.ids import plain_id
+from cicbench.files import read_bytes, split_lines
 
 _NAME = "Flickr30k Entities"
 _PHRASE = re.compile(r"\[/EN#\d+/([\w/]+) ([^\[\]\n]*)\]")

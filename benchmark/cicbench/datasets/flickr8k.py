@@ -1,14 +1,14 @@
 """Flickr8k: its token file or a caption table, and its three lists."""
 
+from cicbench.captions.columns import Keys
+from cicbench.captions.ids import base_name, plain_id, stem
+from cicbench.captions.reader import read_captions
 from cicbench.datasets.corpus import Corpus, Image, check_distinct, read_id_lists
 from cicbench.datasets.flickr30k import read_entities_of
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
 from cicbench.datasets.tables import corpus_of
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.caption_columns import Keys
-from cicbench.io.captions import read_captions
-from cicbench.io.ids import base_name, plain_id, stem
 
 _TOKEN_FILE = "Flickr8k.token.txt"
 _LISTS = {

@@ -8,12 +8,12 @@ from importlib.resources.abc import Traversable
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
+from cicbench.captions.cleaning import clean_references
+from cicbench.captions.ids import IMAGE_ENDING, IdMatcher
 from cicbench.datasets.corpus import SPLIT_NAMES, UNDIVIDED, Corpus, Image, plain_label
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, first_clash
-from cicbench.io.cleaning import clean_references
-from cicbench.io.files import decode, read_bytes, split_lines
-from cicbench.io.ids import IMAGE_ENDING, IdMatcher
+from cicbench.files import decode, read_bytes, split_lines
 
 
 def read_sidecars(sources: Sources) -> Corpus | None:

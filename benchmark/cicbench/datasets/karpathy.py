@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from importlib.resources.abc import Traversable
 
+from cicbench.captions.cleaning import clean_caption
+from cicbench.captions.ids import plain_id
+from cicbench.captions.reader import read_captions
 from cicbench.datasets.corpus import Corpus, read_id_lists
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
-from cicbench.io.captions import read_captions
-from cicbench.io.cleaning import clean_caption
-from cicbench.io.ids import plain_id
 
 _NAME = "Karpathy's splits"
 

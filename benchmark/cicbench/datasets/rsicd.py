@@ -2,12 +2,12 @@
 
 from pathlib import PurePath
 
+from cicbench.captions.ids import stem
 from cicbench.datasets.corpus import Corpus, plain_label
 from cicbench.datasets.karpathy import read_karpathy_json
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
-from cicbench.io.files import read_text
-from cicbench.io.ids import stem
+from cicbench.files import read_text
 
 _CLASS_LISTS = r"txtclasses_rsicd/[^/]+\.txt"
 

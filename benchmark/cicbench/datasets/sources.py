@@ -11,9 +11,9 @@ from pathlib import Path, PurePath
 
 import zipp
 
+from cicbench.captions.ids import without_ending
 from cicbench.errors import CicbenchError, some
-from cicbench.io.files import StrPath, damaged_zip, files_below, is_stray, read_bytes
-from cicbench.io.ids import without_ending
+from cicbench.files import StrPath, damaged_zip, files_below, is_stray, read_bytes
 
 _MAX_ZIP_DEPTH = 2  # GitHub's zip of Flickr30k Entities holds annotations.zip
 

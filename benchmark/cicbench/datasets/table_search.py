@@ -5,12 +5,12 @@ from collections.abc import Container, Iterable, Sequence
 from importlib.resources.abc import Traversable
 from pathlib import PurePath
 
+from cicbench.captions.columns import Keys
+from cicbench.captions.reader import CaptionTable, read_captions
 from cicbench.datasets.corpus import SPLIT_NAMES
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, first_clash, some
-from cicbench.io.caption_columns import Keys
-from cicbench.io.captions import CaptionTable, read_captions
-from cicbench.io.files import WrongFileError
+from cicbench.files import WrongFileError
 
 _TEXT_TABLES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # not Entities' 31,783 numbered files
 # COCO's instances files, which are mostly polygons, are passed over.

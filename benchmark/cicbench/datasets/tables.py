@@ -5,15 +5,15 @@ from collections import defaultdict
 from functools import lru_cache
 from itertools import chain, repeat
 
+from cicbench.captions.cleaning import clean_references
+from cicbench.captions.columns import Keys
+from cicbench.captions.ids import IdMatcher
+from cicbench.captions.reader import CaptionRow, CaptionTable
 from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image, check_distinct, plain_label
 from cicbench.datasets.folders import read_sidecars
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.caption_columns import Keys
-from cicbench.io.captions import CaptionRow, CaptionTable
-from cicbench.io.cleaning import clean_references
-from cicbench.io.ids import IdMatcher
 from cicbench.notices import notice
 
 

@@ -2,16 +2,16 @@
 
 import gc
 
+from cicbench.boards.board import publish_board
 from cicbench.demo import shapes
 from cicbench.features.encoders import WEIGHTLESS_ENCODER
 from cicbench.features.extract import extract_features
-from cicbench.io.files import StrPath
-from cicbench.io.outputs import output_folder
+from cicbench.files import StrPath
 from cicbench.notices import notice, quiet
-from cicbench.reporting.board import publish_board
-from cicbench.reporting.scores import Scores
 from cicbench.scoring.evaluate import evaluate
 from cicbench.splits.build import build_benchmark
+from cicbench.statistics.scores import Scores
+from cicbench.storage.outputs import output_folder
 from cicbench.training.run import train
 
 LEARNERS = ("ft", "ewc", "lwf", "ratt")

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from cicbench.io.formats import json_bytes
+from cicbench.storage.formats import json_bytes
 
 DESCRIPTION = "synthetic data, drawn by the cicbench demo"
 RECIPE = f"""\

@@ -18,10 +18,10 @@ from cicbench.devices import autocast, choose_device, choose_precision, logit_er
 from cicbench.errors import CicbenchError, nearest, some
 from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter
 from cicbench.features.store import Kind, Provenance, Transform, dtype_of, tagged_name
+from cicbench.files import StrPath
 from cicbench.hub import HF_PREFIX
-from cicbench.io.files import StrPath
-from cicbench.io.images import open_image
-from cicbench.io.parsing import parse_json
+from cicbench.images import open_image
+from cicbench.parsing import parse_json
 
 CPU_BATCH = 8  # a small batch stays in the processor's cache
 

@@ -27,13 +27,13 @@ from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder, open_e
 from cicbench.features.image_folders import Folders, ImageFolder, file_digest
 from cicbench.features.origins import DIGEST_LENGTH, ORIGINS_FILE, origins_in, write_origins
 from cicbench.features.store import MANIFEST, Features, FeaturesManifest, dtype_of
-from cicbench.io.files import StrPath
-from cicbench.io.formats import json_bytes
-from cicbench.io.images import decode_image
-from cicbench.io.outputs import output_folder, write_whole
-from cicbench.io.run_spec import RunSpec
+from cicbench.files import StrPath
+from cicbench.images import decode_image
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark, as_benchmark
+from cicbench.storage.formats import json_bytes
+from cicbench.storage.outputs import output_folder, write_whole
+from cicbench.storage.run_spec import RunSpec
 from cicbench.ui.progress import progress_bar
 
 _GPU_BATCH = 128

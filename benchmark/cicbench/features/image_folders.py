@@ -9,12 +9,12 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from cicbench.captions.ids import IdMatcher, base_name, stem, without_ending
 from cicbench.datasets.corpus import SPLIT_NAMES
 from cicbench.errors import CicbenchError, counted, first_clash, some
 from cicbench.features.origins import Origin, digest_of, repeats_in
-from cicbench.io.files import StrPath, files_below, read_bytes
-from cicbench.io.ids import IdMatcher, base_name, stem, without_ending
-from cicbench.io.images import decode_image
+from cicbench.files import StrPath, files_below, read_bytes
+from cicbench.images import decode_image
 from cicbench.splits.benchmark import Benchmark
 
 # COCO's numbers are unique, and its years differ in their folders and in this prefix.

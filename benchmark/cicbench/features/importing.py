@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cicbench.captions.ids import IdMatcher
 from cicbench.errors import CicbenchError, counted, first_clash, missing_extra, some, unknown
 from cicbench.features.origins import origins_in, write_origins
 from cicbench.features.store import MANIFEST, Features, FeaturesManifest
-from cicbench.io.files import StrPath
-from cicbench.io.formats import json_bytes, read_toml
-from cicbench.io.ids import IdMatcher
-from cicbench.io.outputs import output_folder
-from cicbench.io.parsing import convert
+from cicbench.files import StrPath
+from cicbench.parsing import convert
 from cicbench.splits.benchmark import Benchmark, as_benchmark
+from cicbench.storage.formats import json_bytes, read_toml
+from cicbench.storage.outputs import output_folder
 
 _PUBLISHED = "published:"
 _PUBLISHED_FOLDER = Path(__file__).with_name("published")

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import msgspec
 import pyarrow as pa
 
+from cicbench.captions.ids import plain_id
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.ids import plain_id
-from cicbench.io.run_spec import Digests, short_digest
-from cicbench.io.tables import read_parquet, write_parquet
 from cicbench.splits.benchmark import Benchmark
+from cicbench.storage.run_spec import Digests, short_digest
+from cicbench.storage.tables import read_parquet, write_parquet
 
 ORIGINS_FILE = "origins.parquet"
 DIGEST_LENGTH = 32

@@ -15,9 +15,9 @@ from cicbench.errors import CicbenchError, Problems
 from cicbench.features.image_folders import Folders, file_digest, paths_of, repeated_files
 from cicbench.features.origins import Origin, origins_in
 from cicbench.features.store import Features, FeaturesManifest, Kind
-from cicbench.io.formats import json_bytes
-from cicbench.io.images import decode_image
+from cicbench.images import decode_image
 from cicbench.splits.benchmark import Benchmark
+from cicbench.storage.formats import json_bytes
 from cicbench.ui.progress import progress_bar
 
 PIXELS = "pixels"

@@ -22,12 +22,12 @@ from cicbench.features.origins import (
     repeats_in,
     split_digest,
 )
-from cicbench.io.files import StrPath
-from cicbench.io.formats import FORMAT, read_manifest
-from cicbench.io.run_spec import Digests
+from cicbench.files import StrPath
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import SPLITS
+from cicbench.storage.formats import FORMAT, read_manifest
+from cicbench.storage.run_spec import Digests
 
 MANIFEST = "features.json"
 Kind = Literal["pooled", "grid", "pixels"]

@@ -39,7 +39,7 @@ class ClipScore(EmbeddingMetric):
         return self._clip.text_projection(states.pooler_output)
 
     def _embed_images(self, paths: list[Path]) -> Any:
-        from cicbench.io.images import open_image  # the other metrics have no use for Pillow
+        from cicbench.images import open_image  # the other metrics have no use for Pillow
 
         batch = self._processor.image_processor(list(map(open_image, paths)), return_tensors="pt")
         states = self._clip.vision_model(batch["pixel_values"])

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from cicbench.io.code_digest import argument_digests, code_digests, source_digest
-from cicbench.io.run_spec import Digests, RunSpec, short_digest
+from cicbench.code_digests import argument_digests, code_digests, source_digest
 from cicbench.metrics.metric import Metric
 from cicbench.plugins import reference_to
+from cicbench.storage.run_spec import Digests, RunSpec, short_digest
 
 # A metric's key is a column of the boards' and sweeps' CSVs, and a field of the signature.
 _TAKEN = re.compile(

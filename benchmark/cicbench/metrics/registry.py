@@ -4,8 +4,8 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
+from cicbench.code_digests import reload_if_edited
 from cicbench.errors import CicbenchError, unknown
-from cicbench.io.code_digest import reload_if_edited
 from cicbench.metrics.bleu import Bleu
 from cicbench.metrics.cider import Cider
 from cicbench.metrics.clipscore import ClipScore

@@ -12,8 +12,8 @@ from torch.utils.data import Dataset
 from cicbench.errors import CicbenchError
 from cicbench.features.image_folders import Folders, paths_of
 from cicbench.features.store import Features, Kind
-from cicbench.io.files import StrPath
-from cicbench.io.images import open_image
+from cicbench.files import StrPath
+from cicbench.images import open_image
 from cicbench.splits.benchmark import Task
 from cicbench.text.vocabulary import PAD, encode
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from cicbench.captions.cells import letters
+from cicbench.captions.cleaning import clean_caption, clean_references, has_lost_text
+from cicbench.captions.columns import Keys, bare
+from cicbench.captions.ids import IdMatcher, id_text, merge_spellings, plain_id
+from cicbench.captions.reader import CaptionTable, read_captions
 from cicbench.errors import CicbenchError, counted, first_clash, some
-from cicbench.io.caption_cells import letters
-from cicbench.io.caption_columns import Keys, bare
-from cicbench.io.captions import CaptionTable, read_captions
-from cicbench.io.cleaning import clean_caption, clean_references, has_lost_text
-from cicbench.io.files import StrPath, without_garbage_collection
-from cicbench.io.ids import IdMatcher, id_text, merge_spellings, plain_id
+from cicbench.files import StrPath, without_garbage_collection
 from cicbench.notices import notice
 from cicbench.text.protocols import TextProtocol
 

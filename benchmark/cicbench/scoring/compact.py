@@ -13,9 +13,9 @@ import pandas as pd
 import pyarrow as pa
 
 from cicbench.errors import CicbenchError
-from cicbench.io.tables import read_parquet, write_parquet
 from cicbench.metrics.ngrams import ORDERS
 from cicbench.metrics.registry import BUILT_IN
+from cicbench.storage.tables import read_parquet, write_parquet
 
 SMALLEST = {"compression": "brotli", "compression_level": 11, "use_dictionary": False}
 """The options with which Parquet takes the least room."""

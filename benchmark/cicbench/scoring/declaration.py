@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.io.formats import read_toml
-from cicbench.io.parsing import convert
-from cicbench.io.run_spec import Digests, RunSpec, flat_settings
+from cicbench.parsing import convert
+from cicbench.storage.formats import read_toml
+from cicbench.storage.run_spec import Digests, RunSpec, flat_settings
 
 DECLARATION_FILE = "submission.toml"
 NO_TASK_SUFFIX = "-no-task"
@@ -78,10 +78,12 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     memory: Count | None = None
     memory_total: Count | None = None
     made_examples: bool | None = None
+    isolates_parameters: bool | None = None
     role: Literal["entry", "bound", "check"] = "entry"
     fingerprint: str | None = None
     features_digest: str | None = None
     defaults: list[str] | None = None
+    tuned: list[str] | None = None
     confirmed_stages: list[str] | None = None
     costs: Costs | None = None
     digests: dict[str, Digests] = {}
@@ -167,6 +169,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         """All that it says of how the captions came about."""
         facts = msgspec.structs.asdict(self)
         free = {"notes", "costs", "confirmed_stages", "defaults", "digests", "settings"}
+        free |= {"isolates_parameters", "tuned"}
         free |= {key for key in ("memory", "features_digest") if facts[key] is None}
         free |= {"memory"} if self.memory_total else set()  # a task's share follows from that
         facts |= {key: _folded(facts[key]) for key in ("encoder", "images", "pretraining")}

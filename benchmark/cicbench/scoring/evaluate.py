@@ -9,9 +9,8 @@ from typing import Any
 
 from cicbench.errors import CicbenchError, some
 from cicbench.features.image_folders import Folders
+from cicbench.files import StrPath
 from cicbench.hub import HF_PREFIX
-from cicbench.io.files import StrPath
-from cicbench.io.outputs import output_folder
 from cicbench.metrics.metric import GivenMetrics, Metric
 from cicbench.metrics.pooling import started
 from cicbench.metrics.registry import ALWAYS_EVALUATED, find_metrics
@@ -32,6 +31,7 @@ from cicbench.scoring.submission import (
     report_unranked,
 )
 from cicbench.splits.benchmark import Benchmark, as_benchmark
+from cicbench.storage.outputs import output_folder
 
 
 def evaluate(

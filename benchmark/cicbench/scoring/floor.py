@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cicbench import __version__
-from cicbench.io.outputs import cache_folder, write_whole
 from cicbench.metrics import bleu
 from cicbench.metrics.ngrams import ORDERS, Floats, Integers, pair, sum_by, unpair
 from cicbench.metrics.overlap import once
 from cicbench.splits.benchmark import Task
+from cicbench.storage.outputs import cache_folder, write_whole
 
 
 @once

@@ -11,6 +11,7 @@ from cicbench import hub
 from cicbench.checkpoints.captioning import CheckpointCaptioner, load_captioner
 from cicbench.checkpoints.checkpoint import Header
 from cicbench.checkpoints.trained import TrainedModel, decoding_name, open_checkpoint
+from cicbench.code_digests import code_digests, reload_if_edited
 from cicbench.devices import choose_device, choose_precision, report_device, without_tf32
 from cicbench.errors import CicbenchError, Problems, if_memory_runs_out
 from cicbench.features.encoders import CPU_BATCH
@@ -19,11 +20,10 @@ from cicbench.features.origins import image_digests, split_digest
 from cicbench.features.pixels import Pixels
 from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter, search_options
 from cicbench.features.store import Features
-from cicbench.io.code_digest import code_digests, reload_if_edited
-from cicbench.io.files import StrPath
-from cicbench.io.images import open_image
-from cicbench.io.parsing import convert
+from cicbench.files import StrPath
+from cicbench.images import open_image
 from cicbench.models.decoders.pixels import pooled_pixels
+from cicbench.parsing import convert
 from cicbench.plugins import load_plugin
 from cicbench.scoring.caption_matching import refuse
 from cicbench.scoring.declaration import (

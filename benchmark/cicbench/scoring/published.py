@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from cicbench.errors import CicbenchError
-from cicbench.io.files import StrPath
+from cicbench.files import StrPath
 from cicbench.notices import notice
 
 _PREFIX = "published:"

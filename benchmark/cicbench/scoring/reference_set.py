@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cicbench.errors import CicbenchError
-from cicbench.io.files import without_garbage_collection
+from cicbench.files import without_garbage_collection
 from cicbench.metrics.metric import Hypotheses, Metric, References
 from cicbench.metrics.ngrams import Statistics
 from cicbench.metrics.pooling import ByMetric, pool, started, statistics_of

@@ -11,17 +11,13 @@ import pandas as pd
 import pyarrow as pa
 
 from cicbench.errors import CicbenchError
-from cicbench.io.files import StrPath
-from cicbench.io.formats import encode_json, json_bytes, read_manifest
-from cicbench.io.parsing import convert
-from cicbench.io.tables import read_parquet, write_parquet
-from cicbench.io.upgrades import upgrade_result
-from cicbench.learners.history import HISTORY_FILE, History, read_history
+from cicbench.files import StrPath
 from cicbench.metrics.bootstrap import RESAMPLES, Cells, Resamples, resample
 from cicbench.metrics.description import Description, check_key
 from cicbench.metrics.ngrams import ORDERS
 from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import ALWAYS_SCORED, BUILT_IN, in_order
+from cicbench.parsing import convert
 from cicbench.scoring.compact import SMALLEST, read_compact, write_compact
 from cicbench.scoring.declaration import Declaration, marked
 from cicbench.scoring.published import one_result
@@ -31,6 +27,10 @@ from cicbench.scoring.summary import Matrix, Summary, summarise
 from cicbench.scoring.tracks import Track, placing
 from cicbench.splits.digests import short
 from cicbench.splits.recipe import BEFORE_NAME
+from cicbench.storage.formats import encode_json, json_bytes, read_manifest
+from cicbench.storage.history import HISTORY_FILE, History, read_history
+from cicbench.storage.tables import read_parquet, write_parquet
+from cicbench.storage.upgrades import upgrade_result
 
 FLOOR_NAME = "image-blind floor"
 Source = Literal["checkpoints", "captions", "floor"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.io.files import StrPath, without_garbage_collection
+from cicbench.files import StrPath, without_garbage_collection
 from cicbench.metrics.description import describe
 from cicbench.metrics.metric import GivenMetrics, Metric
 from cicbench.metrics.pooling import ByMetric

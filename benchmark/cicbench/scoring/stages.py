@@ -7,9 +7,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from cicbench.captions.ids import IdMatcher
 from cicbench.errors import CicbenchError, nearest, some
 from cicbench.features.image_folders import Folders, paths_of
-from cicbench.io.ids import IdMatcher
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.registry import needs_images
 from cicbench.notices import notice

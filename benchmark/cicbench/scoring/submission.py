@@ -11,9 +11,8 @@ from typing import Any, Protocol
 
 import pandas as pd
 
+from cicbench.captions.reader import SUFFIXES
 from cicbench.errors import CicbenchError, Problems, some
-from cicbench.io.captions import SUFFIXES
-from cicbench.learners.history import History, read_history
 from cicbench.notices import notice
 from cicbench.scoring.caption_matching import MatchedCaptions, match_captions, read_stage, refuse
 from cicbench.scoring.declaration import (
@@ -34,6 +33,7 @@ from cicbench.scoring.stages import (
     stage_files,
     stage_name,
 )
+from cicbench.storage.history import History, read_history
 from cicbench.ui.progress import progress_bar
 
 

@@ -3,12 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from cicbench.captions.ids import exported_id
 from cicbench.errors import CicbenchError
-from cicbench.io.files import StrPath
-from cicbench.io.formats import json_bytes, plain_values, toml_bytes
-from cicbench.io.ids import exported_id
-from cicbench.io.outputs import add_file, output_folder
-from cicbench.io.parsing import convert
+from cicbench.files import StrPath
+from cicbench.parsing import convert
 from cicbench.scoring.caption_matching import GivenCaptions, read_stage, refuse
 from cicbench.scoring.declaration import (
     DECLARATION_FILE,
@@ -18,6 +16,8 @@ from cicbench.scoring.declaration import (
 )
 from cicbench.scoring.stages import ScoredImages, stage_of, stage_stem
 from cicbench.splits.benchmark import Benchmark, Task, as_benchmark
+from cicbench.storage.formats import json_bytes, plain_values, toml_bytes
+from cicbench.storage.outputs import add_file, output_folder
 
 
 class SubmissionWriter:

@@ -17,16 +17,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cicbench.captions.cleaning import clean_caption
+from cicbench.captions.ids import exported_id
 from cicbench.errors import CicbenchError, unknown
-from cicbench.io.cleaning import clean_caption
-from cicbench.io.files import StrPath
-from cicbench.io.formats import FORMAT, json_bytes, read_manifest
-from cicbench.io.ids import exported_id
-from cicbench.io.run_spec import RunSpec, short_digest
-from cicbench.io.tables import read_parquet, write_parquet
+from cicbench.files import StrPath
 from cicbench.splits.digests import fingerprint_digest, membership_digest, short, source_digests
 from cicbench.splits.membership import SPLITS, Funnel
 from cicbench.splits.recipe import Recipe
+from cicbench.storage.formats import FORMAT, json_bytes, read_manifest
+from cicbench.storage.run_spec import RunSpec, short_digest
+from cicbench.storage.tables import read_parquet, write_parquet
 from cicbench.text.protocols import TextProtocol, Tokens
 
 if TYPE_CHECKING:

@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cicbench.captions.columns import Keys
 from cicbench.datasets.corpus import Corpus
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
-from cicbench.io.caption_columns import Keys
-from cicbench.io.files import StrPath, without_garbage_collection
-from cicbench.io.outputs import output_folder
+from cicbench.files import StrPath, without_garbage_collection
 from cicbench.notices import notice
 from cicbench.splits.benchmark import COLUMNS, Benchmark, BenchmarkManifest, write_benchmark
 from cicbench.splits.corpus_reading import (
@@ -26,6 +25,7 @@ from cicbench.splits.corpus_reading import (
 from cicbench.splits.digests import fingerprint_digest, membership_digest
 from cicbench.splits.membership import Funnel, Members, assign_images
 from cicbench.splits.recipe import Recipe, load_recipe
+from cicbench.storage.outputs import output_folder
 from cicbench.text.protocols import TextProtocol
 from cicbench.text.vocabulary import number_words
 

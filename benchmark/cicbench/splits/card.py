@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cicbench.io.files import StrPath
-from cicbench.io.outputs import output_folder
+from cicbench.files import StrPath
 from cicbench.splits.benchmark import Benchmark
 from cicbench.splits.describe import TextDescription, funnel, sizes
 from cicbench.splits.membership import SPLITS
+from cicbench.storage.outputs import output_folder
 from cicbench.ui import plots
 from cicbench.ui.tables import Table
 from cicbench.ui.templating import write_page

@@ -4,6 +4,8 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from cicbench.captions.columns import Keys
+from cicbench.captions.ids import plain_id, stem
 from cicbench.datasets.coco import read_coco
 from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image
 from cicbench.datasets.flickr8k import label_from_entities, read_flickr8k
@@ -14,8 +16,6 @@ from cicbench.datasets.rsicd import read_rsicd
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.tables import read_caption_table, read_split_table, take_label_table
 from cicbench.errors import CicbenchError, counted, some, unknown
-from cicbench.io.caption_columns import Keys
-from cicbench.io.ids import plain_id, stem
 from cicbench.notices import notice, quiet
 from cicbench.splits.membership import assign_images, seeded_order
 from cicbench.splits.recipe import Recipe, built_in_recipes, load_recipe

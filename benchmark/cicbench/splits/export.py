@@ -6,11 +6,11 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from cicbench.errors import CicbenchError, some
-from cicbench.io.files import StrPath
-from cicbench.io.outputs import output_folder
+from cicbench.files import StrPath
 from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.membership import SPLITS
+from cicbench.storage.outputs import output_folder
 
 _MOST_REFERENCE_FILES = 420  # enough for any images with one to seven references
 

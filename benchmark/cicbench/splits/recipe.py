@@ -10,9 +10,9 @@ from typing import Annotated, Literal
 import msgspec
 
 from cicbench.errors import CicbenchError, nearest, some, unknown
-from cicbench.io.files import StrPath, read_text
-from cicbench.io.formats import read_toml
-from cicbench.io.parsing import convert
+from cicbench.files import StrPath, read_text
+from cicbench.parsing import convert
+from cicbench.storage.formats import read_toml
 from cicbench.text.protocols import ProtocolName, TextProtocol, text_protocol
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from cicbench.errors import CicbenchError, counted
 from cicbench.features.image_folders import Folders, ImageFolder, paths_of
-from cicbench.io.files import StrPath
-from cicbench.io.formats import FORMAT, json_bytes
-from cicbench.io.images import open_image
-from cicbench.io.outputs import output_folder
+from cicbench.files import StrPath
+from cicbench.images import open_image
 from cicbench.notices import notice
 from cicbench.scoring.result import Result, check_comparable, check_whole, load_result
 from cicbench.scoring.signature import signature_fields
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import seeded_order
+from cicbench.storage.formats import FORMAT, json_bytes
+from cicbench.storage.outputs import output_folder
 from cicbench.study.files import EARLIER_KEY_FILE, KEY_FILE, PAGE_FILE, Item, Key
 from cicbench.text.protocols import text_protocol
 from cicbench.ui.templating import photograph_address, write_page

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from cicbench.io.formats import FORMAT, read_manifest
+from cicbench.storage.formats import FORMAT, read_manifest
 
 KEY_FILE, PAGE_FILE = "key.json", "page.html"
 EARLIER_KEY_FILE = "key-{}.json"

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from cicbench.errors import CicbenchError
-from cicbench.io.files import StrPath, read_text
-from cicbench.io.formats import parse_stored
-from cicbench.io.outputs import output_folder
-from cicbench.io.tables import lines_of, write_csv
+from cicbench.files import StrPath, read_text
 from cicbench.metrics import bootstrap
 from cicbench.metrics.ngrams import Floats
 from cicbench.notices import notice
+from cicbench.storage.formats import parse_stored
+from cicbench.storage.outputs import output_folder
+from cicbench.storage.tables import lines_of, write_csv
 from cicbench.study.files import Key, Picks, read_keys
 from cicbench.ui.tables import Table, figure_text, interval_text
 

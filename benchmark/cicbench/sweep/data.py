@@ -12,13 +12,13 @@ from cicbench.features.image_folders import ImageFolder, file_digest
 from cicbench.features.importing import is_published, published_file
 from cicbench.features.origins import encoding_digests, image_digests
 from cicbench.features.store import Features, Kind, load_features
-from cicbench.io.run_spec import RunSpec, short_digest
 from cicbench.notices import notice, quiet
 from cicbench.scoring.declaration import features_digest
 from cicbench.splits.benchmark import Benchmark, load_benchmark
 from cicbench.splits.build import build_benchmark
 from cicbench.splits.membership import SPLITS
 from cicbench.splits.recipe import Recipe
+from cicbench.storage.run_spec import RunSpec, short_digest
 from cicbench.sweep.jobs import Job, Step
 from cicbench.sweep.plan import Plan
 

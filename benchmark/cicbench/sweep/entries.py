@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.io.parsing import convert
-from cicbench.io.run_spec import short_digest
+from cicbench.parsing import convert
 from cicbench.scoring.declaration import NO_TASK_SUFFIX, Declaration
+from cicbench.storage.run_spec import short_digest
 from cicbench.sweep.methods import Method, ProgramMethod, TrainingMethod, UntrainedMethod
 from cicbench.sweep.plan import Plan, PlannedEntry
 from cicbench.sweep.program import Program

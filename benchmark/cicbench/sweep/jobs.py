@@ -16,8 +16,8 @@ from typing import Any
 import msgspec
 
 from cicbench.errors import CicbenchError
-from cicbench.io.outputs import locked, write_whole
-from cicbench.io.parsing import read_json
+from cicbench.parsing import read_json
+from cicbench.storage.outputs import locked, write_whole
 
 _SECONDS_TO_STOP = 10
 _FUNCTIONS = {  # by name, since the job of an outside program need not wait for torch's import

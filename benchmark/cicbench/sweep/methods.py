@@ -11,10 +11,10 @@ from cicbench import hub
 from cicbench.errors import CicbenchError, unknown
 from cicbench.features.prompts import Prompter
 from cicbench.features.store import Kind
-from cicbench.io.parsing import convert
-from cicbench.io.run_spec import RunSpec
+from cicbench.parsing import convert
 from cicbench.scoring.declaration import Declaration
 from cicbench.scoring.model_submissions import zero_shot_name
+from cicbench.storage.run_spec import RunSpec
 from cicbench.sweep.data import OrderFeatures
 from cicbench.sweep.jobs import Step
 from cicbench.sweep.plan import Plan, PlannedEntry

@@ -7,11 +7,11 @@ from pathlib import Path
 from statistics import fmean
 
 from cicbench.errors import CicbenchError
-from cicbench.io.outputs import PARTIAL, unfinished_job
-from cicbench.io.run_spec import RunSpec
 from cicbench.metrics.description import describe
 from cicbench.scoring.declaration import read_declaration
 from cicbench.scoring.result import Record, read_record
+from cicbench.storage.outputs import PARTIAL, unfinished_job
+from cicbench.storage.run_spec import RunSpec
 from cicbench.sweep.data import OrderBench, OrderFeatures
 from cicbench.sweep.entries import Candidate, SweepEntry, Trial, slug_of
 from cicbench.sweep.jobs import Job, Step

@@ -10,16 +10,16 @@ import msgspec
 from cicbench.errors import CicbenchError
 from cicbench.features.encoders import PAPER_ENCODER
 from cicbench.features.importing import is_published, published_file
+from cicbench.files import StrPath
 from cicbench.hub import HF_PREFIX, short_name
-from cicbench.io.files import StrPath
-from cicbench.io.formats import read_toml
-from cicbench.io.parsing import convert
 from cicbench.metrics.description import describe
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.pooling import check
 from cicbench.metrics.registry import find_metrics
 from cicbench.models.decoders.pixels import FROM_PIXELS
+from cicbench.parsing import convert
 from cicbench.splits.recipe import built_in_recipes
+from cicbench.storage.formats import read_toml
 
 Seeds = Annotated[list[int], msgspec.Meta(min_length=1)]
 Values = Annotated[list[Any], msgspec.Meta(min_length=1)]

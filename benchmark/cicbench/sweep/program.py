@@ -17,20 +17,17 @@ from typing import Any
 
 import msgspec
 
-from cicbench.errors import CicbenchError, some, unknown
-from cicbench.features.image_folders import file_digest
-from cicbench.features.store import Features
-from cicbench.io.code_digest import (
+from cicbench.code_digests import (
     file_digests,
     import_digests,
     kind_of,
     listed_digests,
     shell_lines,
 )
-from cicbench.io.formats import as_stored, toml_bytes
-from cicbench.io.outputs import locked, write_whole
-from cicbench.io.python_files import PythonFile, digest_of
-from cicbench.io.run_spec import Digests, RunSpec
+from cicbench.errors import CicbenchError, some, unknown
+from cicbench.features.image_folders import file_digest
+from cicbench.features.store import Features
+from cicbench.python_files import PythonFile, digest_of
 from cicbench.scoring.declaration import (
     DECLARATION_FILE,
     Declaration,
@@ -38,6 +35,9 @@ from cicbench.scoring.declaration import (
     read_declaration,
 )
 from cicbench.splits.benchmark import Benchmark, load_benchmark
+from cicbench.storage.formats import as_stored, toml_bytes
+from cicbench.storage.outputs import locked, write_whole
+from cicbench.storage.run_spec import Digests, RunSpec
 
 PLACEHOLDERS = ("bench", "out", "seed", "features", "settings", "split")
 _LARGEST_SCRIPT = 2**20

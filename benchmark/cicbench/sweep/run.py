@@ -10,12 +10,12 @@ import pandas as pd
 
 from cicbench.errors import CicbenchError, counted
 from cicbench.features.image_folders import Folders
-from cicbench.io.files import StrPath
-from cicbench.io.formats import json_bytes
-from cicbench.io.outputs import working_folder, write_whole
+from cicbench.files import StrPath
 from cicbench.notices import notice
 from cicbench.splits.benchmark import load_benchmark
 from cicbench.splits.recipe import load_recipe
+from cicbench.storage.formats import json_bytes
+from cicbench.storage.outputs import working_folder, write_whole
 from cicbench.sweep.data import ImageFiles, OrderBench
 from cicbench.sweep.entries import entries_of
 from cicbench.sweep.jobs import (

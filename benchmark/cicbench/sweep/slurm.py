@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from cicbench.errors import CicbenchError, missing_extra
-from cicbench.io.parsing import convert
 from cicbench.notices import notice
+from cicbench.parsing import convert
 from cicbench.sweep.jobs import work
 from cicbench.sweep.plan import Plan
 

@@ -5,8 +5,8 @@ from itertools import count
 from pathlib import Path
 
 from cicbench.errors import CicbenchError, some
-from cicbench.io.outputs import SET_ASIDE, locked
 from cicbench.notices import notice
+from cicbench.storage.outputs import SET_ASIDE, locked
 from cicbench.sweep.entries import Trial
 from cicbench.sweep.order import Order
 

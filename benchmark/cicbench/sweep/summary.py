@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from cicbench.io.outputs import output_folder
-from cicbench.io.tables import lines_of, write_csv
+from cicbench.boards.board import KIND, write_board
 from cicbench.metrics.registry import COCO_KEYS, featured
-from cicbench.reporting.board import KIND, write_board
-from cicbench.reporting.columns import all_columns, values_of
-from cicbench.reporting.scores import Scores, read_scores
+from cicbench.statistics.columns import all_columns, values_of
+from cicbench.statistics.scores import Scores, read_scores
+from cicbench.storage.outputs import output_folder
+from cicbench.storage.tables import lines_of, write_csv
 from cicbench.sweep.order import Order
 from cicbench.ui.tables import Table, figure_text, interval_text
 

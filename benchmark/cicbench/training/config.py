@@ -9,12 +9,10 @@ from typing import Any
 
 from cicbench import hub
 from cicbench.checkpoints.code import Code, code_spec, decoder_code, test_time_code
+from cicbench.code_digests import code_digests, listed_digests, reload_if_edited, source_digest
 from cicbench.errors import CicbenchError
+from cicbench.files import StrPath, content_digest
 from cicbench.hub import HF_PREFIX
-from cicbench.io.code_digest import code_digests, listed_digests, reload_if_edited, source_digest
-from cicbench.io.files import StrPath, content_digest
-from cicbench.io.formats import as_stored, read_toml, toml_bytes
-from cicbench.io.run_spec import RunSpec
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import LEARNERS, find_learner
 from cicbench.models.decoder import Decoder
@@ -25,6 +23,8 @@ from cicbench.models.pretrained import PretrainedModel, PretrainedSettings
 from cicbench.models.settings import opt_in_names
 from cicbench.plugins import reference_to
 from cicbench.scoring.declaration import NO_TASK_SUFFIX
+from cicbench.storage.formats import as_stored, read_toml, toml_bytes
+from cicbench.storage.run_spec import RunSpec
 from cicbench.training.settings import (
     Layer,
     LayeredSettings,

@@ -15,16 +15,16 @@ from cicbench.errors import CicbenchError, some
 from cicbench.features.image_folders import Folders
 from cicbench.features.pixels import Pixels
 from cicbench.features.store import Features
-from cicbench.io.files import StrPath
-from cicbench.io.parsing import convert
-from cicbench.io.run_spec import RunSpec
+from cicbench.files import StrPath
 from cicbench.learners.learner import Learner
 from cicbench.models.decoders.pixels import PixelDecoder, pooled_pixels
 from cicbench.models.model import Model, Tensors
 from cicbench.models.settings import without_numpy
 from cicbench.notices import notice
+from cicbench.parsing import convert
 from cicbench.scoring.declaration import UNKNOWN, Declaration, features_digest
 from cicbench.splits.benchmark import Benchmark, as_benchmark
+from cicbench.storage.run_spec import RunSpec
 from cicbench.training.config import Config, configure_run
 from cicbench.training.data import TrainingData
 from cicbench.training.settings import ignored

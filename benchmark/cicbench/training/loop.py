@@ -17,7 +17,6 @@ from cicbench.checkpoints.checkpoint import Checkpoint
 from cicbench.checkpoints.trained import TrainedModel
 from cicbench.devices import switched
 from cicbench.errors import CicbenchError, missing_extra
-from cicbench.learners.history import Epoch
 from cicbench.learners.learner import Lesson
 from cicbench.learners.memory import Memory
 from cicbench.metrics.pooling import started
@@ -25,6 +24,7 @@ from cicbench.models.batches import Batch, Example, as_inputs
 from cicbench.models.model import Model, Prediction, Tensors
 from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
+from cicbench.storage.history import Epoch
 from cicbench.training import checks, snapshot
 from cicbench.training.context import Context
 from cicbench.training.data import mark_of

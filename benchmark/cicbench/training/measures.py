@@ -11,11 +11,11 @@ from torch import Tensor
 
 from cicbench.checkpoints.checkpoint import Checkpoint
 from cicbench.devices import device_name
-from cicbench.learners.history import Units
 from cicbench.learners.learner import Learner
 from cicbench.models.batches import Example
 from cicbench.models.model import Model
 from cicbench.scoring.declaration import Costs
+from cicbench.storage.history import Units
 from cicbench.training.checks import tensors_in
 
 

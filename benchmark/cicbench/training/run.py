@@ -16,11 +16,8 @@ from cicbench.checkpoints.trained import TrainedModel
 from cicbench.devices import report_device, without_tf32
 from cicbench.errors import CicbenchError, if_memory_runs_out, some
 from cicbench.features.image_folders import Folders
-from cicbench.io.files import StrPath
-from cicbench.io.formats import json_bytes, toml_bytes
-from cicbench.io.outputs import output_folder
+from cicbench.files import StrPath
 from cicbench.learners import router
-from cicbench.learners.history import HISTORY_FILE, History
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import find_learner
 from cicbench.models.model import Model
@@ -28,6 +25,9 @@ from cicbench.models.pretrained import PretrainedModel
 from cicbench.notices import notice
 from cicbench.scoring.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
 from cicbench.splits.benchmark import Benchmark
+from cicbench.storage.formats import json_bytes, toml_bytes
+from cicbench.storage.history import HISTORY_FILE, History
+from cicbench.storage.outputs import output_folder
 from cicbench.training.checks import check_reloaded
 from cicbench.training.context import Context, prepare
 from cicbench.training.data import least_loss

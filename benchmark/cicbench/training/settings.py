@@ -8,8 +8,6 @@ from importlib import resources
 from typing import Any, Literal, get_type_hints
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.io.formats import read_toml
-from cicbench.io.parsing import convert
 from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
 from cicbench.models.settings import (
@@ -23,6 +21,8 @@ from cicbench.models.settings import (
     undeclared_names,
     without_numpy,
 )
+from cicbench.parsing import convert
+from cicbench.storage.formats import read_toml
 
 Layer = tuple[object, Mapping[str, Any]]
 """Where some settings come from, and their values by name."""

@@ -10,9 +10,9 @@ import torch
 
 from cicbench.checkpoints.checkpoint import METADATA_KEY, save_tensors
 from cicbench.errors import CicbenchError
-from cicbench.learners.history import History
 from cicbench.learners.learner import Learner
 from cicbench.models.model import Model, Tensors
+from cicbench.storage.history import History
 from cicbench.training.measures import Measures
 
 

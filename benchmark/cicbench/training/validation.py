@@ -10,13 +10,13 @@ import torch
 
 from cicbench.checkpoints.trained import TrainedModel
 from cicbench.errors import CicbenchError, unknown
-from cicbench.learners.history import Epoch
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.pooling import ByMetric, pool
 from cicbench.metrics.registry import BUILT_IN, find_metrics
 from cicbench.models.batches import Example
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.splits.benchmark import Task
+from cicbench.storage.history import Epoch
 from cicbench.training.data import TrainingData
 
 

@@ -19,7 +19,7 @@ from cicbench import hub
 from cicbench.devices import logit_error, without_tf32
 from cicbench.errors import CicbenchError, is_out_of_memory
 from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter, prompter_of, search_options
-from cicbench.io.images import open_image
+from cicbench.images import open_image
 from cicbench.models.batches import Example
 from cicbench.models.model import Architecture
 from cicbench.models.pretrained import (

@@ -1,0 +1,1 @@
+"""Leaderboards, and the site that lists them."""

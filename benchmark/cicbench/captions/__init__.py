@@ -1,0 +1,1 @@
+"""Reading captions from users' files and Python values, in any supported layout."""

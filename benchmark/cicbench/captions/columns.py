@@ -1,0 +1,109 @@
+"""Which column, or which key of a record, holds what."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cicbench.errors import CicbenchError, some, unknown
+from cicbench.files import WrongFileError
+
+_HEADINGS = {
+    "image": "image_id image image_name img file_name filename file image_path path cocoid id",
+    "file": "file_name filename file path image_path image_name image img",
+    "caption": "caption comment text sentence captions sentences "
+    "conversations conversation messages",
+    "number": "comment_number caption_number caption_index",
+    "label": "label labels category categories class task",
+    "task": "task",
+    "split": "split",
+}
+"""The headings that each kind of column goes by, best first."""
+# These three are searched for in a heading, without its case, spaces and underscores.
+MODELS_TEXT = re.compile(
+    r"pred|generat|^gen(cap|text|$)|output|resp|^hyp|candidate|completion|model(cap|text|ans)"
+)
+TRUE_TEXT = re.compile(r"^gt(s?$|cap|text)|truth|gold|^refs?$|reference|target|answer")
+OTHER_TEXT = re.compile(
+    r"(prompt|question|instruction|input|query|system|context|reasoning|thinking|rationale"
+    r"|path|url|file|name|dir|class|label|category|language|config|time|date|by)s?(text)?$"
+)
+SPLIT_NAME = re.compile(r"train(ing)?|restval|val(id|idation)?|dev|test(ing)?", re.IGNORECASE)
+
+Columns = dict[str, list[Any]]
+"""The headings that were found, by kind of column. Only captions can have more than one."""
+Record = Mapping[Any, Any]
+
+
+class Keys(NamedTuple):
+    """The headings that the user named. They come first, in every file that has them."""
+
+    image: str | None = None
+    caption: str | None = None
+
+    def columns(self, header: Iterable[Any]) -> Columns:
+        by_name = {bare(heading): heading for heading in header}
+        columns = {}
+        for kind, headings in _HEADINGS.items():
+            named = getattr(self, kind, None)
+            names = ([bare(named)] if named else []) + headings.replace("_", "").split()
+            if found := [by_name[name] for name in names if name in by_name]:
+                columns[kind] = found[:1]
+        first = columns.get("caption", [])
+        word = re.escape(bare(first[0])) if first else "caption|comment|text|sentence"
+        numbered = [by_name[name] for name in by_name if re.fullmatch(rf"({word})\.?[0-9]+", name)]
+        if numbered and not self.names_caption(first):
+            columns["caption"] = first + numbered
+        return columns
+
+    def names_caption(self, header: Iterable[Any]) -> bool:
+        return self.caption is not None and bare(self.caption) in map(bare, header)
+
+    def require(self, kinds: Sequence[str], header: Collection[Any], origin: object) -> Columns:
+        columns = self.columns(header)
+        if absent := [kind for kind in kinds if kind not in columns]:
+            wanted = (f"the {kind} ({', '.join(_HEADINGS[kind].split()[:3])})" for kind in absent)
+            raise WrongFileError(
+                f"{origin}: no header row or key names {' or '.join(wanted)}. Found: "
+                f"{some((str(name)[:40] for name in header), 20)}. Rename them, or name them with "
+                "--id-key and --caption-key (for one side of a score, --reference-key or "
+                "--hypothesis-key)."
+            )
+        names = list(map(bare, header))
+        if repeated := [key for key, *_ in columns.values() if names.count(bare(key)) > 1]:
+            raise CicbenchError(
+                f"{origin} has more than one column called {repeated[0]}. Keep one."
+            )
+        return columns
+
+    def check_found(self, header: Collection[str], caption_flag: str = "--caption-key") -> None:
+        """Refuse a key that no file has: a slip of the keyboard would score another column."""
+        for key, flag in zip(self, ("--id-key", caption_flag), strict=True):
+            if key and bare(key) not in map(bare, header):
+                raise unknown("column or key", key, {*header} or ["none"], flag)
+
+
+def bare(heading: object) -> str:
+    return re.sub(r"[\s_-]", "", str(heading).lower())
+
+
+def cell_at(record: Record, heading: Any) -> Any:
+    """The value under a heading, or at a dotted path such as `best.text` or `choices.0.text`."""
+    if heading in record or "." not in str(heading):
+        return record.get(heading)
+    value: Any = record
+    for step in str(heading).split("."):
+        if isinstance(value, Mapping):
+            value = value.get(step)
+        elif not is_list(value):
+            return None
+        elif re.fullmatch("[0-9]{1,9}", step):
+            value = next(iter(list(value)[int(step) :]), None)
+        else:
+            value = [item.get(step) for item in value if isinstance(item, Mapping)]
+            value = value if any(item is not None for item in value) else None
+    return value
+
+
+def is_list(value: Any) -> bool:
+    """A frame's cell may hold a tuple or an array."""
+    return isinstance(value, list | tuple | set) or getattr(value, "ndim", 0) > 0

@@ -1,1 +1,0 @@
-"""Reading records and writing outputs."""

@@ -1,1 +1,0 @@
-"""Results to statistics, tables, plots and boards."""

@@ -1,0 +1,1 @@
+"""Results aggregated over seeds and task orders, with intervals and significance tests."""

@@ -1,0 +1,168 @@
+"""Each entry against a baseline: the difference, its interval and a p-value."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from cicbench.errors import CicbenchError, counted
+from cicbench.metrics.pooling import defined
+from cicbench.metrics.significance import Difference, holm
+from cicbench.notices import notice
+from cicbench.statistics.columns import Column, all_columns, find_columns
+from cicbench.statistics.entries import PooledEntry
+from cicbench.statistics.finding import Names, Results, listed
+from cicbench.statistics.notes import about_the_data
+from cicbench.statistics.scores import Scores, read_scores
+from cicbench.ui.tables import Table, figure_text, interval_text
+
+_COVERS = ("images only", "images, and one side's seeds", "images and seeds")
+"""By how many of the two entries have several seeds."""
+
+
+def compare(
+    results: Results, baseline: str, metrics: Names = "bleu4", *, entries: Names = ()
+) -> pd.DataFrame:
+    """Test each entry against the baseline, in metrics such as `cider` or `cider_forgetting`.
+
+    The frame has a row for each `name` and `metric`. `difference` is the entry's mean minus the
+    baseline's, and `low` to `high` is its 95% interval. `p` is corrected for all the rows by Holm's
+    method, and `p_uncorrected` is not. `covers` says whose luck the test allows for.
+    """
+    return Comparison.of_results(results, baseline, metrics, entries).frame()
+
+
+class _Test(NamedTuple):
+    entry: PooledEntry
+    column: Column
+    found: Difference
+    corrected_p: float
+
+
+class Comparison:
+    """The tests of every other entry against a baseline, corrected together."""
+
+    def __init__(self, scores: Scores, baseline: str, columns: Sequence[Column]):
+        self._scores, self._columns = scores, columns
+        self.baseline = scores.entry(baseline, "--baseline")
+        self._others = [entry for entry in scores.entries if entry is not self.baseline]
+        if not self._others:
+            raise CicbenchError(f"There is nothing to compare with {baseline}. Give more results.")
+        pairs = [(entry, column) for column in columns for entry in self._others]
+        found = [scores.difference(column.read, entry, self.baseline) for entry, column in pairs]
+        corrected = holm([each.p for each in found])
+        self._tests = {
+            (entry.name, column.key): _Test(entry, column, each, p)
+            for (entry, column), each, p in zip(pairs, found, corrected, strict=True)
+        }
+
+    @classmethod
+    def of_results(
+        cls, results: Results, baseline: str, metrics: Names, entries: Names
+    ) -> "Comparison":
+        scores = read_scores(results, with_baseline(listed(entries), baseline))
+        columns = find_columns(listed(metrics) or ["bleu4"], scores, "--metric")
+        if untestable := [column.key for column in columns if not column.is_testable]:
+            raise CicbenchError(
+                f"--metric: {untestable[0]} cannot be tested. Choose a metric or its forgetting, "
+                "such as cider or cider_forgetting."
+            )
+        comparison = cls(scores, baseline, columns)
+        for text in comparison.caveats() + about_the_data(scores):
+            notice(text)
+        return comparison
+
+    def p(self, entry: PooledEntry, column: Column) -> float | None:
+        """Give the corrected p-value, if there is such a test."""
+        test = self._tests.get((entry.name, column.key))
+        return defined(test.corrected_p) if test else None
+
+    def correction(self) -> str:
+        count = sum(defined(test.found.p) is not None for test in self._tests.values())
+        return f"corrected for {counted(count, 'comparison')} by Holm's method"
+
+    def caveats(self) -> list[str]:
+        """Say where a test cannot cover the luck of training, or could not be made."""
+        label, texts = self._scores.label, []
+        if single := [label(each) for each in self._others if self._covers(each) == _COVERS[0]]:
+            texts.append(
+                f"With one seed on each side, the test of {', '.join(single)} covers the images "
+                "only, and not the luck of training."
+            )
+        if mixed := [each for each in self._others if self._covers(each) == _COVERS[1]]:
+            lone = mixed if self.baseline.seeds > 1 else [self.baseline]
+            texts.append(
+                f"With only one seed of {', '.join(map(label, lone))}, the test assumes the same "
+                "spread between seeds as on the other side."
+            )
+        for column in self._columns:
+            if untested := [
+                label(test.entry)
+                for test in self._of(column)
+                if defined(test.found.p) is None and defined(test.found.difference) is not None
+            ]:
+                texts.append(
+                    f"There is no test of {self._name(column)} for {', '.join(untested)}, since "
+                    "it is undefined in too many resamples of the images."
+                )
+        return texts
+
+    def frame(self) -> pd.DataFrame:
+        header = ["name", "metric", "difference", "low", "high", "p", "p_uncorrected"]
+        rows = [
+            [
+                *(entry.name, column.key, *found[:3], corrected_p, found.p),
+                *(self.baseline.name, entry.seeds, self._covers(entry)),
+            ]
+            for entry, column, found, corrected_p in self._tests.values()
+        ]
+        return (
+            Table("", [*header, "baseline", "seeds", "covers"], rows)
+            .frame()
+            .assign(**self._scores.qualifiers)
+        )
+
+    def tables(self) -> list[Table]:
+        return list(map(self._table, self._columns))
+
+    def _table(self, column: Column) -> Table:
+        scores, digits, rows = self._scores, column.digits or 0, []
+        seeds = all_columns(scores)["seeds"]
+        for entry, _, found, corrected_p in self._of(column):
+            difference, low, high, p = map(defined, found)
+            rows.append(
+                [
+                    *(scores.label(entry), seeds.text(scores, entry), column.text(scores, entry)),
+                    *(figure_text(difference, digits), interval_text(low, high, digits)),
+                    *(_p_text(defined(corrected_p)), _p_text(p), self._covers(entry)),
+                ]
+            )
+        runs = counted(self.baseline.seeds, "seed")
+        runs += f" in each of {len(scores.orders)} task orders" * (len(scores.orders) > 1)
+        title = (
+            f"{scores.qualified(self._name(column))} difference from "
+            f"{scores.label(self.baseline)}, which has {column.text(scores, self.baseline)} over "
+            f"{runs} ({'higher' if column.higher_is_better else 'lower'} is better)"
+        )
+        header = ["name", "seeds", "mean", "difference", "95% interval", "p", "uncorrected"]
+        return Table(title, [*header, "covers"], rows)
+
+    def _of(self, column: Column) -> list[_Test]:
+        return [self._tests[entry.name, column.key] for entry in self._others]
+
+    def _covers(self, entry: PooledEntry) -> str:
+        if len(self._scores.orders) > 1:
+            return entry.covers
+        return _COVERS[(entry.seeds > 1) + (self.baseline.seeds > 1)]
+
+    def _name(self, column: Column) -> str:
+        return column.heading + (f" on {self._scores.labels(column.task)}" if column.task else "")
+
+
+def with_baseline(entries: list[str], baseline: str | None) -> list[str]:
+    """A choice of entries need not name the baseline again."""
+    return [baseline, *entries] if entries and baseline and baseline not in entries else entries
+
+
+def _p_text(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else figure_text(p, 3)

@@ -1,0 +1,52 @@
+"""Whether results are of one benchmark, in the same task order or in another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cicbench.errors import CicbenchError
+from cicbench.scoring.result import Record, check_comparable
+from cicbench.scoring.signature import signature_fields
+from cicbench.splits.recipe import reordered_name
+from cicbench.statistics.entries import PooledEntry, ScoredRun, TaskOrder
+
+_RULES_OF_SCORING = ("split", "text", "language", "references")
+
+
+def check_same_benchmark(one: ScoredRun, other: ScoredRun) -> None:
+    """Refuse two results, unless they are of one benchmark or of two orders of it."""
+    if one.order == other.order or not _are_orders_of_one_benchmark(one.record, other.record):
+        check_comparable(one.record, one.origin, other.record, other.origin)
+
+
+def _are_orders_of_one_benchmark(one: Record, other: Record) -> bool:
+    if one.recipe_digest and other.recipe_digest:
+        is_one_recipe = one.recipe_digest == other.recipe_digest
+    else:
+        is_one_recipe = reordered_name(one.benchmark) == reordered_name(other.benchmark)
+    ours, theirs = (signature_fields(each.signature) for each in (one, other))
+    return (
+        is_one_recipe
+        and sorted(one.tasks) == sorted(other.tasks)
+        and all(ours.get(key) == theirs.get(key) for key in _RULES_OF_SCORING)
+        # On the same images, another floor shows that the corpus has other captions.
+        and (
+            one.membership != other.membership
+            or np.allclose(_floor(one), _floor(other), rtol=0, atol=1e-9, equal_nan=True)
+        )
+    )
+
+
+def _floor(record: Record) -> np.ndarray:
+    scores = [record.floor.scores[key] for key in ("bleu1", "rouge_l", "cider")]
+    return np.array(scores, float)[:, np.argsort(record.tasks)]
+
+
+def check_same_orders(entries: Sequence[PooledEntry], orders: Sequence[TaskOrder]) -> None:
+    for entry in entries:
+        if lacking := [order for order in orders if order not in entry.orders]:
+            raise CicbenchError(
+                f"These results have {len(orders)} task orders, and {entry.name} lacks the order "
+                f"{', '.join(lacking[0])}. Entries with different orders cannot be compared: add "
+                f"that result, or leave out {entry.name} or that order."
+            )

@@ -1,0 +1,1 @@
+"""What cicbench stores: its file formats, their upgrades, and writing outputs safely."""

@@ -1,0 +1,283 @@
+import itertools
+import json
+import shutil
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import cicbench
+from cicbench.boards import paper
+from cicbench.scoring.result import FLOOR_NAME
+from helpers import REFERENCE_TRACK, cli, first_references, pets, refused, write
+
+
+def test_the_files_hold_the_results_numbers(world, result, tmp_path):
+    assert "ft" in cli("leaderboard", world / "result", "--out", tmp_path / "board").stdout
+    board = pd.read_csv(tmp_path / "board/leaderboard.csv").set_index("name")
+    assert board.loc["ft", "bleu4"] == pytest.approx(sum(result.scores["bleu4"][2]) / 3)
+    assert board.loc["ft", "forgetting"] == pytest.approx(result.summary.forgetting)
+    for key, interval in result.summary.intervals.items():  # one seed has only its images' luck
+        assert tuple(board.loc["ft", [f"{key}_low", f"{key}_high"]]) == pytest.approx(interval)
+    assert board.loc[FLOOR_NAME, "cider"] == pytest.approx(result.floor.mean["cider"])
+    assert board["meteor"].isna().all()
+    cells = pd.read_csv(tmp_path / "board/per_task.csv").query("name == 'ft'")
+    assert cells["cider"].to_numpy().reshape(3, 3) == pytest.approx(
+        np.array(result.scores["cider"])
+    )
+    assert cells["forgetting"].dropna().tolist() == pytest.approx(result.summary.forgetting_by_task)
+    for plot in ("stages", "epochs", "matrices", "forgetting"):
+        assert (tmp_path / f"board/{plot}.png").read_bytes().startswith(b"\x89PNG")
+        assert ">ft<" in (tmp_path / f"board/{plot}.svg").read_text()
+    assert "single run" in (tmp_path / "board/README.md").read_text("utf-8")
+
+
+def test_ranks_are_within_tracks_and_seeds_are_pooled(entered, bench, tmp_path):
+    seeds = [entered("a", 0.25), entered("a", 0.5, seed=1, notes="again")]
+    results = [
+        *seeds,
+        *(entered(name, 1) for name in ("b", "tied")),
+        entered("other encoder", 0.1, encoder="vit"),
+        entered("pretrained", from_scratch=False),
+        entered("joint", 1, role="bound"),
+        cicbench.evaluate_floor(bench),
+    ]
+    board = cicbench.build_leaderboard(results, tmp_path / "board").set_index("name")
+    ranks = {"b": 1, "tied": 1, "a": 3, "other encoder": 1, "pretrained": 1, "joint": 0}
+    assert list(board["rank"].fillna(0).items()) == [*ranks.items(), (FLOOR_NAME, 0)]
+    low, high = (each.summary.final["bleu4"] for each in seeds)
+    assert board.loc["a", ["seeds", "bleu4", "bleu4_sd"]].tolist() == pytest.approx(
+        [2, (low + high) / 2, (high - low) / 2**0.5]
+    )
+    page = (tmp_path / "board/README.md").read_text("utf-8")
+    assert page.count(f"| {FLOOR_NAME} |") == page.count("## Track") == 4
+    assert "it is a bound" in page
+
+
+def test_an_interval_follows_from_the_seeds_and_the_images(entered, board_of, tmp_path):
+    """These two seeds have no luck of images, which leaves Student's t."""
+    board = board_of([entered("a", 0), entered("a", 1, seed=1), entered("single")])
+    expected = stats.ttest_1samp([0, 1], 0).confidence_interval()
+    assert board.loc["a", ["bleu4_low", "bleu4_high"]].tolist() == pytest.approx(expected, abs=1e-4)
+    assert board["covers"].dropna().to_dict() == {"single": "images only", "a": "images and seeds"}
+    lines = (tmp_path / "board/README.md").read_text("utf-8").splitlines()
+    assert ["| single |" in line for line in lines if "(images only)" in line] == [True]
+
+
+def test_only_a_clear_lead_goes_unmarked(entered, board_of):
+    results = [entered("sure", 1), entered("half", 0.5), entered("half too", 0.5)]
+    assert board_of(results)["like_above"].tolist() == [None, False, True, None]
+    lucky = [entered("lucky", share, seed) for seed, share in enumerate([1, 0.9, 0])]
+    assert board_of([*lucky, results[1]])["like_above"].tolist() == [None, True, None]
+
+
+def test_the_comparison_is_paired(entered, board_of):
+    """A small lead on the same images is sure, though the two intervals overlap."""
+    behind = entered("behind", 0.5)
+    statistics = behind.statistics.assign(cider=behind.statistics["cider"] + 0.01)
+    scores = behind.scores | {"cider": np.add(behind.scores["cider"], 0.01).tolist()}
+    ahead = msgspec.structs.replace(behind, name="ahead", statistics=statistics, scores=scores)
+    board = board_of([ahead, behind], rank_by="cider")
+    assert board.loc["ahead", "cider_low"] < board.loc["behind", "cider_high"]
+    assert board.loc["behind", "like_above"] is False
+    (tested,) = cicbench.compare([ahead, behind], "behind", "cider").itertuples()
+    assert (tested.low, tested.high) == pytest.approx((0.01, 0.01))
+
+
+def test_a_board_tells_entries_apart_as_compare_does(entered, board_of):
+    """Resampling these three seeds would call the lead sure."""
+    results = [entered("a", share, seed) for seed, share in enumerate([0.6, 0.8, 1])]
+    results += [entered("b", 0.5, seed) for seed in range(3)]
+    (tested,) = cicbench.compare(results, "b").itertuples()
+    assert (tested.p > 0.05, board_of(results).loc["b", "like_above"]) == (True, True)
+
+
+def test_the_order_of_the_results_changes_nothing(entered, tmp_path):
+    results = [entered(name, 0.5, seed) for name, seed in itertools.product("ab", range(2))]
+    for out, given in (("one", results), ("other", results[::-1])):
+        cicbench.build_leaderboard(given, tmp_path / out)
+    for path in (tmp_path / "one").iterdir():
+        assert path.read_bytes() == (tmp_path / "other" / path.name).read_bytes(), path.name
+
+
+def test_what_cannot_share_a_board(entered, bench, tmp_path):
+    result = entered("a")
+    for other, phrases in [
+        (entered("a", 0.25), ["both 'a' with seed 0", "counts once"]),
+        (entered("a", seed=None), ["one declares no seed"]),
+        (entered("a", seed=1, decoding="beam"), ["both called 'a'", "differ in decoding"]),
+        (entered(FLOOR_NAME), ["the floor's name"]),
+        (cicbench.evaluate_floor(bench, split="val"), ["test split", "val split"]),
+        (cicbench.evaluate_floor(pets(tmp_path)), ["synthetic-shapes (1:", "pets (1:"]),
+    ]:
+        with refused(*phrases):
+            cicbench.build_leaderboard([result, other], tmp_path / "board")
+    with refused("Did you mean 'cider'"):
+        cicbench.build_leaderboard([result], tmp_path / "board", rank_by="CIDEr-D")
+    with refused("--metric meteor"):
+        cicbench.build_leaderboard([result], tmp_path / "board", rank_by="meteor")
+    assert not (tmp_path / "board").exists()
+
+
+def test_boards_with_little_on_them(bench, world, run, tmp_path):
+    floor = cicbench.build_leaderboard([cicbench.evaluate_floor(bench)], tmp_path / "floor")
+    assert floor["bleu4_low"][0] < floor["bleu4"][0] < floor["bleu4_high"][0]
+    first = cicbench.evaluate(bench, run / "after-round.safetensors", features=world / "features")
+    board = cicbench.build_leaderboard([first], tmp_path / "partial")
+    assert board[["rank", "forgetting"]].isna().all(axis=None)
+
+
+def edit_record(folder, change):
+    record = json.loads((folder / "result.json").read_text())
+    change(record)
+    write(folder / "result.json", record)
+
+
+def edit_table(path, column, value):
+    frame = pd.read_parquet(path)
+    frame.loc[0, column] = value
+    frame.to_parquet(path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "phrase"),
+    [
+        (
+            lambda f: edit_record(f, lambda r: r["summary"]["final"].update(bleu4=0.9)),
+            "summary.final.bleu4 is 0.9",
+        ),
+        (
+            lambda f: edit_record(f, lambda r: r["scores"]["cider"][2].reverse()),
+            "scores.cider[2][0]",
+        ),
+        (
+            lambda f: edit_record(f, lambda r: r["floor"]["mean"].update(bleu4=0)),
+            "floor.mean.bleu4",
+        ),
+        (lambda f: edit_record(f, lambda r: r["declaration"].update(old_data=True)), "track is"),
+        (lambda f: edit_record(f, lambda r: r["scores"]["cider"].pop()), "not one for each"),
+        (lambda f: edit_record(f, lambda r: r["summary"]["final"].clear()), "metric is missing"),
+        (lambda f: edit_table(f / "captions.parquet", "text", "a cat"), "scores.bleu1[0][0]"),
+        (lambda f: edit_table(f / "captions.parquet", "image_id", "nobody"), '"nobody"'),
+        (lambda f: edit_table(f / "statistics.parquet", "cider", 9), "another cider at"),
+    ],
+)
+def test_verifying_names_what_was_edited(world, result, tmp_path, edit, phrase):
+    folder = shutil.copytree(world / "result", tmp_path / "edited")
+    edit(folder)
+    with refused(folder, phrase):
+        cicbench.build_leaderboard([folder], tmp_path / "board", verify=world / "bench")
+    assert not (tmp_path / "board").exists()
+
+
+def test_verifying_passes_honest_results_of_that_benchmark_only(result, entered, bench, tmp_path):
+    results = [result, entered("a", before=0, task_identity=False), cicbench.evaluate_floor(bench)]
+    cicbench.build_leaderboard(results, tmp_path / "board", verify=bench)
+    assert "scored again" in (tmp_path / "board/README.md").read_text("utf-8")
+    with refused("belongs to synthetic-shapes", "not to pets"):
+        cicbench.build_leaderboard(results, tmp_path / "other", verify=pets(tmp_path))
+
+
+def test_differences_from_the_paper(real, tmp_path):
+    bench = real("flickr30k-paper")
+    declared = REFERENCE_TRACK | {"settings": {"learner": "ratt"}}
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", **declared)
+    halves = {key: " ".join(text.split()[:8]) for key, text in first_references(bench).items()}
+    for task in bench:
+        entry.add(
+            task, halves | dict.fromkeys(bench[-1].image_ids("test")[task.index :: 9][:1], "a")
+        )
+    result = cicbench.evaluate(bench, entry.path)
+    with (entry.path / "submission.toml").open("a") as file:
+        file.write("ratt = { gate_inputs = false }\n")
+    ablation = cicbench.evaluate(bench, entry.path, name="ablation")
+    cicbench.build_leaderboard([result, ablation], tmp_path / "board")
+    lines = pd.read_csv(tmp_path / "board/paper.csv").set_index(["task", "metric"])
+    assert set(lines["name"]) == {"entry"}
+    line = lines.loc["animals", "bleu4"]
+    assert line["difference"] == pytest.approx(result.scores["bleu4"][3][1] - 0.1921)
+    assert line["difference_low"] < line["difference"] < line["difference_high"]
+    assert lines.loc[("scene", "forgetting"), "difference"] == pytest.approx(2.5)
+    assert list(paper.reported("coco-paper")["ft"]) == real("coco").task_names
+
+
+def test_an_entry_that_never_changes_is_not_ranked(bench, board_of, tmp_path):
+    right = first_references(bench)
+
+    def entry(name, captions):
+        writer = cicbench.SubmissionWriter(bench, tmp_path / name, name=name, **REFERENCE_TRACK)
+        for task in bench:
+            writer.add(task, captions([bench[n].image_ids("test") for n in range(task.index + 1)]))
+        return cicbench.evaluate(bench, writer.path)
+
+    def so_far(learned):
+        return {key: right[key] for ids in learned for key in ids}
+
+    results = [
+        entry("copied", lambda at: {k: text.upper() + "." * len(at) for k, text in right.items()}),
+        entry("learned-so-far", so_far),
+        entry("frozen", lambda learned: dict.fromkeys(right, "not yet") | so_far(learned)),
+    ]
+    assert [result.track for result in results] == ["unranked", "reference", "reference"]
+    board = board_of(results, verify=bench).drop(FLOOR_NAME)
+    assert board["forgetting"].tolist() == [0, 0, 0]
+    assert board.index[board["unchanged"].astype(bool)].tolist() == ["copied"]
+    assert board.loc["copied", "track_reason"] == "its captions are the same at every stage"
+    assert (tmp_path / "board/README.md").read_text("utf-8").count("never changes") == 1
+
+
+def test_seeds_with_identical_captions_count_as_one_run(entered, board_of, tmp_path, capsys):
+    run, other, base = entered("a", 0.75), entered("a", 0.25, seed=5), entered("base")
+    copies = [
+        msgspec.structs.replace(run, declaration=msgspec.structs.replace(run.declaration, seed=n))
+        for n in (1, 2)
+    ]
+    shouted = run.captions.assign(text=run.captions["text"].str.upper() + ".")
+    copies[1] = msgspec.structs.replace(copies[1], captions=shouted)
+    line, alone = board_of([run, *copies]).loc["a"], board_of([run], out="alone").loc["a"]
+    assert (line["seeds"], line["identical_seeds"]) == (1, 2)
+    pd.testing.assert_series_equal(line.drop("identical_seeds"), alone.drop("identical_seeds"))
+    assert "| a | 1 (+2 identical) |" in (tmp_path / "board/README.md").read_text("utf-8")
+
+    (tested,) = cicbench.compare([run, *copies, base], "base").itertuples()
+    assert (tested.seeds, tested.covers) == (1, "images only")
+    assert "count as one run" in capsys.readouterr().err
+    table = cicbench.report_table([run, *copies, other], tmp_path / "t.md")
+    finals = [each.summary.final["bleu4"] for each in (run, other)]
+    assert table.loc[0, ["seeds", "bleu4"]].tolist() == pytest.approx([2, sum(finals) / 2])
+    assert "count as one run, which leaves 2" in (tmp_path / "t.md").read_text("utf-8")
+    assert set(cicbench.results_frame([run, *copies])["seed"]) == {0, 1, 2}
+
+
+def test_repeated_images_travel_with_the_scores(entered, board_of, tmp_path):
+    results = [entered("unknown"), msgspec.structs.replace(entered("a"), repeated_images=7)]
+    assert board_of(results)["repeated_images"].dropna().to_dict() == {"a": 7}
+    for name in ("t.md", "t.tex"):
+        cicbench.report_table(results, tmp_path / name)
+    for name in ("t.md", "t.tex", "board/README.md", "board/index.html", "board/table.tex"):
+        assert "repeat 7 scored images" in (tmp_path / name).read_text("utf-8")
+
+
+def test_the_case_of_an_encoder_makes_no_track(entered, board_of):
+    board = board_of([entered("a", 0.75, encoder="ViT"), entered("b", 0.25, encoder="vit")])
+    assert board["rank"].dropna().tolist() == [1, 2]
+
+
+def test_a_metric_with_nothing_to_verify_is_refused(entered, bench, board_of):
+    with refused("No result has meteor", "Leave it out"):
+        board_of([entered("a")], verify=bench, metrics="meteor")
+
+
+def test_an_entry_alone_in_its_track_is_told_why(entered, tmp_path, capsys):
+    declared = {"a": {}, "b": {}, "c": {"images": "blurred"}, "d": {"decoding": "beam 3"}}
+    results = [entered(name, **keys) for name, keys in declared.items()]
+    capsys.readouterr()
+    cicbench.build_leaderboard(results, tmp_path / "board")
+    blurred, beam = sorted(capsys.readouterr().err.splitlines())
+    assert blurred.startswith("c is alone in its track")
+    assert blurred.endswith("its images = 'blurred', against 'original'.")
+    assert beam.endswith(
+        'd is in the open track, as the reference track needs decoding = "greedy".'
+    )

@@ -1,0 +1,129 @@
+"""The boards in leaderboard/, against their results."""
+
+import base64
+import gzip
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import cicbench
+from cicbench.boards.paper import reported
+from helpers import ROOT, cli, write
+
+BOARDS = ROOT / "leaderboard"
+PACKED = re.compile('<script id="packed" type="application/json">(.*?)</script>')
+
+
+def without_copies(path):
+    """Plots and compressed files differ in their bytes between releases of the libraries."""
+    return re.sub('<a id="home".*?>', "", PACKED.sub("", path.read_text("utf-8")))
+
+
+@pytest.mark.parametrize("results", sorted(BOARDS.glob("results/*")), ids=lambda path: path.name)
+def test_each_board_verifies_and_is_up_to_date(results, real, java, tmp_path):
+    committed, fresh = BOARDS / results.name, tmp_path / "board"
+    bench = None if "coco" in results.name else real(results.name)  # ours has spliced captions
+    note = "".join(path.read_text("utf-8") for path in BOARDS.glob(f"notes/{results.name}.txt"))
+    board = cicbench.build_leaderboard(sorted(results.iterdir()), fresh, verify=bench, note=note)
+    assert all("split:test" in signature for signature in board["signature"])
+    assert board[["image_use", "similarity"]].notna().all(axis=None)
+    assert not bench or "not verified" not in (fresh / "README.md").read_text("utf-8")
+    assert {p.name for p in committed.iterdir()} == {p.name for p in fresh.iterdir()}
+    for path in fresh.iterdir():
+        if path.suffix == ".csv":
+            pd.testing.assert_frame_equal(
+                pd.read_csv(committed / path.name), pd.read_csv(path), rtol=1e-8
+            )
+        elif path.suffix in ((".md", ".tex", ".html", ".json") if bench else (".tex",)):
+            assert without_copies(committed / path.name) == without_copies(path)
+
+
+@pytest.mark.parametrize("path", sorted(BOARDS.glob("*/index.html")), ids=lambda p: p.parent.name)
+def test_each_page_holds_its_boards_files_and_nothing_of_the_dataset(path):
+    source = path.read_text("utf-8")
+    for name, copy in json.loads(PACKED.search(source)[1]).items():
+        assert gzip.decompress(base64.b64decode(copy)) == (path.parent / name).read_bytes(), name
+    assert not re.search('"(photograph|reference)":"[^"]', source)
+
+
+def test_the_command_in_flickr8ks_note_plans_the_boards_learners(tmp_path, monkeypatch):
+    note = (BOARDS / "notes/flickr8k.txt").read_text("utf-8")
+    program, *arguments = shlex.split(note.splitlines()[-1])
+    shutil.copytree(ROOT / "baselines", tmp_path / "baselines")
+    monkeypatch.chdir(tmp_path)
+    listed = cli(*arguments, "--dry-run")
+    assert (program, listed.exit_code) == ("cicbench", 0)
+    assert all(
+        f" {name}, seed 2, on test" in listed.stdout for name in ("ft", "ewc", "lwf", "ratt")
+    )
+
+
+def test_make_builds_a_board_for_a_new_folder_of_results(world, result, tmp_path):
+    if not shutil.which("make"):
+        pytest.skip("needs make")
+    shutil.copytree(world / "result", tmp_path / "leaderboard/results/bench/ft")
+    write(tmp_path / "leaderboard/notes/bench.txt", 'It costs "$HOME".')
+    command = ["make", "-f", ROOT / "Makefile", "boards", f"BENCHES={world}"]
+    subprocess.run([*command, f"PYTHON={sys.executable}"], cwd=tmp_path, check=True)
+    page = (tmp_path / "leaderboard/bench/README.md").read_text("utf-8")
+    assert r'> It costs "\$HOME".' in page
+    assert "scored again" in page
+    assert 'href="bench/index.html"' in (tmp_path / "leaderboard/index.html").read_text("utf-8")
+
+
+def test_of_the_entries_only_the_three_strings_are_unranked_and_none_is_marked():
+    board = pd.read_csv(BOARDS / "flickr8k/leaderboard.csv").query("role == 'entry'")
+    assert board["name"][board["rank"].isna()].tolist() == ["three-strings"]
+    assert not board["little_image_use"].any()
+
+
+def test_the_headline_board_is_not_won_by_a_lookup_table():
+    board = pd.read_csv(BOARDS / "flickr8k-topics/leaderboard.csv").set_index("name")["bleu4"]
+    lookup = board[["lookup-4", "lookup-12"]].max()
+    assert board["joint"] > max(lookup + 0.03, board["neighbours"])
+    assert board["replay"] > lookup
+    gains = cicbench.compare([f"published:flickr8k-topics/{n}" for n in ("ft", "derpp")], "ft")
+    assert gains["low"].item() > 0
+
+
+def test_the_readme_repeats_the_board():
+    board = pd.read_csv(BOARDS / "flickr8k-topics/leaderboard.csv").set_index("name")
+    readme = (ROOT / "README.md").read_text("utf-8")
+    rows = re.findall(r"^\| `([^`]+)` \| \w+ \| ([-\w. |]+) \|$", readme, re.MULTILINE)
+    assert len(rows) >= 4
+    for name, cells in rows:
+        line = board.loc[name]
+        keys = ("bleu4", "image_use", "cider", "meteor", "similarity", "learning_score")
+        scores = [f"{line[key]:.3f}" for key in keys]
+        forgetting = "undefined" if pd.isna(line["forgetting"]) else f"{line['forgetting']:z.0f}"
+        assert cells.split(" | ") == [f"{line['seeds']:.0f}", *scores, forgetting]
+
+
+def test_the_papers_page_has_the_figures_that_boards_compare_with():
+    page = (BOARDS / "paper/README.md").read_text("utf-8")
+    rows = re.findall(r"^\| \w+ \| (0\..*) \|$", page, re.MULTILINE)
+    figures = [
+        [figure for by_task in table.values() for figure in by_task[task].values()]
+        for table in map(reported, ["coco-paper", "flickr30k-paper"])
+        for task in table["ft"]
+    ]
+    assert [list(map(float, re.split(" [/|] ", row))) for row in rows] == figures
+
+
+def test_a_board_names_the_pretrained_model_that_an_entry_trains(tmp_path):
+    cicbench.build_leaderboard([BOARDS / "results/mixed/ft-seed0"], tmp_path / "board")
+    assert "built on SmolVLM-256M-Instruct." in (tmp_path / "board/README.md").read_text("utf-8")
+
+
+def test_an_entry_that_forgets_nothing_has_no_interval_around_that():
+    """Both have a task that has no 4-gram match in some resamples."""
+    for board, name in (("rsicd", "ratt"), ("mixed", "zero-shot")):
+        row = pd.read_csv(BOARDS / board / "leaderboard.csv").set_index("name").loc[name]
+        assert row["forgetting"] == 0
+        assert [row["forgetting_low"], row["forgetting_high"]] == pytest.approx([0, 0], abs=0.05)
