@@ -54,6 +54,7 @@ class SynapticIntelligence(Learner):
     def after_step(self, model: Model) -> None:
         for name, (before, gradient) in self._before_step.items():
             self.state[f"path/{name}"] -= gradient * (model.get_parameter(name) - before)
+        del self._before_step  # only `state` outlasts a restart, so nothing else may outlast a step
 
     @torch.no_grad()
     def end_task(self, model: Model, lesson: Lesson) -> None:

@@ -119,13 +119,15 @@ def real(data):
 
     def build(recipe):
         folders = {
+            "coco-part": ["coco-part"],
             "coco-karpathy": ["coco-fullsize", "coco-karpathy"],
             "coco-long": ["coco-fullsize", "coco-karpathy"],
             "flickr8k": ["flickr30k", "flickr8k"],
             "mixed": ["flickr30k", "flickr8k", "rsicd"],
         }.get(recipe, [recipe.partition("-")[0].replace("coco", "coco-fullsize")])
         if recipe not in built:
-            built[recipe] = cicbench.build_benchmark(recipe, [data / name for name in folders])
+            sources = [data / name for name in folders]
+            built[recipe] = cicbench.build_benchmark(recipe.replace("-part", "-paper"), sources)
         return built[recipe]
 
     return build

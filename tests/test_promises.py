@@ -1,13 +1,15 @@
 """What users stored still opens. Never rewrite stored/: a new format gets a new folder."""
 
+import re
 import shutil
 import tomllib
 
+import pandas as pd
 import pytest
 
 import cicbench
 from cicbench.scoring.verification import Verifier
-from helpers import ROOT
+from helpers import ROOT, refused, write
 
 STORED = ROOT / "tests/stored"
 
@@ -49,3 +51,31 @@ def test_a_stored_compact_result_opens_with_the_full_ones_scores():
     assert (compact.scores, compact.whole) == (full.scores, full.whole)
     with Verifier([cicbench.load_benchmark(STORED / "format-3/bench")]) as verifier:
         verifier.verify(compact, "stored")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_a_stored_sweep_goes_on_and_its_seeds_pool_with_new_ones(tmp_path, monkeypatch):
+    """It has a user's learner and metric, and a program that a shell script starts."""
+    folder = shutil.copytree(STORED / "format-3", tmp_path / "stored") / "sweep"
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    plan, runs = folder / "plan.toml", sorted(folder.glob("out/order-1/runs/*"))
+    stored = pd.read_csv("out/summary.csv")
+    shutil.rmtree(next(folder.glob("out/order-1/results/shrinking-*")))
+    pd.testing.assert_series_equal(cicbench.run_sweep(plan, "out")["cider"], stored["cider"])
+    assert sorted(folder.glob("out/order-1/runs/*")) == runs
+
+    old = shutil.copytree(STORED / "format-3/sweep/out/order-1/results", tmp_path / "old")
+    picked = pd.read_csv("out/tuning.csv").query("picked")["setting"].item()
+    text = re.sub("tune = .*", f"settings = {{ {picked} }}", plan.read_text())
+    write(plan, f"seeds = [0, 1]\n{text}")
+    cicbench.run_sweep(plan, "out")
+    assert len(list(folder.glob("out/order-1/runs/*"))) == len(runs) + 2
+    frame = cicbench.results_frame([old, *folder.glob("out/order-1/results/*-seed1")])
+    assert frame.groupby("name")["seed"].nunique().to_dict() == {"Shrinking": 2, "program": 2}
+
+    for name in ("start.sh", "stored_helper.py"):
+        write(folder / name, (folder / name).read_text() + "SCALE=2\n")
+    with refused("files (start.sh)", "learner_digest (stored_helper)"):
+        cicbench.run_sweep(plan, "out")

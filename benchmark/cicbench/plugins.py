@@ -39,7 +39,7 @@ def load_plugin(reference: str) -> Any:
 def find_class(
     given: str | type[T], base: type[T], built_in: Mapping[str, type[T]], kind: str
 ) -> type[T]:
-    """Give the subclass of `base` that a built-in name, `module:Class` or a class stands for."""
+    """Return the subclass of `base` that a built-in name, `module:Class` or a class stands for."""
     if isinstance(given, str) and ":" not in given:
         if given not in built_in:
             raise unknown(kind, given, built_in)
@@ -58,11 +58,11 @@ def find_class(
 
 
 def reference_to(kind: type[T], built_in: Mapping[str, type[T]]) -> str:
-    """Give the text by which `find_class` finds a class again."""
+    """Return the text by which `find_class` finds a class again."""
     names = [name for name, known in built_in.items() if known is kind]
     return names[0] if names else f"{kind.__module__}:{kind.__qualname__}"
 
 
 def is_outside(kind: type) -> bool:
-    """Say whether a class is a user's own."""
+    """Whether a class is a user's own."""
     return kind.__module__.partition(".")[0] != __package__

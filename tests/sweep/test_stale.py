@@ -166,7 +166,6 @@ def test_an_edit_stops_the_sweep_until_the_stale_work_is_set_aside(project, edit
     aside = files_in(project.out / "set-aside/1")
     assert before.items() <= (files_in(project.out) | aside).items()
     assert any("bench" in path.parts for path in aside) == (edit[0] in ("pets.csv", "recipe.toml"))
-    assert len(list(project.out.glob("order-1/runs/*"))) == 1
     project.assert_is_like_a_fresh_sweep()
 
 
@@ -185,55 +184,67 @@ def test_comments_formatting_and_paths_redo_nothing(project, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "comment", "edit"),
-    [
-        ("run.sh", "# how to start it\n\n", "true\n"),
-        ("more.yaml", "# the sizes\n", "depth: !mine 2\n"),
-        ("mine.py", "# a comment\n", "import os\n"),
-        ("src/helper.py", "# a comment\n", "SIZE = 2\n"),
-        ("lib/inner/added.py", "# a comment\n", "SIZE = 2\n"),
-    ],
-)
-def test_a_shell_script_is_followed_to_the_code_that_it_runs(project, name, comment, edit):
-    write(
-        project.folder / "run.sh", 'cat more.yaml >> log.txt\nPYTHONPATH=src python -m mine "$@"\n'
-    )
-    write(project.folder / "more.yaml", "size: 1\n")
-    write(project.folder / "lib/inner/added.py", "SIZE = 1\n")
-    adding = "import os, sys\nsys.path.append(os.path.join('lib', 'inner'))\nimport added\n"
-    write(project.folder / "src/helper.py", f"{adding}VERSION = 0\n")
-    (project.folder / "helper.py").unlink()
-    project.entry |= {"name": "mine", "command": COMMAND.replace("python -S mine.py", "sh run.sh")}
-    project.sweep()
-    project.edit(name, "", comment)
-    project.sweep()
-    project.edit(name, "", edit)
-    with refused("mine-seed0 differs", Path(name).stem):
-        project.sweep()
-
-
-@pytest.mark.parametrize(
     ("command", "files"),
     [
         ("python mine.py --config-dir=conf", {"conf/model/a.yaml": "a: 1"}),
         ("python mine.py --config=c{seed}.json", {"c0.json": "1"}),
         ("python mine.py @arguments.txt", {"arguments.txt": "1"}),
-        ("python mine.py --learner own:Learner", {"own.py": "x = 1"}),
         ("python app", {"app/__main__.py": "x = 1"}),
-        ("./start", {"start": "#!/usr/bin/env python\nimport own", "own.py": "x = 1"}),
-        ("sh a.sh", {"a.sh": "python mine.py --config=c.json", "c.json": "1"}),
-        ("bash a.bash", {"a.bash": "cd src\npython own.py", "src/own.py": "x = 1"}),
-        ("sh bin/a.sh", {"bin/a.sh": 'python "$(dirname "$0")/b.py"', "bin/b.py": "x = 1"}),
-        ("python a.py", {"a.py": "p = 'lib'\nsys.path.append(p)\nimport b", "lib/b.py": "x = 1"}),
+        ("./start", {"start": "echo 1"}),
+        ("python mine.py --captions saved", {"saved/after-cats.json": "1"}),
+        ("python -m mine", {"mine.py": "import own", "own.py": "x = 1"}),
+        ("sh -c 'python mine.py > log'", {"mine.py": "x = 1"}),
     ],
 )
-def test_what_a_command_leads_to_is_part_of_its_record(tmp_path, command, files):
+def test_a_path_that_a_command_names_is_an_input(tmp_path, command, files):
     for name, text in files.items():
         write(tmp_path / name, text)
     program = Program(command, {}, str(tmp_path), [])
     before = program.spec()
     write(tmp_path / name, text.replace("1", "2"))
     assert program.spec().differences(before)
+
+
+def test_a_path_that_a_programs_setting_names_is_an_input(project):
+    write(project.folder / "words/list.txt", "one")
+    project.entry["settings"] = {"words": "words", "here": "."}
+    project.sweep()
+    write(project.folder / "words/more.txt", "two")
+    with refused("mine-seed0 differs", "words/more.txt"):
+        project.sweep()
+
+
+def test_a_harmless_edit_to_a_tuned_program_is_declared_once(project):
+    project.keys["tune_on"], project.entry["tune"] = "rouge_l", {"size": [0, 1]}
+    project.sweep()
+    calls, before = project.calls, files_in(project.out)
+    project.edit("helper.py", "VERSION", "OTHER = 1\nVERSION")
+    options = [project.plan, "--out", project.out, "--allow-changed-code"]
+    assert "to do" not in cli("sweep", *options, "--dry-run").stdout
+    assert files_in(project.out) == before
+    assert cli("sweep", *options).exit_code == 0
+    project.sweep()
+    assert project.calls == calls
+
+
+def test_an_entry_with_another_file_is_no_edit_of_the_first(project):
+    project.sweep()
+    write(project.folder / "other.toml", "version = 1\n")
+    project.others = [project.entry | {"name": "other"}]
+    project.others[0]["command"] = COMMAND.replace("config.toml", "other.toml")
+    project.edit("helper.py", "VERSION", "OTHER = 1\nVERSION")
+    project.sweep(allow_changed_code=True)
+    assert project.calls == 2
+    project.assert_is_like_a_fresh_sweep()
+
+
+def test_a_table_of_the_folder_has_the_plans_seeds(project):
+    for seeds in ([0, 1], [0], [0, 1]):
+        project.keys["seeds"] = seeds
+        summary, table = project.sweep(), cicbench.report_table(project.out)
+        assert summary["seeds"].tolist() == table["seeds"].tolist() == [len(seeds)]
+        shutil.rmtree(project.out / "order-1/runs", ignore_errors=True)
+    assert project.calls == 2
 
 
 def test_old_captions_are_not_scored_against_a_rebuilt_benchmark(project):

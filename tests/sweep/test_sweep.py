@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import subprocess
@@ -77,7 +76,8 @@ def test_only_the_best_setting_on_validation_is_scored_on_test(swept):
     assert [each.split for each in tried] == ["val", "val"]
     best = max(tried, key=lambda each: each.summary.final["bleu4"])
     (tested,) = map(cicbench.load_result, out.glob("order-1/results/x-*"))
-    assert tested.declaration == best.declaration
+    assert tested.declaration.differences(best.declaration) == []
+    assert tested.declaration.tuned == ["settings.learning_rate"]
     assert set(pd.read_csv(out / "tuning.csv").query("picked")["setting"]) == {"learning_rate=0.02"}
 
 
@@ -179,24 +179,6 @@ def test_images_that_changed_after_they_were_encoded(swept, world, tmp_path):
         cicbench.run_sweep(path, out, images=data)
 
 
-@pytest.mark.usefixtures("jobs_in_this_process")
-def test_a_sweep_from_before_a_setting_existed_goes_on(swept, tmp_path):
-    """Its folders were named by a digest of other settings."""
-    path, out = swept
-    copy = shutil.copytree(out, tmp_path / "out")
-    for folder in [*copy.glob("*/validation/*"), *copy.glob("*/runs/*")]:
-        digest = folder.name.split("-")[-2]
-        folder.rename(folder.with_name(folder.name.replace(digest, digest[::-1])))
-    for file in copy.glob("*/*/*/result.json"):
-        record = json.loads(file.read_text())
-        del record["declaration"]["settings"]["group_by_length"], record["declaration"]["defaults"]
-        write(file, record)
-    shutil.rmtree(copy / "order-1/results/ft-seed0")
-    before = sorted(copy.glob("*/[rv]*/*"))
-    cicbench.run_sweep(path, copy)
-    assert sorted(copy.glob("*/[rv]*/*")) == sorted([*before, copy / "order-1/results/ft-seed0"])
-
-
 def test_a_failed_job_stops_no_other(world, tmp_path, own_learners):
     path = plan(tmp_path, world, [{"learner": "swept_learners:Failing"}, {}])
     with refused("1 job failed", "Failing, seed 0", "out of luck"):
@@ -248,42 +230,16 @@ def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
         ([{"command": "x {out}", "settings": {"a": 1}}], {}, ["needs {settings}"]),
         ([{"command": "x {out} {settings}", "tune": {"a": [1, 2]}}], {}, ["needs {split}"]),
         ([{}], {"recipe": "coco", "orders": [["food"]]}, ["each task once"]),
-        ([{}], {"encoder": "resnet18"}, ["`encoder = resnet18`", "beside `features`"]),
-        ([{}], {"images_are": "resized"}, ["images_are", "beside `features`"]),
-        ([{}], {"views": 0}, ["views", "beside `features`"]),
-        ([{}], {"images": "data"}, ["images", "beside `features`"]),
-        ([{}], {"sources": ["data"]}, ["sources", "beside `bench`"]),
-        ([{}], {"tune_on": "cider"}, ["tune_on", "no entry to `tune`"]),
-        ([{"command": "x {out}"}], {"precision": "auto"}, ["precision", "cicbench trains"]),
         ([{"settings": {"epochs": 1}, "tune": {"epochs": [1, 2]}}], {}, ["both `settings` and"]),
-        ([{"model": "hf:any", "task_identity": True}], {}, ["no `task_identity`"]),
         ([{"files": ["absent.txt"]}], {}, ["entry 1", "absent.txt, which does not exist"]),
         ([{"init": "run{seed}/last"}], {}, ["`init` names", "run0/last"]),
         ([{"command": "x {out}", "init": "last"}], {}, ["only for a `learner`"]),
-        ([{"train_task_identity": False, "task_identity": True}], {}, ["scored with none"]),
-        ([{"command": "x {out} {settings}"}], {}, ["[settings]", "its entry's own"]),
-        ([{}], {"image_size": 64}, ["image_size", "beside `features`"]),
     ],
 )
 def test_a_wrong_plan_is_refused_before_any_work(world, tmp_path, entries, keys, phrases):
     with refused("plan.toml", *phrases):
         cicbench.run_sweep(plan(tmp_path, world, entries, **keys), tmp_path / "out")
     assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        ["--slurm", "--workers", 2],
-        ["--dry-run", "--workers", 2],
-        ["--dry-run", "--slurm"],
-        ["--source", "data"],
-    ],
-)
-def test_an_option_that_would_be_ignored_is_refused(world, tmp_path, options):
-    done = cli("sweep", plan(tmp_path, world, [{}]), "--out", tmp_path / "out", *options)
-    assert done.exit_code
-    assert "would do nothing" in done.stderr
 
 
 def test_an_option_may_replace_a_plans_key(world, tmp_path):

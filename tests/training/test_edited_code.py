@@ -1,6 +1,7 @@
 """Runs, checkpoints and scores from before and after an edit to a user's code are told apart."""
 
 import re
+import shutil
 import sys
 
 import pandas as pd
@@ -66,7 +67,7 @@ def test_a_stopped_run_resumes_after_a_comment_but_not_after_an_edit(
     assert evaluate(train("edited_learner:Mine", epochs=1)).name == "Mine"
 
 
-def test_a_class_that_is_defined_again_is_another_entry(train, evaluate, tmp_path):
+def test_classes_with_no_source_never_pool_silently(train, evaluate):
     def defined(strength):
         namespace = {"__name__": "__main__"}
         exec(
@@ -75,32 +76,77 @@ def test_a_class_that_is_defined_again_is_another_entry(train, evaluate, tmp_pat
         )
         return namespace["Mine"]
 
-    first, same, other = (
-        evaluate(train(defined(strength), f"run{seed}", seed, epochs=1))
-        for seed, strength in enumerate(["1", "1  # again", "2"])
-    )
-    assert first.declaration.differences(same.declaration) == []
+    results = [evaluate(train(defined(str(n)), f"run{n}", n, epochs=1)) for n in range(2)]
     with refused("both called 'Mine'", "learner_digest"):
-        cicbench.build_leaderboard([first, other], tmp_path / "board")
+        cicbench.report_table(results)
 
 
-@pytest.mark.parametrize("edit", ["WORDS.add('a')", "LOSS = torch.nn.HuberLoss(delta=2)"])
-def test_a_notebooks_settings_are_in_a_metrics_signature_but_not_its_log(edit):
-    notebook = {"__name__": "__main__"}
-    cell = """
-import cicbench, torch
-WORDS, LOG, LOSS = set(), [], torch.nn.HuberLoss()
-class Mine(cicbench.Metric):
-    key = "mine"
-    def statistics(self, hypotheses, references):
-        LOG.append(1)
-        return [len(WORDS) + LOSS.delta]
+ACTING = """
+class Acting(Mine):
+    def task_tensors(self, model):
+        return {"bias": model.image.bias}
+
+    def use_task(self, model, tensors, task):
+        model.image.bias.copy_(tensors[task]["bias"])
 """
-    signatures = []
-    for code in (cell, "", edit):
-        exec(code, notebook)
-        signatures.append(cicbench.score(["a"], ["a"], metrics=[notebook["Mine"]])["signature"])
-    assert signatures[0] == signatures[1] != signatures[2]
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_a_harmless_edit_is_declared_once_and_a_further_edit_stops_the_sweep(code, world, tmp_path):
+    def sweep(seeds, **options):
+        entry = {"learner": "edited_learner:Acting", "settings": {"epochs": 1}}
+        return cicbench.run_sweep(plan(tmp_path, world, [entry], seeds=seeds), "out", **options)
+
+    code("learner", ACTING)
+    sweep([0])
+    code("learner", "class Variant(Acting): pass")
+    with refused("seed0 differs", "edited_learner", "--redo-stale", "--allow-changed-code"):
+        sweep([0])
+    sweep([0], allow_changed_code=True)
+    shutil.rmtree("out/order-1/results")  # its checkpoints are then scored under the new code
+    assert sweep([0, 1])["seeds"].tolist() == [2]
+    assert len(list(tmp_path.glob("out/order-1/runs/*"))) == 2
+    assert cicbench.report_table(shutil.copytree("out/order-1/results", "copy"))["seeds"][0] == 2
+    code("helper", "STRENGTH = 2")
+    with refused("seed0 differs", "seed1 differs", "edited_helper"):
+        sweep([0, 1])
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_a_file_that_a_setting_names_is_an_input(code, world, tmp_path):
+    code("learner", "import dataclasses")
+    code("learner", "Mine.Settings = dataclasses.make_dataclass('Settings', [('words', str)])")
+    entry = {"learner": "edited_learner:Mine", "settings": {"epochs": 1, "words": "words.txt"}}
+    write(tmp_path / "words.txt", "one")
+    cicbench.run_sweep(plan(tmp_path, world, [entry]), "out")
+    write(tmp_path / "words.txt", "two")
+    with refused("seed0 differs", "inputs (words.txt)"):
+        cicbench.run_sweep(plan(tmp_path, world, [entry], seeds=[0, 1]), "out")
+
+
+LISTED = """
+class Listed(cicbench.Metric):
+    key = "listed"
+
+    def statistics(self, hypotheses, references):
+        return [len(open("words.txt").read().split())] * len(hypotheses.texts)
+"""
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_a_plans_own_files_keep_two_versions_of_a_metric_apart(code, world, tmp_path):
+    def sweep(names, **options):
+        entries = [{"name": name, "settings": {"epochs": 1}} for name in names]
+        keys = {"metrics": ["edited_learner:Listed"], "files": ["words.txt"]}
+        return cicbench.run_sweep(plan(tmp_path, world, entries, **keys), "out", **options)
+
+    code("learner", LISTED)
+    write(tmp_path / "words.txt", "one")
+    sweep("a")
+    write(tmp_path / "words.txt", "one two")
+    with refused("a-seed0 differs", "words.txt"):
+        sweep("ab")
+    assert sweep("ab", redo_stale=True)["listed"].tolist() == [2, 2]
 
 
 def test_a_checkpoint_whose_code_has_changed(code, train, evaluate, world):

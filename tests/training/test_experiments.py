@@ -245,22 +245,10 @@ def test_a_users_setting_keeps_its_bare_name(context, world, tmp_path):
     assert chosen(**context(weight_decay=2).config.table()) == (Own.Settings(), (2, 0))
 
 
-def test_new_settings_at_their_defaults_are_not_declared(context):
-    given = {"optimizer": "adam", "patience": 0, "dropout": 0, "memory_total": 0}
-    declaration = context("replay", **given).declaration
-    assert declaration == context("replay").declaration
-    assert not given.keys() & {*declaration.settings, *declaration.settings["replay"]}
-    assert declaration.differences(context("replay", dropout=0.1).declaration) == [
-        "settings.dropout"
-    ]
-
-
 @pytest.mark.parametrize(
     ("settings", "phrase"),
     [
-        ({"memory": 3, "memory_total": 9}, "leave out memory"),
-        ({"pick_by": "last", "patience": 2}, "leave out patience"),
-        ({"decoder": "attention", "dropout": 0.1}, "leave out dropout"),
+        ({"decoder": "attention", "dropout": 0.1}, "no setting 'dropout'"),
         ({"pick_by": "los"}, "Did you mean 'loss'"),
         ({"pick_by": "clipscore"}, "needs the image files"),
         ({"optimizer": "lion"}, "not one of the choices"),
@@ -311,9 +299,6 @@ def test_a_run_with_no_task_is_scored_with_none_and_pools_only_with_its_like(
         cicbench.report_table([plain, evaluate(run, task_identity=False, name=plain.name)])
     write(untold / "submission.toml", 'name = "mine"\ntask_identity = true')
     assert evaluate(untold).signature == plain.signature
-    image = next(world.glob("data/val2014/*"))
-    told = cli("caption", untold / "after-round.safetensors", image, "--task", "round")
-    assert "Leave out --task" in told.stderr
 
 
 def test_init_matches_words_by_their_text(world, run, tmp_path):

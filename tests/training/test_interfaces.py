@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import json
 import random
 import shutil
 import sys
@@ -19,6 +18,7 @@ import cicbench
 from cicbench.learners.registry import LEARNERS
 from cicbench.models.decoders import DECODERS
 from cicbench.storage.history import read_history
+from cicbench.training.loop import TaskLoop
 from helpers import (
     LEARNERS_FROM_SCRATCH,
     ROOT,
@@ -209,15 +209,6 @@ def test_outside_code_is_imported_only_when_trusted(train, world, tmp_path, monk
     assert [cli(*command, "--trust-code").exit_code for command in commands] == [0] * 4
 
 
-@pytest.mark.parametrize(
-    ("member", "value", "fix"),
-    [("gates", lambda self: None, "`task_tensors`"), ("keeps_old_data", True, "memory.keep")],
-)
-def test_a_hook_that_is_no_longer_called_is_refused(train, member, value, fix):
-    with refused("Old", f"`{member}`", fix):
-        train(type("Old", (cicbench.Learner,), {member: value}))
-
-
 @pytest.mark.parametrize("decoder", ["lstm", "attention", TRANSFORMER])
 def test_adapters_leave_earlier_tasks_captions_word_for_word(train, evaluate, decoder):
     result = evaluate(train("adapters", decoder=decoder, epochs=4), trust_code=True)
@@ -342,21 +333,6 @@ def test_the_memory_track_is_one_for_each_size(train, evaluate, tmp_path):
     )
 
 
-def test_a_seed_from_before_a_setting_existed_pools_at_its_default(train, evaluate, tmp_path):
-    older = evaluate(train("lwf", "old"), out=tmp_path / "older")
-    record = json.loads((tmp_path / "older/result.json").read_text())
-    del record["declaration"]["settings"]["lwf"]["temperature"]
-    for key in ("defaults", "costs", "memory", "features_digest"):
-        del record["declaration"][key]
-    write(tmp_path / "older/result.json", record)
-    older = cicbench.load_result(tmp_path / "older")
-    same = evaluate(train("lwf", "same", seed=1))
-    assert cicbench.build_leaderboard([older, same], tmp_path / "board")["seeds"][0] == 2
-    with refused("differ in settings.lwf.temperature"):
-        other = evaluate(train("lwf", "other", seed=1, temperature=2))
-        cicbench.build_leaderboard([older, other], tmp_path / "refused")
-
-
 def test_decoder_is_the_same_as_the_setting(train, world, tmp_path):
     options = [f"--set={key}={value}" for key, value in TINY.items()]
     options += ["--features", world / "features", "--out", tmp_path / "flag"]
@@ -379,8 +355,6 @@ def test_a_batch_of_unknown_origin_leaves_old_data_undeclared(train, evaluate, c
 class Interrupted(cicbench.Learner):
     """It keeps a tensor of its state in an attribute too, and draws from the global generators."""
 
-    stops = False
-
     def start_task(self, model, lesson):
         self.total = self.state.setdefault("total", torch.zeros(()))
 
@@ -388,31 +362,69 @@ class Interrupted(cicbench.Learner):
         self.total += random.random() + np.random.rand()
         return model(batch).loss * (2 + self.total.sin())
 
-    def end_epoch(self, model, epoch):
-        if self.stops and (epoch.task, epoch.epoch) == ("blocky", 2):
-            raise KeyboardInterrupt
+
+@pytest.fixture
+def stopped(train, monkeypatch):
+    """Starts a run, and stops it just before the given epoch of its second task."""
+
+    def run(learner, epoch, **settings):
+        def stop(loop, number, *rest):
+            if (loop.lesson.index, number) == (1, epoch):
+                raise KeyboardInterrupt
+            return train_epoch(loop, number, *rest)
+
+        train_epoch = TaskLoop._train_epoch
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(TaskLoop, "_train_epoch", stop)
+            train(learner, **settings)
+
+    return run
 
 
-def test_aliases_and_global_generators_resume(train, monkeypatch):
+@pytest.mark.parametrize("epoch", [1, 2])
+def test_aliases_and_global_generators_resume(train, stopped, epoch):
     state, whole = random.getstate(), train(Interrupted, "whole")
     assert random.getstate() == state
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Interrupted, "stops", True)
-        train(Interrupted)
+    stopped(Interrupted, epoch)
     assert same_weights(whole, train(Interrupted))
 
 
-def test_a_run_does_not_resume_without_what_end_task_set(train):
-    class Forgetful(Interrupted):
-        stops = True
+class Buffer(cicbench.Learner):
+    kept = []  # noqa: RUF012
 
-        def end_task(self, model, lesson):
-            self.teacher = model
+    def start_task(self, model, lesson):
+        lesson.examples += self.kept
 
-    with pytest.raises(KeyboardInterrupt):
-        train(Forgetful)
-    with refused("cannot resume", "sets teacher"):
-        train(Forgetful)
+    def end_task(self, model, lesson):
+        self.kept.extend(lesson.examples[:20])
+
+
+class Counter(cicbench.Learner):
+    kept = 0
+
+    def loss(self, model, batch):
+        self.kept += 1
+        return model(batch).loss / self.kept
+
+
+class Collecting(cicbench.Learner):
+    def start_task(self, model, lesson):
+        self.kept = [*getattr(self, "kept", []), model.image.bias.detach().clone()]
+
+
+class Teaching(cicbench.Learner):
+    def end_task(self, model, lesson):
+        self.kept = model
+
+
+@pytest.mark.parametrize("learner", [Buffer, Counter, Collecting, Teaching])
+@pytest.mark.parametrize("epoch", [1, 2])
+def test_a_run_does_not_resume_without_what_its_learner_held(train, stopped, learner, epoch):
+    stopped(learner, epoch)
+    Buffer.kept.clear()  # as a new process would find it
+    for _ in range(2):
+        with refused("cannot resume", "in kept", "`self.state`"):
+            train(learner)
 
 
 class Cosine(nn.Linear):
@@ -464,12 +476,9 @@ class Pool(Prompts):
         self.attach(model, tensors[-1]["shared.prompt"])
 
 
-def test_a_shared_tensor_counts_once_and_unsaved_ones_are_named(train, capsys):
-    plain, _ = declared(train("ft", "ft", epochs=1)), train("ratt", "ratt", epochs=1)
-    assert "`state`" not in capsys.readouterr().err
-    found, notices = declared(train(Pool, epochs=1)), capsys.readouterr().err
+def test_a_shared_tensor_counts_once(train):
+    plain, found = declared(train("ft", "ft", epochs=1)), declared(train(Pool, epochs=1))
     assert (found["parameters"], found["parameters_per_task"]) == (plain["parameters"] + 16, 0)
-    assert "trains scale in its `state`" in notices
 
 
 class Headed(cicbench.Learner):
@@ -488,16 +497,16 @@ class Headed(cicbench.Learner):
 @pytest.mark.parametrize(
     ("hold", "named"),
     [
-        (lambda self, head: setattr(self, "head", head), "head gets"),
-        (lambda self, head: setattr(self, "heads", {"a": [head]}), "heads gets"),
-        (lambda self, head: None, "a module or a tensor gets"),
-        (lambda self, head: self.state.update(head.state_dict()), "a module or a tensor gets"),
+        (lambda self, head: setattr(self, "head", head), "head receives"),
+        (lambda self, head: setattr(self, "heads", {"a": [head]}), "heads receives"),
+        (lambda self, head: None, "a module receives"),
+        (lambda self, head: self.state.update(head.state_dict()), "a module receives"),
     ],
     ids=["attribute", "nested", "closure", "detached"],
 )
 def test_a_module_that_is_never_trained_stops_the_run(train, tmp_path, hold, named):
     for _ in range(2):  # a second try must not resume past the check
-        with refused(named, "never trained", "`state`", "requires_grad_(False)"):
+        with refused(named, "not in the optimizer", "self.state", "requires_grad_(False)"):
             train(type("Idle", (Headed,), {"hold": hold}), epochs=1)
     assert not (tmp_path / "run").exists()
 
@@ -508,7 +517,7 @@ def test_state_that_is_made_after_start_task_stops_the_run(train):
             scale = self.state.setdefault("scale", torch.ones((), requires_grad=True))
             return model(batch).loss * scale
 
-    with refused("state['scale'] gets gradients", "`start_task`"):
+    with refused("state['scale'] receives gradients", "`start_task`"):
         train(Late, epochs=1)
 
 
@@ -554,18 +563,12 @@ def test_mistakes_in_a_users_classes(train):
         def start_task(self, model, lesson):
             self.state["steps"] = 0
 
-    class Bare(cicbench.Learner):
-        def __init__(self):
-            pass
-
     class Undecorated(Awkward):
         class Settings(cicbench.DecoderSettings):
             dropout: float = 0.1
 
     with refused("state['steps']", "only tensors"):
         train(Counting)
-    with refused("Bare.__init__", "settings"):
-        train(Bare)
     with refused("Undecorated.Settings", "@dataclass"):
         train(decoder=Undecorated)
 

@@ -115,21 +115,21 @@ def test_a_name_that_the_decoder_and_the_learner_share_needs_a_prefix(chosen, tm
 
 
 @pytest.mark.parametrize(
-    ("settings", "key"),
-    [
-        ({"lwf.strength": 1}, "lwf.strength"),
-        ({"ratt": {"s_max": 2}}, "ratt.s_max"),
-        ({"attention.hidden_size": 2}, "attention.hidden_size"),
-        ({"cell_size": 2}, "cell_size"),
-        ({"strength": 1, "ewc.strength": 2}, "strength"),
-        ({"group_by_image": True, "group_by_length": True}, "group_by_length"),
-        ({"augment": True}, "augment"),
-        ({"decoder": "attention"}, "decoder"),
-    ],
+    "idle", [{"lwf.strength": 1}, {"attention.hidden_size": 2}, {"strength": 1}, {"augment": True}]
 )
-def test_a_setting_that_would_be_ignored_is_refused(chosen, settings, key):
-    with refused(f"--set: leave out {key}, which would do nothing"):
-        chosen("ewc", decoder="lstm", settings=settings)
+def test_an_idle_setting_changes_nothing(chosen, idle):
+    plain = {"ewc.strength": 2}
+    assert chosen("ewc", settings=idle | plain).table() == chosen("ewc", settings=plain).table()
+
+
+def test_a_presets_size_is_never_a_learners_setting():
+    class Probe(cicbench.Learner):
+        @dataclass
+        class Settings:
+            hidden_size: int = 7
+
+    config = configure(Probe, [preset("flickr8k-topics")])
+    assert (config.learner.settings.hidden_size, config.decoder_settings.hidden_size) == (7, 256)
 
 
 def test_numpy_numbers_are_seeds_and_settings(train):

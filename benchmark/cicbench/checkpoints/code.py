@@ -41,7 +41,7 @@ def decoder_code(decoder: type[Model], settings: Any) -> Code:
 
 
 def test_time_code(learner: Learner) -> Code | None:
-    """Name the learner that sets a model up for a task, or give None if it needs no setting up.
+    """Name the learner that sets a model up for a task, or return None if it needs no setting up.
 
     The built-in ones need only their tensors for that. So a subclass that inherits `use_task`
     from one of them is not needed at test time, and its checkpoints open with no outside code.

@@ -7,7 +7,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from cicbench.checkpoints.checkpoint import INSTEAD, Checkpoint, load_checkpoint
+from cicbench.checkpoints.checkpoint import Checkpoint, load_checkpoint
 from cicbench.checkpoints.code import changed_code
 from cicbench.code_digests import reload_if_edited
 from cicbench.devices import without_tf32
@@ -44,7 +44,7 @@ class TrainedModel:
 
     @property
     def bare(self) -> Model:
-        """The model as no learner has set it up."""
+        """The model without task-specific changes."""
         if self._bare is None:
             self._bare = self.checkpoint.build_model(self.decoder, self._device)
         return self._bare
@@ -60,14 +60,8 @@ class TrainedModel:
         return code is not None and find_learner(code.reference).needs_task
 
     @property
-    def ignores_task(self) -> bool:
-        """Whether it is known to write the same captions, whichever task it is told."""
-        has_one_vocabulary = issubclass(self.decoder, PretrainedModel)
-        return not self.header.task_identity or (has_one_vocabulary and not self.needs_task)
-
-    @property
     def starts_from_base(self) -> bool:
-        """Whether its run began with a pretrained model as it is, which `untrained` then gives."""
+        """Whether its run began with a pretrained model as it is, which `untrained` returns."""
         is_warm = "init_digest" in self.header.declared.get("settings", {})
         return self.decoder.from_scratch is False and not is_warm
 
@@ -94,7 +88,7 @@ class TrainedModel:
         return self._latest[1]
 
     def untrained(self) -> "TrainedModel":
-        """Give the model as its run built it for the first task, with no learner."""
+        """Return the model as its run initialised it for the first task."""
         header = msgspec.structs.replace(self.header, tasks=self.header.tasks[:1], learner=None)
         seed = derived_seed(header.declared.get("seed"), 0, "start")
         with torch.random.fork_rng(devices=[]):
@@ -117,11 +111,11 @@ class TrainedModel:
             )
 
     def routes(self, task: int | None) -> bool:
-        """Say whether the router must choose the task, when the model is told this one."""
+        """Whether the router must choose the task, given this task identity."""
         return self.needs_task and (task is None or not self.header.task_identity)
 
     def route(self, pooled: Tensor) -> Tensor:
-        """Give the task that the router chooses for each image."""
+        """Return the task that the router chooses for each image."""
         self.check_needs_no_task_identity()
         return router.route(self.checkpoint.router, pooled)
 
@@ -171,8 +165,6 @@ def open_checkpoint(
     """
     checkpoint = load_checkpoint(path)
     header = checkpoint.header
-    if batch_size:
-        header.decoder.settings["caption_batch_size"] = batch_size
     outside = [code for code in (header.decoder, header.learner) if code and code.is_outside]
     if outside and not trust_code:
         raise CicbenchError(
@@ -186,30 +178,13 @@ def open_checkpoint(
         trained.new_learner()
     except CicbenchError as error:
         raise CicbenchError(f"{path} needs code that cannot be loaded. {error}") from error
-    if batch_size and not issubclass(trained.decoder, PretrainedModel):
-        raise CicbenchError("--batch-size is only for a pretrained model. Leave it out.")
+    if batch_size and issubclass(trained.decoder, PretrainedModel):
+        header.decoder.settings["caption_batch_size"] = batch_size
     for part, code in (("decoder", header.decoder), ("learner", header.learner)):
         if code and code.is_outside:
             trained.changed_code |= changed_code(part, code, path, allow_changed_code)
-    _check_tensors(trained, is_all_ours=not outside)
+    trained.model_for(0)  # this checks the tensors
     return trained
-
-
-def _check_tensors(trained: TrainedModel, is_all_ours: bool) -> None:
-    """Set the model up for each task once. Outside code's own errors keep their traceback."""
-    tasks = range(len(trained.header.tasks))
-    try:
-        for task in tasks:
-            trained.model_for(task)
-        if trained.checkpoint.router:
-            trained.route(torch.zeros(1, trained.header.feature_size))
-    except (RuntimeError, LookupError, AttributeError, ValueError) as error:
-        if not is_all_ours:
-            raise
-        raise CicbenchError(
-            f"{trained.checkpoint.origin} has tensors that do not fit its model ({error}). "
-            + INSTEAD
-        ) from error
 
 
 def decoding_name(beam: int) -> str:

@@ -39,8 +39,6 @@ def command(
     captioner = load_captioner(
         checkpoint, device, beam=beam, trust_code=trust_code, allow_changed_code=allow_changed_code
     )
-    if captioner.trained.ignores_task:
-        options.refuse_ignored("with a model that is the same for every task", "task")
     if attention:
         captions = draw_attention(captioner, images, task, attention, force)
     else:

@@ -81,17 +81,14 @@ def command(
     if check:
         if not submission:
             raise click.UsageError("--check is for a SUBMISSION; nothing else has files to check.")
-        options.refuse_ignored("with --check", "out", "metrics", "meteor", "name", "compact")
-        del inputs["name"], inputs["compact"]
         stages = check_submission(bench, submission, **inputs)
         click.echo(f"{submission} has no problems. Its stages are: {', '.join(stages)}.")
         return
     if out is None:
         raise click.UsageError("Give --out, the folder to write the result to.")
     if floor:
-        obeyed = {key: inputs.pop(key) for key in ("split", "images")}
-        options.refuse_ignored("with --floor", *inputs.keys() - {"trust_code"})
-        result = evaluate_floor(bench, out, metrics=metrics + meteor, force=force, **obeyed)
+        applicable = {key: inputs[key] for key in ("split", "images")}
+        result = evaluate_floor(bench, out, metrics=metrics + meteor, force=force, **applicable)
     else:
         result = evaluate(bench, submission, out, metrics=metrics + meteor, force=force, **inputs)
     print_tables(*result_tables(result))

@@ -24,7 +24,6 @@ def command(
         from cicbench.splits.benchmark import load_benchmark
         from cicbench.splits.export import export_coco, export_nlg_eval
 
-        options.refuse_ignored(f"with --format {form}, which writes every task", "task")
         export = export_coco if form == "coco" else export_nlg_eval
         export(load_benchmark(source), out, force)
     click.echo(f"Written to {out}")

@@ -54,13 +54,10 @@ def command(
     if imported and not images:
         from cicbench.features.importing import import_features
 
-        options.refuse_ignored("with --import", *extraction)
         import_features(bench, imported, out, encoder=encoder, images_are=images_are, force=force)
     elif images and not imported:
         from cicbench.features.extract import extract_features
 
-        if not extraction["views"]:
-            options.refuse_ignored("without --views", "seed")
         if encoder:
             extraction["encoder"] = encoder
         extract_features(bench, images, out, images_are=images_are, force=force, **extraction)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from typing import Any
 
 import click
@@ -24,11 +25,15 @@ from cicbench.cli import (
     sweep,
     train,
 )
-from cicbench.cli.options import refuse_repeated
 from cicbench.errors import CicbenchError, is_out_of_memory
 from cicbench.ui.terminal import tolerate_missing_characters
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+
+
+def _skip_last_collection() -> None:
+    if "torch" not in sys.modules:  # its extensions would report their objects as leaked
+        gc.freeze()
 
 
 class _Commands(click.Group):
@@ -39,12 +44,8 @@ class _Commands(click.Group):
         tolerate_missing_characters()
         # Collecting garbage took a tenth of a short command, mostly in its imports and at its exit.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
         return super().main(*args, **options)
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        refuse_repeated(self, args)
-        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -76,36 +75,3 @@ def precision(default: str) -> Decorator:
 def out(metavar: str, **settings: Any) -> Decorator:
     settings = {"required": "default" not in settings, "help": "The folder to write.", **settings}
     return click.option("--out", type=PATH, metavar=metavar, **settings)
-
-
-def refuse_ignored(reason: str, *names: str) -> None:
-    """Refuse each of these parameters that the user gave. `reason` is such as "with --floor"."""
-    context = click.get_current_context()
-    given = [
-        (each.secondary_opts if context.params[each.name] is False else each.opts)[0]
-        if isinstance(each, click.Option)
-        else each.human_readable_name
-        for each in context.command.params
-        if each.name in names and context.get_parameter_source(each.name) != ParameterSource.DEFAULT
-    ]
-    if given:
-        raise click.UsageError(f"Leave out {' and '.join(given)}, which would do nothing {reason}.")
-
-
-def refuse_repeated(command: click.Command, arguments: list[str]) -> None:
-    """Refuse two values for an option that takes one, since click would ignore the first."""
-    if isinstance(command, click.Group):
-        if arguments and arguments[0] in command.commands:
-            refuse_repeated(command.commands[arguments[0]], arguments[1:])
-        return
-    collecting: list[click.Parameter] = [
-        click.Option(each.opts, multiple=True)
-        for each in command.params
-        if isinstance(each, click.Option) and not (each.multiple or each.is_flag)
-    ]
-    given = click.Command(None, params=collecting).make_context(
-        None, list(arguments), resilient_parsing=True, ignore_unknown_options=True
-    )
-    for each in collecting:
-        if len(values := dict.fromkeys(given.params.get(str(each.name)) or ())) > 1:
-            raise click.UsageError(f"{each.opts[0]} takes one value, not {' and '.join(values)}.")

@@ -43,15 +43,12 @@ def command(
     from cicbench.ui.tables import Table
     from cicbench.ui.terminal import print_tables
 
-    building = ["sources", "download", "out", "order", *keys]
     if list_recipes:
-        options.refuse_ignored("with --list", "recipe", "show", *building)
         rows = [(name, load_recipe(name).description) for name in built_in_recipes()]
         print_tables(Table("Built-in recipes", ["recipe", "what it is"], rows))
     elif recipe is None:
         raise click.UsageError("Name a RECIPE. `cicbench split --list` shows the built-in ones.")
     elif show:
-        options.refuse_ignored("with --show", *building)
         click.echo(recipe_template(recipe), nl=False)
     elif out is None or not (sources or download):
         raise click.UsageError("Give --out, and the annotations with --source or --download.")

@@ -19,26 +19,24 @@ from cicbench.cli import options
 @click.option(
     "--redo-stale", is_flag=True, help="Set aside work whose inputs have changed, and do it again."
 )
+@click.option(
+    "--allow-changed-code",
+    is_flag=True,
+    help="Declare that the edits to your code change no result, and keep the finished work.",
+)
 @click.option("--dry-run", is_flag=True, help="Check the plan and list its jobs; needs no data.")
-def command(
-    plan: Path, out: Path, workers: int, slurm: bool, redo_stale: bool, dry_run: bool, **data: Any
-) -> None:
+def command(plan: Path, out: Path, workers: int, slurm: bool, dry_run: bool, **rest: Any) -> None:
     """Run a plan of learners, settings, seeds and task orders."""
-    if dry_run:
-        options.refuse_ignored("with --dry-run", "workers", "slurm")
-    if slurm:
-        options.refuse_ignored("with --slurm", "workers")
-
     from cicbench.sweep.run import Sweep, run_sweep
     from cicbench.sweep.summary import summary_table
     from cicbench.ui.tables import Table
     from cicbench.ui.terminal import print_tables
 
     if dry_run:
-        rows = Sweep(plan, out, **data).listed_jobs(redo_stale)
+        rows = Sweep(plan, out, **rest).listed_jobs()
         print_tables(Table(f"The jobs of {plan}", ["order", "result", "state"], rows))
     else:
-        summary = run_sweep(plan, out, workers=workers, slurm=slurm, redo_stale=redo_stale, **data)
+        summary = run_sweep(plan, out, workers=workers, slurm=slurm, **rest)
         print_tables(summary_table(summary))
         click.echo(
             f"Summary written to {out / 'summary.csv'}, and boards to {out / 'order-*/board'}"

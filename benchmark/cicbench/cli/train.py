@@ -9,13 +9,9 @@ from cicbench.cli import options
 def _parse_settings(
     _: click.Context, __: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for pair in pairs:
-        key, equals, value = (part.strip() for part in pair.partition("="))
-        if not equals:
-            raise click.BadParameter(f"'{pair}' is not of the form key=value.")
-        settings[key] = value
-    return settings
+    if wrong := [pair for pair in pairs if "=" not in pair]:
+        raise click.BadParameter(f"'{wrong[0]}' is not of the form key=value.")
+    return {key.strip(): value.strip() for key, value in (pair.split("=", 1) for pair in pairs)}
 
 
 @click.command("train")

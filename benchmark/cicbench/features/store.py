@@ -28,6 +28,7 @@ from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import SPLITS
 from cicbench.storage.formats import FORMAT, read_manifest
 from cicbench.storage.run_spec import Digests
+from cicbench.storage.upgrades import check_transparency
 
 MANIFEST = "features.json"
 Kind = Literal["pooled", "grid", "pixels"]
@@ -56,7 +57,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     precision: str
     images: str = "original"
     transparency: Literal["white"] | UnsetType = UNSET
-    """What transparent images were laid on. Where it is not recorded, they were laid on nothing."""
+    """The background that transparent images were laid on, if any."""
     images_on_white: int | UnsetType = UNSET
     """How many images that changed."""
     image_size: int | UnsetType = UNSET
@@ -184,7 +185,7 @@ class Features:
         return np.array([row_of[image_id] for image_id in image_ids], dtype=np.int64)
 
     def bytes_of(self, kind: Kind, image_ids: Sequence[str]) -> int:
-        """Give the room that a memory of these images would take."""
+        """Return the bytes that a memory of these images would take."""
         return int(self.array(kind).nbytes // len(self._rows) * len(image_ids))
 
     def digest(self) -> str:
@@ -194,7 +195,7 @@ class Features:
         return sha.hexdigest()
 
     def split_digests(self, bench: Benchmark) -> dict[str, str]:
-        """Give a digest of what each split's features were made from, where that is known.
+        """Return a digest of what each split's features were made from, where that is known.
 
         It covers the image files, so it stays the same when another machine encodes them again.
         For imported features, whose encoder's name proves nothing, it covers the numbers.
@@ -214,15 +215,8 @@ class Features:
             if sources and all(key in sources for key in image_ids)
         }
 
-    def imported_sample(self, bench: Benchmark) -> str | None:
-        """A digest of some imported rows, for a checkpoint that has no `split_digests`."""
-        if self.manifest.transform:
-            return None
-        rows = self.rows(bench[0].image_ids("train")[:16])
-        return hashlib.sha256(self.array("pooled")[rows].tobytes()).hexdigest()
-
     def source_digests(self, bench: Benchmark) -> dict[str, Digests]:
-        """Give a RunSpec's digests of what was encoded and how, which outlast the features."""
+        """Return a RunSpec's digests of what was encoded and how, which outlast the features."""
         contents = {key: origin.content for key, origin in self.origins.items()}
         images = image_digests({split: bench.image_ids(split) for split in SPLITS}, contents)
         return images | encoding_digests(self.manifest.precision, self.manifest.view_seed)
@@ -239,7 +233,7 @@ class Features:
             check_origins(self.origins, bench, self.path)
 
     def repeated_images(self, bench: Benchmark, split: str) -> dict[str, str]:
-        """Give each image of a split that is also a training image, with that training image.
+        """Map each image of a split that is also a training image to that training image.
 
         The two have the same file content or the same features. NaN and infinity are refused.
         """
@@ -275,19 +269,8 @@ class Features:
                     f"{origin} was trained on features with {key} = {then}, and {self.path} has "
                     f"{now}. Give features made alike."
                 )
-        if expected.transparency == self.manifest.transparency:
-            return
-        if changed := self._on_white(bench):
-            raise CicbenchError(
-                f"{origin} was trained on features that ignored transparency, and {self.path} has "
-                f"{counted(len(changed), 'transparent image')} laid on white: {some(changed)}. "
-                "Give the features that it was trained on, or train again on these."
-            )
-        if expected.images_on_white:
-            raise CicbenchError(
-                f"{origin} was trained with transparent images laid on white, and {self.path} "
-                "ignored transparency. Run `cicbench features` again."
-            )
+        place = f"{origin}'s features and {self.path}"
+        check_transparency(expected, self.manifest, self._on_white(bench), place)
 
     def _on_white(self, bench: Benchmark) -> list[str]:
         return [

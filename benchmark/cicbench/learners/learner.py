@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from torch import Tensor
 
 from cicbench import Batch, Epoch, Example, Memory, Model, NoSettings, derived_seed
+from cicbench.code_digests import record_definition
 
 
 def _outside_the_loop(*_: Any) -> Any:
@@ -24,7 +25,7 @@ class Lesson:
     seed: int
     """The run's seed."""
     words: Tensor
-    """The ids of the task's words."""
+    """The ids of the task's words. Ids are the benchmark's, so a word has one id in every task."""
     old_words: int
     """Earlier tasks' words have the ids below this."""
     batches: Callable[[], Iterator[Batch]]
@@ -45,7 +46,7 @@ class Lesson:
     """
 
     def seed_for(self, purpose: str) -> int:
-        """Give a seed that depends only on the run's seed, this task and the purpose."""
+        """Return a seed that depends only on the run's seed, this task and the purpose."""
         return derived_seed(self.seed, self.index, purpose)
 
 
@@ -69,6 +70,10 @@ class Learner:
     only_changes_weights: ClassVar[bool] = False
     """Whether `use_task` adds no hook or module, which lets the model caption faster."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        record_definition(cls)
+
     def __init__(self, settings: Any):
         self.settings = settings
         """An instance of `Settings`."""
@@ -84,7 +89,7 @@ class Learner:
         """
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
-        """Give the loss of one step."""
+        """Return the loss of one step."""
         loss: Tensor = model(batch).loss
         return loss
 
@@ -104,7 +109,7 @@ class Learner:
         """The model, in eval mode, `state` and the memory are those of the best epoch."""
 
     def task_tensors(self, model: Model) -> dict[str, Tensor]:
-        """Give the tensors that `use_task` will need for the current task.
+        """Return the tensors that `use_task` will need for the current task.
 
         They go into the checkpoint, and count as the parameters that the task adds. A tensor
         whose name starts with `shared.` serves all tasks: only its latest value is kept.

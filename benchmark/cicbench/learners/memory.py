@@ -8,7 +8,7 @@ import numpy as np
 
 from cicbench.errors import CicbenchError
 from cicbench.models.batches import Example, shuffled_by_image
-from cicbench.models.settings import Count, CountOrZero, opt_in
+from cicbench.models.settings import Count, CountOrZero
 
 
 class Memory:
@@ -21,10 +21,10 @@ class Memory:
         self,
         task: int = 0,
         examples_of: Callable[[int], list[Example]] = lambda _: [],
-        draw: Callable[[], np.random.Generator] = np.random.default_rng,
+        rng: Callable[[], np.random.Generator] = np.random.default_rng,
         by_image: bool = False,
     ):
-        self._task, self._examples_of, self._draw = task, examples_of, draw
+        self._task, self._examples_of, self._rng = task, examples_of, rng
         self._by_image = by_image
         self.total: int | None = None
         """The budget for all tasks, which the run declares. `keep_within` sets it, or you do."""
@@ -52,10 +52,10 @@ class Memory:
 
         The current task's are a seeded choice, and earlier tasks give up theirs to make room.
         """
-        draw = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
         by_task = [self.image_ids(task) for task in range(self._task)]
         by_task.append(sorted({example.image_id for example in self._examples_of(self._task)}))
-        shuffled = [[ids[place] for place in draw.permutation(len(ids))] for ids in by_task]
+        shuffled = [[ids[place] for place in rng.permutation(len(ids))] for ids in by_task]
         in_turns = [key for turn in zip_longest(*shuffled) for key in turn if key is not None]
         self.total, chosen = int(total), set(in_turns[:total])
         for task, image_ids in enumerate(by_task):
@@ -68,11 +68,11 @@ class Memory:
             self._hold(task, set(self.image_ids(task)) - dropped)
 
     def examples(self, task: int | None = None) -> list[Example]:
-        """Give the examples that are kept of one task, or of all tasks in their order."""
+        """Return the examples that are kept of one task, or of all tasks in their order."""
         return list(self._everything if task is None else self._examples.get(task, []))
 
     def image_ids(self, task: int | None = None) -> list[str]:
-        """Give the ids of the images that are kept of one task, or of all."""
+        """Return the ids of the images that are kept of one task, or of all."""
         return list(dict.fromkeys(example.image_id for example in self.examples(task)))
 
     def sample(self, count: int) -> list[Example]:
@@ -81,13 +81,13 @@ class Memory:
         With the setting `group_by_image`, an image's captions are drawn together.
         """
         if self._by_image:
-            return shuffled_by_image(self._everything, self._draw())[:count]
+            return shuffled_by_image(self._everything, self._rng())[:count]
         size = len(self._everything)
-        chosen = self._draw().choice(size, min(count, size), replace=False)
+        chosen = self._rng().choice(size, min(count, size), replace=False)
         return [self._everything[place] for place in chosen]
 
     def state_dict(self) -> dict[int, list[str]]:
-        """Give the image ids by task, for the loop to save."""
+        """Return the image ids by task, for the loop to save."""
         return {task: self.image_ids(task) for task in self._examples}
 
     def load_state_dict(self, kept: Mapping[int, list[str]]) -> None:
@@ -107,7 +107,7 @@ class MemorySettings:
 
     memory: Count = 100
     """How many training images are kept of each task, with all their captions."""
-    memory_total: CountOrZero = opt_in(0)
+    memory_total: CountOrZero = 0
     """If above 0, it replaces `memory` with one budget of images for all tasks together."""
 
     def fill(self, memory: Memory, seed: int) -> None:

@@ -83,6 +83,7 @@ class Ratt(Learner):
             if e.grad is not None:  # makes up for the annealed sigmoid's slope
                 annealed = torch.cosh((self._s * e.detach()).clamp(-_CLAMP, _CLAMP)) + 1
                 e.grad.mul_(self.settings.s_max / self._s * annealed / (torch.cosh(e.detach()) + 1))
+        del self._s  # a resumed run could not restore it
 
     def end_task(self, model: Model, lesson: Lesson) -> None:
         for side, gate in zip("xh", self.gates(), strict=True):

@@ -1,12 +1,16 @@
 """What a result records of a metric, so that a board can show it without its code."""
 
 import inspect
+import os
+import pickle
 import re
+from collections.abc import Set
+from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
 
-from cicbench.code_digests import argument_digests, code_digests, source_digest
+from cicbench.code_digests import code_digests, digest_of, setting_digests, source_digest
 from cicbench.metrics.metric import Metric
 from cicbench.plugins import reference_to
 from cicbench.storage.run_spec import Digests, RunSpec, short_digest
@@ -55,7 +59,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def is_like(self, other: "Description | None") -> bool:
-        """Say whether scores in the two can be compared."""
+        """Whether scores in the two can be compared."""
         return other is not None and not self._spec.differences(other._spec)
 
     @property
@@ -77,16 +81,31 @@ def describe(metric: Metric) -> Description:
         revision=metric._revision,
         code=reference_to(type(metric), {}) if digests else "",
         digest=source_digest(type(metric))[:8],
-        digests=digests and digests | argument_digests(metric, _arguments_of(metric)),
+        digests=digests and digests | _argument_digests(metric),
     )
 
 
-def _arguments_of(metric: Metric) -> dict[str, Any]:
-    """Give them by name and with the defaults, so that `Short(5)` is `Short(limit=5)`."""
+def _argument_digests(metric: Metric) -> Digests:
+    """Hash the arguments by name and with their defaults, so `Short(5)` is `Short(limit=5)`."""
     args, keywords = metric._made_with
     bound = inspect.signature(metric.__init__).bind_partial(*args, **keywords)  # type: ignore[misc]
     bound.apply_defaults()
-    return bound.arguments
+    held = {name: value for name, value in sorted(vars(metric).items()) if name in bound.arguments}
+    digest = digest_of([_plain([bound.arguments, held]), []])
+    return {"its arguments": digest} | setting_digests(bound.arguments, Path())
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, None | int | float | str | bytes | PurePath):
+        return repr(value)
+    if isinstance(value, dict | list | tuple):
+        return list(map(_plain, value.items() if isinstance(value, dict) else value))
+    if isinstance(value, Set):
+        return sorted(repr(_plain(item)) for item in value)
+    try:
+        return digest_of(pickle.dumps(value))
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return os.getpid(), id(value)  # it equals only itself
 
 
 def check_key(key: str) -> None:

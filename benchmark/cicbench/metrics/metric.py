@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cicbench.code_digests import record_definition
 from cicbench.errors import CicbenchError
 from cicbench.metrics.ngrams import Floats, Statistics
 from cicbench.text.protocols import Tokens
@@ -57,7 +58,7 @@ class References:
 
 
 class Metric:
-    """Gives numbers for each image, and pools their sums into a score.
+    """Computes numbers for each image, and pools their sums into a score.
 
     A subclass needs only a `key` and `statistics`. Its score is then the mean over the images.
     """
@@ -80,6 +81,10 @@ class Metric:
     _made_with: tuple[tuple[Any, ...], dict[str, Any]]
     _revision = ""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        record_definition(cls)
+
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         """Keep its arguments, which go into the signature."""
         metric = super().__new__(cls)
@@ -101,14 +106,14 @@ class Metric:
     def statistics(
         self, hypotheses: Hypotheses, references: References
     ) -> ArrayLike | Mapping[str, ArrayLike]:
-        """Give one number for each image or, for `pool`, a dict of several such lists.
+        """Return one number for each image or, for `pool`, a dict of several such lists.
 
         If the metric is undefined for this set of images, give NaN for all of them.
         """
         raise NotImplementedError("it has no method `statistics`")
 
     def pool(self, sums: Statistics, images: int) -> Floats:
-        """Give the score from each statistic's sum over so many images.
+        """Return the score from each statistic's sum over so many images.
 
         Each sum is a NumPy array with one value for each bootstrap resample, and so is the score.
         """

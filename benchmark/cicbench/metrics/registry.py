@@ -35,7 +35,7 @@ _MINOR = ("bleu1", "bleu2", "bleu3", "rouge_l")
 
 
 def find_metrics(given: GivenMetrics, always: Iterable[str] = ()) -> list[Metric]:
-    """Give each metric once: the built-in ones in their usual order, and then the user's."""
+    """Return each metric once: the built-in ones in their usual order, and then the user's."""
     is_one = isinstance(given, str | type | Metric) or not isinstance(given, Iterable)
     named: Any = [given] if is_one else given
     found: dict[str, Metric] = {}
@@ -50,7 +50,7 @@ def find_metrics(given: GivenMetrics, always: Iterable[str] = ()) -> list[Metric
 
 
 def needs_images(metrics: Iterable[Metric], given: object) -> bool:
-    """Say whether any metric needs the image files, and refuse if the user has `given` none."""
+    """Whether any metric needs the image files, and refuse if the user has `given` none."""
     needing = [metric.key for metric in metrics if metric.needs_images]
     if needing and not given:
         raise CicbenchError(f"The metric {needing[0]} needs the image files. Give --images.")
@@ -63,7 +63,7 @@ def in_order(keys: Iterable[str]) -> list[str]:
 
 
 def featured(keys: Iterable[str]) -> list[str]:
-    """Give those of these metrics that tables show, with image use beside BLEU-4."""
+    """Return those of these metrics that tables show, with image use beside BLEU-4."""
     return [*_FIRST, *(key for key in in_order(keys) if key not in _FIRST + _MINOR)]
 
 
@@ -86,11 +86,6 @@ def _find(given: GivenMetric) -> Metric:
 
 
 def _check_outside(metric: Metric, code: str) -> None:
-    kinds = dict.fromkeys(("key", "name", "version", "model"), (str, "text"))
-    flags = dict.fromkeys(("needs_images", "higher_is_better"), (bool, "True or False"))
-    for field, (kind, wanted) in (kinds | flags | {"tolerance": (int | float, "a number")}).items():
-        if not isinstance(value := getattr(metric, field), kind):
-            raise CicbenchError(f"The metric {code} has {field} = {value!r}. Make it {wanted}.")
     try:
         check_key(metric.key)
     except ValueError as error:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from cicbench.code_digests import record_definition
 from cicbench.features.store import Kind, Provenance
 from cicbench.models.batches import Batch, Example
 from cicbench.models.settings import NoSettings
@@ -76,6 +77,10 @@ class Model(nn.Module):
     """This is set once a learner may have added hooks or modules. `caption` must then go through
     `forward`, and take no shortcut that could pass them by."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        record_definition(cls)
+
     def __init__(self, architecture: Architecture):
         super().__init__()
         self.architecture = architecture
@@ -87,7 +92,7 @@ class Model(nn.Module):
 
     @classmethod
     def label(cls, settings: Any) -> str:
-        """Give what an entry's name should call this model, if not the name of its class."""
+        """Return what an entry's name should call this model, if not the name of its class."""
         return ""
 
     @classmethod
@@ -110,7 +115,7 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def trained_tensors(self) -> Tensors:
-        """Give what a checkpoint holds: by default, every parameter and buffer.
+        """Return what a checkpoint holds: by default, every parameter and buffer.
 
         A model with a frozen pretrained base overrides this to leave the base out.
         """

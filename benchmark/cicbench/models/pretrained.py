@@ -23,7 +23,7 @@ from cicbench.errors import CicbenchError
 from cicbench.features.prompts import MOST_NEW_TOKENS
 from cicbench.models.batches import Batch, Example, to_device
 from cicbench.models.model import Architecture, Model, Prediction, Tensors
-from cicbench.models.settings import Count, CountOrZero, MostWords, Positive, opt_in
+from cicbench.models.settings import Count, CountOrZero, MostWords, Positive
 
 TOLERANCE = {"float32": 1e-3, "bfloat16": 0.15}  # rounding alone gives distilgpt2 0.04 in bfloat16
 _SAMPLE_STEP = 997
@@ -42,11 +42,11 @@ class PretrainedSettings:
     """LoRA's change is scaled by lora_alpha / lora_rank."""
     max_new_tokens: MostWords = MOST_NEW_TOKENS
     """The longest caption, in the model's own tokens."""
-    micro_batch_size: CountOrZero = opt_in(0, changes_result=False)
+    micro_batch_size: CountOrZero = 0
     """The most captions whose activations are held at once. With 0, a whole batch's are."""
-    gradient_checkpointing: bool = opt_in(False, changes_result=False)
+    gradient_checkpointing: bool = False
     """Compute each layer's activations again in the backward pass, in place of holding them."""
-    caption_batch_size: Count = opt_in(32, changes_result=False)
+    caption_batch_size: Count = 32
     """How many captions are written at once. Each beam counts as one."""
 
     def __post_init__(self) -> None:

@@ -11,11 +11,14 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.parsing import convert
-from cicbench.storage.formats import read_toml
+from cicbench.parsing import convert, read_json
+from cicbench.storage.formats import json_bytes, read_toml
+from cicbench.storage.outputs import add_file
 from cicbench.storage.run_spec import Digests, RunSpec, flat_settings
+from cicbench.storage.upgrades import upgraded_declaration
 
 DECLARATION_FILE = "submission.toml"
+_AMENDMENTS_FILE = "amendments.json"
 NO_TASK_SUFFIX = "-no-task"
 UNKNOWN = "unknown"
 """The `pretraining` of a model whose makers' data cicbench cannot know."""
@@ -32,7 +35,7 @@ RECORDED_KEYS = (
     *("seed", "encoder", "images", "from_scratch", "role", "features_digest"),
     *("settings", "defaults", "digests", *MEASURED_KEYS),
 )
-"""A checkpoint records these keys of its run's declaration, which `evaluate` holds against it."""
+"""A checkpoint records these keys of its run's declaration, and `evaluate` validates them."""
 _MOST_GROWTH_PER_TASK = 0.01
 _PLACEHOLDER = re.compile(
     r"[\W_]*(n[ ./]?a|none|null|nil|nan|no|false|tb[acd]|todo|fixme|x{2,}|un(known|declared|named"
@@ -80,10 +83,12 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     made_examples: bool | None = None
     isolates_parameters: bool | None = None
     role: Literal["entry", "bound", "check"] = "entry"
+    trained_by_cicbench: bool = False
     fingerprint: str | None = None
     features_digest: str | None = None
     defaults: list[str] | None = None
     tuned: list[str] | None = None
+    allowed_changes: dict[str, list[str]] = {}
     confirmed_stages: list[str] | None = None
     costs: Costs | None = None
     digests: dict[str, Digests] = {}
@@ -106,7 +111,9 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     def updated(self, facts: Mapping[str, Any], origin: object) -> "Declaration":
         return convert(msgspec.structs.asdict(self) | dict(facts), Declaration, origin)
 
-    def held_to(self, recorded: Mapping[str, Any], old_tasks: int, origin: object) -> "Declaration":
+    def validate_against(
+        self, recorded: Mapping[str, Any], old_tasks: int, origin: object
+    ) -> "Declaration":
         """Add what a checkpoint records, and refuse a declaration that claims more or differs."""
         if "memory" in recorded and self.memory_total is not None:
             recorded = {"memory_total": recorded["memory"] * old_tasks, **recorded}
@@ -132,7 +139,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         return completed
 
     def _claims_less(self, key: str, recorded: Any) -> bool:
-        """An entrant may always own up to more than cicbench could measure."""
+        """Declared resources may exceed the measured ones."""
         declared = getattr(self, key, None)
         if key in ("memory", "memory_total", "parameters_per_task"):
             return declared is not None and declared > recorded
@@ -156,20 +163,19 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         return self.task_identity is False and bool(self.trained_with_task)
 
     def confirms(self, stage: str) -> bool:
-        """Say whether the entrant vouches for a stage whose captions look like a mistake."""
+        """Whether the entrant confirms a stage whose captions look like a mistake."""
         return stage in (self.confirmed_stages or ())
 
     @property
     def is_of_a_run(self) -> bool:
-        """Whether `cicbench train` wrote it."""
-        return self.settings.keys() >= {"learner", "precision", "views"}
+        return self.trained_by_cicbench
 
     @property
     def spec(self) -> RunSpec:
-        """All that it says of how the captions came about."""
+        """Everything in it that determines the captions."""
         facts = msgspec.structs.asdict(self)
         free = {"notes", "costs", "confirmed_stages", "defaults", "digests", "settings"}
-        free |= {"isolates_parameters", "tuned"}
+        free |= {"isolates_parameters", "trained_by_cicbench", "tuned", "allowed_changes"}
         free |= {key for key in ("memory", "features_digest") if facts[key] is None}
         free |= {"memory"} if self.memory_total else set()  # a task's share follows from that
         facts |= {key: _folded(facts[key]) for key in ("encoder", "images", "pretraining")}
@@ -178,10 +184,11 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
             settings=self.settings,
             defaults=self.defaults or [],
             digests=self.digests,
+            allowed_changes=self.allowed_changes,
         )
 
     def differences(self, other: "Declaration", ignored: Iterable[str] = ()) -> list[str]:
-        """Give the keys that keep two results from being seeds of one entry."""
+        """Name the keys that keep two results from being seeds of one entry."""
         # A run's role and size follow from its settings, and its precision from its machine.
         of_runs = ["role", "parameters", "settings.precision"]
         free = of_runs if self.is_of_a_run and other.is_of_a_run else []
@@ -190,7 +197,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         return ours.differences(theirs)
 
     def reasons_for_open_track(self) -> list[str]:
-        """Give what the reference and memory tracks ask for, and this entry does not declare."""
+        """List the requirements of the reference and memory tracks that it does not meet."""
         is_compact = (
             self.parameters is not None
             and self.parameters_per_task is not None
@@ -208,7 +215,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
 
 
 def features_digest(split_digests: Mapping[str, str]) -> str | None:
-    """Give one digest for those of all splits, or None if the features record none."""
+    """Return one digest for those of all splits, or None if the features record none."""
     text = " ".join(split_digests.values())
     return hashlib.sha256(text.encode()).hexdigest()[:16] if text else None
 
@@ -222,7 +229,8 @@ def read_declaration(folder: Path) -> Declaration | None:
     path = folder / DECLARATION_FILE
     if not path.is_file():
         return None
-    declaration = convert(read_toml(path), Declaration, path)
+    fields = upgraded_declaration(read_toml(path), folder) | read_amendments(folder)
+    declaration = convert(fields, Declaration, path)
     trained_with = folder / "settings.toml"
     is_run = declaration.is_of_a_run and trained_with.is_file()
     own = (
@@ -230,6 +238,16 @@ def read_declaration(folder: Path) -> Declaration | None:
     )
     check_placement(declaration, path, own)
     return declaration
+
+
+def read_amendments(folder: Path) -> dict[str, Any]:
+    path = folder / _AMENDMENTS_FILE
+    return read_json(path, dict[str, Any]) if path.is_file() else {}
+
+
+def amend(folder: Path, **keys: Any) -> None:
+    """Add keys to the declaration of a finished RUN or RESULT, and leave its files as they are."""
+    add_file(folder, _AMENDMENTS_FILE, json_bytes(read_amendments(folder) | keys))
 
 
 def check_placement(declaration: Declaration, origin: object, known: Container[str] = ()) -> None:
@@ -261,7 +279,7 @@ def _declaration_keys_in(table: Mapping[str, Any], is_last: bool) -> Iterator[tu
 
 
 def _declared(text: str) -> str:
-    """Give the text with single spaces, or none if it is a placeholder such as "n/a"."""
+    """Return the text with single spaces, or none if it is a placeholder such as "n/a"."""
     text = " ".join(text.split())
     return "" if _PLACEHOLDER.fullmatch(text) else text
 

@@ -1,7 +1,7 @@
 """A submission to a RESULT, in four steps: open it, caption, score, write."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -54,6 +54,7 @@ def evaluate(
     caption_key: str | None = None,
     prompt: str | None = None,
     images_are: str = "original",
+    files: Sequence[StrPath] = (),
     limit: int | None = None,
     device: str = "auto",
     compact: bool = False,
@@ -71,15 +72,14 @@ def evaluate(
     files.
 
     With no `submission`, `model="hf:MODEL"` scores a pretrained model untrained, on `images`. It
-    is asked `prompt`, and `images_are` declares what was done to the files. `limit` scores only
-    that many images of each task, for a quick look that cannot go on a board.
+    is asked `prompt`, and `images_are` declares what was done to the image files. `files` lists any
+    others that its scores depend on. `limit` scores only that many images of each task, for a quick
+    look that cannot go on a board.
 
     BLEU, ROUGE-L, CIDEr, image use and the share of distinct captions are always scored.
     `metrics` adds others, as for `score`. `submission` may also be a RESULT, whose captions are
     then scored again, on its own split. It keeps its other metrics. A `compact` result has the same
-    figures in far less room, since it keeps only the statistics that they need.
-
-    An option that this kind of submission cannot obey is refused.
+    scores in far less room, since it keeps only the statistics that they need.
     """
     chosen = find_metrics(metrics, ALWAYS_EVALUATED)
     options = {
@@ -95,10 +95,11 @@ def evaluate(
         "caption_key": caption_key,
         "prompt": prompt,
         "images_are": images_are,
+        "files": files,
         "device": device,
     }
     source = _source_of(as_benchmark(bench), submission, split, limit, options)
-    opened = _open(source, options, chosen)
+    opened = _open(source, options)
     if name:
         opened.declare(name=name)
     if compact and len(opened.images.bench) - 1 not in opened.stages:
@@ -118,8 +119,8 @@ def evaluate_floor(
 ) -> Result:
     """Score the image-blind floor as an entry. It needs no features, and no model."""
     chosen = find_metrics(metrics, ALWAYS_EVALUATED)
-    source = partial(from_floor, ScoredImages(as_benchmark(bench), split or "test")), "the floor"
-    return _score(_open(source, {"images": images}, chosen), chosen, images, out, force)
+    floor = from_floor(ScoredImages(as_benchmark(bench), split or "test"))
+    return _score(floor, chosen, images, out, force)
 
 
 def check_submission(
@@ -130,21 +131,22 @@ def check_submission(
     limit: int | None = None,
     **options: Any,
 ) -> list[str]:
-    """Raise one error that lists every problem, or give the stages found. No model is run.
+    """Raise one error that lists every problem, or return the stages found. No model is run.
 
     The options are those of `evaluate` that say how to open a submission, such as `features`.
     """
+    inspect.signature(evaluate).bind(bench, **options)  # a misspelt option is a TypeError
     if _is_result(one_result(submission)):
         raise CicbenchError(
             f"{submission} is a result, not a submission. Check it with `leaderboard --verify`."
         )
     bench = as_benchmark(bench)
-    opened = _open(_source_of(bench, submission, split, limit, options), options, [])
+    opened = _open(_source_of(bench, submission, split, limit, options), options)
     return [stage_name(bench, stage) for stage in opened.stages]
 
 
-_Source = tuple[Callable[..., Submission], str]
-"""A function that takes options and gives a submission, and what to call that in a message."""
+_Source = Callable[..., Submission]
+"""Opens one kind of submission. Its keywords are the options of `evaluate` that apply to it."""
 
 
 def _source_of(
@@ -156,11 +158,13 @@ def _source_of(
 ) -> _Source:
     submission = submission and one_result(submission)
     if submission is not None and _is_result(Path(submission)):
-        stored, what = load_result(submission), f"{submission}, which is a result"
-        if split not in (None, stored.split) or limit not in (None, stored.limit):
-            raise _ignored("--limit" if split in (None, stored.split) else f"--split {split}", what)
+        stored = load_result(submission)
+        if split not in (None, stored.split):
+            raise CicbenchError(
+                f"{submission} has only {stored.split} captions. Leave out --split."
+            )
         scored = ScoredImages(bench, stored.split, stored.limit)
-        return partial(from_result, stored, submission, scored), what
+        return partial(from_result, stored, submission, scored)
 
     scored, model = ScoredImages(bench, split or "test", limit), options.get("model")
     is_pretrained = isinstance(model, str) and model.startswith(HF_PREFIX)
@@ -172,21 +176,19 @@ def _source_of(
             "run of it, give --features in place of --model."
         )
     if submission and not model and _means_captions(Path(submission), options.get("features")):
-        what = f"the caption files in {submission}"
-        return partial(from_caption_files, Path(submission), scored), what
+        return partial(from_caption_files, Path(submission), scored)
 
     from cicbench.scoring import model_submissions as models  # it imports torch
 
     if submission is None:
-        return partial(models.from_pretrained, scored), f"the captions of {model}"
+        return partial(models.from_pretrained, scored)
     if model:
-        return partial(models.from_factory, Path(submission), scored), "the captions of --model"
-    what = f"the captions of the checkpoints in {submission}"
-    return partial(models.from_checkpoints, Path(submission), scored), what
+        return partial(models.from_factory, Path(submission), scored)
+    return partial(models.from_checkpoints, Path(submission), scored)
 
 
 def _means_captions(path: Path, features: StrPath | None) -> bool:
-    """Say whether to score a folder's caption files, and not its checkpoints."""
+    """Whether to score a folder's caption files, and not its checkpoints."""
     captions, models = captions_and_models(path)
     checkpoints = [each for each in models if each.suffix == ".safetensors"]
     if has_task_stages(captions) and checkpoints and not features and _is_run(path):
@@ -211,30 +213,18 @@ def _is_result(path: Path) -> bool:
     return (path / RECORD_FILE).is_file() and not stage_files(path)
 
 
-def _open(source: _Source, options: dict[str, Any], metrics: list[Metric]) -> Submission:
-    """Give a source the options that it obeys, and refuse any other that would change a thing."""
-    opener, what = source
-    usual = inspect.signature(evaluate).parameters
-    replaced = ["images"] if options.get("features") and not options.get("model") else []
-    obeyed = inspect.signature(opener).parameters.keys() - replaced
-    for key, value in options.items():
-        is_harmless = (
-            (key in usual and value == usual[key].default)
-            or (isinstance(value, tuple) and not value)
-            or (key, value) in [("trust_code", True), ("device", "cpu")]
-            or (key == "images" and any(metric.needs_images for metric in metrics))
-        )
-        if key not in obeyed and not is_harmless:
-            raise _ignored(f"--{'no-' if value is False else ''}{key.replace('_', '-')}", what)
-    submission = opener(**{key: value for key, value in options.items() if key in obeyed})
+def _open(source: _Source, options: dict[str, Any]) -> Submission:
+    applicable = inspect.signature(source).parameters
+    # Ignoring one of these would score other captions than the user asked for.
+    for key, default in {"beam": 1, "prompt": None}.items():
+        if key not in applicable and options.get(key, default) != default:
+            raise CicbenchError(f"--{key} cannot change this submission's captions. Leave it out.")
+    submission = source(**{key: value for key, value in options.items() if key in applicable})
+    if options.get("task_identity") is False and submission.declaration.task_identity is not False:
+        raise CicbenchError("--no-task-identity cannot change a result. Evaluate its run instead.")
     if not submission.earlier:
         report_unranked(submission)
     return submission
-
-
-def _ignored(flag: str, what: str) -> CicbenchError:
-    hint = " A run gets its prompt from `train --set prompt=TEXT`." * (flag == "--prompt")
-    return CicbenchError(f"{flag} cannot change {what}. Leave it out.{hint}")
 
 
 def _score(

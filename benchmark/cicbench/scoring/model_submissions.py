@@ -1,17 +1,18 @@
 """The sources of a submission that run a model: checkpoints, a user's factory, a pretrained one."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from cicbench import hub
 from cicbench.checkpoints.captioning import CheckpointCaptioner, load_captioner
 from cicbench.checkpoints.checkpoint import Header
 from cicbench.checkpoints.trained import TrainedModel, decoding_name, open_checkpoint
-from cicbench.code_digests import code_digests, reload_if_edited
+from cicbench.code_digests import code_digests, listed_digests, reload_if_edited
 from cicbench.devices import choose_device, choose_precision, report_device, without_tf32
 from cicbench.errors import CicbenchError, Problems, if_memory_runs_out
 from cicbench.features.encoders import CPU_BATCH
@@ -43,8 +44,10 @@ from cicbench.scoring.submission import (
     has_task_stages,
     open_folder,
 )
+from cicbench.storage.upgrades import fits_imported_sample
 
 _IMAGES_A_CALL = 64
+_AS_TRAINED = ("trained_learner_digest", "trained_decoder_digest")
 _FEWER_AT_ONCE = "Give a pretrained model a smaller --batch-size, or give a narrower --beam."
 
 
@@ -129,8 +132,6 @@ def from_factory(
     if not has_task_stages(models):  # a factory may open files that end as caption files do
         captions, models = [], models + [c for c in captions if not (models and is_before(c))]
     before = [] if any(map(is_before, models)) else list(filter(is_before, captions))
-    if (id_key or caption_key) and not before:
-        problems.found.append(f"--model reads no caption file in {path}, so leave out the keys.")
     add_caption_files(submission, before, problems, id_key, caption_key)
     files, wrong_names = by_stage(models, scored.bench)
     problems.found += wrong_names
@@ -153,19 +154,19 @@ def from_pretrained(
     images: Folders | None = None,
     prompt: str | None = None,
     images_are: str = "original",
-    task_identity: bool = True,
+    files: Sequence[StrPath] = (),
     beam: int = 1,
     batch_size: int | None = None,
     device: str = "auto",
 ) -> Submission:
-    """Give an image-text-to-text model of transformers as it is. No task is ever told to it."""
+    """Open an image-text-to-text model of transformers, untrained and with no task identity."""
     paths = list(_model_images(scored, images).values())
     base, chosen = hub.pinned(model.removeprefix(hub.HF_PREFIX)), choose_device(device)
     precision = choose_precision("auto", chosen)
     loaded = hub.load_weights(VISION_LANGUAGE_MODEL, base, precision).to(chosen)
     prompter = Prompter(base, prompt)
     contents = dict(zip(scored.ids, map(file_digest, paths), strict=True))
-    fields = {
+    fields: dict[str, Any] = {
         "name": zero_shot_name(base),
         "encoder": hub.HF_PREFIX + hub.split_revision(base)[0],
         "images": images_are,
@@ -180,6 +181,9 @@ def from_pretrained(
         "digests": {"base": hub.file_digests(base)}
         | image_digests({scored.split: scored.ids}, contents),
     }
+    if files:
+        fields["digests"]["files"] = listed_digests(files)
+        fields["settings"]["files"] = list(fields["digests"]["files"])
 
     def captions() -> Iterator[tuple[str, str]]:
         """The model learns nothing, so these are every stage's."""
@@ -214,7 +218,7 @@ class _Run:
         self._as_trained: dict[str, Any] = {}
 
     def check(self, trained: TrainedModel, path: Path, stage: int | None) -> int:
-        """Check that the checkpoint belongs to this benchmark, run and stage. Give the stage."""
+        """Check that the checkpoint belongs to this benchmark, run and stage. Return the stage."""
         submission, header = self._submission, trained.header
         bench = submission.images.bench
         if not header.task_identity:
@@ -237,12 +241,13 @@ class _Run:
             known = {k: v for k, v in header.declared.items() if is_last or k not in MEASURED_KEYS}
             origin = path.parent / DECLARATION_FILE
             declared = submission.declaration.updated(self._as_trained, origin)
-            held = declared.held_to(known, stage, origin)
-            self._as_trained = {"settings": held.settings, "digests": held.digests}
-            ran = held.spec | trained.changed_code
-            submission.declaration = held.updated(
-                {"settings": ran.settings, "digests": ran.digests}, origin
-            )
+            valid = declared.validate_against(known, stage, origin)
+            self._as_trained = {"settings": valid.settings, "digests": valid.digests}
+            ran = valid.spec | trained.changed_code
+            current = replace(ran.without(*_AS_TRAINED), allowed_changes={})
+            ran = ran if valid.spec.differences(current) else valid.spec  # the change is harmless
+            facts = {"settings": ran.settings, "digests": ran.digests}
+            submission.declaration = valid.updated(facts | {"trained_by_cicbench": True}, origin)
         return stage
 
     def captions(
@@ -361,7 +366,8 @@ def _check_features(
             f"that {run} was trained with. Give those, or make these again."
         )
     other = [s for s, digest in digests.items() if header.feature_digests.get(s, digest) != digest]
-    if header.imported_sample and header.imported_sample != features.imported_sample(bench):
+    train_ids = bench[0].image_ids("train")
+    if not fits_imported_sample(header.imported_sample, lambda n: features.pooled(train_ids[:n])):
         other.append("train")
     if other and isinstance(features, Pixels):
         raise CicbenchError(
@@ -402,8 +408,6 @@ def _find_factory(
         return partial(
             load_captioner, beam=beam, trust_code=trust_code, allow_changed_code=allow_changed_code
         )
-    if allow_changed_code:
-        raise CicbenchError(f"--allow-changed-code cannot reach {model}. Leave it out.")
     if beam != 1:
         raise CicbenchError(f"--beam cannot reach {model}. Set the beam in that factory.")
     return factory

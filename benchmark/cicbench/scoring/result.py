@@ -19,7 +19,7 @@ from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import ALWAYS_SCORED, BUILT_IN, in_order
 from cicbench.parsing import convert
 from cicbench.scoring.compact import SMALLEST, read_compact, write_compact
-from cicbench.scoring.declaration import Declaration, marked
+from cicbench.scoring.declaration import Declaration, marked, read_amendments
 from cicbench.scoring.published import one_result
 from cicbench.scoring.signature import RETOKENIZED, signature_fields
 from cicbench.scoring.stages import BEFORE
@@ -34,7 +34,7 @@ from cicbench.storage.upgrades import upgrade_result
 
 FLOOR_NAME = "image-blind floor"
 Source = Literal["checkpoints", "captions", "floor"]
-RESULT_FORMAT = 3
+RESULT_FORMAT = 4
 ROW_KEYS = ["system", "stage", "task", "image_id"]
 """The columns that say whose statistics a row holds."""
 
@@ -319,7 +319,9 @@ def _read_record(folder: Path) -> tuple[Record, list[str]]:
     path = folder / RECORD_FILE
     fields = read_manifest(path, dict[str, Any], "evaluate", RESULT_FORMAT)
     try:
-        outdated = upgrade_result(fields)
+        outdated = upgrade_result(fields, folder)
+        if fields["declaration"]:
+            fields["declaration"] |= read_amendments(folder)
     except (KeyError, TypeError, AttributeError):
         outdated = []  # it is damaged, and converting it says where
     return convert(fields, Record, path), outdated

@@ -49,7 +49,7 @@ _SWAPPED_STANDARD_ERRORS = 2
 def statistics_table(
     submission: Submission, metrics: Sequence[Metric], image_paths: Mapping[str, Path]
 ) -> pd.DataFrame:
-    """Give these started metrics' numbers for each caption of the entry, and of the floor."""
+    """Return these started metrics' numbers for each caption of the entry, and of the floor."""
     scored, bench = submission.images, submission.images.bench
     floor = {
         (task.index, task.index): dict.fromkeys(image_ids, floor_caption(task))
@@ -159,7 +159,7 @@ def _whole(
     statistics: pd.DataFrame,
     image_paths: Mapping[str, Path],
 ) -> ByMetric:
-    """Give the final scores over all the images as one corpus, as other papers report them."""
+    """Return the final scores over all the images as one corpus, as other papers report them."""
     scored, tasks = submission.images, submission.images.bench.task_names
     if (captions := submission.captions.get(len(tasks) - 1)) is None:
         return {}

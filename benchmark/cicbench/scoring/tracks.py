@@ -36,7 +36,7 @@ def placing(
     summary: Summary,
     limit: int | None,
 ) -> Placing:
-    """Give one result's track."""
+    """Return one result's track."""
     if limit:
         return Placing("unranked", f"it is a quick look at {limit} images of each task")
     declared = declared_placing(declaration)
@@ -55,19 +55,19 @@ def placing(
 
 
 def never_changes(captions: pd.DataFrame, tasks: Sequence[str]) -> bool:
-    """Say whether every one of several stages captions every task, learned or not, in one way."""
+    """Whether every one of several stages captions every task, learned or not, in one way."""
     first, *later = (captions["text"][captions["stage"] == task] for task in tasks)
     words = wording(first)
     return bool(len(first) and later) and all(wording(texts) == words for texts in later)
 
 
 def wording(texts: pd.Series) -> bytes:
-    """Give a digest of some captions that ignores their case, spaces and punctuation."""
+    """Return a digest of some captions that ignores their case, spaces and punctuation."""
     return hashlib.sha256("\n".join(texts.tolist()).lower().translate(_MARKS).encode()).digest()
 
 
 def declared_placing(declaration: Declaration | None) -> Placing:
-    """Give the track that a declaration asks for, whatever the captions are."""
+    """Return the track that a declaration asks for, whatever the captions are."""
     if declaration is None:
         return Placing("unranked", f"it has no {DECLARATION_FILE}")
     if declaration.role != "entry":

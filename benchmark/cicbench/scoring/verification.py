@@ -1,4 +1,4 @@
-"""Scoring a result's stored captions again, to see that its figures follow from them."""
+"""Scoring a result's stored captions again, to see that its scores follow from them."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,11 +21,12 @@ from cicbench.scoring.compact import is_needed
 from cicbench.scoring.declaration import Declaration
 from cicbench.scoring.result import ROW_KEYS, Result, has_same_rows, record_of, resamples_of
 from cicbench.scoring.score_submission import result_of, statistics_table
-from cicbench.scoring.signature import CLEANED, metric_fields, signature_fields
+from cicbench.scoring.signature import metric_fields, signature_fields
 from cicbench.scoring.stages import ScoredImages
 from cicbench.scoring.submission import from_result
 from cicbench.scoring.summary import summarise
 from cicbench.splits.benchmark import Benchmark
+from cicbench.storage.upgrades import text_rules_of
 
 _TOLERANCE = 1e-9  # other processors sum in another order
 
@@ -72,10 +73,13 @@ class Verifier(ExitStack):
             # The summary must follow from the stored scores, and those from the captions.
             resamples = resamples_of(replace(again, scores=result.scores), origin)
             summary = summarise(result.metrics, result.scores, resamples)
-            figures = _figures(result, result), _figures(replace(again, summary=summary), result)
+            values = (
+                _comparable(result, result),
+                _comparable(replace(again, summary=summary), result),
+            )
             # Scores of a compact result are pooled from numbers that it has rounded or left out.
             tolerances = {metric.key: metric.tolerance for metric in metrics if result.compact}
-            found = list(_differences(*figures, "", tolerances))
+            found = list(_differences(*values, "", tolerances))
             for table in ("statistics", "captions", "resamples"):
                 found += _table_differences(table, getattr(result, table), getattr(again, table))
         else:
@@ -87,13 +91,13 @@ class Verifier(ExitStack):
 
     def _as_signed(self, result: Result) -> ScoredImages:
         """Take the text rules that the signature names."""
-        signed = signature_fields(result.signature)
+        has_stored_tokens, has_full_stops = text_rules_of(signature_fields(result.signature))
         # Any other benchmark serves to say that the result is not of it.
         bench, as_stored = self._benches.get(result.fingerprint) or next(
             iter(self._benches.values())
         )
-        bench = bench if "references" in signed else as_stored
-        protocol = bench.protocol if CLEANED in signed else bench.protocol.with_full_stops()
+        bench = as_stored if has_stored_tokens else bench
+        protocol = bench.protocol.with_full_stops() if has_full_stops else bench.protocol
         return ScoredImages(bench, result.split, result.limit, protocol)
 
     def _can_check(self, key: str, stored: Description) -> bool:
@@ -129,22 +133,22 @@ def _as_stored(measured: pd.DataFrame, stored: pd.DataFrame, metrics: list[Metri
     return statistics
 
 
-def _figures(result: Result, stored: Result) -> dict[str, Any]:
+def _comparable(result: Result, stored: Result) -> dict[str, Any]:
     """All of result.json, but for what depends on the release or on where a metric's file lay."""
-    figures: dict[str, Any] = msgspec.to_builtins(record_of(result))
+    values: dict[str, Any] = msgspec.to_builtins(record_of(result))
     fields = signature_fields(result.signature)
     unsigned = {"cicbench", *stored.metrics.keys() - signature_fields(stored.signature).keys()}
     signed = {key: value for key, value in fields.items() if key not in unsigned}
     signed["decoding"] = Declaration(name="any", decoding=fields.get("decoding", "")).decoding
-    for metric in figures["metrics"].values():
+    for metric in values["metrics"].values():
         for key in ("code", "digest", "digests", "revision"):
             del metric[key]  # `is_like` has compared these
     if result is not stored:
         own = signature_fields(metric_fields(stored.metrics))
         signed |= {key: own[key] for key in own.keys() & signed.keys()}
-    figures["whole"] = {key: result.whole.get(key) for key in stored.whole}
+    values["whole"] = {key: result.whole.get(key) for key in stored.whole}
     return (
-        figures | {"signature": signed} | dict.fromkeys(("format", "declaration", "recipe_digest"))
+        values | {"signature": signed} | dict.fromkeys(("format", "declaration", "recipe_digest"))
     )
 
 

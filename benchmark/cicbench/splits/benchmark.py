@@ -27,6 +27,7 @@ from cicbench.splits.recipe import Recipe
 from cicbench.storage.formats import FORMAT, json_bytes, read_manifest
 from cicbench.storage.run_spec import RunSpec, short_digest
 from cicbench.storage.tables import read_parquet, write_parquet
+from cicbench.storage.upgrades import RETOKENIZABLE, had_another_tokenizer
 from cicbench.text.protocols import TextProtocol, Tokens
 
 if TYPE_CHECKING:
@@ -53,8 +54,6 @@ COLUMNS = {
     },
 }
 """The columns of each of a benchmark's tables."""
-# No release has tokenized plain ASCII in another way, unless it has a start or end marker.
-_UNUSUAL_TEXT = r"(?i)[^ -~]|[<\[]|seq|(?: end| eos|_)$"
 
 
 class BenchmarkManifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -161,7 +160,7 @@ class Benchmark:
         )
 
     def as_stored(self) -> Benchmark:
-        """This benchmark with the references that it stores, as earlier results were scored."""
+        """This benchmark with the reference tokens that it stores, not tokenized again."""
         if not self.retokenized:
             return self
         return Benchmark(self._manifest, self._tables, tokens_as_stored=True)
@@ -175,12 +174,11 @@ class Benchmark:
             )
 
     def _corrections(self, captions: pa.Table) -> dict[int, dict[str, Any]]:
-        """Give today's text and tokens for each row whose stored tokens differ, by row number."""
+        """Return today's text and tokens for each row whose stored tokens differ, by row number."""
         if self._tokens_as_stored:
             return {}
-        # Only English `standard` has had another tokenizer, and the others are slow to load.
-        had_another = self.recipe.text == "standard" and self.recipe.language in ("", "en")
-        is_unusual = pc.match_substring_regex(captions["text"], _UNUSUAL_TEXT)
+        had_another = had_another_tokenizer(self.recipe.text, self.recipe.language)
+        is_unusual = pc.match_substring_regex(captions["text"], RETOKENIZABLE)
         unusual = captions.select(["image_id", "text", "tokens"]).filter(is_unusual).to_pylist()
         rows = {}
         for number, row in zip(np.flatnonzero(is_unusual).tolist(), unusual, strict=True):
@@ -300,7 +298,7 @@ def _with_images(images: pd.DataFrame, captions: pa.Table) -> pd.DataFrame:
 
 
 def _lists(tokens: pa.ChunkedArray) -> list[list[str]]:
-    """Give Python lists that share one object for each word, which saves time and memory."""
+    """Return Python lists that share one object for each word, which saves time and memory."""
     encoded = pc.list_flatten(tokens).combine_chunks().dictionary_encode()
     words = np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()].tolist()
     ends = np.cumsum(pc.list_value_length(tokens)).tolist()
@@ -335,7 +333,7 @@ def load_benchmark(path: StrPath) -> Benchmark:
 
 
 def _seal(folder: Path, manifest: BenchmarkManifest) -> str:
-    """Give a digest of the fingerprint, and of everything that it is computed from."""
+    """Return a digest of the fingerprint, and of everything that it is computed from."""
     recipe = manifest.recipe
     sha = hashlib.sha256(
         json_bytes([manifest.fingerprint, manifest.tasks, recipe.text, recipe.language])

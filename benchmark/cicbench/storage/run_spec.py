@@ -16,6 +16,8 @@ CODE_KEYS = (
     *("factory", "files", "inputs", "sweep.files"),
 )
 """The digests of a user's code and of the files that it reads."""
+INCOMPLETE = "(incomplete)"
+"""Marks digests that may cover other files than today's. Only the shared names are compared."""
 
 
 class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,6 +35,8 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
     Where two records both have these, they are compared in place of the values, which may hold
     a path, the name of a commit, or a digest that changes with every comment.
     """
+    allowed_changes: dict[str, list[str]] = {}
+    """For each of CODE_KEYS, the other versions that the user has declared equivalent."""
 
     @property
     def digest(self) -> str:
@@ -46,6 +50,8 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     def differences(self, other: "RunSpec") -> list[str]:
         """Name what differs, such as `seed`, `settings.epochs` or `learner_digest (helpers)`."""
+        if allowed := [key for key in CODE_KEYS if self._allows(other, key)]:
+            return self.without(*allowed).differences(other.without(*allowed))
         digested = sorted(self.digests.keys() & other.digests.keys())
         facts = _outside(self.facts, digested)
         ours, theirs = (_outside(flat_settings(each.settings), digested) for each in (self, other))
@@ -63,6 +69,33 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
             if (changed := _changed(self.digests[key], other.digests[key]))
         ]
 
+    def differs_only_in_code(self, other: "RunSpec") -> bool:
+        others = self.without(*CODE_KEYS).differences(other.without(*CODE_KEYS))
+        return not others and bool(self.differences(other))
+
+    def has_files_of(self, other: "RunSpec") -> bool:
+        """Whether its code is in the same modules and files, whatever they now hold."""
+        shared = self.digests.keys() & other.digests.keys() & set(CODE_KEYS)
+        return all(_are_same_files(self.digests[key], other.digests[key]) for key in shared)
+
+    def allowing(self, other: "RunSpec") -> "RunSpec":
+        """Return this record with the other's code declared equivalent to its own."""
+        allowed = {
+            key: sorted({*self.allowed_changes.get(key, ()), other._version(key)})
+            for key in CODE_KEYS
+            if key in self.digests or key in other.digests
+        }
+        return msgspec.structs.replace(self, allowed_changes=self.allowed_changes | allowed)
+
+    def _version(self, key: str) -> str:
+        return short_digest(list(self.digests.get(key, {}).values()), length=16)
+
+    def _allows(self, other: "RunSpec", key: str) -> bool:
+        ours, theirs = self.allowed_changes.get(key, []), other.allowed_changes.get(key, [])
+        return bool(ours or theirs) and not {self._version(key), *ours}.isdisjoint(
+            [other._version(key), *theirs]
+        )
+
     def __or__(self, other: "RunSpec") -> "RunSpec":
         """Join what two parts of a piece of work depend on."""
         return RunSpec(
@@ -70,6 +103,7 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
             settings=self.settings | other.settings,
             defaults=self.defaults + other.defaults,
             digests=self.digests | other.digests,
+            allowed_changes=self.allowed_changes | other.allowed_changes,
         )
 
     def without(self, *keys: str) -> "RunSpec":
@@ -81,11 +115,12 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
             settings=_outside(flat_settings(self.settings), settings),
             defaults=self.defaults,
             digests=_outside(self.digests, [*keys, *settings]),
+            allowed_changes=_outside(self.allowed_changes, keys),
         )
 
 
 def flat_settings(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Give the settings of inner tables under dotted names, such as `ewc.strength`."""
+    """Flatten the settings of inner tables under dotted names, such as `ewc.strength`."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict):
@@ -100,7 +135,7 @@ def short_digest(*parts: object, length: int = 8) -> str:
 
 
 def _outside(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
-    """Give the values that are neither under one of these keys nor in a table of that name."""
+    """Keep the values that are neither under one of these keys nor in a table of that name."""
     prefixes = tuple(f"{key}." for key in keys)
     return {key: value for key, value in values.items() if not f"{key}.".startswith(prefixes)}
 
@@ -109,5 +144,13 @@ def _changed(ours: Digests, theirs: Digests) -> list[str]:
     """Name the files that differ. A file that has only been moved or renamed is the same."""
     if list(ours.values()) == list(theirs.values()):
         return []
+    if INCOMPLETE in ours | theirs and _are_same_files(ours, theirs):
+        return [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
     names = list(ours | theirs)
     return [name for name in names if ours.get(name) != theirs.get(name)] or names
+
+
+def _are_same_files(ours: Digests, theirs: Digests) -> bool:
+    """Whether both start with the same script or module, and one has all the other's names."""
+    fewer, more = sorted((each.keys() - {INCOMPLETE} for each in (ours, theirs)), key=len)
+    return list(ours)[:1] == list(theirs)[:1] and fewer <= more

@@ -1,13 +1,19 @@
 """Records of earlier releases to today's, as they are read. Nothing else knows the older formats.
 
-Each function takes a record as it was parsed from its file.
+Most functions take a record as it was parsed from its file. The last ones adapt today's rules to
+what earlier releases computed and stored.
 """
 
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from cicbench.errors import CicbenchError, counted, some
 from cicbench.parsing import convert
+from cicbench.storage.run_spec import INCOMPLETE, flat_settings
 
 _FORMAT_1_METRICS = {
     **{f"bleu{order}": {"name": f"BLEU-{order}", "version": "1"} for order in (1, 2, 3, 4)},
@@ -17,9 +23,32 @@ _FORMAT_1_METRICS = {
 }
 
 
-def upgrade_result(record: dict[str, Any]) -> list[str]:
-    """Upgrade result.json in place, and name the derived figures that have to be computed again."""
+def upgraded_declaration(record: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Add the facts that a declaration in this folder did not record before format 4."""
+    if "trained_by_cicbench" in record or not isinstance(record.get("settings"), dict):
+        return record
+    settings = record["settings"]
+    added: dict[str, Any] = {
+        "trained_by_cicbench": settings.keys() >= {"learner", "precision", "views"}
+    }
+    if folder.absolute().match("order-*/results/*"):  # its sweep may have tuned any setting
+        added["tuned"] = [f"settings.{key}" for key in flat_settings(settings)]
+    if files := record.get("digests", {}).get("sweep.files"):
+        # A shell script was parsed, and followed to the files that it names.
+        scripts = {
+            name: digest[:16]
+            for name, digest in settings["sweep"].get("files", {}).items()
+            if name in files and not name.endswith((".py", ".toml", ".json", ".yaml", ".yml"))
+        }
+        added["digests"] = record["digests"] | {"sweep.files": files | scripts | {INCOMPLETE: ""}}
+    return record | added
+
+
+def upgrade_result(record: dict[str, Any], folder: Path) -> list[str]:
+    """Upgrade result.json in place, and name the derived values that have to be computed again."""
     outdated = []
+    if record["declaration"]:
+        record["declaration"] = upgraded_declaration(record["declaration"], folder)
     if record["format"] < 2:
         # It had seven metrics and did not list them. Only METEOR was not always scored.
         has_meteor = record["floor"]["mean"].get("meteor") is not None
@@ -31,7 +60,7 @@ def upgrade_result(record: dict[str, Any]) -> list[str]:
         outdated.append("mean_over_stages")
     if record["format"] < 3:
         outdated.append("track")  # a declaration's case and placeholders decided it
-        # Mean forgetting was the mean of the tasks' own figures.
+        # Mean forgetting was the mean of the tasks' own values.
         outdated += ["forgetting", "forgetting_by_task", "forgetting_by_metric"]
         outdated += ["forgetting_formula", "forgetting_intervals", "intervals"]
     return outdated
@@ -82,7 +111,7 @@ def upgraded_header(record: dict[str, Any], numbers: int, origin: object) -> dic
 
 
 def upgraded_job(record: dict[str, Any]) -> dict[str, Any]:
-    """Give the RunSpec of an unfinished folder, which held a declaration or a manifest."""
+    """Return the RunSpec of an unfinished folder, which held a declaration or a manifest."""
     if "facts" in record:
         return record
     if "declaration" not in record:
@@ -91,3 +120,36 @@ def upgraded_job(record: dict[str, Any]) -> dict[str, Any]:
     settings, defaults = declared.pop("settings"), declared.pop("defaults", [])
     facts = declared | {"features": record["features"]}
     return {"facts": facts, "settings": settings, "defaults": defaults}
+
+
+def upgraded_progress(record: dict[str, Any]) -> dict[str, Any]:
+    """Convert an unfinished run's progress, which named the attributes that a restart loses."""
+    return {"learner_attributes": dict.fromkeys(record.get("unsaved_attributes", ()), "")} | record
+
+
+RETOKENIZABLE = r"(?i)[^ -~]|[<\[]|seq|(?: end| eos|_)$"
+"""No release has tokenized plain ASCII in another way, unless it has a start or end marker."""
+
+
+def had_another_tokenizer(protocol: str, language: str) -> bool:
+    return protocol == "standard" and language in ("", "en")
+
+
+def text_rules_of(signature: Mapping[str, str]) -> tuple[bool, bool]:
+    """Whether a result was scored against a benchmark's stored tokens, and kept full stops."""
+    return "references" not in signature, "text-rules" not in signature
+
+
+def check_transparency(trained: Any, given: Any, on_white: Sequence[str], place: str) -> None:
+    """Features of format 1 and 2 ignored transparency. Both arguments are a `Provenance`."""
+    if trained.transparency != given.transparency and (on_white or trained.images_on_white):
+        changed = f" ({counted(len(on_white), 'image')}: {some(on_white)})" if on_white else ""
+        raise CicbenchError(
+            f"{place} differ in whether transparent images are laid on white{changed}. Give the "
+            "features that it was trained on, or run `cicbench features` and train again."
+        )
+
+
+def fits_imported_sample(sample: str | None, first_rows: Callable[[int], Any]) -> bool:
+    """A checkpoint of format 2 has a digest of 16 rows of imported features, and of no others."""
+    return sample is None or sample == hashlib.sha256(first_rows(16).tobytes()).hexdigest()

@@ -34,7 +34,7 @@ class ImageFiles:
     _digests: dict[Path, str] = field(default_factory=dict)
 
     def contents(self, bench: Benchmark) -> dict[str, str]:
-        """Give the digest of each image's file, by id, for those that are there."""
+        """Return the digest of each image's file, by id, for those that are there."""
         if not (folders := [folder for folder in self.folders if Path(folder).exists()]):
             return {}
         paths = ImageFolder(folders).find_each(bench.file_names.values())

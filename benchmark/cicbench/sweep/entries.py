@@ -85,11 +85,11 @@ def _entry(
             _check_placeholders(plan, planned, program.placeholders)
             return ProgramMethod(program)
         if planned.model:
-            return UntrainedMethod(plan, planned.model, planned.settings | tuned)
+            return UntrainedMethod(plan, planned, planned.settings | tuned)
         learner = planned.learner or "ft"
         layers = [preset(preset_name, learner), (f"{path}, settings", plan.settings)]
-        own = [(place, planned.settings), (f"{place}, tune", tuned)]
-        config = configure(learner, layers, own, plan.reads_pixels(planned))
+        layers += [(place, planned.settings), (f"{place}, tune", tuned)]
+        config = configure(learner, layers, plan.reads_pixels(planned))
         return TrainingMethod(plan, planned, config)
 
     grid = [dict(zip(planned.tune, each, strict=True)) for each in product(*planned.tune.values())]
@@ -102,11 +102,6 @@ def _entry(
     except CicbenchError as error:
         raise error if str(path) in str(error) else CicbenchError(f"{place}: {error}") from None
     takes_task = all(each.method.takes_task for each in candidates)
-    if planned.task_identity and not takes_task:
-        raise CicbenchError(
-            f"{place}: a run that is trained with no task is scored with none. Leave out "
-            "`task_identity = true`."
-        )
     task_identity = takes_task and planned.task_identity is not False
     name = candidates[0].method.name
     if not (task_identity or name.endswith(NO_TASK_SUFFIX)):
@@ -132,6 +127,6 @@ def _check_placeholders(plan: Plan, planned: PlannedEntry, given: set[str]) -> N
 
 
 def slug_of(name: str) -> str:
-    """Give a name for folders. An entry's name is the user's text, and never picks a path."""
+    """Return a name for folders. An entry's name is the user's text, and never picks a path."""
     slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
     return slug if slug == name else f"{slug or 'entry'}-{short_digest(name)}"

@@ -96,7 +96,7 @@ def check_none_is_running(folder: Path) -> None:
 
 
 def gpus_for(device: str) -> list[str]:
-    """Give the GPUs that workers share out, by their names in CUDA_VISIBLE_DEVICES."""
+    """List the GPUs that workers share out, by their names in CUDA_VISIBLE_DEVICES."""
     import torch
 
     count = torch.cuda.device_count() if device in ("auto", "cuda") else 0

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from cicbench import hub
+from cicbench.code_digests import listed_digests
 from cicbench.errors import CicbenchError, unknown
 from cicbench.features.prompts import Prompter
 from cicbench.features.store import Kind
@@ -33,23 +34,23 @@ class Method(ABC):
 
     @abstractmethod
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
-        """Give what its submission must record, apart from the benchmark's fingerprint."""
+        """Return what its submission must record, apart from the benchmark's fingerprint."""
 
     def comparable(self, found: RunSpec) -> RunSpec:
-        """Give the part of a record that the plan decides."""
+        """Return the part of a record that the plan determines."""
         return found.without("settings.precision")
 
     def can_reuse(self, submission: RunSpec) -> bool:
-        """Say whether a submission records enough to show what it was made from."""
+        """Whether a submission records enough to show what it was made from."""
         return True
 
     def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
-        """Give the steps that make the submission `out`."""
+        """List the steps that make the submission `out`."""
         return []
 
     @abstractmethod
     def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
-        """Give the arguments that tell `evaluate` what to score."""
+        """Return the arguments that tell `evaluate` what to score."""
 
 
 class TrainingMethod(Method):
@@ -93,6 +94,7 @@ class TrainingMethod(Method):
             **self._inputs(data),
             "task_identity": task_identity,
             "trust_code": True,  # the plan itself names the code
+            "allow_changed_code": True,  # the result records it, and is then stale unless allowed
             "device": self._plan.device,
         }
 
@@ -136,12 +138,13 @@ class ProgramMethod(Method):
 
 
 class UntrainedMethod(Method):
-    def __init__(self, plan: Plan, model: str, settings: dict[str, Any]):
+    def __init__(self, plan: Plan, entry: PlannedEntry, settings: dict[str, Any]):
         if others := settings.keys() - {"prompt"}:
             raise unknown("setting of an untrained model", min(others), ["prompt"])
         if not plan.images:
             raise CicbenchError("An untrained model needs the image files. Give the plan `images`.")
-        self._plan, self._base = plan, hub.pinned(model.removeprefix(hub.HF_PREFIX))
+        self._plan, self._base = plan, hub.pinned(entry.model.removeprefix(hub.HF_PREFIX))
+        self._files = entry.files
         prompt = convert(settings["prompt"], str, "prompt") if settings else None
         self._prompt = Prompter(self._base, prompt).prompt
         self.name = zero_shot_name(self._base)
@@ -151,10 +154,13 @@ class UntrainedMethod(Method):
             settings={"base": self._base, "prompt": self._prompt},
             digests={"base": hub.file_digests(self._base)},
         )
+        if files := listed_digests(self._files):
+            own |= RunSpec(settings={"files": list(files)}, digests={"files": files})
         return own | data.bench.images_spec | _declaring(images=self._plan.images_are)
 
     def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
         return {
+            "files": self._files,
             "model": hub.HF_PREFIX + self._base,
             "prompt": self._prompt,
             "images": self._plan.images,
@@ -164,6 +170,6 @@ class UntrainedMethod(Method):
 
 
 def _declaring(**facts: Any) -> RunSpec:
-    """Give some facts in the form in which declarations are compared."""
+    """Convert some facts to the form in which declarations are compared."""
     declared = Declaration(name="any", **facts).spec.facts
     return RunSpec(facts={key: declared[key] for key in facts})

@@ -8,10 +8,10 @@ from statistics import fmean
 
 from cicbench.errors import CicbenchError
 from cicbench.metrics.description import describe
-from cicbench.scoring.declaration import read_declaration
+from cicbench.scoring.declaration import amend, read_declaration
 from cicbench.scoring.result import Record, read_record
 from cicbench.storage.outputs import PARTIAL, unfinished_job
-from cicbench.storage.run_spec import RunSpec
+from cicbench.storage.run_spec import CODE_KEYS, RunSpec
 from cicbench.sweep.data import OrderBench, OrderFeatures
 from cicbench.sweep.entries import Candidate, SweepEntry, Trial, slug_of
 from cicbench.sweep.jobs import Job, Step
@@ -34,7 +34,7 @@ class Order:
         return OrderFeatures(self.plan, reads, self.bench, self.folder.parent)
 
     def trials(self) -> Iterator[Trial]:
-        """Each that can be run now. A tuned entry reaches test only once it has its pick."""
+        """Yield those that can be run now. A tuned entry reaches test only once it has its pick."""
         for entry in self.entries:
             for seed in entry.seeds:
                 if entry.is_tuned:
@@ -102,12 +102,54 @@ class Order:
         return None
 
     def places(self, trial: Trial) -> tuple[Path, Path]:
-        """Give the folders of a trial's submission and result, whether or not they exist yet."""
+        """Return the folders of a trial's submission and result, whether or not they exist yet."""
         submission = self.submission(trial) or self._new_submission(trial)
         return _finished(submission), self.result(trial) or self._new_result(trial)
 
+    def edited(self) -> dict[Path, RunSpec]:
+        """Find finished work that an unfinished trial could use but for an edit to the code."""
+        in_use = {self.submission(trial) for trial in self.trials()}
+        in_use |= {self.result(trial) for trial in self.trials() if self.is_done(trial)}
+        edited = {}
+        for trial in self.todo():
+            wanted, own = self._spec(trial), self.result(trial)
+            for folder in self.work.keys() - in_use:
+                found = trial.candidate.method.comparable(self.work[folder])
+                is_of_entry = folder == own or wanted.has_files_of(found)
+                if folder.suffix != PARTIAL and wanted.differs_only_in_code(found) and is_of_entry:
+                    edited[folder] = wanted
+        return dict(sorted(edited.items()))
+
+    def stale(self) -> dict[Path, list[str]]:
+        """Find the work that the plan would now make differently, each with what has changed."""
+        stale = {d.folder: d.differences for d in (self.bench, self.features) if d.folder}
+        for entry in self.entries:
+            # Until tuning has picked a setting, a test result may be of any candidate.
+            candidates = [picked] if (picked := self.pick(entry)) else entry.candidates
+            for seed in entry.seeds:
+                trials = [Trial(entry, each, seed, "test") for each in candidates]
+                if folder := self.result(trials[0]):
+                    stale[folder] = min((self.differences(it, folder) for it in trials), key=len)
+        for trial in self.todo():
+            if trial.split == "val" and (folder := self.result(trial)):
+                stale[folder] = self.differences(trial, folder)
+        for folder, wanted in self.edited().items():
+            stale[folder] = stale.get(folder) or _changed_code(wanted, self.work[folder])
+        return {folder: changes for folder, changes in stale.items() if changes}
+
+    def record_tuning(self) -> None:
+        """Declare in each test result the settings that were picked for it on validation."""
+        for trial in self.trials():
+            if trial.split == "test" and trial.entry.is_tuned and (folder := self.result(trial)):
+                specs = [
+                    each.method.spec(self.features, trial.seed) for each in trial.entry.candidates
+                ]
+                tuned = sorted({key for spec in specs for key in spec.differences(specs[0])})
+                if getattr(self._records[folder].declaration, "tuned", None) != tuned:
+                    amend(folder, tuned=tuned)
+
     def jobs(self, trials: Iterable[Trial]) -> list[Job]:
-        """Give one job for each submission, which makes it and then does every evaluation of it."""
+        """Make one job for each submission, which makes it and then does every evaluation of it."""
         by_submission: dict[Path, list[Trial]] = {}
         for trial in trials:
             by_submission.setdefault(self.places(trial)[0], []).append(trial)
@@ -194,3 +236,8 @@ class Order:
 
 def _finished(folder: Path) -> Path:
     return folder.with_name(folder.name.removesuffix(PARTIAL))
+
+
+def _changed_code(wanted: RunSpec, found: RunSpec) -> list[str]:
+    names = (key.removeprefix("settings.") for key in wanted.differences(found))
+    return [name.removeprefix("sweep.") for name in names if name.startswith(CODE_KEYS)]

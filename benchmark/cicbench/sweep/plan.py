@@ -44,18 +44,14 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
     def __post_init__(self) -> None:
         if sum(map(bool, (self.learner, self.command, self.model))) > 1:
             raise ValueError("give only one of `learner`, `command` and `model`")
-        if self.model and (self.seeds or not self.model.startswith(HF_PREFIX)):
-            raise ValueError('an untrained `model` is written "hf:MODEL", and has no `seeds`')
-        if self.model and (self.files or self.task_identity):
-            raise ValueError("an untrained `model` reads no `files`, and has no `task_identity`")
+        if self.model and not self.model.startswith(HF_PREFIX):
+            raise ValueError('an untrained `model` is written "hf:MODEL"')
         if not self.is_trained and (self.init or self.train_task_identity is not None):
             raise ValueError("`init` and `train_task_identity` are only for a `learner`")
         if both := self.settings.keys() & self.tune.keys():
             raise ValueError(f"`{min(both)}` is in both `settings` and `tune`. Take one out")
-        if self.train_task_identity is not None:  # a setting, which may stand beside its twin
-            given = self.settings.setdefault("train_task_identity", self.train_task_identity)
-            if given != self.train_task_identity or "train_task_identity" in self.tune:
-                raise ValueError("`train_task_identity` is given twice. Take one out")
+        if self.train_task_identity is not None:
+            self.settings["train_task_identity"] = self.train_task_identity
 
     @property
     def is_trained(self) -> bool:
@@ -79,6 +75,7 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
     features_precision: Precision = "auto"
     features: str = ""
     seeds: Seeds = msgspec.field(default_factory=lambda: [0])
+    files: list[str] = []
     metrics: list[str] = []
     meteor: bool = False
     tune_on: str = "bleu4"
@@ -139,7 +136,7 @@ class PlanMetrics:
                 )
 
     def arguments(self, split: str) -> dict[str, object]:
-        """Give what `evaluate` needs to score a split."""
+        """Return the arguments that `evaluate` needs to score a split."""
         names = [describe(metric).code or metric.key for metric in self.on(split)]
         return {"metrics": names, "images": self._images if self.need_images(split) else None}
 
@@ -164,7 +161,9 @@ def load_plan(path: Path, overrides: Overrides) -> Plan:
     paths |= {key: located(given, Path()) for key, given in overrides.items() if given}
     paths["entries"] = [
         msgspec.structs.replace(
-            entry, files=located(entry.files, path.parent), init=located(entry.init, path.parent)
+            entry,
+            files=located(entry.files + plan.files, path.parent),
+            init=located(entry.init, path.parent),
         )
         for entry in plan.entries
     ]
@@ -177,45 +176,3 @@ def check_paths(overrides: Overrides) -> None:
         for each in [given] if isinstance(given, str | PathLike) else given:
             if not (published_file(each) or Path(each).expanduser().exists()):
                 raise CicbenchError(f"{each} does not exist. Check the path.")
-
-
-def refuse_ignored_keys(path: Path, plan: Plan, overrides: Overrides, metrics: PlanMetrics) -> None:
-    """Refuse a key or an option that would do nothing. One that an option replaces is fine."""
-    written = read_toml(path)
-    has_models = any(entry.model for entry in plan.entries)
-    has_learners = any(entry.is_trained for entry in plan.entries)
-    takes_settings = has_models or any("{settings}" in each.command for each in plan.entries)
-    reads_features = any(
-        "{features}" in each.command or (each.is_trained and not plan.reads_pixels(each))
-        for each in plan.entries
-    )
-    sees_images = has_models or any(map(plan.reads_pixels, plan.entries))
-    reads_images = sees_images or metrics.need_images()
-    encoding = ["encoder", "image_size", "views", "features_precision"]
-    encoding += ["images_are"] * (not sees_images)
-    ignored = {
-        "beside `bench`, which is already split": ["sources", "--source"] * bool(plan.bench),
-        "beside `features`, which are already encoded": (
-            [*encoding, *["images"] * (not reads_images)]
-            if "features" in written and not overrides["images"]
-            else []
-        ),
-        "with no entry that reads features": (
-            [] if reads_features else [*encoding, "--features", *["--images"] * (not reads_images)]
-        ),
-        "with no entry that cicbench trains": ["precision"] * (not has_learners),
-        "for a program or an untrained model, which takes only its entry's own `settings`": (
-            ["settings"] if takes_settings and plan.settings and not has_learners else []
-        ),
-        "with only untrained models": ["seeds"] * all(entry.model for entry in plan.entries),
-        "with no entry to `tune`": ["tune_on"] * (not any(entry.tune for entry in plan.entries)),
-    }
-    given = {key: f"`{key} = {value}`" for key, value in written.items()}
-    given["settings"] = "[settings]"
-    options = {"sources": "--source", "images": "--images", "features": "--features"}
-    given |= {option: option for key, option in options.items() if overrides[key]}
-    for reason, keys in ignored.items():
-        if found := [given[key] for key in keys if key in given]:
-            raise CicbenchError(
-                f"{path}: leave out {' and '.join(found)}, which would do nothing {reason}."
-            )

@@ -10,24 +10,23 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from functools import reduce
-from itertools import filterfalse, pairwise, product
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from cicbench.code_digests import (
-    file_digests,
-    import_digests,
-    kind_of,
+    digest_of,
+    input_digests,
+    is_input,
     listed_digests,
-    shell_lines,
+    module_digests,
+    setting_digests,
 )
 from cicbench.errors import CicbenchError, some, unknown
-from cicbench.features.image_folders import file_digest
 from cicbench.features.store import Features
-from cicbench.python_files import PythonFile, digest_of
+from cicbench.files import content_digest
 from cicbench.scoring.declaration import (
     DECLARATION_FILE,
     Declaration,
@@ -37,12 +36,10 @@ from cicbench.scoring.declaration import (
 from cicbench.splits.benchmark import Benchmark, load_benchmark
 from cicbench.storage.formats import as_stored, toml_bytes
 from cicbench.storage.outputs import locked, write_whole
-from cicbench.storage.run_spec import Digests, RunSpec
+from cicbench.storage.run_spec import RunSpec
 
 PLACEHOLDERS = ("bench", "out", "seed", "features", "settings", "split")
 _LARGEST_SCRIPT = 2**20
-_SOURCES = (".py", ".sh", ".bash", ".toml", ".yaml", ".yml")
-_VARIABLE = re.compile(r"^(.*\)|\$\w+|\${\w+})/")
 
 
 class Program(msgspec.Struct, frozen=True):
@@ -78,69 +75,42 @@ class Program(msgspec.Struct, frozen=True):
         return names
 
     def spec(self) -> RunSpec:
-        """Take its command, its settings, and the code and files behind it as they are now."""
-        words = [
-            reduce(lambda text, name: text.replace(name, "{file}"), self._files_in(word), word)
-            for word in self.words
-        ]
+        """Describe its command, its settings and its inputs as they are now."""
+        folder, words, digests = Path(self.folder), [], {}
+        folders = [folder, Path.cwd()]
+        for flag, word in pairwise(["", *self.words]):
+            digests |= module_digests(f"{word}.__main__", folders) if flag == "-m" else {}
+            for name in self._inputs_in(word):
+                digests |= input_digests(folder / Path(name).expanduser(), name, folders)
+                word = word.replace(name, "{file}") if (folder / name).is_file() else word
+            words.append(word)
         listed = listed_digests(self.files)
-        files = self._digests() | {f"{name} in `files`": each for name, each in listed.items()}
+        digests |= {f"{name} in `files`": digest for name, digest in listed.items()}
+        digests |= setting_digests(self.settings, folder)
         planned = {"command": self.command, "files": self._scripts() | listed}
         return RunSpec(
             settings=as_stored({"sweep": planned | {"settings": self.settings}}),
-            digests={"sweep.command": {"its words": digest_of(words)}, "sweep.files": files},
+            digests={"sweep.command": {"its words": digest_of(words)}, "sweep.files": digests},
         )
 
-    def _digests(self) -> Digests:
-        """Follow the command to the files that it names, and those to the code that they run."""
-        folder, parts = Path(self.folder), _parts(self.command)
-        names = [name for word in self.words for name in self._files_in(word)]
-        names += [each for each in self._sources_in(parts, "") if each not in names]
-        for name in names:  # it grows, since a shell script's lines are commands too
-            if kind_of(folder / name) == ".sh":
-                parts += (inner := _parts(" ".join(shell_lines((folder / name).read_bytes()))))
-                found = self._sources_in(inner, os.path.dirname(name))  # noqa: PTH120 (it stays text)
-                names += [each for each in found if each not in names]
-        added = (text for word, text in pairwise(parts) if word in ("PYTHONPATH", "cd"))
-        folders = [folder, *(folder / each for text in added for each in text.split(os.pathsep))]
-        modules = [f"{text}.__main__" for flag, text in pairwise(parts) if flag == "-m"]
-        modules += [part.split(":")[0] for part in parts if re.fullmatch(r"[\w.]+:\w+", part)]
-        for flag, text in pairwise(self.words):
-            modules += PythonFile(text).imports if flag == "-c" else []
-        digests = import_digests(modules, folders)
-        for name in filterfalse(_is_python, names):
-            digests |= file_digests(folder / name, name, folders)
-        return digests
-
-    def _sources_in(self, parts: list[str], beside: str) -> list[str]:
-        """Find the code and the configuration in a command. It may write any other file."""
-        starts = ["", beside, *(text for word, text in pairwise(parts) if word == "cd")]
-        found: list[Path] = []
-        for flag, part in pairwise(["", *parts]):
-            # A path may start with a variable, and have a placeholder for the seed or the split.
-            pattern = re.sub(r"{(seed|split)}", "*", glob.escape(_VARIABLE.sub("", part)))
-            is_configuration = re.match(r"-.*(conf|cfg)", flag) and pattern.strip("./")
-            for start, end in product(dict.fromkeys(starts), ["", "/__main__.py", "/**"]):
-                if is_configuration or (pattern + end).endswith(_SOURCES):
-                    root = Path(self.folder, start)
-                    names = glob.glob(pattern + end, root_dir=root, recursive=True)  # noqa: PTH207 (it may be absolute)
-                    found += [Path(start, name) for name in sorted(names)]
-        files = (path for path in found if Path(self.folder, path).is_file())
-        return [path.as_posix() for path in dict.fromkeys(files) if path.suffix != ".pyc"]
-
-    def _files_in(self, word: str) -> list[str]:
-        """Find the files in a word such as `mine.py`, `--config=mine.toml` or a shell's line."""
-        for parts in ([word.removeprefix("@")], word.split("=", 1)[1:], _parts(word)):
-            if found := [part for part in parts if os.path.isfile(Path(self.folder, part))]:  # noqa: PTH113 (any word is safe here)
+    def _inputs_in(self, word: str) -> list[str]:
+        """Find the existing paths in a word such as `mine.py`, `--data=x` or `c{seed}.toml`."""
+        if re.fullmatch(r"python[\d.]*(\.exe)?", Path(word).name):
+            return []
+        for parts in ([word], word.split("=", 1)[1:], re.findall(r"[^\s=,;@'\"]+", word)):
+            parts = [part for part in parts if part not in ("{seed}", "{split}")]
+            patterns = [re.sub("{(seed|split)}", "*", glob.escape(part)) for part in parts]
+            names = [name for each in patterns for name in glob.glob(each, root_dir=self.folder)]  # noqa: PTH207 (it may be absolute)
+            if found := [name for name in sorted(names) if is_input(name, Path(self.folder))]:
                 return found
         return []
 
     def _scripts(self) -> dict[str, str]:
-        """Give a digest of the whole text of each script that is a word of the command."""
+        """Return a digest of the whole text of each script that is a word of the command."""
         modules = [name.replace(".", "/") for flag, name in pairwise(self.words) if flag == "-m"]
         names = self.words + [each + end for each in modules for end in (".py", "/__main__.py")]
-        paths = {name: Path(self.folder, name) for name in names if name in self._files_in(name)}
-        return {name: file_digest(path) for name, path in paths.items() if _is_text(path)}
+        paths = {name: Path(self.folder, name) for name in names if name in self._inputs_in(name)}
+        return {name: content_digest(path)[:32] for name, path in paths.items() if _is_text(path)}
 
 
 def data_spec(bench: Benchmark | None, encoding: tuple[str, str, int] | None) -> RunSpec:
@@ -222,13 +192,6 @@ def _declare(folder: Path, name: str, seed: int, features: str | None, spec: Run
     write_whole(folder / DECLARATION_FILE, toml_bytes(declaration))
 
 
-def _parts(line: str) -> list[str]:
-    return re.findall(r"[^\s=,;&|'\"]+", line)
-
-
-def _is_python(name: str) -> bool:
-    return bool(re.fullmatch(r"python[\d.]*(\.exe)?", Path(name).name))
-
-
 def _is_text(path: Path) -> bool:
-    return path.stat().st_size <= _LARGEST_SCRIPT and b"\0" not in path.read_bytes()
+    is_small = path.is_file() and path.stat().st_size <= _LARGEST_SCRIPT
+    return is_small and b"\0" not in path.read_bytes()

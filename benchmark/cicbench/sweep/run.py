@@ -4,18 +4,21 @@ import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
 
-from cicbench.errors import CicbenchError, counted
+from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.image_folders import Folders
 from cicbench.files import StrPath
 from cicbench.notices import notice
+from cicbench.scoring.declaration import amend
 from cicbench.splits.benchmark import load_benchmark
 from cicbench.splits.recipe import load_recipe
 from cicbench.storage.formats import json_bytes
-from cicbench.storage.outputs import working_folder, write_whole
+from cicbench.storage.outputs import SET_ASIDE, locked, working_folder, write_whole
+from cicbench.storage.run_spec import RunSpec
 from cicbench.sweep.data import ImageFiles, OrderBench
 from cicbench.sweep.entries import entries_of
 from cicbench.sweep.jobs import (
@@ -27,10 +30,14 @@ from cicbench.sweep.jobs import (
     run_locally,
 )
 from cicbench.sweep.order import Order
-from cicbench.sweep.plan import PlanMetrics, check_paths, load_plan, refuse_ignored_keys
-from cicbench.sweep.stale import Stale, described, find_stale, refusal, set_aside
+from cicbench.sweep.plan import PlanMetrics, check_paths, load_plan
 from cicbench.sweep.summary import summarise
 
+Stale = dict[Path, list[str]]
+"""What has changed, for each folder of stale work."""
+_UNPLANNED = Path(SET_ASIDE, "not-in-plan")
+"""Where a result waits while the plan does not ask for it."""
+_MOST_LISTED = 20
 Runner = Callable[[Sequence[Path]], Generator[tuple[Path, Path]]]
 """Runs jobs' files, and yields each with its log as it ends. Closing it stops the rest."""
 
@@ -45,17 +52,17 @@ def run_sweep(
     workers: int = 1,
     slurm: bool = False,
     redo_stale: bool = False,
+    allow_changed_code: bool = False,
 ) -> pd.DataFrame:
-    """Run the jobs of a plan whose results are not yet in `out`, and give summary.csv as a frame.
+    """Run the jobs of a plan whose results are not yet in `out`, and return summary.csv as a frame.
 
     `sources`, `images` and `features` replace the plan's. Jobs run in `workers` processes at a
     time, or on Slurm. If any fails, the rest are finished and summarised, and then an error
     names it. Earlier work that is no longer what the plan would make is an error too, unless
-    `redo_stale` sets it aside and does it again.
+    `redo_stale` sets it aside and does it again. `allow_changed_code` instead keeps the work whose
+    code has been edited, and records in it that the edit changes no result.
     """
-    if slurm and workers != 1:
-        raise CicbenchError("Leave out `workers`, which would do nothing on Slurm.")
-    sweep = Sweep(plan, out, sources, images, features)
+    sweep = Sweep(plan, out, sources, images, features, redo_stale, allow_changed_code)
     runner: Runner
     if slurm:
         from cicbench.sweep.slurm import Slurm  # an extra
@@ -64,7 +71,7 @@ def run_sweep(
     else:
         runner = partial(run_locally, workers=max(1, workers), gpus=gpus_for(sweep.plan.device))
     with working_folder(out, "a sweep", tolerated="order-*"), exiting_on_sigterm():
-        failures = sweep.run(runner, redo_stale)
+        failures = sweep.run(runner)
         table = summarise(sweep.orders, sweep.folder)
     if failures:
         raise CicbenchError(
@@ -84,7 +91,10 @@ class Sweep:
         sources: Sequence[StrPath] = (),
         images: Folders | None = None,
         features: StrPath | None = None,
+        redo_stale: bool = False,
+        allow_changed_code: bool = False,
     ):
+        self._redo_stale, self._allow_changed_code = redo_stale, allow_changed_code
         self._path, self.folder = Path(path), Path(os.path.realpath(out))
         overrides = {"sources": sources, "images": images, "features": features}
         self.plan = plan = load_plan(self._path, overrides)
@@ -103,14 +113,12 @@ class Sweep:
         self._tried: set[Path] = set()
         self._look_again()
         self.orders[0].features.check_description()
-        refuse_ignored_keys(self._path, plan, overrides, self.orders[0].metrics)
 
-    def listed_jobs(self, redo_stale: bool) -> list[list[object]]:
-        """Give each trial's order and state, for --dry-run. It writes nothing."""
-        if stale := find_stale(self.orders):
-            if not redo_stale:
-                raise refusal(stale)
-            notice(f"{described(stale)}\nThat work would be set aside.")
+    def listed_jobs(self) -> list[list[object]]:
+        """Return each trial's order and state, for --dry-run. It writes nothing."""
+        self._keep_edited()
+        if stale := self._stale():
+            notice(f"{_described(stale)}\nThat work would be set aside.")
         rows: list[list[object]] = []
         for order in self.orders:
             name = order.folder.name
@@ -126,18 +134,22 @@ class Sweep:
             ]
         return rows
 
-    def run(self, runner: Runner, redo_stale: bool) -> list[str]:
-        """Run jobs in rounds until none is left, and give a line on each that failed.
+    def run(self, runner: Runner) -> list[str]:
+        """Run jobs in rounds until none is left, and return a line on each that failed.
 
         Each round starts from the files as they are then, so an edit in between is noticed.
         """
         check_none_is_running(self.folder / "jobs")
+        self._restore_planned()
+        self._look_again()
+        for folder, spec in self._keep_edited().items():
+            amend(folder, allowed_changes=spec.allowed_changes)
         failures: list[str] = []
         while True:
             self._look_again()
             unfinished = [order for order in self.orders if order.todo()]
-            if stale := find_stale(self.orders):
-                self._set_aside(stale, redo_stale)
+            if stale := self._stale():
+                self._set_aside(stale)
             elif unsplit := [
                 order.bench for order in unfinished if not order.bench.folder.exists()
             ]:
@@ -148,19 +160,69 @@ class Sweep:
                 self._tried.update(Path(step.out) for job in jobs for step in job.steps)
                 failures += _run(jobs, runner, self.folder / "jobs")
             else:
+                self._set_aside_unplanned()
+                for order in self.orders:
+                    order.record_tuning()
                 return failures
 
-    def _set_aside(self, stale: Stale, redo_stale: bool) -> None:
-        if not redo_stale:
-            raise refusal(stale)
-        if self._tried.intersection(path for path, changed in stale.items() if changed):
-            raise CicbenchError(
-                f"{described(stale)}\nThat changed while the sweep ran. Run it again."
+    def _keep_edited(self) -> dict[Path, RunSpec]:
+        """Take the edits as harmless, if the user has declared that, and return the work kept."""
+        kept = {}
+        for order in self.orders if self._allow_changed_code else ():
+            while edited := order.edited():  # a tuned entry's test results come after its trials
+                for folder, wanted in edited.items():
+                    kept[folder] = order.work[folder] = order.work[folder].allowing(wanted)
+        if kept:
+            notice(
+                f"Keeping {counted(len(kept), 'folder')} of finished work from before your edit."
             )
-        set_aside(stale, self.folder)
+        return kept
+
+    def _stale(self) -> Stale:
+        if not [*self.folder.glob("order-*"), *self.folder.glob("features-*")]:
+            return {}
+        stale = {path: changes for order in self.orders for path, changes in order.stale().items()}
+        if stale and not self._redo_stale:
+            raise CicbenchError(
+                f"{_described(stale)}\nGive --redo-stale to set that work aside and do it again. "
+                "If your edit to the code or its files changes no result, give --allow-changed-code"
+                " to keep it. In Python, those are redo_stale=True and allow_changed_code=True."
+            )
+        return stale
+
+    def _set_aside(self, stale: Stale) -> None:
+        if self._tried.intersection(stale):
+            raise CicbenchError(
+                f"{_described(stale)}\nThat changed while the sweep ran. Run it again."
+            )
+        aside = next(p for n in count(1) if not (p := self.folder / SET_ASIDE / str(n)).exists())
+        notice(f"{_described(stale)}\nSetting that work aside in {aside}.")
+        tables = [*self.folder.glob("*.csv"), *self.folder.glob("order-*/board")]
+        # What was made from a piece moves first, so that a stop midway leaves none of it unnoticed.
+        _move([*tables, *reversed(stale)], self.folder, aside)
         for order in self.orders:
             if order.bench.differences:
                 order.bench.make()
+
+    def _planned_results(self) -> set[Path]:
+        return {
+            Path(order.folder.name, "results", f"{entry.slug}-seed{seed}")
+            for order in self.orders
+            for entry in order.entries
+            for seed in entry.seeds
+        }
+
+    def _set_aside_unplanned(self) -> None:
+        """Leave in the folder only the plan's results, so that any table of it is the summary's."""
+        planned = {self.folder / path for path in self._planned_results()}
+        if others := sorted(set(self.folder.glob("order-*/results/*-seed*[0-9]")) - planned):
+            notice(f"Moving {some(each.name for each in others)} to {self.folder / _UNPLANNED}.")
+            _move(others, self.folder, self.folder / _UNPLANNED)
+
+    def _restore_planned(self) -> None:
+        aside, absent = self.folder / _UNPLANNED, self._planned_results()
+        kept = [aside / path for path in absent if not (self.folder / path).exists()]
+        _move(filter(Path.exists, kept), aside, self.folder)
 
     def _look_again(self) -> None:
         entries = entries_of(self.plan, self._preset, self._path)
@@ -187,6 +249,24 @@ class Sweep:
         ]
 
 
+def _described(stale: Stale) -> str:
+    lines = [
+        f"{path} differs from what the plan now asks for, in {some(changes)}."
+        for path, changes in stale.items()
+    ]
+    rest = len(lines) - _MOST_LISTED
+    return "\n".join([*lines[:_MOST_LISTED], f"So do {rest} more."] if rest > 0 else lines)
+
+
+def _move(paths: Iterable[Path], source: Path, target: Path) -> None:
+    """Move files and folders below `source` to the same places below `target`."""
+    for path in paths:
+        moved = target / path.relative_to(source)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        with locked(path):
+            path.rename(moved)
+
+
 def _run(jobs: Iterable[Job], runner: Runner, folder: Path) -> list[str]:
     files = {folder / f"{job.name}.json": job for job in jobs}
     folder.mkdir(exist_ok=True)
@@ -196,9 +276,9 @@ def _run(jobs: Iterable[Job], runner: Runner, folder: Path) -> list[str]:
     notice(f"Running {counted(len(files), 'job')}, with logs in {folder}.")
     failures = []
     with closing(runner(list(files))) as ended:
-        for count, (file, log) in enumerate(ended, start=1):
+        for number, (file, log) in enumerate(ended, start=1):
             job = files[file]
-            notice(f"{count}/{len(files)} {'done' if job.is_done else 'FAILED'}: {job.title}")
+            notice(f"{number}/{len(files)} {'done' if job.is_done else 'FAILED'}: {job.title}")
             if not job.is_done:
                 failed = failure_file(file)
                 reason = failed.read_text("utf-8") if failed.exists() else "It was stopped."

@@ -108,7 +108,7 @@ class Slurm:
             raise CicbenchError(f"Slurm refused a job: {error} Check {self._place}.") from error
 
     def _states(self) -> dict[str, str] | None:
-        """Give the state of each of the user's jobs that Slurm remembers, or None if it cannot say.
+        """Return the state of each job that Slurm remembers, or None if it cannot say.
 
         submitit would ask sacct, which not every cluster has, and then miss a job that was killed.
         """

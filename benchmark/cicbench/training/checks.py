@@ -1,18 +1,17 @@
-"""The checks that a checkpoint gives `evaluate` the model that a learner trained."""
+"""Checks that a learner trains what it means to, and that a checkpoint holds what it trained."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakTensorKeyDictionary
+from torch.optim import Optimizer
 
 from cicbench.checkpoints.trained import TrainedModel
-from cicbench.errors import CicbenchError, some
+from cicbench.errors import CicbenchError
 from cicbench.learners.learner import Learner
 from cicbench.models.batches import Batch
 from cicbench.models.decoder import Decoder
 from cicbench.models.model import Model, Prediction
-from cicbench.notices import notice
 
 _TOLERANCE = 1e-3  # a learner may merge into the weights what it applied separately in training
 
@@ -37,61 +36,38 @@ def check_state(learner: Learner, name: str) -> None:
             )
 
 
-class GradientWatch:
-    """Finds tensors that a learner's loss depends on, but that are not trained or not saved."""
+def check_optimized(loss: Tensor, optimizer: Optimizer, learner: Learner) -> None:
+    """Refuse a parameter that receives gradients but is in no optimizer, the learner's included."""
+    held = {**vars(learner), **{f"state[{key!r}]": each for key, each in learner.state.items()}}
+    names = {id(tensor): name for name, value in held.items() for tensor in tensors_in(value)}
+    optimizers = [each for each in (optimizer, *held.values()) if isinstance(each, Optimizer)]
+    optimized = {
+        id(w) for each in optimizers for group in each.param_groups for w in group["params"]
+    }
+    for leaf in _leaves([loss]):
+        if id(leaf) not in optimized and (isinstance(leaf, nn.Parameter) or id(leaf) in names):
+            raise CicbenchError(
+                f"In {type(learner).__name__}, {names.get(id(leaf), 'a module')} receives "
+                "gradients but is not in the optimizer. To train it, add its parameters in "
+                "`start_task`, with self.state.update(module.named_parameters()). Call "
+                "requires_grad_(False) on a teacher model."
+            )
 
-    def __init__(self, model: Model, learner: Learner, name: str, trained: Iterable[Tensor]):
-        self._model, self._learner, self._name = model, learner, name
-        self._trained = {id(tensor): tensor for tensor in trained}
-        # Its keys are weak, so that a tensor which is made anew at each step drops out.
-        self._sums = WeakTensorKeyDictionary()
-        self._in_captions: set[int] = set()
-        # An earlier task's model still has the gradients of its last step.
-        self._leftovers = {id(each) for each in self._held() if each.grad is not None}
 
-    def look(self, loss: Tensor, own_passes: Sequence[Prediction]) -> None:
-        """Note what a step's loss depends on, and what all its passes over the batch do."""
-        held = [each for each in self._held() if id(each) not in self._leftovers]
-        for tensor in (*_leaves([loss]), *held):
-            if id(tensor) not in self._trained:
-                self._sums.setdefault(tensor, _checksum(tensor))
-        reached = [set(map(id, _leaves(each.logits))) for each in own_passes]
-        self._in_captions = set.intersection(*reached) if reached else set()
-
-    def refuse_untrained(self) -> None:
-        """A tensor that has changed is trained by the learner itself, which is as good."""
-        idle = {
-            id(tensor)
-            for tensor, checksum in self._sums.items()
-            if tensor.grad is not None and torch.equal(checksum, _checksum(tensor))
-        }
-        if not idle:
-            return
-        holders = {f"state[{key!r}]": each for key, each in self._learner.state.items()}
-        holders |= {key: each for key, each in vars(self._learner).items() if key != "state"}
-        holders |= {f"model.{key}": each for key, each in self._model.named_parameters()}
-        names = [key for key, each in holders.items() if idle & set(map(id, tensors_in(each)))]
-        raise CicbenchError(
-            f"In {self._name}, {names[0] if names else 'a module or a tensor'} gets gradients, but "
-            "is never trained. To train it, put its parameters in `state` in `start_task`: "
-            "self.state.update(module.named_parameters()). If it is meant to stay as it is, as a "
-            "teacher does, call its requires_grad_(False)."
-        )
-
-    def unsaved(self) -> dict[str, bool]:
-        """Name the trained `state` that no checkpoint holds, and say if captions depend on it."""
-        return {
-            key: id(tensor) in self._in_captions
-            for key, tensor in self._learner.state.items()
-            if tensor.requires_grad and not _is_saved(tensor, self._learner, self._model)
-        }
-
-    def _held(self) -> list[Tensor]:
-        return [t for t in tensors_in(vars(self._learner)) if t.requires_grad and t.is_leaf]
+def unsaved_state(passes: Sequence[Prediction], learner: Learner, model: Model) -> list[str]:
+    """Name the tensors of `state` that all these passes depend on, and that no checkpoint holds."""
+    reached = [set(map(id, _leaves(each.logits))) for each in passes]
+    return [
+        key
+        for key, tensor in learner.state.items()
+        if reached
+        and all(id(tensor) in leaves for leaves in reached)
+        and not _is_saved(tensor, learner, model)
+    ]
 
 
 def _leaves(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
-    """Give the tensors that would get gradients from these."""
+    """Yield the tensors that would receive gradients from these."""
     waiting = [each.grad_fn for each in outputs]
     seen = set()
     while waiting:
@@ -100,25 +76,6 @@ def _leaves(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
             waiting += [earlier for earlier, _ in node.next_functions]
             if hasattr(node, "variable"):
                 yield node.variable
-
-
-def _checksum(tensor: Tensor) -> Tensor:
-    return tensor.detach().double().square().sum()
-
-
-def check_saved(unsaved: Mapping[str, bool], is_merged: bool, task: str, name: str) -> None:
-    """What `end_task` has merged into the weights is saved with them."""
-    if (needed := [key for key in unsaved if unsaved[key]]) and not is_merged:
-        raise CicbenchError(
-            f"After {task}, the model that {name} trained depends on {some(needed, 3)} in its "
-            "`state`, which no checkpoint holds, so `evaluate` would score another model. Return "
-            "that from `task_tensors`, and apply it in `use_task`."
-        )
-    if others := [key for key in unsaved if not unsaved[key]]:
-        notice(
-            f"{name} trains {some(others, 3)} in its `state`. That serves only the loss, so no "
-            "checkpoint holds it."
-        )
 
 
 @torch.no_grad()
@@ -135,15 +92,6 @@ def _is_saved(tensor: Tensor, learner: Learner, model: Model) -> bool:
     is_same = all(map(torch.equal, before, saved()))
     tensor.copy_(original)
     return not is_same
-
-
-def attributes_of(learner: Learner) -> dict[str, tuple[int, int | None]]:
-    """Describe a learner's attributes well enough to see which ones a hook sets or adds to."""
-    return {
-        key: (id(value), len(value) if isinstance(value, list | dict | set) else None)
-        for key, value in vars(learner).items()
-        if key != "state"
-    }
 
 
 @torch.no_grad()

@@ -27,7 +27,6 @@ from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.storage.run_spec import RunSpec
 from cicbench.training.config import Config, configure_run
 from cicbench.training.data import TrainingData
-from cicbench.training.settings import ignored
 from cicbench.training.validation import picking_metric
 
 _CHANGE_WHAT_WEIGHTS_MEAN = ("image_at", "normalize_features", "base", "lora_alpha")
@@ -122,6 +121,7 @@ class Context:
             "from_scratch": False if is_pretrained else config.decoder.from_scratch,
             "decoding": "greedy",
             "task_identity": config.settings.train_task_identity,
+            "trained_by_cicbench": True,
             "role": "check" if data.overfit else config.learner.role,
             "fingerprint": data.bench.fingerprint,
             "features_digest": features_digest(self._feature_digests),
@@ -138,7 +138,7 @@ class Context:
         return self.declaration.spec | RunSpec(facts={"features": self.data.features.digest()})
 
     def header(self, task_tensors: Sequence[Tensors]) -> Header:
-        """Describe the checkpoint after as many tasks as the learner has given tensors for."""
+        """Describe the checkpoint after as many tasks as there are `task_tensors`."""
         bench, features = self.data.bench, self.data.features
         tasks = list(zip(self.data.tasks, task_tensors, strict=False))
         ids = {word: number for task, _ in tasks for word, number in task.vocabulary.items()}
@@ -223,12 +223,8 @@ def prepare(
     source = _pixels(bench, images, images_are, chosen, where) if images else None
     if features and chosen.decoder.reads == "pixels":
         raise CicbenchError("This decoder reads pixels. Give --images in place of --features.")
-    if features and images_are != "original":
-        raise CicbenchError("Leave out --images-are, since the features declare that themselves.")
     data = TrainingData(bench, source or Features(str(features)), chosen.settings, seed, overfit)
     chosen.decoder.check_features(chosen.decoder_settings, data.features.provenance)
-    if chosen.settings.augment and "augment" in chosen.layered.loop.asked and not data.augments:
-        raise ignored("--set", "augment", "with features that were made without --views")
     data.check(chosen.decoder.reads)
     if metric := picking_metric(chosen.settings.pick_by):
         metric.check()

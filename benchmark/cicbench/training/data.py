@@ -88,31 +88,30 @@ class TrainingData:
         ]
 
     def batches(
-        self, model: Model, examples: Sequence[Example], draw: np.random.Generator
+        self, model: Model, examples: Sequence[Example], rng: np.random.Generator
     ) -> Iterator[Batch]:
-        """Give one epoch: every example once, in a random order."""
+        """Yield one epoch: every example once, in a random order."""
         size = self.settings.batch_size
         if self.settings.group_by_image:
-            ordered = shuffled_by_image(examples, draw)
+            ordered = shuffled_by_image(examples, rng)
             chosen = [ordered[start : start + size] for start in range(0, len(ordered), size)]
         else:
-            chosen = epoch_order(examples, size, draw, self.settings.group_by_length)
+            chosen = epoch_order(examples, size, rng, self.settings.group_by_length)
         for number, members in enumerate(chosen):
             progress = number / (len(chosen) - 1) if len(chosen) > 1 else 1.0
-            yield dataclasses.replace(self.batch(model, members, draw), progress=progress)
+            yield dataclasses.replace(self.batch(model, members, rng), progress=progress)
 
-    def batch(self, model: Model, examples: Sequence[Example], draw: np.random.Generator) -> Batch:
+    def batch(self, model: Model, examples: Sequence[Example], rng: np.random.Generator) -> Batch:
         if not examples:
             raise CicbenchError("A batch needs at least one example, and the learner gave none.")
         examples = sorted(examples, key=lambda example: example.task)
-        for example in examples:
-            if fault := self._fault_of(example, model):
-                raise CicbenchError(f"An example {fault}. {MAKE_EXAMPLES}")
-        features = np.stack([self._features_of(each, model.reads, draw) for each in examples])
+        if any(self._has_wrong_tokens(example, model) for example in examples):
+            raise CicbenchError(f"An example has a new text, but not its tokens. {MAKE_EXAMPLES}")
+        features = np.stack([self._features_of(each, model.reads, rng) for each in examples])
         return model.batch(examples, as_inputs(features, model.device))
 
     def make_example(self, model: Model, text: str, features: Any, task: int) -> Example:
-        """Give an example of a learner's own making. Its image's id is a digest of `features`."""
+        """Return an example of a learner's own making. Its image's id is a digest of `features`."""
         built = model.architecture
         if model.reads == "pixels":
             raise CicbenchError("make_example needs a run from --features, and not from --images.")
@@ -132,30 +131,20 @@ class TrainingData:
         image_id = f"made-{hashlib.sha256(numbers.tobytes()).hexdigest()[:16]}"
         return Example(int(task), image_id, np.array(tokens), -1, None, text, numbers)
 
-    def examples_by_mark(self, kind: Kind, last_task: int) -> dict[bytes, Example]:
-        """Give an example of each training image so far, of the latest task that has its like."""
+    def examples_by_features(self, kind: Kind, last_task: int) -> dict[bytes, Example]:
+        """Return an example of each training image so far, of the latest task that has its like."""
         stored = self.features.array(kind)
         examples = (each for task in range(last_task + 1) for each in self.training_examples(task))
-        return {mark_of(stored[example.row]): example for example in examples}
+        return {feature_key(stored[example.row]): example for example in examples}
 
     @property
     def augments(self) -> bool:
         return self.settings.augment and self.features.manifest.views > 0
 
-    def _fault_of(self, example: Example, model: Model) -> str | None:
-        """Say what is wrong with an example that a learner has changed by hand."""
-        if example.task not in range(len(model.architecture.task_words)):
-            return "is of no task met so far"
-        if example.features is not None:
-            is_right = np.shape(example.features) == self.features.array(model.reads).shape[1:]
-            return None if is_right else "has features of the wrong shape"
-        has_row = example.row in range(len(self.features.manifest.image_ids))
-        if not has_row or (example.view_row is not None and not self.features.manifest.views):
-            return "has no row in the features"
+    def _has_wrong_tokens(self, example: Example, model: Model) -> bool:
+        """Whether a learner has changed an example's text, and left its tokens as they were."""
         is_new = isinstance(model, Decoder) and example.text not in self._texts
-        if is_new and list(example.tokens) != self._tokens_of(example.text, model, example.task):
-            return "has a new text, but not its tokens"
-        return None
+        return is_new and list(example.tokens) != self._tokens_of(example.text, model, example.task)
 
     @cached_property
     def _texts(self) -> set[str]:
@@ -168,20 +157,20 @@ class TrainingData:
         return encode(self.bench.protocol.hypothesis(text, vocabulary), vocabulary)
 
     def _features_of(
-        self, example: Example, kind: Kind, draw: np.random.Generator
+        self, example: Example, kind: Kind, rng: np.random.Generator
     ) -> NDArray[np.floating]:
-        """Give the features of the image itself or, as likely, of any one of its views."""
+        """Return the features of the image itself or, as likely, of any one of its views."""
         if example.features is not None:
             return example.features
         if example.view_row is not None:
             views = self.features.array(kind, views=True)[example.view_row]
-            if (view := draw.integers(len(views) + 1)) < len(views):
+            if (view := rng.integers(len(views) + 1)) < len(views):
                 return np.asarray(views[view])
         return np.asarray(self.features.array(kind)[example.row])
 
 
-def mark_of(features: Any) -> bytes:
-    """Give enough of one image's features to know them again, even from a copy in float16."""
+def feature_key(features: Any) -> bytes:
+    """Return enough of one image's features to know them again, even from a copy in float16."""
     return np.ravel(features)[:256].clip(-6e4, 6e4).astype(np.float16).tobytes()
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from cicbench.checkpoints.checkpoint import Checkpoint
 from cicbench.checkpoints.trained import TrainedModel
 from cicbench.devices import switched
-from cicbench.errors import CicbenchError, missing_extra
+from cicbench.errors import CicbenchError, missing_extra, some
 from cicbench.learners.learner import Lesson
 from cicbench.learners.memory import Memory
 from cicbench.metrics.pooling import started
@@ -26,8 +26,9 @@ from cicbench.models.settings import derived_seed
 from cicbench.notices import notice
 from cicbench.storage.history import Epoch
 from cicbench.training import checks, snapshot
+from cicbench.training.attributes import attribute_digests
 from cicbench.training.context import Context
-from cicbench.training.data import mark_of
+from cicbench.training.data import feature_key
 from cicbench.training.measures import is_shared
 from cicbench.training.snapshot import Progress, Snapshot
 from cicbench.training.step import TrainingStep
@@ -123,23 +124,22 @@ class TaskLoop:
         checks.check_state(self._learner, self._name)
         self._step = TrainingStep(self.model, self._learner, self._settings, context.precision)
         self._optimizer = self._step.optimizer
-        self._watch = checks.GradientWatch(
-            self.model, self._learner, self._name, self._step.tensors
-        )
+        self._check_restored()
 
     def run(self) -> Checkpoint:
-        """Train, add each epoch to the history, and give the best epoch's checkpoint."""
+        """Train, add each epoch to the history, and return the best epoch's checkpoint."""
         validator = Validator(self._data, self._task.index, self.lesson.validation_tasks)
         with started(validator.metrics):
             self._count_old(validator.picking_examples)
             snapshot.restore(self._train(validator), self.model, self._learner)
             self.lesson.memory.load_state_dict(self.progress.best_memory)
             self._end_task(validator)
-        self._take_stock()
+        self._update_measures()
+        self.progress.learner_attributes = {}
         return self._checkpoint()
 
     def _train(self, validator: Validator) -> Tensors:
-        """Go through the epochs, and give the best one's tensors."""
+        """Go through the epochs, and return the best one's tensors."""
         model, learner, patience = self.model, self._learner, self._settings.patience
         best = self._resume()
         done = len(self._own_epochs())
@@ -154,16 +154,14 @@ class TaskLoop:
                     notice(f"{self._task.name} ends early, with no gain since epoch {kept.epoch}.")
                     break
                 loss = self._train_epoch(epoch, log, bar)
-                self.progress.unsaved_state = self._watch.unsaved()
                 record = validator.epoch(self._trained(), epoch, loss)
                 # Validation cannot judge what only `end_task` will merge into the weights.
-                is_unjudged = any(self.progress.unsaved_state.values())
+                is_unjudged = bool(self.progress.unmerged_state)
                 self._record(record, not kept or is_unjudged or validator.is_better(record, kept))
                 if record.kept:
                     best = snapshot.capture(model, learner)
                     self.progress.best_memory = self.lesson.memory.state_dict()
                 learner.end_epoch(model, validator.for_learner(record))
-                self._watch.refuse_untrained()
                 self._save_snapshot(best)
                 log.epoch(record)
         return best
@@ -171,17 +169,19 @@ class TaskLoop:
     def _end_task(self, validator: Validator) -> None:
         """Call the learner's hook, and validate again if that has changed the model."""
         self.model.eval()
-        attributes, tensors = checks.attributes_of(self._learner), self._saved_tensors()
-        tensors = {name: tensor.detach().clone() for name, tensor in tensors.items()}
+        tensors = {name: each.detach().clone() for name, each in self._saved_tensors().items()}
         self._reseed("end")
         with switched(torch.backends.cudnn, "enabled", False):  # it has no backward in eval mode
             self._learner.end_task(self.model, self.lesson)
-        changed = dict(checks.attributes_of(self._learner).items() - attributes.items())
-        self.progress.unsaved_attributes = sorted({*self.progress.unsaved_attributes, *changed})
-
         now = self._saved_tensors()
         is_same = now.keys() == tensors.keys() and all(now[k].equal(tensors[k]) for k in now)
-        checks.check_saved(self.progress.unsaved_state, not is_same, self._task.name, self._name)
+        if is_same and (unsaved := self.progress.unmerged_state):
+            raise CicbenchError(
+                f"After {self._task.name}, the model that {self._name} trained depends on "
+                f"{some(unsaved, 3)} in its `state`, which no checkpoint holds, so `evaluate` "
+                "would score another model. Return that from `task_tensors`, and apply it in "
+                "`use_task`."
+            )
         if not is_same:
             kept = next(each for each in self._own_epochs() if each.kept)
             record = validator.epoch(self._trained(), kept.epoch, kept.train_loss)
@@ -211,7 +211,8 @@ class TaskLoop:
                 loss = self._step(batch)
                 own = [out for given, out in passes if given.examples is batch.examples]
                 if step in (1, steps):
-                    self._watch.look(loss, own)
+                    checks.check_optimized(loss, self._optimizer, self._learner)
+                    self.progress.unmerged_state = checks.unsaved_state(own, self._learner, model)
                 whole += loss.detach()
                 # The captions' own loss is reported, since a learner's penalty can be thousands.
                 shown = own or [out for _, out in passes]
@@ -235,22 +236,22 @@ class TaskLoop:
     def _new_lesson(self, old_words: int) -> Lesson:
         data, task = self._data, self._task
         examples_of = cache(data.training_examples)
-        real_images = cache(lambda: data.examples_by_mark(self.model.reads, task.index))
-        memory = Memory(task.index, examples_of, lambda: self._draw, self._settings.group_by_image)
+        real_images = cache(lambda: data.examples_by_features(self.model.reads, task.index))
+        memory = Memory(task.index, examples_of, lambda: self._rng, self._settings.group_by_image)
         memory.load_state_dict(self.progress.memory)
 
         # Old examples are counted as they are used too, in case a learner held them elsewhere.
         def batches() -> Iterator[Batch]:
             self._count_old(self.lesson.examples)
-            return data.batches(self.model, self.lesson.examples, self._draw)
+            return data.batches(self.model, self.lesson.examples, self._rng)
 
         def batch(examples: Sequence[Example]) -> Batch:
             self._count_old(examples)
-            return data.batch(self.model, examples, self._draw)
+            return data.batch(self.model, examples, self._rng)
 
         def make_example(text: str, features: Any, task: int) -> Example:
             made = data.make_example(self.model, text, features, task)
-            if original := real_images().get(mark_of(made.features)):
+            if original := real_images().get(feature_key(made.features)):
                 self._count_old([original])  # an old image stays old under a new caption
             return made
 
@@ -273,7 +274,7 @@ class TaskLoop:
         torch.manual_seed(seed)
         random.seed(seed)  # a user's learner may draw from these two as well
         np.random.seed(seed % 2**32)
-        self._draw = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(seed)
 
     def _checkpoint(self) -> Checkpoint:
         """It has only the tensors that a newly built model has a place for."""
@@ -312,7 +313,7 @@ class TaskLoop:
                     "`old_data` and `memory` yourself, in the run's submission.toml."
                 )
 
-    def _take_stock(self) -> None:
+    def _update_measures(self) -> None:
         checks.check_state(self._learner, self._name)
         memory, measures = self.lesson.memory, self.progress.measures
         self.progress.memory = memory.state_dict()
@@ -324,13 +325,14 @@ class TaskLoop:
         self._clock = time.perf_counter()
 
     def _save_snapshot(self, best: Tensors) -> None:
-        self._take_stock()
+        self._update_measures()
+        self.progress.learner_attributes = attribute_digests(self._learner, self.model)
         now = snapshot.capture(self.model, self._learner)
         adam = snapshot.capture_optimizer(self._optimizer)
         Snapshot(self.progress, {"now": now, "best": best, "adam": adam}).save(self._snapshot_path)
 
     def _resume(self) -> Tensors:
-        """Go on from the last finished epoch, if there is one, and give the best one's tensors."""
+        """Resume from the last finished epoch, if any, and return the best epoch's tensors."""
         if not self._snapshot_path.exists():
             return {}
         saved, device = Snapshot.load(self._snapshot_path), self._context.device
@@ -338,8 +340,21 @@ class TaskLoop:
         snapshot.restore_optimizer(saved.group("adam", device), self._optimizer)
         self.progress = saved.progress
         self.lesson.memory.load_state_dict(self.progress.memory)
+        self._check_restored()
         notice(f"Resuming {self._task.name} after epoch {len(self._own_epochs())}.")
         return saved.group("best", device)
+
+    def _check_restored(self) -> None:
+        """Refuse to resume unless the learner holds what it held when the run was saved."""
+        saved, now = self.progress.learner_attributes, attribute_digests(self._learner, self.model)
+        if lost := [name for name in saved if saved[name] != now.get(name)]:
+            raise CicbenchError(
+                f"This run cannot resume: {self._name} held other values in {some(lost)} when the "
+                "run was saved, and only `self.state` is restored. Keep such values in "
+                f"`self.state`, and old images in `lesson.memory`. Delete {self._folder} to start "
+                "anew."
+            )
+        self.progress.learner_attributes = now
 
     def _check_finite(self, tensors: list[Tensor], epoch: int) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
@@ -354,7 +369,7 @@ class TaskLoop:
 
 
 def _named_slots(model: Model) -> dict[str, Tensor | None]:
-    """Give the trained tensors, and None for each buffer that is declared but not yet set."""
+    """Return the trained tensors, and None for each buffer that is declared but not yet set."""
     slots: dict[str, Tensor | None] = {
         f"{prefix}.{name}".lstrip("."): None
         for prefix, module in model.named_modules()

@@ -20,7 +20,7 @@ from cicbench.training.checks import tensors_in
 
 
 class Measures(msgspec.Struct):
-    """The figures so far. They are saved with each epoch, so that a resumed run counts on."""
+    """The values so far. They are saved with each epoch, so that a resumed run counts on."""
 
     old_images: dict[int, set[str]] = {}
     """For each task, those of its images that were kept or used while a later one was learned."""
@@ -125,7 +125,7 @@ def _numbers_kept(checkpoint: Checkpoint) -> int:
 
 
 def _peak_memory(device: torch.device) -> int:
-    """Give the peak so far in bytes, or 0 where the system does not tell it."""
+    """Return the peak so far in bytes, or 0 where the system does not tell it."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     if sys.platform == "win32":

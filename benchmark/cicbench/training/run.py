@@ -14,7 +14,7 @@ import torch
 from cicbench.checkpoints.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from cicbench.checkpoints.trained import TrainedModel
 from cicbench.devices import report_device, without_tf32
-from cicbench.errors import CicbenchError, if_memory_runs_out, some
+from cicbench.errors import CicbenchError, if_memory_runs_out
 from cicbench.features.image_folders import Folders
 from cicbench.files import StrPath
 from cicbench.learners import router
@@ -125,42 +125,36 @@ def _less_memory(decoder: type[Model]) -> str:
 
 
 def _learn_tasks(context: Context, folder: Path) -> tuple[Progress, Checkpoint]:
-    """Each task starts from the files, so that a resumed run does not differ from a whole one."""
-    tasks, finished = context.data.tasks, folder / RESUME_FOLDER / "finished.safetensors"
+    """Each task starts from a snapshot, so that a resumed run does not differ from a whole one."""
+    finished, checkpoint = folder / RESUME_FOLDER / "finished.safetensors", None
     saved = Snapshot(Progress(History(benchmark=context.data.bench.name)))
-    earlier = Snapshot.load(finished).progress if finished.exists() else saved.progress
-    learned, checkpoint = earlier.tasks_learned, None
-    if earlier.unsaved_attributes and learned < len(tasks):
-        raise CicbenchError(
-            f"This run cannot resume: {context.config.learner_name}'s `end_task` sets "
-            f"{some(earlier.unsaved_attributes)}, and only `state` is saved. Keep that in `state`, "
-            f"or delete {folder} to start anew."
-        )
-    for task in tasks:
-        if task.index < learned:
+    saved = Snapshot.load(finished) if finished.exists() else saved
+    for task in context.data.tasks:
+        if task.index < saved.progress.tasks_learned:
             notice(f"Task {task.name} is already learned.")
         else:
-            _learn_task(context, saved, checkpoint, folder).save(finished)
-        if task.index + 1 >= learned:
-            saved = Snapshot.load(finished)
-            context.config.learner.state = saved.group("learner", context.device)
-            checkpoint = load_checkpoint(folder / _CHECKPOINT.format(task.name))
-        (folder / EPOCH_SNAPSHOT.format(task.name)).unlink(missing_ok=True)
+            saved = _learn_task(context, saved, checkpoint, finished)
+        checkpoint = load_checkpoint(folder / _CHECKPOINT.format(task.name))
     assert checkpoint
     return saved.progress, checkpoint
 
 
 def _learn_task(
-    context: Context, saved: Snapshot, before: Checkpoint | None, folder: Path
+    context: Context, saved: Snapshot, before: Checkpoint | None, finished: Path
 ) -> Snapshot:
-    """Learn the next task, write its checkpoint, and give all that the one after it needs."""
+    """Learn the next task, write its checkpoint, and return what the task after it needs."""
     data, task = context.data, context.data.tasks[saved.progress.tasks_learned]
-    statistics = saved.groups.get("router", {})
+    statistics, folder = saved.groups.get("router", {}), finished.parents[1]
     if (code := context.config.test_time_code) and find_learner(code.reference).needs_task:
         pooled = data.features.pooled(sorted(task.images("train")["image_id"]))
         statistics = router.with_task(statistics, torch.from_numpy(pooled))
     fitted = router.fit(statistics) if statistics else {}
+    context.config.learner.state = saved.group("learner", context.device)
     loop = TaskLoop(context, saved.progress, before, fitted, folder)
+    if before:
+        # It is saved only now, with the attributes that `start_task` must set again on resuming.
+        saved.save(finished)
+        (folder / EPOCH_SNAPSHOT.format(before.header.task_names[-1])).unlink(missing_ok=True)
     checkpoint, progress = loop.run(), loop.progress
     if context.config.learner.from_scratch is False and context.declaration.from_scratch:
         raise CicbenchError(

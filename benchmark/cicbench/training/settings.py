@@ -16,9 +16,6 @@ from cicbench.models.settings import (
     MostWords,
     NonNegative,
     Positive,
-    opt_in,
-    opt_in_names,
-    undeclared_names,
     without_numpy,
 )
 from cicbench.parsing import convert
@@ -27,7 +24,11 @@ from cicbench.storage.formats import read_toml
 Layer = tuple[object, Mapping[str, Any]]
 """Where some settings come from, and their values by name."""
 
-_SIZES = {"embedding_size", "hidden_size", "cell_size", "attention_size"}
+_USERS_FIRST = {
+    *("optimizer", "weight_decay", "clip_norm", "pick_by", "patience", "train_task_identity"),
+    *("image_at", "normalize_features", "dropout"),
+}
+"""If a user's learner or decoder has one of these settings, the bare name means theirs."""
 _IN_EVERY_LISTING = {"decoder", "group_by_length", "augment", "tensorboard", "log_every"}
 
 
@@ -35,7 +36,7 @@ _IN_EVERY_LISTING = {"decoder", "group_by_length", "augment", "tensorboard", "lo
 class Settings:
     """The loop's own settings. Presets give those that have no default here.
 
-    A new setting must be `opt_in`, so that runs from before it still resume and pool.
+    A new setting's default must change nothing, since earlier runs are taken to have had it.
     """
 
     batch_size: Count
@@ -58,16 +59,16 @@ class Settings:
     tensorboard: bool = False
     log_every: Count = 50
     """Batches between looks at the loss."""
-    optimizer: Literal["adam", "adamw", "sgd"] = opt_in("adam")
-    weight_decay: NonNegative = opt_in(0.0)
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    weight_decay: NonNegative = 0.0
     """As in torch's optimizer of that name, but it spares the weights that the learner protects."""
-    clip_norm: NonNegative = opt_in(0.0)
+    clip_norm: NonNegative = 0.0
     """The largest norm of a step's gradients, all together. With 0, they are never clipped."""
-    pick_by: str = opt_in("bleu4")
+    pick_by: str = "bleu4"
     """What picks the epoch that is kept: a metric, "loss" or "last"."""
-    patience: CountOrZero = opt_in(0)
+    patience: CountOrZero = 0
     """End a task after this many epochs in a row that are no better. With 0, none ends early."""
-    train_task_identity: bool = opt_in(True)
+    train_task_identity: bool = True
     """If false, the loss and validation choose among all the words so far, and are told no task."""
 
 
@@ -85,8 +86,7 @@ class Section:
     prefix: str
     kind: type[Any]
     values: dict[str, Any] = field(default_factory=dict)
-    asked: dict[str, object] = field(default_factory=dict)
-    """The settings that were given for this run alone, and where."""
+    is_users: bool = False
 
     @cached_property
     def types(self) -> dict[str, Any]:
@@ -106,9 +106,7 @@ class LayeredSettings:
         self.loop, self.decoder, self.learner = Section("training", Settings), decoder, learner
         self._sections = [self.loop, decoder, learner]
         for section in (decoder, learner):
-            if clash := section.types.keys() & {"decoder", *self.loop.types} - opt_in_names(
-                Settings
-            ):
+            if clash := section.types.keys() & {"decoder", *self.loop.types} - _USERS_FIRST:
                 raise CicbenchError(
                     f"{section.prefix} must rename its setting '{min(clash)}': the loop has one."
                 )
@@ -116,74 +114,53 @@ class LayeredSettings:
         self._by_prefix = {each.prefix: each for each in (*others, *self._sections)}
         self._by_prefix |= {"decoder": decoder, "learner": learner}
 
-    def read(self, layer: Layer, is_shared: bool) -> None:
-        """Take in one layer. Only one that `is_shared` by several runs may hold others' settings.
+    def read(self, layer: Layer, may_set_learner: bool = True) -> None:
+        """Take in one layer. The settings of other learners and decoders are checked and unused.
 
-        A run's settings.toml is shared wherever it is given, since it lists every setting.
+        Without `may_set_learner`, the learner's settings are only those in its own table.
         """
         origin, values = layer[0], without_numpy(dict(layer[1]))
-        is_listing = values.keys() >= _IN_EVERY_LISTING
-        # The four sizes, given together, describe a word-level model for any decoder.
-        optional = {*_SIZES, "max_words"} if values.keys() >= _SIZES else set()
+        may_set_learner &= not values.keys() >= _IN_EVERY_LISTING  # a run's settings.toml
         if "epochs" in values:
             self.loop.values.pop("first_task_epochs", None)
-        given: set[tuple[Section, str]] = set()
-        # Those with a prefix come first, since they tell whose a bare key is.
-        for prefix, key, value in sorted(self._flat(values, origin), key=lambda each: not each[0]):
-            if prefix:
-                section = self._by_prefix[prefix]
-            else:
-                section = self._owner(key, origin, given, is_listing)
+        # A prefixed key is read last, so that it overrides a bare one.
+        for prefix, key, value in sorted(self._flat(values, origin), key=lambda e: bool(e[0])):
+            section = self._by_prefix.get(prefix) or self._owner(key, origin, may_set_learner)
             name = f"{prefix}.{key}".lstrip(".")
             convert(value, section.types[key], f"{origin}, {name}")  # to blame the right layer
-            is_repeat = (section, key) in given
-            is_own = not (is_shared or is_listing or key in optional)
-            if is_repeat and (is_own or is_listing):
-                raise ignored(origin, name, f"beside {section.prefix}.{key}")
-            may_be_for_others = is_listing or (not is_own and (prefix or key in _SIZES))
-            if section not in self._sections and not may_be_for_others:
-                chosen = f"the learner {self.learner.prefix} and the decoder {self.decoder.prefix}"
-                raise ignored(origin, name, f"with {chosen}")
-            if not is_repeat:
-                section.values[key] = value
-                section.asked |= {key: origin} if is_own else {}
-                given.add((section, key))
+            section.values[key] = value
         if "epochs" in self.loop.values:
             self.loop.values.setdefault("first_task_epochs", self.loop.values["epochs"])
 
-    def table(self, only_declared: bool = False) -> dict[str, Any]:
-        """Give the settings in force, in a form that `read` takes back.
+    def table(self) -> dict[str, Any]:
+        """Return the settings in force, in a form that `read` takes back.
 
-        The learner's are in a table, so that no other learner takes them. So is an opt-in setting
-        whose name alone would mean a user's.
+        The learner's are in a table, so that no other learner takes them. So is a built-in setting
+        whose bare name means a user's.
         """
         table: dict[str, Any] = {}
-        for name, section, key, value in self._listed():
-            if not (only_declared and key in undeclared_names(section.settings)):
-                place = table if name == key else table.setdefault(section.prefix, {})
-                place[key] = value
+        for prefix, key, value, _ in self._listed():
+            (table.setdefault(prefix, {}) if prefix else table)[key] = value
         return table
 
     def defaults(self) -> list[str]:
-        """Name the settings in `table` that have their defaults, but for the opt-in ones."""
-        return [
-            name
-            for name, section, key, _ in self._listed()
-            if key in at_default(section.settings) and key not in opt_in_names(section.kind)
-        ]
+        """Return the dotted names of the settings in `table` that have their defaults."""
+        listed = self._listed()
+        return [f"{prefix}.{key}".lstrip(".") for prefix, key, _, default in listed if default]
 
-    def _listed(self) -> Iterator[tuple[str, Section, str, Any]]:
+    def _listed(self) -> Iterator[tuple[str, str, Any, bool]]:
+        users = {key for each in self._sections if each.is_users for key in each.types}
         for section in (self.decoder, self.loop, self.learner):
-            taken = {key for each in self._sections if each is not section for key in each.types}
-            shadowed, defaults = taken & opt_in_names(section.kind), at_default(section.settings)
+            defaults = at_default(section.settings)
             for key, value in dataclasses.asdict(section.settings).items():
-                has_prefix = section is self.learner or key in shadowed
+                is_shadowed = key in users & _USERS_FIRST and not section.is_users
+                prefix = section.prefix if section is self.learner or is_shadowed else ""
                 # TOML has no None, so one that is not the default is written as `--set` reads it.
                 written = "null" if value is None and key not in defaults else value
-                yield f"{section.prefix}.{key}" if has_prefix else key, section, key, written
+                yield prefix, key, written, key in defaults
 
     def _flat(self, values: Mapping[str, Any], origin: object) -> Iterator[tuple[str, str, Any]]:
-        """Give each setting's prefix, key and value, from `[ewc]` and `ewc.strength` alike."""
+        """Yield each setting's prefix, key and value, from `[ewc]` and `ewc.strength` alike."""
         for name, value in values.items():
             prefix, dot, key = name.partition(".")
             if name == "decoder" and not isinstance(value, dict):
@@ -201,28 +178,24 @@ class LayeredSettings:
                     raise unknown("setting", inner, known, place)
                 yield prefix, inner, each
 
-    def _owner(
-        self, key: str, origin: object, given: set[tuple[Section, str]], is_listing: bool
-    ) -> Section:
-        """Say whose a key with no prefix is."""
+    def _owner(self, key: str, origin: object, may_set_learner: bool) -> Section:
+        """Find the section that a key with no prefix belongs to."""
         owners = [section for section in self._sections if key in section.types]
-        if is_listing:  # it has all the learner's settings in a table
-            owners = [each for each in owners if each is not self.learner] or owners
-        owners = [each for each in owners if key not in opt_in_names(each.kind)] or owners
-        owners = [each for each in owners if (each, key) not in given] or owners[:1]
+        if not may_set_learner:
+            owners = [each for each in owners if each is not self.learner]
+        if key in _USERS_FIRST:
+            owners = [each for each in owners if each.is_users] or owners
         if len(owners) > 1:
             raise CicbenchError(
                 f"{origin}: both the decoder and the learner have a setting '{key}'. Say whose "
                 f"you mean, as {self.decoder.prefix}.{key} or {self.learner.prefix}.{key}."
             )
-        if owners or key in self._by_prefix["lstm"].types:
-            return [*owners, self._by_prefix["lstm"]][0]
+        # Presets and listings have the sizes of a built-in LSTM, whichever decoder is trained.
+        built_in = self._by_prefix["attention" if may_set_learner else "lstm"]
+        if owners or key in built_in.types:
+            return [*owners, built_in][0]
         known = {name for section in self._sections for name in section.types}
         raise unknown("setting", key, {*known, *self._by_prefix} - {"learner"}, origin)
-
-
-def ignored(origin: object, key: str, reason: str) -> CicbenchError:
-    return CicbenchError(f"{origin}: leave out {key}, which would do nothing {reason}.")
 
 
 def at_default(settings: Any) -> list[str]:

@@ -13,6 +13,7 @@ from cicbench.errors import CicbenchError
 from cicbench.learners.learner import Learner
 from cicbench.models.model import Model, Tensors
 from cicbench.storage.history import History
+from cicbench.storage.upgrades import upgraded_progress
 from cicbench.training.measures import Measures
 
 
@@ -26,10 +27,10 @@ class Progress(msgspec.Struct):
     """The ids of the images that the learner keeps, by task."""
     best_memory: dict[int, list[str]] = {}
     """The same at the current task's best epoch."""
-    unsaved_attributes: list[str] = []
-    """The learner's attributes that its `end_task` has set, which a restart would lose."""
-    unsaved_state: dict[str, bool] = {}
-    """The trained tensors of `state` that no checkpoint holds, and if captions depend on them."""
+    learner_attributes: dict[str, str] = {}
+    """A digest of each attribute that the learner held outside `state` when this was saved."""
+    unmerged_state: list[str] = []
+    """The tensors of `state` that captions depend on, and that `end_task` has yet to merge."""
 
 
 @dataclass
@@ -41,7 +42,10 @@ class Snapshot:
 
     def group(self, name: str, device: torch.device) -> Tensors:
         return {
-            key: tensor.detach().to(device).requires_grad_(tensor.requires_grad)
+            key: tensor.detach()
+            .to(device, copy=True)
+            .contiguous()
+            .requires_grad_(tensor.requires_grad)
             for key, tensor in self.groups.get(name, {}).items()
         }
 
@@ -61,10 +65,10 @@ class Snapshot:
         try:
             with safetensors.safe_open(path, framework="pt") as file:
                 metadata = file.metadata()[METADATA_KEY]
-                progress, keys = msgspec.json.decode(
-                    metadata, type=tuple[Progress, dict[str, bool]]
+                progress, keys = msgspec.json.decode(metadata)
+                snapshot = cls(
+                    msgspec.convert(upgraded_progress(progress), Progress, str_keys=True)
                 )
-                snapshot = cls(progress)
                 for key, is_trained in keys.items():
                     group, _, name = key.partition("/")
                     tensor = file.get_tensor(key).clone().requires_grad_(is_trained)

@@ -34,7 +34,7 @@ class TrainingStep:
         )
 
     def __call__(self, batch: Batch) -> Tensor:
-        """Take a step, and give its loss."""
+        """Take a step, and return its loss."""
         self.optimizer.zero_grad()
         with autocast(self._model.device, self._precision):
             loss = self._learner.loss(self._model, batch)
@@ -49,7 +49,7 @@ class TrainingStep:
         return loss
 
     def _adjust_gradients(self) -> Sequence[tuple[Tensor, Tensor, Tensor]]:
-        """Let the learner do so, and give each tensor, where it is protected, and a copy of it.
+        """Let the learner do so, and return each tensor, where it is protected, and a copy of it.
 
         A learner protects a weight by setting its gradient to 0, which decay would not heed. An
         unused word's gradient is 0 too, and that must decay. So those are marked beforehand.

@@ -28,7 +28,7 @@ class _HeldOut:
 
 
 def picking_metric(pick_by: str) -> Metric | None:
-    """Give the metric that `pick_by` names, unless that is one that is always at hand."""
+    """Return the metric that `pick_by` names, unless that is one that is always at hand."""
     if pick_by in ("bleu4", "loss", "last"):
         return None
     if ":" not in pick_by and pick_by not in BUILT_IN:
@@ -87,7 +87,7 @@ class Validator:
         return (merit := self._merit(record)) is not None and merit > (self._merit(best) or 0)
 
     def _merit(self, record: Epoch) -> float | None:
-        """Give what `pick_by` names, in a form of which more is better."""
+        """Return what `pick_by` names, in a form of which more is better."""
         if self._metric:
             score, is_more_better = record.val_score, self._metric.higher_is_better
         elif self._data.settings.pick_by == "loss":
@@ -97,7 +97,7 @@ class Validator:
         return score if score is None or is_more_better else -score
 
     def for_learner(self, record: Epoch) -> Epoch:
-        """Give a copy without the scores of tasks whose data the learner is not counted to keep."""
+        """Return a copy without the scores of tasks whose data the learner does not keep."""
         names = [held_out.task.name for held_out in self._picking]
         scores = {name: record.val_bleu4_by_task[name] for name in names}
         return msgspec.structs.replace(record, val_bleu4_by_task=scores)

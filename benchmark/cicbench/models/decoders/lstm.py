@@ -11,7 +11,7 @@ from torch.nn import functional
 from cicbench.models.decoder import Decoder, DecoderSettings, Step
 from cicbench.models.generation import State
 from cicbench.models.model import Architecture
-from cicbench.models.settings import Width, opt_in, opt_in_names
+from cicbench.models.settings import Width
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class LstmSizes(DecoderSettings):
 
 @dataclass(frozen=True)
 class LstmSettings(LstmSizes):
-    image_at: Literal["start", "every_word"] = opt_in("start")
+    image_at: Literal["start", "every_word"] = "start"
     """The image is the first input, as in the paper, or is added to each word's embedding."""
-    normalize_features: bool = opt_in(False)
+    normalize_features: bool = False
     """Apply layer normalisation, with no parameters, to the features."""
-    dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = opt_in(0.0)
+    dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
     """The share that is dropped of the features, the embeddings and the classified states."""
 
 
@@ -44,8 +44,7 @@ class LstmDecoder(Decoder):
         sizes = architecture.settings
         self.image = nn.Linear(architecture.feature_size, sizes.embedding_size)
         self.lstm = nn.LSTM(sizes.embedding_size, sizes.hidden_size, batch_first=True)
-        # A subclass's own `dropout` is for that subclass to apply.
-        self._options = LstmSettings(**{key: getattr(sizes, key) for key in opt_in_names(sizes)})
+        self._options: LstmSettings = sizes
         self.predicts_start = self._options.image_at == "start"
 
     def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ from cicbench.models.pretrained import (
     frozen_base,
     output_layer,
 )
-from cicbench.models.settings import Count, CountOrZero, opt_in
+from cicbench.models.settings import Count, CountOrZero
 
 FROM_PIXELS = "hf-pixels"
 _TRIAL_CAPTIONS = ("A dog runs over the grass.", "Two boats.")
@@ -44,7 +44,7 @@ class PixelSettings(PretrainedSettings):
     """What the model is asked. By default, a chat model is asked for one short sentence."""
     max_pixels: CountOrZero = 0
     """A larger image is shrunk to this many pixels before the processor sees it. 0 is no cap."""
-    caption_batch_size: Count = opt_in(8, changes_result=False)
+    caption_batch_size: Count = 8
 
 
 class _Dialect(NamedTuple):

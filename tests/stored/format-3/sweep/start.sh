@@ -1,0 +1,2 @@
+# Starts the program.
+python stored_program.py "$@"
