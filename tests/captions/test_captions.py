@@ -248,7 +248,7 @@ def test_wrong_values(hypotheses, phrases):
         ("a.json", '{"1": "a dog", "1": "a cat"}', "key '1' more than once"),
         ("a.json", json.dumps(RECORDS)[:50], "truncated at byte 50"),
         ("a.parquet", LISTS.to_parquet()[:-20], "not a whole Parquet file. Save it again."),
-        ("a.json", '[{"image_id": ' + "1" * 5000 + "}]", "is not valid JSON. Check its values."),
+        ("a.json", '[{"image_id": ' + "1" * 5000 + "}]", "is not valid JSON"),
         ("a.token", "1.jpg#0\ta dog\n2.jpg#0\ta cat\ntwo men\n", "line 3"),
         ("a.txt", "1.jpg,a dog\n2.jpg,a cat\n", "no header row"),
         ("a.token", "1.jpg#0\ta dog\t0.9\n2.jpg#0\ta cat\t0.4\n", "no header row"),

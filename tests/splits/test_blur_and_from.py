@@ -108,7 +108,7 @@ def test_images_of_one_name_in_two_datasets_are_not_confused(tmp_path, sources):
         (MIXED, 'dataset = "table"', ["Take those out"]),
         (["cats"], "", ["give the `dataset`"]),
         (["cats"], 'dataset = "table"\nblur = 0.1', ["two tasks or more"]),
-        (["cats", "dogs"], 'dataset = "table"\nblur = 10', ["blur", "below 1"]),
+        (["cats", "dogs"], 'dataset = "table"\nblur = 10', ["blur", "< 1"]),
     ],
 )
 def test_mistakes(tmp_path, sources, tasks, keys, phrases):

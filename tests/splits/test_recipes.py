@@ -18,7 +18,7 @@ from helpers import PETS, PETS_RECIPE, ROOT, SAVED_FORMS, cli, pets, refused, wr
         ('"cats"', '"My Cats"', ["'My Cats' is not a slug"]),
         ('"cats"', '"before"', ["no task may be called 'before'"]),
         ('"cats"', '"dogs"', ["more than one task is called dogs"]),
-        ("min_count = 1", "min_count = 0", ["min_count", "at least 1"]),
+        ("min_count = 1", "min_count = 0", ["min_count", ">= 1"]),
         ("min_count = 1", "caps = {trian = 1}", ["Did you mean 'train'"]),
         ("min_count = 1", "order = ['dogs', 'cast']", ["Did you mean 'cats'"]),
         ("min_count = 1", "order = ['dogs']", ["each task once"]),

@@ -263,7 +263,7 @@ def test_new_settings_at_their_defaults_are_not_declared(context):
         ({"decoder": "attention", "dropout": 0.1}, "leave out dropout"),
         ({"pick_by": "los"}, "Did you mean 'loss'"),
         ({"pick_by": "clipscore"}, "needs the image files"),
-        ({"optimizer": "lion"}, "not one of the choices"),
+        ({"optimizer": "lion"}, "'lion'"),
     ],
 )
 def test_mistakes_in_the_settings(context, settings, phrase):
