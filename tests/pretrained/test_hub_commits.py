@@ -1,11 +1,13 @@
 """A model on the Hub is known by its files, and not by the name of their commit."""
 
+import hashlib
 import shutil
 
 import huggingface_hub.constants
 import pytest
 
 import cicbench
+from cicbench import hub
 from cicbench.storage.formats import toml_bytes
 from helpers import refused, write
 
@@ -39,3 +41,19 @@ def test_a_new_commit_is_stale_only_if_it_changes_the_models_files(
     write(weights, weights.read_bytes()[:-4] + b"\0\0\0\1")
     with refused("ft-tiny-seed0 differs", "base (model.safetensors)", "the files of its encoder"):
         sweep(0, 1)
+
+
+def test_a_models_files_are_hashed_by_content_whatever_their_blobs_are_called(
+    tmp_path, monkeypatch
+):
+    """A cache may link a file to a blob that is named by another hash than its SHA-256."""
+    snapshot = tmp_path / "models--us--tiny/snapshots" / ("a" * 40)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    snapshot.mkdir(parents=True)
+    (snapshot / "model.safetensors").symlink_to(write(tmp_path / ("0" * 64), b"weights"))
+    sha = hashlib.sha256(b"weights")
+    assert hub.file_digests(f"us/tiny@{snapshot.name}") == {
+        "model.safetensors": sha.hexdigest()[:16]
+    }
+    assert hub.pinned(str(snapshot)).endswith(hashlib.sha256(sha.digest()).hexdigest()[:40])

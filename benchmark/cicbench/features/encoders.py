@@ -284,8 +284,8 @@ class VisionEncoder(Encoder):
 
     def _load(self, model: str) -> Any:
         """Weights that the model's files lack would be random, so none of those may be used."""
-        whole, report = hub.load_safely(
-            "AutoModel", model, dtype="float32", output_loading_info=True
+        whole, report = hub.load(
+            "AutoModel", model, use_safetensors=True, dtype="float32", output_loading_info=True
         )
         vision = getattr(whole, "vision_model", whole)
         if vision.main_input_name != "pixel_values":
