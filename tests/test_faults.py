@@ -120,9 +120,7 @@ def test_a_stopped_command_spoils_nothing_and_runs_again(world, result, tmp_path
         assert (content(out), list(folder.iterdir())) == (whole, [out])
 
 
-def test_a_full_disk_and_a_read_only_output_are_named(tmp_path, monkeypatch):
-    with refused(tmp_path / "out", "No space left"), output_folder(tmp_path / "out", "a run"):
-        fill_the_disk()
+def test_a_read_only_output_is_not_replaced(tmp_path, monkeypatch):
     (tmp_path / "out").mkdir()
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
     with refused("read-only"), output_folder(tmp_path / "out", "a run", force=True):

@@ -1,8 +1,11 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from cicbench.storage.outputs import output_folder
 from cicbench.storage.run_spec import RunSpec
-from helpers import refused, write
+from helpers import ROOT, refused, write
 
 
 def make(out, content="new", kind="a run", **options):
@@ -60,7 +63,7 @@ def test_places_that_cannot_be_outputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     file = write(tmp_path / "file", "mine")
     for out in (file, file / "below", "."):
-        with refused("Choose another folder"):
+        with refused("another folder"):
             make(out, force=True)
     assert names(tmp_path) == ["file"]
     write(tmp_path / "out.partial", "mine")
@@ -68,12 +71,56 @@ def test_places_that_cannot_be_outputs(tmp_path, monkeypatch):
         make("out", force=True)
 
 
-def test_a_loop_of_links_is_no_output(tmp_path):
-    (tmp_path / "loop").symlink_to("loop")
-    for out in ("loop", "loop/below"):
-        with refused(out, "loop of symbolic links"):
-            make(tmp_path / out, force=True)
-    assert names(tmp_path) == ["loop"]
+def test_the_current_folder_is_filled_in_place(tmp_path, monkeypatch):
+    here = tmp_path / "here"
+    here.mkdir()
+    monkeypatch.chdir(here)
+    make(".", "old")
+    with refused("already exists"):
+        make(".")
+    make(here, force=True)
+    assert Path("part/file.txt").read_text() == "new"  # not found if the folder was renamed
+    assert (names(here), names(tmp_path)) == ([".cicbench", "part"], ["here"])
+    monkeypatch.chdir("part")
+    with refused("holds the current folder"):
+        make("..", force=True)
+
+
+def test_force_replaces_an_output_that_jupyter_has_opened(tmp_path):
+    make(tmp_path / "out", "old")
+    write(tmp_path / "out/part/.ipynb_checkpoints/file-checkpoint.txt", "old")
+    make(tmp_path / "out", force=True)
+    assert (tmp_path / "out/part/file.txt").read_text() == "new"
+
+
+@pytest.mark.parametrize(
+    ("stored", "kind"),
+    [
+        ("result", "a result"),
+        ("compact-result", "a result"),
+        ("bench", "a benchmark"),
+        ("features", "features"),
+    ],
+)
+def test_force_replaces_a_copy_that_lost_its_hidden_files(tmp_path, stored, kind):
+    source, hidden = ROOT / "tests/stored/format-3" / stored, shutil.ignore_patterns(".*")
+    out = shutil.copytree(source, tmp_path / "out", ignore=hidden)
+    with refused("already exists"):
+        make(out, kind=kind)
+    with refused(f"holds {kind}, not a run"):
+        make(out, force=True)
+    notes = write(out / "notes.txt", "mine")
+    with refused("did not write (notes.txt)"):
+        make(out, kind=kind, force=True)
+    notes.unlink()
+    make(out, kind=kind, force=True)
+    assert names(out) == [".cicbench", "part"]
+
+
+def test_a_users_file_is_not_taken_for_a_result_by_its_name(tmp_path):
+    write(tmp_path / "out/result.json", {"cider": 1})
+    with refused("did not write (result.json)"):
+        make(tmp_path / "out", kind="a result", force=True)
 
 
 def test_force_never_replaces_another_kind_of_output(tmp_path):

@@ -3,7 +3,6 @@
 A command writes a folder through `output_folder`, and a single file through `output_file`.
 """
 
-import errno
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -17,20 +16,36 @@ import msgspec
 import platformdirs
 
 from cicbench.errors import CicbenchError, some
-from cicbench.files import StrPath, is_stray
+from cicbench.files import StrPath
 from cicbench.parsing import convert, read_json
 from cicbench.storage.formats import json_bytes
 from cicbench.storage.run_spec import RunSpec
 from cicbench.storage.upgrades import upgraded_job
 
 PARTIAL = ".partial"
-"""The ending of a folder that is still being written."""
+"""The suffix of a folder that is still being written."""
 SET_ASIDE = "set-aside"
 """The name of a folder of work that was replaced, and is kept only so that nothing is lost."""
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _INVENTORY = ".cicbench"
 _JOB = ".job.json"  # what an unfinished folder was started with
+_DISPOSABLE = (_INVENTORY, _JOB, ".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints")
+# A copy may have lost its hidden inventory. These outputs are then known by their required files,
+# and may also hold their optional ones.
+_KNOWN_OUTPUTS = {
+    "a result": (
+        ["result.json", "captions.parquet", "statistics.parquet"],
+        ["resamples.parquet", "history.json"],
+    ),
+    "a benchmark": (
+        ["benchmark.json", "images.parquet", "captions.parquet", "vocabulary.parquet"],
+        [],
+    ),
+    "features": (
+        ["features.json", "origins.parquet", "pooled.npy"],
+        ["grid.npy", "pooled_views.npy", "grid_views.npy"],
+    ),
+}
 
 
 class _Inventory(msgspec.Struct):
@@ -53,8 +68,8 @@ def output_folder(
     """Yield OUT.partial under a lock, and rename it to OUT once the block has finished.
 
     `force` replaces only an output of the same `kind`, so never one of the command's inputs.
-    With a `job`, unfinished work outlives a failure, and the same job finds it again. It `writes`
-    only names that match these patterns, and `scratch`, a subfolder that only resuming needs.
+    With a `job`, OUT.partial is kept after a failure, and the same job resumes from it. `writes`
+    has the patterns of the job's files, and `scratch` is a subfolder that only resuming needs.
     """
     with locked(out) as place:
         partial = place.partial
@@ -79,17 +94,16 @@ def output_folder(
 
 @contextmanager
 def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
-    """Lock a folder that is worked in directly, and again by later runs.
+    """Lock a folder that a command writes in directly, over one run or several.
 
-    One that was not made for this may hold only what the pattern `tolerated` matches.
+    An existing folder of another kind is adopted only if all that it holds matches `tolerated`.
     """
     with locked(out) as place:
         folder = place.path
         folder.mkdir(exist_ok=True)
         if _inventory(folder).kind != kind:
-            ours = set(folder.glob(tolerated))
-            others = [p.name for p in folder.iterdir() if p not in ours and not _is_litter(p.name)]
-            if others:
+            names = (path.name for path in folder.iterdir() if not path.match(tolerated))
+            if others := [name for name in names if not _is_disposable(name)]:
                 raise CicbenchError(
                     f"{out} is not the folder of {kind}: it holds {some(sorted(others))}. "
                     "Choose another folder."
@@ -99,7 +113,7 @@ def working_folder(out: StrPath, kind: str, tolerated: str) -> Iterator[None]:
 
 
 def unfinished_job(partial: Path) -> RunSpec | None:
-    """Give what a partial folder was started with, if it is one that can be resumed."""
+    """Return the job that a partial folder was started with, or None if it cannot resume."""
     path = partial / _JOB
     record = read_json(path, object) if path.exists() else None
     if not record:
@@ -111,7 +125,7 @@ def unfinished_job(partial: Path) -> RunSpec | None:
 def output_file(
     out: StrPath | None, endings: Sequence[str], force: bool = False
 ) -> Iterator[Path | None]:
-    """Check and lock a single file while the block makes it, and gives it to `write_whole`.
+    """Check and lock the path of a single file, which the block then passes to `write_whole`.
 
     With no `out`, this yields None.
     """
@@ -137,12 +151,12 @@ def add_file(folder: Path, name: str, data: bytes) -> None:
 
 
 def cache_folder() -> Path:
-    """Give the folder for what can be downloaded or computed again."""
+    """Return the folder for what can be downloaded or computed again."""
     return Path(os.environ.get("CICBENCH_CACHE") or platformdirs.user_cache_dir("cicbench"))
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Write a file so that a crash leaves either its old content or its new."""
+    """Write a file atomically, so that a crash leaves either its old content or its new."""
     path = Path(os.path.realpath(path))  # a link to the file stays a link
     draft = path.with_name(f".{path.name}.draft")
     try:
@@ -153,14 +167,10 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 class Place:
-    """An output's real path, and the names beside it that writing it needs."""
+    """An output's real path, and the temporary paths beside it."""
 
     def __init__(self, given: StrPath):
         self.path = out = Path(os.path.realpath(given))
-        if any(each.is_symlink() for each in (out, *out.parents)):
-            raise CicbenchError(
-                f"{given} leads into a loop of symbolic links. Choose another folder."
-            )
         self.partial = out.parent / f"{out.name}{PARTIAL}"
         self.lock, self._replaced, self._dropped = (
             out.parent / f".{out.name}.cicbench-{use}" for use in ("lock", "replaced", "dropped")
@@ -168,10 +178,13 @@ class Place:
 
     def swap(self) -> None:
         """Make the partial folder the output."""
+        # Renaming the current folder would leave the user's shell in a deleted one.
+        move = _move_contents if self.path == Path.cwd().resolve() else os.rename
         try:
             if self.path.exists():
-                self.path.rename(self._replaced)
-            self.partial.rename(self.path)
+                move(self.path, self._replaced)
+            move(self.partial, self.path)
+            self.discard(self.partial)
         finally:
             self.recover()
 
@@ -210,22 +223,22 @@ def locked(out: StrPath) -> Iterator[Place]:
     try:
         place.recover()
         yield place
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        raise CicbenchError(
-            f"Cannot write {place.path}: {error.strerror}. Make room, and run the command again."
-        ) from error
     finally:
         with suppress(OSError):
             place.lock.unlink()
         lock.release()
 
 
+def _move_contents(source: Path, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    for path in list(source.iterdir()):
+        shutil.move(path, target)
+
+
 def _check_replaceable(out: Path, kind: str, force: bool) -> None:
     if not out.exists():
         return
-    if not out.is_dir() or Path.cwd().is_relative_to(out.resolve()):
+    if not out.is_dir() or out.resolve() in Path.cwd().resolve().parents:
         raise CicbenchError(f"{out} is a file, or holds the current folder. Choose another folder.")
     present, inventory = _contents(out), _inventory(out)
     if foreign := sorted(set(present).difference(inventory.files)):
@@ -244,7 +257,7 @@ def _check_replaceable(out: Path, kind: str, force: bool) -> None:
 
 
 def _can_resume(partial: Path, job: RunSpec | None, patterns: Sequence[str], force: bool) -> bool:
-    """Say whether `partial` holds this job's work. Refuse if it holds what must not be lost."""
+    """Whether `partial` holds this job's work. Raise if it holds what must not be deleted."""
     present = _contents(partial)
     if partial.is_file() or (present and not (partial / _JOB).exists()):
         raise CicbenchError(f"{partial} is in the way. Move it, or choose another folder.")
@@ -267,20 +280,23 @@ def _can_resume(partial: Path, job: RunSpec | None, patterns: Sequence[str], for
 
 
 def _contents(folder: Path) -> list[str]:
-    """List the files and links below a folder, but for litter."""
-    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    return sorted(p.relative_to(folder).as_posix() for p in paths if not _is_litter(p.name))
+    """List the files and links below a folder, except the disposable ones."""
+    files = (p.relative_to(folder) for p in folder.rglob("*") if p.is_symlink() or not p.is_dir())
+    return sorted(file.as_posix() for file in files if not any(map(_is_disposable, file.parts)))
 
 
-def _is_litter(name: str) -> bool:
-    """Our records and a file browser's may go with a folder. Others, such as .git, may not."""
-    ours = name in (_INVENTORY, _JOB) or (is_stray(name) and name.endswith(".draft"))
-    return ours or name.startswith("._") or name in (".DS_Store", "Thumbs.db", "desktop.ini")
+def _is_disposable(name: str) -> bool:
+    """Whether it is cicbench's own record, or was left by a file browser or by Jupyter."""
+    return name in _DISPOSABLE or fnmatch(name, "._*") or fnmatch(name, ".*.draft")
 
 
 def _inventory(folder: Path) -> _Inventory:
-    path = folder / _INVENTORY
-    return read_json(path, _Inventory) if path.exists() else _Inventory("", [])
+    if (folder / _INVENTORY).exists():
+        return read_json(folder / _INVENTORY, _Inventory)
+    for kind, (required, optional) in _KNOWN_OUTPUTS.items():
+        if all((folder / name).is_file() for name in required):
+            return _Inventory(kind, required + optional)
+    return _Inventory("", [])
 
 
 def _write_inventory(folder: Path, kind: str, files: list[str]) -> None:
