@@ -315,7 +315,14 @@ def test_numpys_integers_are_seeds_and_settings(bench, world, tmp_path):
     np.testing.assert_array_equal(one.array("pooled", True), other.array("pooled", True))
 
 
-@pytest.mark.parametrize("wrong", [{"seed": 3}, {"views": -1}, {"views": 1.5}, {"batch_size": 0}])
-def test_a_setting_that_would_be_ignored_or_is_no_count(bench, world, tmp_path, wrong):
-    with refused(*wrong):
-        extract(bench, world / "data", tmp_path / "f", **wrong)
+def test_a_seed_without_views_changes_nothing(bench, world, tmp_path):
+    plain, seeded = (extract(bench, world / "data", tmp_path / str(n), seed=n) for n in (0, 3))
+    assert seeded.manifest == plain.manifest
+
+
+def test_a_file_that_lacks_an_array_or_is_no_archive(bench, tmp_path):
+    np.savez(tmp_path / "own.npz", ids=np.arange(1, 193), features=np.ones((192, 2)))
+    np.save(tmp_path / "own.npy", np.ones((192, 2)))
+    for name in ("own.npz", "own.npy"):
+        with refused(name, "image_ids and features"):
+            cicbench.import_features(bench, tmp_path / name, tmp_path / "f", encoder="mine")

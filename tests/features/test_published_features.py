@@ -24,24 +24,26 @@ def three(tmp_path):
 
 
 def test_they_need_no_images_and_say_how_they_were_made(three, tmp_path):
-    features = cicbench.Features(cicbench.import_features(three, PUBLISHED, tmp_path / "f"))
+    ignored = {"encoder": "mine", "images_are": "grey"}
+    features = cicbench.Features(
+        cicbench.import_features(three, PUBLISHED, tmp_path / "f", **ignored)
+    )
+    assert features.images == "squashed and recompressed, as published"
     assert features.encoder.startswith("hf:google/siglip-base-patch16-224")
     assert features.pooled(IMAGES).shape == (3, 768)
     assert len(set(features.split_digests(three).values())) == 3
 
 
 @pytest.mark.parametrize(
-    ("file", "options", "phrase"),
+    ("file", "phrase"),
     [
-        (PUBLISHED, {"encoder": "mine"}, "Leave out --encoder"),
-        (PUBLISHED, {"images_are": "grey"}, "--images-are"),
-        ("published:flickr8k-topic", {}, f"Did you mean '{PUBLISHED}'"),
-        ("mine.npz", {}, "needs --encoder"),
+        ("published:flickr8k-topic", f"Did you mean '{PUBLISHED}'"),
+        ("mine.npz", "needs --encoder"),
     ],
 )
-def test_mistakes(three, tmp_path, file, options, phrase):
+def test_mistakes(three, tmp_path, file, phrase):
     with refused(phrase):
-        cicbench.import_features(three, file, tmp_path / "f", **options)
+        cicbench.import_features(three, file, tmp_path / "f")
 
 
 def test_a_checkpoint_captions_a_new_image_through_their_encoder(data, three, tmp_path):

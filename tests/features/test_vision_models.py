@@ -158,16 +158,11 @@ def test_timms_own_size_changes_nothing(extract):
 
 
 @pytest.mark.parametrize(
-    ("family", "size", "phrase"),
-    [
-        ("masked", None, "no pooled output"),
-        ("text", None, "takes no images"),
-        ("siglip", 4, "--image-size"),
-    ],
+    ("family", "phrase"), [("masked", "no pooled output"), ("text", "takes no images")]
 )
-def test_models_and_sizes_that_cannot_encode(extract, tmp_path, family, size, phrase):
+def test_models_that_cannot_encode(extract, tmp_path, family, phrase):
     with refused(family, phrase):
-        extract(f"hf:{saved(tmp_path / family, *MODELS[family]())}", image_size=size)
+        extract(f"hf:{saved(tmp_path / family, *MODELS[family]())}")
 
 
 def test_a_captioner_keeps_its_own_size(extract, tmp_path):

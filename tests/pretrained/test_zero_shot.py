@@ -92,8 +92,7 @@ def test_a_prompt_that_the_model_cannot_take(first_caption, small, tmp_path):
     with refused("reads no text"):
         first_caption(tiny_models.tiny_vit_gpt2(small, tmp_path / "joined"), prompt="What?")
     folder = tiny_models.tiny_llava(small, tmp_path / "llava")
-    with refused("Take <image> out of the prompt"):
-        first_caption(folder, prompt="<image> What?")
+    assert first_caption(folder, prompt="<image>What?") == first_caption(folder, prompt="What?")
     (folder / "chat_template.jinja").unlink()
     for prompt in (None, "What?"):
         with refused("llava cannot take the prompt", "<image>"):

@@ -107,7 +107,6 @@ def test_images_of_one_name_in_two_datasets_are_not_confused(tmp_path, sources):
         ([*MIXED, "hens"], "", ["all must"]),
         (MIXED, 'dataset = "table"', ["Take those out"]),
         (["cats"], "", ["give the `dataset`"]),
-        (["cats"], 'dataset = "table"\nblur = 0.1', ["two tasks or more"]),
         (["cats", "dogs"], 'dataset = "table"\nblur = 10', ["blur", "< 1"]),
     ],
 )

@@ -96,10 +96,9 @@ def test_the_nlg_eval_export_scores_as_the_task_does(world, bench, tmp_path):
     assert exported | {"signature": ""} == direct | {"signature": ""}
 
 
-def test_uneven_references_are_repeated_with_a_notice(tmp_path):
+def test_uneven_references_are_repeated(tmp_path):
     pets(tmp_path, [*PETS, ["3.jpg", "Z", "cats", "test"]], out=tmp_path / "bench")
-    done = cli("export", tmp_path / "bench", "--format", "nlg-eval", "--out", tmp_path / "out")
-    assert "cats/test" in done.stderr
+    cli("export", tmp_path / "bench", "--format", "nlg-eval", "--out", tmp_path / "out")
     assert (tmp_path / "out/cats/test/ref2.txt").read_text() == "z\na small cat plays with a ball\n"
 
 
@@ -181,29 +180,3 @@ def test_repeating_references_for_nlg_eval_changes_no_score(tmp_path):
     pets(tmp_path, [*PETS, *uneven], out=tmp_path / "uneven")
     done = cli("export", tmp_path / "uneven", "--format", "nlg-eval", "--out", tmp_path / "no")
     assert done.exit_code and "--format coco" in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("command", "ignored"),
-    [
-        ("split --list", "rsicd"),
-        ("split --list", "--show"),
-        ("split --list", "--out x"),
-        ("split rsicd --show", "--source x"),
-        ("split rsicd --show", "--order a,b"),
-        ("split rsicd --show", "--download"),
-        ("split rsicd --show", "--caption-key x"),
-        ("export bench --format coco --out x", "--task cats"),
-        ("features bench --images x --out y", "--seed 0"),
-        *(
-            ("features bench --import x.npz --encoder mine --out y", option)
-            for option in ("--grid", "--views 1", "--seed 1", "--batch-size 4", "--device cpu")
-        ),
-        ("features bench --import x.npz --encoder mine --out y", "--precision float32"),
-        ("features bench --import x.npz --encoder mine --out y", "--image-size 64"),
-    ],
-)
-def test_an_option_that_would_be_ignored_is_refused(command, ignored):
-    done = cli(*command.split(), *ignored.split())
-    assert done.exit_code == 2
-    assert f"Leave out {ignored.split()[0].replace('rsicd', 'RECIPE')}" in done.stderr

@@ -86,37 +86,19 @@ def test_published_digests_are_compared(tmp_path):
     assert pets(tmp_path, recipe=recipe, order=["dogs", "cats"]).name == "pets-reordered"
 
 
-FROM_RSICD = 'tasks = [{ name = "water", from = "rsicd" }]'
-ONE_TASK = 'tasks = [{ name = "all", every_image = true }]'
+ONE_TASK = 'dataset = "table"\ntasks = [{ name = "all", every_image = true }]'
 
 
 @pytest.mark.parametrize(
-    ("key", "recipe"),
-    [
-        ("shares = { test = 0.1 }", PETS_RECIPE),
-        ("shares = { test = 0.5 }", f'splits = "table"\n{PETS_RECIPE}'),
-        ("shares = { test = 0.5 }", f'dataset = "coco"\n{ONE_TASK}'),
-        ("shares = { val = 0.2 }", FROM_RSICD),
-        ("seed = 1", f'dataset = "flickr30k"\ncaps = {{ train = 9 }}\n{ONE_TASK}'),
-        ("seed = 1", f'splits = "table"\n{PETS_RECIPE}'),
-        ("seed = 1", FROM_RSICD),
-        ('rule = "incremental"', FROM_RSICD),
-        ('rule = "incremental"', f'splits = "table"\n{PETS_RECIPE}'),
-    ],
+    "key", ["seed = 1", "min_mentions = 3", 'rule = "incremental"', "blur = 0.5"]
 )
-def test_a_key_that_would_be_ignored_is_refused(tmp_path, key, recipe):
-    with refused(f"take out `{key.split()[0]}`"):
-        pets(tmp_path, recipe=f"{key}\n{recipe}")
+def test_a_key_that_does_not_apply_changes_nothing(tmp_path, key):
+    plain, given = (pets(tmp_path, recipe=text) for text in (ONE_TASK, f"{key}\n{ONE_TASK}"))
+    assert given.fingerprint == plain.fingerprint
 
 
-@pytest.mark.parametrize(
-    ("options", "flag"),
-    [
-        ({"download": True}, "--download"),
-        ({"id_key": "x"}, "--id-key"),
-        ({"caption_key": "x"}, "--caption-key"),
-    ],
-)
-def test_an_argument_that_would_be_ignored_is_refused(tmp_path, options, flag):
-    with refused(f"Leave out {flag}"):
-        cicbench.build_benchmark("rsicd", tmp_path, **options)
+def test_arguments_that_do_not_apply_change_nothing(bench, world, tmp_path):
+    keys = {"id_key": "x", "caption_key": "y"}
+    built = cicbench.build_benchmark(world / "recipe.toml", world / "data", **keys)
+    assert built.fingerprint == bench.fingerprint
+    assert pets(tmp_path, download=True).fingerprint == pets(tmp_path).fingerprint

@@ -60,7 +60,6 @@ def test_words_in_another_language(tmp_path):
         (recipe({"cats": ["cat"], "dogs": ["Cat"]}), "'cat' is in both cats and dogs"),
         (recipe({"dogs": ["dog"]}), "Lower `min_mentions`"),
         (recipe({"dogs": ["dog"]}) + "categories = ['dogs']", "both categories and `words`"),
-        (recipe({"dogs": []}, "min_mentions = 2"), "take out `min_mentions`"),
     ],
 )
 def test_mistakes(tmp_path, text, phrase):

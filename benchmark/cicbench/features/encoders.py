@@ -27,7 +27,7 @@ CPU_BATCH = 8  # a small batch stays in the processor's cache
 
 
 class Encoder:
-    """Gives an image's pooled vector and its grid of cells."""
+    """Computes an image's pooled vector and its grid of cells (the feature map)."""
 
     name: str
     transform: Transform | str
@@ -49,22 +49,13 @@ class Encoder:
 
     def check(self) -> None:
         """Refuse a model whose features could not stand in for the images."""
-        try:
-            self([self.prepare(Image.new("RGB", (224, 224)))])
-        except (RuntimeError, ValueError, AssertionError) as error:  # timm asserts its sizes
-            if self.image_size is None:
-                raise
-            raise CicbenchError(
-                f"{self.name} cannot encode images of {self.image_size} pixels a side ({error}). "
-                "Choose another --image-size, or leave it out."
-            ) from error
 
     def batches(self, image_paths: Sequence[StrPath], kind: Kind) -> Iterator[Tensor]:
-        """The features of image files, rounded as stored ones are."""
+        """Yield batches of the features of image files, rounded as stored ones are."""
         return (arrays[kind] for arrays in self.encode(image_paths, grid=kind == "grid"))
 
     def encode(self, image_paths: Sequence[StrPath], grid: bool) -> Iterator[dict[str, Tensor]]:
-        """Give batches of the pooled features and, with `grid`, of the cells too."""
+        """Yield batches of the pooled features and, with `grid`, of the cells too."""
         for start in range(0, len(image_paths), CPU_BATCH):
             paths = image_paths[start : start + CPU_BATCH]
             arrays = self([self.prepare(open_image(path)) for path in paths], grid)
@@ -140,13 +131,9 @@ def _load(name: str, **options: int) -> Any:
         return timm.create_model(name, pretrained=True, num_classes=0, **options)
     except Exception as error:  # the hub's errors share no narrower base
         reason = str(error).strip().partition("\n")[0]
-        if options:
-            raise CicbenchError(
-                f"{name} does not take that --image-size: {reason}\nChoose another size."
-            ) from error
         raise CicbenchError(
-            f"Cannot get the weights of {name}: {reason}\n"
-            "Check the name and that huggingface.co can be reached, or choose another --encoder."
+            f"Cannot load the encoder {name}: {reason}\nCheck that huggingface.co can be reached, "
+            "or choose another --encoder or --image-size."
         ) from error
 
 
@@ -216,7 +203,7 @@ class TokenEncoder(Encoder):
             )
 
     def _problem(self) -> str:
-        """Put an image's tokens into the prompt as training will, and compare with `forward`."""
+        """Insert an image's tokens in the prompt as training does, and compare with `forward`."""
         model, gradient = self._model, Image.linear_gradient("L").convert("RGB")
         images = [gradient.resize(size) for size in ((300, 300), (900, 200))]
         square, wide = (self._prompter.inputs([image]) for image in images)
@@ -261,7 +248,9 @@ class VisionEncoder(Encoder):
             self._resize(image_size / own_size)
         self.image_size = self._input_size()
         if image_size not in (None, self.image_size):
-            raise self._refusal(f"its processor cannot make images of {image_size} pixels a side")
+            raise self._unsupported(
+                f"its processor cannot make images of {image_size} pixels a side"
+            )
 
     def prepare(self, image: Image.Image) -> Any:
         return self._processor(image, return_tensors="pt", **self._sizes)["pixel_values"][0]
@@ -272,7 +261,7 @@ class VisionEncoder(Encoder):
         with autocast(self.device, self.precision), without_tf32():
             output = self._model(pixel_values=pixels, **self._options)
         if not hasattr(output, "pooler_output"):
-            raise self._refusal("it has no pooled output")
+            raise self._unsupported("it has no pooled output")
         states, pooled = output.last_hidden_state, output.pooler_output
         if pooled is None:  # the first state is a class token only if it is not a patch
             patches = self._cells(states, pixels.shape[-1]).flatten(1, 2)
@@ -283,26 +272,28 @@ class VisionEncoder(Encoder):
         return {kind: array.float().cpu() for kind, array in arrays.items()}
 
     def _load(self, model: str) -> Any:
-        """Weights that the model's files lack would be random, so none of those may be used."""
+        """Load the vision tower. Weights missing from its files would be random: refuse them."""
         whole, report = hub.load(
             "AutoModel", model, use_safetensors=True, dtype="float32", output_loading_info=True
         )
         vision = getattr(whole, "vision_model", whole)
         if vision.main_input_name != "pixel_values":
-            raise self._refusal("it takes no images")
+            raise self._unsupported("it takes no images")
         missing = set(report["missing_keys"])
         # A ViT that was saved as a classifier has no pooler, and pools by its class token.
         if pooler := {key for key in missing if key.startswith("pooler.")}:
             vision.pooler = None
         if missing - pooler:
-            raise self._refusal(f"its files lack the weights {some(sorted(missing - pooler), 3)}")
+            raise self._unsupported(
+                f"its files lack the weights {some(sorted(missing - pooler), 3)}"
+            )
         return vision
 
     def _input_size(self) -> int:
         shapes = {self.prepare(Image.new("RGB", size)).shape for size in ((300, 200), (200, 300))}
         (shape, *others) = shapes
         if others or len(shape) != 3 or shape[1] != shape[2]:
-            raise self._refusal("its processor does not bring every image to one square size")
+            raise self._unsupported("its processor does not bring every image to one square size")
         return int(shape[1])
 
     def _resize(self, scale: float) -> None:
@@ -323,7 +314,7 @@ class VisionEncoder(Encoder):
         cells: Tensor = states[:, -side * side :].unflatten(1, (side, side))
         return cells
 
-    def _refusal(self, why: str) -> CicbenchError:
+    def _unsupported(self, why: str) -> CicbenchError:
         return CicbenchError(f"{self.name} cannot encode, since {why}. Choose another --encoder.")
 
 
@@ -353,7 +344,7 @@ def open_encoder(
 
 
 def stored_name(encoder: str) -> str:
-    """Give the name that features record. A bare `resnet50` means other weights in another timm."""
+    """Return the name that features record, with timm's tag for the weights."""
     if encoder.startswith(HF_PREFIX):
         return HF_PREFIX + hub.split_revision(hub.pinned(encoder.removeprefix(HF_PREFIX)))[0]
     is_bare = "." not in encoder and timm.is_model(encoder)
@@ -362,7 +353,7 @@ def stored_name(encoder: str) -> str:
 
 
 def declared_name(encoder: str, image_size: int | None) -> str:
-    """Give the `encoder` that a run on such features would declare, without encoding an image."""
+    """Return the `encoder` that a run on such features would declare, without encoding an image."""
     name = stored_name(encoder)
     model = encoder.removeprefix(HF_PREFIX)
     if not image_size and (model == encoder or _is_captioner(hub.pinned(model))):
@@ -378,10 +369,14 @@ def encoder_like(made_by: Provenance, device: torch.device) -> Encoder:
             "an image. Caption from the stored features, as `cicbench evaluate --features` does."
         )
     return open_encoder(
-        made_by.encoder, device, made_by.precision, made_by.transform, made_by.image_size or None
+        made_by.encoder,
+        device,
+        made_by.precision,
+        made_by.transform,
+        made_by.image_size or None,
     )
 
 
 def load_encoder(method: str, device: str = "auto") -> Encoder:
-    """The encoder that made some features. `method` is their `Features.method`."""
+    """Load the encoder that made some features. `method` is their `Features.method`."""
     return encoder_like(parse_json(method, Provenance, "The method"), choose_device(device))

@@ -2,14 +2,13 @@
 
 import hashlib
 import math
+import operator
 import os
 import random
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,8 +37,8 @@ from cicbench.ui.progress import progress_bar
 
 _GPU_BATCH = 128
 _BATCHES_BETWEEN_SAVES = 20
-_LEAST_VIEW_AREA = 0.6
-_MOST_VIEW_STRETCH = 4 / 3
+_MIN_CROP_AREA = 0.6
+_MAX_CROP_ASPECT = 4 / 3
 RESUME_FOLDER = "resume"
 FILES = (MANIFEST, ORIGINS_FILE, "pooled*.npy", "grid*.npy")
 
@@ -63,23 +62,23 @@ class _Loaded(NamedTuple):
 
 
 class FeatureWriter:
-    """Fills the arrays, and remembers which file each row was made from.
+    """Fills the arrays, and records which file each row was made from.
 
-    It writes through files and not through maps, since writing to a map on a full disk kills the
-    process.
+    It uses plain file writes, since writing to a memory map on a full disk kills the process.
     """
 
     def __init__(self, folder: Path, manifest: FeaturesManifest, pictures: int):
         self._folder, self._manifest = folder, manifest
         self._record = folder / RESUME_FOLDER / "sources.bin"
         self.sources = np.zeros(pictures, [("content", f"S{DIGEST_LENGTH}"), ("on_white", bool)])
-        """What is behind each picture. Its file's digest is empty until it is stored."""
+        """The source of each picture. The digest is empty until its features are stored."""
         self.contents = self.sources["content"]
         shapes = manifest.shapes()
         if is_resuming := self._record.exists():
             self.sources[:] = np.frombuffer(self._record.read_bytes(), self.sources.dtype)
         else:
-            _check_room(folder, sum(math.prod(s) * dtype_of(n).itemsize for n, s in shapes.items()))
+            size = sum(math.prod(shape) * dtype_of(name).itemsize for name, shape in shapes.items())
+            notice(f"The features will take {decimal(size)} of disk.")
         self._offsets = {
             name: np.lib.format.open_memmap(
                 folder / f"{name}.npy", "r" if is_resuming else "w+", dtype_of(name), shape
@@ -126,13 +125,6 @@ class FeatureWriter:
         (self._folder / MANIFEST).write_bytes(json_bytes(manifest))
 
 
-def _check_room(folder: Path, size: int) -> None:
-    notice(f"The features will take {decimal(size)} of disk.")
-    free = shutil.disk_usage(folder).free
-    if size > free:
-        raise CicbenchError(f"{folder.parent} has only {decimal(free)} free. Choose another --out.")
-
-
 def extract_features(
     bench: Benchmark | StrPath,
     images: Folders,
@@ -149,28 +141,24 @@ def extract_features(
     precision: str = "auto",
     force: bool = False,
 ) -> Path:
-    """Store the features of every image of a benchmark, going on from an unfinished folder.
+    """Store the features of every image of a benchmark, resuming from an unfinished folder.
 
     `images` is one folder or several, which are searched at any depth. `encoder` is a name in
     timm, or `hf:MODEL` for a vision model or for the image tokens of a captioner. `image_size` is
     the side of its input, by default its own. `grid` also stores its cells. `views` also stores
-    that many crops and flips of each training image, drawn from `seed`. `images_are` declares what
-    was done to the files, such as "resized to 224x224".
+    that many crops and flips of each training image, seeded by `seed`. `images_are` declares
+    what was done to the files, such as "resized to 224x224".
     """
-    views, seed = _whole_number("views", views, 0), _whole_number("seed", seed, -math.inf)
-    if batch_size is not None:
-        batch_size = _whole_number("batch_size", batch_size, 1)
-    if image_size is not None:
-        image_size = _whole_number("image_size", image_size, 1)
-    if seed and not views:
-        raise CicbenchError("`seed` draws only the views, so leave it out or give `views`.")
+    seed = seed if views else 0  # it is recorded, and must not set equal features apart
+    views, image_size = operator.index(views), operator.index(image_size) if image_size else None
     bench, folder = as_benchmark(bench), ImageFolder(images)
     model = open_encoder(encoder, choose_device(device), precision, image_size=image_size)
     model.check()
     grid = grid or model.always_stores_grid
     manifest = _manifest(bench, model, grid, views, seed, images_are)
     pictures = _pictures(bench, folder, manifest)
-    batch_size = batch_size or (CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH)
+    if batch_size is None or batch_size < 1:
+        batch_size = CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH
 
     job = RunSpec(settings=msgspec.json.decode(json_bytes(manifest)))
     with output_folder(
@@ -203,15 +191,8 @@ def extract_features(
     return Path(out)
 
 
-def _whole_number(name: str, value: object, least: float) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        bound = f" of at least {least}" if math.isfinite(least) else ""
-        raise CicbenchError(f"`{name}` should be a whole number{bound}, and is {value!r}.")
-    return int(value)
-
-
 def _still_to_encode(pictures: list[Picture], writer: FeatureWriter) -> list[int]:
-    """Give the pictures that are not stored yet, and those whose file has changed since."""
+    """Return the pictures that are not stored yet, and those whose file has changed since."""
     stored = np.flatnonzero(writer.contents)
     digests = {path: file_digest(path) for path in {pictures[at].path for at in stored} if path}
     changed = [
@@ -303,12 +284,12 @@ def _load_batches(
 
 
 def _random_view(image: Image.Image, seed: int, image_id: str, view: int) -> Image.Image:
-    """A crop, mirrored half of the time, that depends on nothing but these arguments."""
-    draw = random.Random(hashlib.sha256(f"{seed}:{image_id}:{view}".encode()).digest())
-    area = draw.uniform(_LEAST_VIEW_AREA, 1)
-    stretch = _MOST_VIEW_STRETCH ** draw.uniform(-1, 1)
-    width = math.ceil(image.width * min(1, math.sqrt(area * stretch)))
-    height = math.ceil(image.height * min(1, math.sqrt(area / stretch)))
-    left, top = draw.randint(0, image.width - width), draw.randint(0, image.height - height)
+    """Take a random crop with a random horizontal flip, seeded by these arguments alone."""
+    rng = random.Random(hashlib.sha256(f"{seed}:{image_id}:{view}".encode()).digest())
+    area = rng.uniform(_MIN_CROP_AREA, 1)
+    aspect = _MAX_CROP_ASPECT ** rng.uniform(-1, 1)
+    width = math.ceil(image.width * min(1, math.sqrt(area * aspect)))
+    height = math.ceil(image.height * min(1, math.sqrt(area / aspect)))
+    left, top = rng.randint(0, image.width - width), rng.randint(0, image.height - height)
     crop = image.crop((left, top, left + width, top + height))
-    return ImageOps.mirror(crop) if draw.random() < 0.5 else crop
+    return ImageOps.mirror(crop) if rng.random() < 0.5 else crop

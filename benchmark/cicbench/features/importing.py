@@ -2,7 +2,6 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from cicbench.storage.outputs import output_folder
 
 _PUBLISHED = "published:"
 _PUBLISHED_FOLDER = Path(__file__).with_name("published")
-_KEYS = ("image_ids", "features")
 
 
 def import_features(
@@ -35,12 +33,11 @@ def import_features(
 ) -> Path:
     """Make a FEATURES folder from a file with the arrays `image_ids` and `features`, row for row.
 
-    `encoder` names what made them. Rows of other images are passed over. `file` may also be
-    `published:flickr8k-topics`, which comes with cicbench and says itself how it was made.
+    `encoder` names what made them. Rows of other images are ignored. `file` may also be
+    `published:flickr8k-topics`, which comes with cicbench and has its own `encoder` and
+    `images_are`.
     """
     bench, published = as_benchmark(bench), published_file(file)
-    if published and (encoder or images_are != "original"):
-        raise CicbenchError(f"Leave out --encoder and --images-are, since {file} states its own.")
     if not (published or encoder):
         raise CicbenchError("--import needs --encoder, to name what made the features.")
     written_ids, features = _read(published or Path(file))
@@ -55,9 +52,9 @@ def import_features(
     if broken := np.array(list(rows))[~np.isfinite(pooled).all(axis=1)].tolist():
         raise CicbenchError(f"{file} holds NaN or infinity for the images {some(broken)}.")
     if published:
-        made_by = read_toml(published.with_suffix(".toml"))
+        provenance = read_toml(published.with_suffix(".toml"))
     else:
-        made_by = {
+        provenance = {
             "encoder": encoder,
             "transform": None,
             "precision": features.dtype.name,
@@ -68,7 +65,7 @@ def import_features(
         "size": pooled.shape[1],
         "image_ids": list(rows),
     }
-    manifest = convert(made_by | content, FeaturesManifest, file)
+    manifest = convert(provenance | content, FeaturesManifest, file)
     with output_folder(out, "features", force=force) as folder:
         np.save(folder / "pooled.npy", pooled)
         (folder / MANIFEST).write_bytes(json_bytes(manifest))
@@ -92,28 +89,23 @@ def published_file(name: StrPath) -> Path | None:
 
 def _read(path: Path) -> list[NDArray[Any]]:
     try:
-        if path.suffix.lower() == ".npz":
-            with path.open("rb") as file:
-                return _take(np.lib.npyio.NpzFile(file, allow_pickle=False), path)
-        if path.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
-            raise CicbenchError(f"{path} ends in neither .npz nor .h5. Save it as one of them.")
-        try:
-            import h5py
-        except ImportError as error:
-            raise missing_extra("HDF5", "hdf5") from error
-        with h5py.File(path) as arrays:
-            return _take(arrays, path)
-    except (OSError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        with _open(path) as arrays:
+            return [np.asarray(arrays[key]) for key in ("image_ids", "features")]
+    except ImportError as error:
+        raise missing_extra("HDF5", "hdf5") from error
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise CicbenchError(
-            f"Cannot read {path}: {error}. It should hold arrays of numbers or strings; cicbench "
-            "never unpickles Python objects."
+            f"Cannot read {path}: {error}. Give an .npz or .h5 file with the arrays image_ids and "
+            "features, of numbers or strings; cicbench never unpickles Python objects."
         ) from error
 
 
-def _take(arrays: Mapping[str, Any], path: Path) -> list[NDArray[Any]]:
-    if not all(key in arrays for key in _KEYS):
-        raise CicbenchError(f"{path} holds {some(arrays)}. It needs {' and '.join(_KEYS)}.")
-    return [np.asarray(arrays[key]) for key in _KEYS]
+def _open(path: Path) -> Any:
+    if path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
+        import h5py
+
+        return h5py.File(path)
+    return np.lib.npyio.NpzFile(path, allow_pickle=False)
 
 
 def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[str, int]:

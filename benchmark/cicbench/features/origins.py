@@ -31,7 +31,7 @@ class Origin(NamedTuple):
 
     @property
     def source(self) -> str:
-        """What the encoder saw. The rule for transparency counts only where it changed that."""
+        """What the encoder saw: the file and, where it changed pixels, the white background."""
         return f"{self.content} on white" if self.on_white else self.content
 
 
@@ -43,12 +43,12 @@ def digest_of(data: bytes) -> str:
 
 
 def split_digest(transform: object, sources: Iterable[str]) -> str:
-    """Give one digest for a transform and what it was applied to, in the order of the image ids."""
+    """Hash a transform and the sources that it was applied to, in the order of the image ids."""
     return digest_of(msgspec.json.encode(transform) + "".join(sources).encode())
 
 
 def repeats_in(bench: Benchmark, split: str, marks: Mapping[str, Hashable]) -> dict[str, str]:
-    """Give each image of a split that has the mark of a training image, with that image."""
+    """Map each image of a split to a training image that has the same value in `marks`."""
     training = {marks[key]: key for key in sorted(bench.image_ids("train"))[::-1] if marks.get(key)}
     scored = [] if split == "train" else bench.image_ids(split)
     return {key: training[marks[key]] for key in scored if marks.get(key) in training}
@@ -57,7 +57,7 @@ def repeats_in(bench: Benchmark, split: str, marks: Mapping[str, Hashable]) -> d
 def image_digests(
     splits: Mapping[str, Iterable[str]], contents: Mapping[str, str]
 ) -> dict[str, Digests]:
-    """Give a RunSpec's digests of each split whose image ids all have a digest in `contents`."""
+    """Return a RunSpec's digests of each split whose image ids all have a digest in `contents`."""
     files = {split: list(map(contents.get, sorted(ids))) for split, ids in splits.items()}
     return {
         f"{split}_images": {"their files": short_digest(digests, length=16)}
@@ -67,13 +67,13 @@ def image_digests(
 
 
 def encoding_digests(precision: str, view_seed: int) -> dict[str, Digests]:
-    """These change a run's numbers, though no more than its seed does."""
+    """Return a RunSpec's digests of the options that change a run no more than its seed does."""
     digests = {"view_seed": {str(view_seed): str(view_seed)}}
     return digests | ({} if precision == "auto" else {"features_precision": {precision: precision}})
 
 
 def origins_in(bench: Benchmark) -> dict[str, Origin]:
-    """Describe a benchmark's images by id, as far as that needs no image file."""
+    """Describe a benchmark's images by id, without opening their files."""
     table, texts = bench._rows("captions"), defaultdict(list)
     for key, text in zip(table["image_id"].to_pylist(), table["text"].to_pylist(), strict=True):
         texts[key].append(text)
@@ -89,7 +89,7 @@ def write_origins(folder: Path, origins: Mapping[str, Origin], benchmark: str) -
 
 
 def read_origins(folder: Path) -> dict[str, Origin]:
-    """Give each row's origin by image id. Some stored features have none."""
+    """Read each row's origin, by image id. Some stored features have none."""
     if not (folder / ORIGINS_FILE).exists():
         return {}
     table = read_parquet(folder / ORIGINS_FILE, _COLUMNS)

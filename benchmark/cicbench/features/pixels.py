@@ -25,7 +25,7 @@ PIXELS = "pixels"
 
 
 class Pixels(Features):
-    """Its one array holds paths. `pool` gives the pooled vectors of some, for the router."""
+    """Its only array holds paths. `pool` computes images' pooled vectors, for the router."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class Pixels(Features):
         folders: Folders,
         split: str | None,
         pool: Callable[[Sequence[Path]], Tensor],
-        **made_by: Any,
+        **provenance: Any,
     ):
         image_ids = sorted(bench.image_ids(split))
         self._bench, self._folders, self._pool = bench, folders, pool
@@ -43,31 +43,29 @@ class Pixels(Features):
             dataset=bench.recipe.image_collection,
             transform=PIXELS,
             transparency="white",
-            size=made_by.pop("size", None) or pool(self._paths[:1].tolist()).shape[1],
+            size=provenance.pop("size", None) or pool(self._paths[:1].tolist()).shape[1],
             image_ids=image_ids,
-            **made_by,
+            **provenance,
         )
         self._describe(Path("--images"), manifest)
 
     @cached_property
     def origins(self) -> dict[str, Origin]:
-        """Every image is decoded once here, so that a broken one stops no run midway."""
+        """Every image is decoded once here, so that a broken one cannot stop a run midway."""
         origins, problems = origins_in(self._bench), Problems()
 
-        def origin(image_id: str, path: Path) -> Origin | None:
+        def read(key: str, path: Path) -> None:
             with problems.collecting():
                 on_white = decode_image(path).on_white
-                return origins[image_id]._replace(content=file_digest(path), on_white=on_white)
-            return None
+                origins[key] = origins[key]._replace(content=file_digest(path), on_white=on_white)
 
-        image_ids, found = self.manifest.image_ids, dict[str, Origin]()
+        image_ids = self.manifest.image_ids
         with ThreadPoolExecutor() as pool, progress_bar("Reading images", len(image_ids)) as bar:
-            for key, each in zip(image_ids, pool.map(origin, image_ids, self._paths), strict=True):
-                found |= {key: each} if each else {}
+            for _ in pool.map(read, image_ids, self._paths):
                 bar.advance()
         if problems.found:
             raise CicbenchError("\n".join(sorted(problems.found)))
-        return found
+        return {key: origins[key] for key in image_ids}
 
     def array(self, kind: Kind, views: bool = False) -> NDArray[Any]:
         return self._paths

@@ -1,4 +1,4 @@
-"""How a vision-language model of transformers is shown an image and asked for its caption."""
+"""Prompting a vision-language model of transformers for an image's caption."""
 
 import re
 from collections.abc import Sequence
@@ -18,12 +18,12 @@ MOST_NEW_TOKENS = 40
 # With these on, a processor cuts an image into as many tiles as its size calls for.
 _TILING = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
 _ANSWER = "CAPTION"
-_TASK_PROMPTS = {"PaliGemmaProcessor": "<image>caption en"}  # it cannot do with no text
+_TASK_PROMPTS = {"PaliGemmaProcessor": "<image>caption en"}  # it needs some text
 _REASONING_SWITCHES = ("enable_thinking", "thinking")
 
 
 class Prompter:
-    """A model's processor, which always takes the image whole, and one prompt.
+    """A model's processor, with tiling turned off, and one prompt.
 
     With no prompt, a chat model gets the default one, and any other model gets no text.
     """
@@ -40,20 +40,19 @@ class Prompter:
         self.tokenizer.padding_side = "left"
         if self.tokenizer.pad_token is None:  # padding is masked, so any token will do
             self.tokenizer.pad_token = self.tokenizer.eos_token or self.tokenizer.unk_token
-        self._whole = {key: False for key in _TILING if hasattr(self._images, key)}
+        self._no_tiling = {key: False for key in _TILING if hasattr(self._images, key)}
         self.is_chat = bool(getattr(processor, "chat_template", None))
-        usual = DEFAULT_PROMPT if self.is_chat else _TASK_PROMPTS.get(type(processor).__name__, "")
-        self.prompt = usual if prompt is None else prompt
-        mark = str(getattr(processor, "image_token", ""))
-        if self.is_chat and mark and mark in self.prompt:
-            raise CicbenchError(
-                f"Take {mark} out of the prompt. The model's chat template adds it."
-            )
+        default = (
+            DEFAULT_PROMPT if self.is_chat else _TASK_PROMPTS.get(type(processor).__name__, "")
+        )
+        self.prompt = default if prompt is None else prompt
+        if self.is_chat and (token := str(getattr(processor, "image_token", ""))):
+            self.prompt = self.prompt.replace(token, "")  # the chat template adds it
         self.text = self._chat() if self.is_chat else self.prompt
         """The prompt as the model reads it, up to where its answer starts."""
 
     def inputs(self, images: Sequence[Image.Image]) -> Any:
-        """Give the arguments of the model's `forward` and `generate`, with a row for each image."""
+        """Return the arguments of `forward` and `generate`, with a row for each image."""
         if not self.text:
             return self.processor(images=list(images), return_tensors="pt")
         start = self.tokenizer.bos_token
@@ -63,13 +62,13 @@ class Prompter:
             add_special_tokens=not (start and self.text.startswith(start)),
             padding=True,
             return_tensors="pt",
-            **self._whole,
+            **self._no_tiling,
         )
         inputs.pop("labels", None)
         return inputs
 
     def generate(self, model: Any, images: Sequence[Image.Image], **options: Any) -> Any:
-        """Give what the model's `generate` does, and the arguments that showed it the images."""
+        """Call the model's `generate`, and return its output and its inputs."""
         try:
             inputs = self.inputs(images).to(model.device, model.dtype)
             if model.config.model_type == "git" and self.text:  # it would take [SEP] as the end
@@ -92,11 +91,11 @@ class Prompter:
         return [text.removeprefix(asked).strip() for text in as_captions(self.tokenizer, tokens)]
 
     def pixels(self, image: Image.Image) -> Any:
-        """Give the arguments of the model's `get_image_features`."""
-        return self._images([[image]], return_tensors="pt", **self._whole)
+        """Return the arguments of the model's `get_image_features`."""
+        return self._images([[image]], return_tensors="pt", **self._no_tiling)
 
     def answer_tokens(self, text: str) -> list[int]:
-        """An answer's first token depends on the text before it, so the two are cut together."""
+        """Tokenize an answer together with the prompt, on which its first token depends."""
         texts = [self.text, self.text + self._answer_start + text]
         prompt, whole = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
         pairs = dropwhile(lambda pair: pair[0] == pair[1], zip_longest(whole, prompt))
@@ -131,13 +130,13 @@ class Prompter:
 prompter_of = lru_cache(maxsize=1)(Prompter)  # a run builds many models
 
 
-def search_options(beam: int, most_tokens: int = MOST_NEW_TOKENS) -> dict[str, Any]:
-    """Give the arguments of `generate`. A beam has no reward for length, as in our decoders."""
-    plain = {"max_new_tokens": most_tokens, "do_sample": False, "num_beams": beam}
+def search_options(beam: int, max_tokens: int = MOST_NEW_TOKENS) -> dict[str, Any]:
+    """Return the arguments of `generate`. As in our decoders, there is no length penalty."""
+    plain = {"max_new_tokens": max_tokens, "do_sample": False, "num_beams": beam}
     return plain | ({"length_penalty": 0.0} if beam > 1 else {})
 
 
 def as_captions(tokenizer: Any, tokens: Any) -> list[str]:
-    """Turn generated tokens into one line of text for each row."""
+    """Decode generated tokens into one line of text for each row."""
     texts = tokenizer.batch_decode(tokens, skip_special_tokens=True)
     return [" ".join(text.split()) for text in texts]

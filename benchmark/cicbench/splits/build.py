@@ -66,19 +66,8 @@ def _build(
     recipe: Recipe, parts: dict[str, Recipe], paths: list[StrPath], download: bool, keys: Keys
 ) -> Benchmark:
     """`parts` are the recipes that the tasks are `from`, if any."""
-    readers = list(parts.values()) or [recipe]
-    if keys.image and not any(each.reads_a_table for each in readers):
-        raise CicbenchError(f"Leave out --id-key, since {recipe.name} reads no table.")
-    if keys.caption and not any(each.reads_a_caption_table for each in readers):
-        raise CicbenchError(
-            f"Leave out --caption-key, since {recipe.name} reads no table of captions."
-        )
-    fetched = [path for each in readers for path in download_sources(each)] if download else []
-    if download and not fetched:
-        raise CicbenchError(
-            f"Nothing that {recipe.name} needs can be downloaded. Leave out --download, and give "
-            "the annotations with --source."
-        )
+    recipes = list(parts.values()) or [recipe]
+    fetched = [path for each in recipes for path in download_sources(each)] if download else []
     sources = Sources([*paths, *fetched])
     with without_garbage_collection():
         corpus = read_corpus(recipe, parts, sources, keys)
@@ -135,7 +124,7 @@ def _images(task: Members, corpus: Corpus) -> pa.Table:
 def _captions(
     images: pa.Table, corpus: Corpus, protocol: TextProtocol
 ) -> tuple[pa.Table, Counter[str]]:
-    """Give the captions of some of a task's images, and the word counts of the training ones."""
+    """Return the captions of some of a task's images, and the word counts of the training ones."""
     by_image = [corpus.images[image_id].captions for image_id in images["image_id"].to_pylist()]
     texts = list(chain.from_iterable(by_image))
     sizes = np.fromiter(map(len, by_image), np.int64)

@@ -13,7 +13,7 @@ from cicbench.ui import plots
 from cicbench.ui.tables import Table
 from cicbench.ui.templating import write_page
 
-_MOST_TASKS_WITH_NUMBERS = 10
+_MAX_ANNOTATED_TASKS = 10
 
 
 def describe(bench: Benchmark, text: TextDescription | None) -> list[Table]:
@@ -30,13 +30,13 @@ def write_card(
             _plot_lengths(bench, text, folder / "lengths.png")
         if text and len(bench) > 1:
             title = f"{bench.name}: share of a row's words that are also in the column"
-            is_small = len(bench) <= _MOST_TASKS_WITH_NUMBERS
-            side = 3.2 + 0.5 * min(len(bench), _MOST_TASKS_WITH_NUMBERS)
-            with plots.figure(folder / "overlap.png", title, side + 1.5, side) as drawing:
-                axes, form = drawing.subplots(), ".0%" if is_small else None
+            is_small = len(bench) <= _MAX_ANNOTATED_TASKS
+            side = 3.2 + 0.5 * min(len(bench), _MAX_ANNOTATED_TASKS)
+            with plots.figure(folder / "overlap.png", title, side + 1.5, side) as figure:
+                axes, form = figure.subplots(), ".0%" if is_small else None
                 image = plots.heat_map(axes, text.overlap, bench.task_names, form=form)
                 if not is_small:
-                    drawing.colorbar(image, shrink=0.7)
+                    figure.colorbar(image, shrink=0.7)
         write_page(
             folder / "README.md",
             "card.md",
@@ -58,23 +58,23 @@ def _plot_funnel(bench: Benchmark, path: Path) -> None:
     }
     parts = {split: (kept[split], plots.colour(i)) for i, split in enumerate(SPLITS)} | dropped
     title = f"{bench.name}: the images that have each task's categories"
-    with plots.figure(path, title, 7.5, 1.8 + 0.4 * len(bench)) as drawing:
-        axes, left = drawing.subplots(), np.zeros(len(bench))
+    with plots.figure(path, title, 7.5, 1.8 + 0.4 * len(bench)) as figure:
+        axes, left = figure.subplots(), np.zeros(len(bench))
         for label, (counts, colour) in parts.items():
             if any(counts):
                 axes.barh(bench.task_names, counts, left=left, color=colour, label=label)
                 left += counts
         axes.invert_yaxis()
         axes.set_xlabel("images")
-        drawing.legend(loc="outside lower center", ncols=len(parts))
+        figure.legend(loc="outside lower center", ncols=len(parts))
 
 
 def _plot_lengths(bench: Benchmark, text: TextDescription, path: Path) -> None:
     longest = int(max(np.quantile(task.lengths["train"], 0.999) for task in text.tasks))
     bins = np.arange(longest + 2) - 0.5
     width, height = 2 + 2.2 * min(len(bench), 5), 1 + 2 * -(-len(bench) // 5)
-    with plots.figure(path, f"{bench.name}: caption lengths", width, height) as drawing:
-        panels = plots.panels(drawing, len(bench), 5, sharey=True)
+    with plots.figure(path, f"{bench.name}: caption lengths", width, height) as figure:
+        panels = plots.panels(figure, len(bench), 5, sharey=True)
         for axes, task in zip(panels, text.tasks, strict=True):
             for index, (split, lengths) in enumerate(task.lengths.items()):
                 shares = np.histogram(lengths, bins)[0] / len(lengths)

@@ -1,7 +1,6 @@
 """What a benchmark holds, as tables."""
 
 from collections import Counter
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
@@ -13,7 +12,7 @@ from cicbench.text.vocabulary import SPECIAL_WORDS
 from cicbench.ui.tables import Table
 
 _WORDS_SHOWN = 8
-_MOST_TASKS_ACROSS = 10
+_MAX_NAMED_COLUMNS = 10
 
 
 def sizes(bench: Benchmark, with_text: bool = True) -> Table:
@@ -43,24 +42,15 @@ def funnel(bench: Benchmark) -> Table:
     return Table("From the dataset to the tasks", header, rows)
 
 
-@dataclass(frozen=True)
 class TaskText:
-    name: str
-    words: set[str]
-    """The vocabulary, without the special words."""
-    counts: dict[str, Counter[str]]
-    """Of words, in train and in test."""
-    lengths: dict[str, list[int]]
+    """A task's vocabulary, and its word counts and caption lengths in train and in test."""
 
-    @classmethod
-    def of(cls, task: Task) -> "TaskText":
+    def __init__(self, task: Task):
         tokens = {split: task.captions(split)["tokens"] for split in ("train", "test")}
-        return cls(
-            task.name,
-            task.vocabulary.keys() - set(SPECIAL_WORDS),
-            {split: Counter(chain.from_iterable(captions)) for split, captions in tokens.items()},
-            {split: list(map(len, captions)) for split, captions in tokens.items()},
-        )
+        self.name = task.name
+        self.words = task.vocabulary.keys() - set(SPECIAL_WORDS)
+        self.counts = {split: Counter(chain.from_iterable(own)) for split, own in tokens.items()}
+        self.lengths = {split: list(map(len, own)) for split, own in tokens.items()}
 
     def by_frequency(self, words: set[str]) -> list[str]:
         return sorted(words, key=lambda word: (-self.counts["train"][word], word))
@@ -68,7 +58,7 @@ class TaskText:
 
 class TextDescription:
     def __init__(self, bench: Benchmark):
-        self.tasks = [TaskText.of(task) for task in bench]
+        self.tasks = [TaskText(task) for task in bench]
 
     @cached_property
     def overlap(self) -> list[list[float]]:
@@ -89,7 +79,7 @@ class TextDescription:
             for name, shares in zip(names, self.overlap, strict=True)
         ]
         header = ["task", *names]
-        if len(names) > _MOST_TASKS_ACROSS:
+        if len(names) > _MAX_NAMED_COLUMNS:
             rows = [[f"{number}. {name}", *rest] for number, (name, *rest) in enumerate(rows, 1)]
             header[1:] = (str(number + 1) for number in range(len(names)))
         return Table("Share of a row's words that are also in the column", header, rows)

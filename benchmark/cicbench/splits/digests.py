@@ -38,7 +38,7 @@ def fingerprint_digest(
 
 
 def source_digests(images: pa.Table, captions: pa.Table) -> dict[str, str]:
-    """Give digests of all that a benchmark took from its sources, before any tokenizing."""
+    """Hash all that a benchmark took from its sources, before any tokenizing."""
     parts = {
         "images": images.select(["task", "split", "image_id", "file_name"]),
         "captions": captions.select(["image_id", "caption_index", "text"]),
@@ -47,7 +47,7 @@ def source_digests(images: pa.Table, captions: pa.Table) -> dict[str, str]:
 
 
 def short(digest: str) -> str:
-    """Enough of a digest to tell benchmarks apart in a message or a signature."""
+    """Abbreviate a digest for a message or a signature."""
     return digest[:14]
 
 

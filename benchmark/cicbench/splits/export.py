@@ -5,14 +5,13 @@ import math
 from itertools import cycle, islice
 from pathlib import Path
 
-from cicbench.errors import CicbenchError, some
+from cicbench.errors import CicbenchError
 from cicbench.files import StrPath
-from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.membership import SPLITS
 from cicbench.storage.outputs import output_folder
 
-_MOST_REFERENCE_FILES = 420  # enough for any images with one to seven references
+_MAX_REFERENCE_FILES = 420  # enough for any images with one to seven references
 
 
 def export_coco(bench: Benchmark, out: StrPath, force: bool = False) -> None:
@@ -27,29 +26,20 @@ def export_coco(bench: Benchmark, out: StrPath, force: bool = False) -> None:
 def export_nlg_eval(bench: Benchmark, out: StrPath, force: bool = False) -> None:
     """Write <task>/<split>/ids.txt and ref1.txt, ref2.txt..., tokenized, as nlg-eval does not."""
     with output_folder(out, "an export", force=force) as folder:
-        padded = [
-            f"{task.name}/{split}"
-            for task, split in _parts(bench)
-            if _write_aligned(task, split, folder / task.name / split)
-        ]
-    if padded:
-        notice(
-            f"Images differ in their number of references in {some(padded)}, so each image's "
-            "references are repeated equally often. That changes no score."
-        )
+        for task, split in _parts(bench):
+            _write_aligned(task, split, folder / task.name / split)
 
 
 def _parts(bench: Benchmark) -> list[tuple[Task, str]]:
     return [(task, split) for task in bench for split in SPLITS if task.image_ids(split)]
 
 
-def _write_aligned(task: Task, split: str, folder: Path) -> bool:
-    """Returns whether any reference had to be repeated."""
+def _write_aligned(task: Task, split: str, folder: Path) -> None:
     references = task.references(split)
     counts = {len(found) for found in references.values()}
     # CIDEr is a mean over an image's references, so all of them must be repeated equally often.
     files = math.lcm(*counts)
-    if files > max(_MOST_REFERENCE_FILES, *counts):
+    if files > max(_MAX_REFERENCE_FILES, *counts):
         raise CicbenchError(
             f"The {split} images of {task.name} have from {min(counts)} to {max(counts)} "
             "references. nlg-eval needs the same number for each image, which would take "
@@ -63,4 +53,3 @@ def _write_aligned(task: Task, split: str, folder: Path) -> bool:
     for number, lines in enumerate(zip(*rows, strict=True)):
         path = folder / (f"ref{number}.txt" if number else "ids.txt")
         path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", newline="\n")
-    return len(counts) > 1

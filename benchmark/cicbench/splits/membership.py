@@ -19,7 +19,7 @@ from cicbench.notices import notice
 from cicbench.splits.recipe import Recipe, TaskRecipe
 
 SPLITS = ("train", "val", "test")
-_USUAL_MENTIONS = 2
+_DEFAULT_MIN_MENTIONS = 2
 
 
 class Funnel(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -52,22 +52,22 @@ def assign_images(recipe: Recipe, corpus: Corpus) -> list[Members]:
     members = []
     for index, task in enumerate(recipe.tasks):
         earlier = categories[:index] if recipe.rule == "disjoint" else []
-        barred = set().union(*earlier, *categories[index + 1 :])
-        members.append(_members(task, categories[index], barred, recipe, corpus))
+        excluded = set().union(*earlier, *categories[index + 1 :])
+        members.append(_members(task, categories[index], excluded, recipe, corpus))
     _check_no_shared_file(corpus)
     by_label_alone = not (recipe.has_words or recipe.tasks[0].every_image)
     if "table" in (recipe.dataset, recipe.splits) and by_label_alone:
-        _report_taskless(corpus, set().union(*categories))
-    return _blurred(members, recipe) if recipe.blur else members
+        _report_unassigned(corpus, set().union(*categories))
+    return _blurred(members, recipe) if recipe.blur and len(members) > 1 else members
 
 
 def seeded_order(image_ids: Iterable[str], seed: object) -> list[str]:
-    """Sort ids by the SHA-256 of `<seed>:<image id>`, which anyone can do again."""
+    """Sort ids by the SHA-256 of `<seed>:<image id>`, which anyone can reproduce."""
     return sorted(image_ids, key=lambda key: hashlib.sha256(f"{seed}:{key}".encode()).digest())
 
 
 def _blurred(members: list[Members], recipe: Recipe) -> list[Members]:
-    """Deal a share of each task's training images in turn to the other tasks."""
+    """Move a share of each task's training images to the other tasks, round-robin."""
     away: dict[str, set[str]] = {}
     received: dict[str, list[str]] = defaultdict(list)
     for own in members:
@@ -85,8 +85,8 @@ def _blurred(members: list[Members], recipe: Recipe) -> list[Members]:
     return blurred
 
 
-def _report_taskless(corpus: Corpus, wanted: set[str]) -> None:
-    """In a table that a person wrote, a label of no task may be a slip of the keyboard."""
+def _report_unassigned(corpus: Corpus, wanted: set[str]) -> None:
+    """In a hand-written table, a label that belongs to no task may be a typo."""
     left_out = [img for img in corpus.images.values() if img.split and not img.labels & wanted]
     if left_out:
         labels = sorted({label for image in left_out for label in image.labels or [""]})
@@ -107,7 +107,7 @@ def _check_no_shared_file(corpus: Corpus) -> None:
 
 
 def _label_by_words(recipe: Recipe, corpus: Corpus) -> None:
-    """Give an image a task's label if `min_mentions` of its captions hold one of its words."""
+    """Label an image with a task if `min_mentions` of its captions have one of its words."""
     images = list(corpus.images.values())
     texts = [text for image in images for text in image.captions]
     image_of_caption = np.repeat(np.arange(len(images)), [len(image.captions) for image in images])
@@ -123,7 +123,8 @@ def _label_by_words(recipe: Recipe, corpus: Corpus) -> None:
     for task, own in words.items():
         mentions = caption_of_token.filter(pc.is_in(tokens, pa.array(own))).unique().to_numpy()
         for number in np.flatnonzero(
-            np.bincount(image_of_caption[mentions]) >= (recipe.min_mentions or _USUAL_MENTIONS)
+            np.bincount(image_of_caption[mentions])
+            >= (recipe.min_mentions or _DEFAULT_MIN_MENTIONS)
         ):
             images[number].labels |= {_label_of_words(task)}
 
@@ -184,14 +185,14 @@ def _check_none_shared(kind: str, recipe: Recipe, by_task: Mapping[str, Iterable
 
 
 def _members(
-    task: TaskRecipe, wanted: set[str], barred: set[str], recipe: Recipe, corpus: Corpus
+    task: TaskRecipe, wanted: set[str], excluded: set[str], recipe: Recipe, corpus: Corpus
 ) -> Members:
     images = corpus.images
     matching = [
         key for key, img in images.items() if task.every_image or not wanted.isdisjoint(img.labels)
     ]
     in_a_split = [key for key in matching if images[key].split]
-    allowed = [key for key in in_a_split if barred.isdisjoint(images[key].labels)]
+    allowed = [key for key in in_a_split if excluded.isdisjoint(images[key].labels)]
     divided = _divide(allowed, recipe, corpus)
     kept = {split: sorted(divided[split][: getattr(recipe.caps, split)]) for split in SPLITS}
 
@@ -203,10 +204,10 @@ def _members(
                 f"{place}: no {split} image is left. {len(matching):,} have its categories, and "
                 f"the {recipe.rule} rule keeps {len(allowed):,}. {widen}, or add images."
             )
-    if bare := [key for ids in kept.values() for key in ids if not images[key].captions]:
+    if uncaptioned := [key for ids in kept.values() for key in ids if not images[key].captions]:
         raise CicbenchError(
-            f"{place}: {corpus.origin} has no caption for {counted(len(bare), 'image')}: "
-            f"{some(bare)}. Add captions, or remove the images."
+            f"{place}: {corpus.origin} has no caption for {counted(len(uncaptioned), 'image')}: "
+            f"{some(uncaptioned)}. Add captions, or remove the images."
         )
     funnel = Funnel(
         matching=len(matching),
@@ -218,7 +219,7 @@ def _members(
 
 
 def _divide(image_ids: list[str], recipe: Recipe, corpus: Corpus) -> dict[str, list[str]]:
-    """Give each split's images, in the order of their list or else in a seeded order."""
+    """Return each split's images, in the order of their list or else in a seeded order."""
     splits: dict[str, list[str]] = defaultdict(list)
     unlisted = seeded_order(
         (k for k in image_ids if corpus.images[k].position is None), recipe.seed
@@ -233,7 +234,7 @@ def _divide(image_ids: list[str], recipe: Recipe, corpus: Corpus) -> dict[str, l
 
     undivided = splits.pop(UNDIVIDED, [])
     test, val = (
-        math.ceil(round(len(undivided) * share, 6))  # 30 * 0.1 is a hair above 3
+        math.ceil(round(len(undivided) * share, 6))  # 30 * 0.1 is just above 3
         for share in (recipe.shares.test, recipe.shares.val)
     )
     splits["test"] += undivided[:test]

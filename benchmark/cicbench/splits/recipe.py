@@ -1,7 +1,7 @@
 """A recipe: everything that decides a benchmark, apart from the dataset's own files."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -23,7 +23,7 @@ Preset = Literal[
 
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 BEFORE_NAME = "before"
-"""What results call the stage before any task, so no task may be called that."""
+"""The name of the stage before any task. No task may have this name."""
 
 
 class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
@@ -36,7 +36,7 @@ class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_d
     """In place of categories: an image has the task's category if its captions mention these."""
     every_image: bool = False
     source: str = msgspec.field(default="", name="from")
-    """The recipe whose task of this name it is."""
+    """Another recipe, from which the task of this name is taken."""
 
     def __post_init__(self) -> None:
         _check_slug("task", self.name)
@@ -56,7 +56,7 @@ class TaskRecipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_d
 
 
 class Caps(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
-    """The most images that a task keeps."""
+    """The maximum number of images that a task keeps in each split."""
 
     train: Positive | None = None
     val: Positive | None = None
@@ -126,8 +126,6 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
             raise ValueError(f"more than one task is called {some(repeated)}")
         if len(names) > 1 and any(task.every_image for task in self.tasks):
             raise ValueError("a task with `every_image` must be the only task")
-        if self.blur and len(names) == 1:
-            raise ValueError("`blur` deals images to other tasks, so it needs two tasks or more")
         if self.dataset == "mixed" and not self.is_mixed:
             raise ValueError("give the `dataset`, or give each task the recipe that it is `from`")
         if self.is_mixed and not all(task.source for task in self.tasks):
@@ -175,12 +173,12 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
 
     @property
     def image_collection(self) -> str:
-        """Names the photographs. Two benchmarks can share features only if this is the same."""
+        """The name of the image set. Two benchmarks can share features only if this is the same."""
         own_images = self.dataset in ("table", "karpathy", "mixed")
         return self.collection or (self.name if own_images else self.dataset)
 
     def variant(self, order: Sequence[str], place: object) -> "Recipe":
-        """Another order is another benchmark, and must not pass for the published one."""
+        """Return the recipe in another task order, which is no longer the published benchmark."""
         if list(order) == self.task_names:
             return self
         return msgspec.structs.replace(
@@ -236,27 +234,7 @@ def load_recipe(name: StrPath) -> Recipe:
     order = convert(table.pop("order", []), list[str], f"{path}, order")
     table.setdefault("name", re.sub(r"[^a-z0-9]+", "-", Path(path.name).stem.lower()).strip("-"))
     recipe = convert(table, Recipe, path)
-    if ignored := next(_ignored_keys(recipe, table), None):
-        raise CicbenchError(f"{path}: take out {ignored}.")
     return recipe.reordered(order, f"{path}: order") if order else recipe
-
-
-def _ignored_keys(recipe: Recipe, written: Container[str]) -> Iterator[str]:
-    """Name each key that could do nothing in this recipe, and say why."""
-    own_splits = recipe.splits == "dataset"
-    if recipe.gives_shares and not (own_splits and recipe.dataset == "table"):
-        yield "`shares`, which divides only a caption table that has no splits of its own"
-    draws_splits = own_splits and recipe.dataset in ("coco", "table")
-    has_unlisted_images = recipe.is_mixed or (recipe.dataset, recipe.splits) == ("coco", "karpathy")
-    draws_caps = recipe.caps != Caps() and has_unlisted_images
-    if recipe.seed and not (draws_splits or draws_caps or recipe.blur):
-        yield "`seed`, which would do nothing, since lists decide which images each task has"
-    if "min_mentions" in written and not recipe.has_words:
-        yield "`min_mentions`, which would do nothing, since no task has `words`"
-    if recipe.rule != "disjoint" and (
-        recipe.is_mixed or not (recipe.needs_labels or recipe.has_words)
-    ):
-        yield "`rule`, which would do nothing, since no image here can have two tasks' labels"
 
 
 def recipe_template(name: StrPath) -> str:
@@ -266,5 +244,5 @@ def recipe_template(name: StrPath) -> str:
 
 
 def reordered_name(name: str) -> str:
-    """Give the name that a benchmark has in any other task order."""
+    """Return the name that a benchmark has in any other task order."""
     return f"{name.removesuffix('-reordered')[:54]}-reordered"
