@@ -25,8 +25,6 @@ def test_utf16_with_no_mark_is_refused(tmp_path):
 def test_users_settings_as_toml():
     settings = {"rate": np.float64(0.5), "data": Path("x"), "unset": None}
     assert toml_bytes(settings) == b'format = 1\nrate = 0.5\ndata = "x"\n'
-    with refused("cannot be written as TOML"):
-        toml_bytes({"sizes": [1, None]})
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])

@@ -55,7 +55,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def logit_error(ours: torch.Tensor, theirs: torch.Tensor) -> float:
-    """Give the distance between two passes' logits, as a share of the logits' own spread."""
+    """Compute the distance between two passes' logits, relative to the logits' spread."""
     ours, theirs = ours.float(), theirs.float()
     return float((ours - theirs).norm() / (theirs - theirs.mean()).norm())
 
@@ -73,7 +73,7 @@ def autocast(device: torch.device, precision: str) -> Iterator[None]:
 
 @contextmanager
 def switched(backend: object, name: str, value: object) -> Iterator[None]:
-    """Change one of torch's switches for a while. Its own `flags` would reset all the others."""
+    """Set one of torch's flags temporarily. Its own `flags` would reset all the others."""
     before = getattr(backend, name)
     setattr(backend, name, value)
     try:
@@ -84,7 +84,7 @@ def switched(backend: object, name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """cuDNN rounds float32 to TF32's 10 bits by default, and a user may have asked for more."""
+    """Compute in full float32. cuDNN uses TF32 by default, and a user may enable it elsewhere."""
     cuda, cudnn, mkldnn = cast(
         Any, (torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn)
     )

@@ -28,7 +28,7 @@ class Problems:
 
 
 def first_clash(claims: Iterable[tuple[Key, Owner]]) -> tuple[Key, Owner, Owner] | None:
-    """The first key that two different owners claim, and those two."""
+    """Find the first key that two different owners claim, and return it with those two."""
     owners: dict[Key, Owner] = {}
     for key, owner in claims:
         if owners.setdefault(key, owner) != owner:
@@ -48,7 +48,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def nearest(name: str, known: Collection[str]) -> str:
-    """Point to the nearest right name or, where none is near, to all of them."""
+    """Suggest the nearest valid name or, where none is near, list them all."""
     close = get_close_matches(name.lower(), known, n=1)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {some(sorted(known), 25)}."
 
@@ -64,7 +64,7 @@ def missing_extra(purpose: str, extra: str) -> CicbenchError:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch has no class for this on a CPU, and only its message tells."""
+    """On a CPU, torch raises a plain RuntimeError, so the message is checked."""
     signs = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
     is_torchs = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
     return is_torchs or isinstance(error, MemoryError)

@@ -18,8 +18,8 @@ def score():
 
 @pytest.fixture
 def fake_java(tmp_path, monkeypatch):
-    def install(code, version="sys.exit()"):
-        script = f"import sys, time\nif '-version' in sys.argv: {version}\n{code}\n"
+    def install(code):
+        script = f"import sys, time\n{code}\n"
         write(tmp_path / "java", f"#!{sys.executable}\n{script}").chmod(0o755)
         monkeypatch.setenv("PATH", str(tmp_path))
 
@@ -30,13 +30,6 @@ def test_no_java(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with refused("needs Java"):
         score()
-
-
-def test_the_java_of_a_mac_that_has_none_fails_the_early_check(fake_java):
-    stub = "sys.exit('Unable to locate a Java Runtime.')"
-    fake_java(stub, version=stub)
-    with refused("needs Java", "Install a JRE", "Unable to locate a Java Runtime"):
-        meteor.Meteor().check()
 
 
 def test_no_extra(monkeypatch):

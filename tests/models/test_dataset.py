@@ -34,12 +34,3 @@ def test_images_for_predicting(bench, world):
     )
     with refused("either images= or features="):
         CaptionDataset(bench[0], "test")
-
-
-def test_an_option_that_would_be_ignored_is_refused(bench, world):
-    for options in [
-        {"images": world / "data", "grid": True},
-        {"features": world / "features", "transform": str},
-    ]:
-        with refused("would do nothing"):
-            CaptionDataset(bench[0], "train", **options)

@@ -10,7 +10,7 @@ from cicbench.text.vocabulary import END, PAD, START, UNK
 
 both_decoders = pytest.mark.parametrize("decoder", ["lstm", "attention"])
 both_ways = pytest.mark.parametrize("by_whole_passes", [False, True])
-DRAW = np.random.default_rng(0)
+RNG = np.random.default_rng(0)
 
 
 def model_and_examples(context, decoder, **settings):
@@ -45,7 +45,7 @@ def test_the_loss_written_out(context, decoder):
             logits.insert(0, model.classifier(model.lstm(model.image(features)[None])[0][0]))
         for row, target in zip(logits, tokens[-len(logits) :], strict=True):
             losses.append(row[words].logsumexp(0) - row[target])
-    loss = model(made.batch(model, examples, DRAW)).loss
+    loss = model(made.batch(model, examples, RNG)).loss
     torch.testing.assert_close(loss, torch.stack(losses).mean())
 
 
@@ -75,8 +75,8 @@ def test_greedy_decoding_written_out(context, decoder, unknown, by_whole_passes)
     assert len(set(map(len, expected))) > 1
     protocol = SimpleNamespace(generates_unknown=unknown)
     model.architecture = replace(model.architecture, max_words=9, protocol=protocol)
-    assert model.write(features, 1) == expected
-    assert [model.write(image[None], 1)[0] for image in features] == expected
+    assert model.generate_ids(features, 1) == expected
+    assert [model.generate_ids(image[None], 1)[0] for image in features] == expected
 
 
 @both_decoders
@@ -99,7 +99,7 @@ def test_a_wide_beam_finds_the_likeliest_caption(context, decoder, by_whole_pass
     best = [max(captions, key=lambda caption: likelihood(image, caption)) for image in features]
     assert any(best)
     model.architecture = replace(model.architecture, max_words=3, task_words=[allowed])
-    assert model.write(features, 0, beam=40) == best
+    assert model.generate_ids(features, 0, beam=40) == best
 
 
 def test_attention_is_the_additive_formula(context):
@@ -124,7 +124,7 @@ def test_attention_is_the_additive_formula(context):
 @both_decoders
 def test_growing_keeps_what_was_learned(context, decoder):
     made, model, examples, _ = model_and_examples(context, decoder)
-    larger, batch = type(model)(model.architecture, 100), made.batch(model, examples[:8], DRAW)
+    larger, batch = type(model)(model.architecture, 100), made.batch(model, examples[:8], RNG)
     larger.load_tensors(model.trained_tensors(), grow=True)
     assert len(larger.embedding.weight) == len(larger.classifier.bias) == 100
     assert larger(batch).loss == model(batch).loss
@@ -135,7 +135,7 @@ def test_an_epoch_has_every_pair_once(context, grouped):
     made, model, examples, _ = model_and_examples(
         context, "lstm", batch_size=7, group_by_length=grouped
     )
-    batches = list(made.batches(model, examples, DRAW))
+    batches = list(made.batches(model, examples, RNG))
     seen = [
         (features.tolist(), inputs[(inputs != PAD) & (inputs != END)].tolist())
         for batch in batches
@@ -146,13 +146,13 @@ def test_an_epoch_has_every_pair_once(context, grouped):
         (pooled[e.row].tolist(), e.tokens[:-1].tolist()) for e in examples
     )
     assert [batch.progress for batch in batches] == pytest.approx(np.linspace(0, 1, len(batches)))
-    assert next(made.batches(model, examples[:7], DRAW)).progress == 1
+    assert next(made.batches(model, examples[:7], RNG)).progress == 1
 
 
 def test_short_and_long_batches_alternate(context):
     made, model, examples, _ = model_and_examples(context, "lstm", batch_size=2)
     examples = [each._replace(tokens=np.full(2 + n, END)) for n, each in enumerate(examples)]
-    lengths = np.array([len(batch.positions) for batch in made.batches(model, examples, DRAW)])
+    lengths = np.array([len(batch.positions) for batch in made.batches(model, examples, RNG)])
     is_long = lengths > np.median(lengths)
     assert set(np.convolve(is_long, np.ones(4), "valid")) <= {1, 2, 3}
 

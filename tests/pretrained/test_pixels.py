@@ -206,13 +206,6 @@ class Hooking(cicbench.Learner):
             return model(batch).loss
 
 
-def test_a_caption_that_the_model_cannot_read_is_refused(lab):
-    context = lab.context("blip", "ft")
-    example = context.data.training_examples(0)[0]._replace(text="a circle " * 600)
-    with refused("reads at most", "Shorten"):
-        context.data.batch(context.new_model(0), [example], None)
-
-
 @pytest.mark.parametrize("learner", ["ft", "olora", Hooking])
 def test_saving_memory_leaves_the_loss_and_the_gradients(learner, lab):
     def step(**settings):
@@ -321,7 +314,7 @@ def test_a_model_whose_pass_differs_from_its_generate_is_refused(lab, tmp_path, 
         "_arguments",
         lambda *given: (own := arguments(*given)) | {"token_type_ids": own["token_type_ids"] * 0},
     )
-    with refused("does not give the logits with which it writes", "SubmissionWriter"):
+    with refused("same logits as its `generate`", "SubmissionWriter"):
         lab.train("paligemma", tmp_path / "run", prompt="<image>describe en")
 
 

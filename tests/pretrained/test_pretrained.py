@@ -119,7 +119,8 @@ def test_an_exported_adapter_gives_our_captions_in_plain_peft(
         assert "Choose one with --task" in cli(*arguments).output
         arguments += ["--task", names[task]]
     else:
-        assert "leave --task out" in cli(*arguments, "--task", names[0]).output
+        assert "Did you mean 'round'" in cli(*arguments, "--task", "ronud").output
+        arguments += ["--task", names[0]]  # all tasks share the one adapter
     assert cli(*arguments).exit_code == 0
 
     model, processor = plain.load(made.folder)
@@ -249,7 +250,7 @@ def test_a_learner_that_changes_the_shared_base_is_stopped(tiny, tmp_path):
 
     made = tiny("gpt2")
     before = made.train(tmp_path / "before")
-    with refused("changed the frozen weights of gpt2"):
+    with refused("modified the base model gpt2"):
         made.train(tmp_path / "run", Shrinks)
     assert same_weights(before, made.train(tmp_path / "after"))
 

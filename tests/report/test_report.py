@@ -179,7 +179,7 @@ def test_a_full_disk_leaves_the_old_file(arguments, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Path, "write_bytes", write_half)
     done = cli("report", *arguments.split(), PUBLISHED / "ft-seed0", "--force")
-    assert "Make room" in done.stderr
+    assert "No space left" in done.stderr
     assert (old.read_text(), list(tmp_path.iterdir())) == ("old", [old])
 
 

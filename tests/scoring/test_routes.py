@@ -92,12 +92,6 @@ def rewrite(path, tensors=None, header=None):
     safetensors.torch.save_file(content, path, {"cicbench": json.dumps(metadata)})
 
 
-HUGE = {
-    "feature_size": 2**20,
-    "decoder": {"reference": "lstm", "settings": {"embedding_size": 8192}},
-}
-
-
 @pytest.mark.parametrize(
     ("damage", "phrases"),
     [
@@ -118,7 +112,6 @@ HUGE = {
             ["[3] but should be float32 [16]"],
         ),
         (lambda path: rewrite(path, {"extra": torch.ones(3)}), ["extra", "should be absent"]),
-        (lambda path: rewrite(path, header=HUGE), ["wrong shapes", "1048576"]),
         (lambda path: rewrite(path, header={"words": list("abcde")}), ["ids of no word"]),
         (lambda path: rewrite(path, header={"format": 99}), ["format 99", "Upgrade"]),
         (

@@ -93,27 +93,19 @@ def test_force_replaces_an_output_that_jupyter_has_opened(tmp_path):
     assert (tmp_path / "out/part/file.txt").read_text() == "new"
 
 
-@pytest.mark.parametrize(
-    ("stored", "kind"),
-    [
-        ("result", "a result"),
-        ("compact-result", "a result"),
-        ("bench", "a benchmark"),
-        ("features", "features"),
-    ],
-)
-def test_force_replaces_a_copy_that_lost_its_hidden_files(tmp_path, stored, kind):
+@pytest.mark.parametrize("stored", ["result", "compact-result"])
+def test_force_replaces_a_result_that_lost_its_hidden_files(tmp_path, stored):
     source, hidden = ROOT / "tests/stored/format-3" / stored, shutil.ignore_patterns(".*")
     out = shutil.copytree(source, tmp_path / "out", ignore=hidden)
     with refused("already exists"):
-        make(out, kind=kind)
-    with refused(f"holds {kind}, not a run"):
+        make(out, kind="a result")
+    with refused("holds a result, not a run"):
         make(out, force=True)
     notes = write(out / "notes.txt", "mine")
     with refused("did not write (notes.txt)"):
-        make(out, kind=kind, force=True)
+        make(out, kind="a result", force=True)
     notes.unlink()
-    make(out, kind=kind, force=True)
+    make(out, kind="a result", force=True)
     assert names(out) == [".cicbench", "part"]
 
 

@@ -96,8 +96,10 @@ def test_ewc_penalty(context):
 
 
 def test_ewc_fisher_at_batch_size_one_is_summed_over_tasks(context, monkeypatch):
-    scene, drawn, draw_labels = Scene(context, "ewc"), [], ewc.draw_labels
-    monkeypatch.setattr(ewc, "draw_labels", lambda *a: drawn.append(draw_labels(*a)) or drawn[-1])
+    scene, drawn, sample_labels = Scene(context, "ewc"), [], ewc.sample_labels
+    monkeypatch.setattr(
+        ewc, "sample_labels", lambda *a: drawn.append(sample_labels(*a)) or drawn[-1]
+    )
     generator = torch.get_rng_state()
     scene.learner.end_task(scene.model, scene.second_lesson)
     assert torch.equal(generator, torch.get_rng_state())
@@ -115,7 +117,7 @@ def test_ewc_fisher_at_batch_size_one_is_summed_over_tasks(context, monkeypatch)
 
 def test_ewc_draws_labels_from_the_softmax():
     shares = torch.tensor([0.1, 0.0, 0.6, 0.3])
-    labels = ewc.draw_labels(shares.log().expand(20_000, 4), torch.Generator().manual_seed(0))
+    labels = ewc.sample_labels(shares.log().expand(20_000, 4), torch.Generator().manual_seed(0))
     torch.testing.assert_close(labels.bincount() / 20_000, shares, atol=0.01, rtol=0)
 
 

@@ -1,4 +1,4 @@
-"""Pictures of where the attention captioner looks as it writes each word."""
+"""Attention maps: where the attention decoder looks as it generates each word."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import cast
 
 import torch
+from matplotlib.patches import Rectangle
 from PIL import Image
 from torch import Tensor
 
@@ -29,7 +30,7 @@ def draw_attention(
     out: StrPath,
     force: bool = False,
 ) -> list[str]:
-    """Write <number>-<image's name>.png for each image, and give the captions."""
+    """Write <number>-<image's name>.png for each image, and return the captions."""
     trained, header = captioner.trained, captioner.trained.header
     if not issubclass(trained.decoder, AttentionDecoder):
         raise CicbenchError(
@@ -38,7 +39,7 @@ def draw_attention(
         )
     if isinstance(transform := captioner.encoder.transform, str):
         raise CicbenchError(
-            f"The image tokens of {header.features.encoder} have no places in the image to draw. "
+            f"The image tokens of {header.features.encoder} have no spatial positions to draw. "
             "Train on the grid of a timm encoder."
         )
     index = captioner.task_index(task)
@@ -50,7 +51,7 @@ def draw_attention(
                 index = int(trained.route(encoded["pooled"]))
             model, grid = cast(AttentionDecoder, trained.model_for(index)), encoded["grid"]
             cells = grid.flatten(1, 2).to(model.device)
-            (words,) = model.write(cells, index, captioner.beam)
+            (words,) = model.generate_ids(cells, index, captioner.beam)
             with torch.inference_mode():
                 read = model.embedding(torch.tensor([[START, *words]], device=model.device))
                 weights = model.attention(cells, read)[0].unflatten(1, grid.shape[1:3]).cpu()
@@ -89,19 +90,15 @@ def _draw(
     rows = math.ceil(len(words) / _COLUMNS)
     height = 0.5 + rows * (0.4 + 1.7 * min(2, image.height / image.width))
     image.thumbnail((400, 400))
-    with plots.figure(path, title, 1.8 * _COLUMNS, height) as drawing:
-        panels = plots.panels(drawing, len(words), _COLUMNS)
+    with plots.figure(path, title, 1.8 * _COLUMNS, height) as figure:
+        panels = plots.panels(figure, len(words), _COLUMNS)
         for axes, (word, weights) in zip(panels, words, strict=True):
             axes.imshow(image, extent=whole)
-            # A white veil, lifted in proportion to the weight. Outside the crop there is none.
-            veil = torch.ones(*weights.shape, 4)
-            veil[..., 3] = 0.8 * (1 - weights / weights.max())
-            axes.imshow(veil.numpy(), extent=(left, right, bottom, top), interpolation="nearest")
-            axes.plot(
-                [left, right, right, left, left],
-                [top, top, bottom, bottom, top],
-                color=plots.colour(4),
-                linewidth=1,
-            )
+            # A white overlay on the crop, which is more transparent where the weight is higher.
+            overlay = torch.ones(*weights.shape, 4)
+            overlay[..., 3] = 0.8 * (1 - weights / weights.max())
+            axes.imshow(overlay.numpy(), extent=(left, right, bottom, top), interpolation="nearest")
+            box = (left, top), right - left, bottom - top
+            axes.add_patch(Rectangle(*box, fill=False, color=plots.colour(4), linewidth=1))
             axes.set(xlim=whole[:2], ylim=whole[2:], title=f"{word} ({weights.max():.0%})")
             axes.set_axis_off()

@@ -32,7 +32,7 @@ class CheckpointCaptioner:
             self.encoder = encoder_like(trained.header.features, device)
 
     def caption(self, image_paths: Sequence[StrPath], task: str | None = LATEST) -> list[str]:
-        """By default, caption as the latest task learned. None gives no task identity."""
+        """By default, caption as the latest task learned. None means no task identity."""
         kind, index = self.trained.decoder.reads, None if task is None else self.task_index(task)
         if kind == "pixels":
             paths, routes = list(map(Path, image_paths)), self.trained.routes(index)

@@ -102,16 +102,11 @@ class Checkpoint:
     """What the learner keeps for each learned task."""
     router: Tensors = field(default_factory=dict)
     origin: str = "The checkpoint"
-    """What to call it in a message."""
+    """Its name in error messages."""
 
     def build_model(self, decoder: type[Model], device: torch.device) -> Model:
-        """Build the model with these weights, in eval mode. No learner has set it up yet."""
+        """Build the model with these weights, in eval mode, without task-specific changes."""
         architecture = self.header.architecture(decoder, self.origin)
-        # A damaged header must not make us allocate. A pretrained model's size is not in it.
-        if decoder.from_scratch and not self.header.decoder.is_outside:
-            with torch.device("meta"):
-                shapes = decoder.build(architecture).trained_tensors()
-            self._check_shapes(shapes, self.weights, INSTEAD)
         with torch.random.fork_rng(devices=[]):
             model = decoder.build(architecture)
         self.check_fits(model, INSTEAD)
@@ -123,12 +118,6 @@ class Checkpoint:
         # A buffer may change its shape in training, and may hold infinity, as a mask does.
         own = {n: w for n, w in model.trained_tensors().items() if isinstance(w, nn.Parameter)}
         saved = {n: w for n, w in self.weights.items() if not _is_buffer(model, n)}
-        self._check_shapes(own, saved, fix)
-        self._check_finite(saved)
-
-    def _check_shapes(
-        self, own: Mapping[str, Tensor], saved: Mapping[str, Tensor], fix: str
-    ) -> None:
         expected, found = (
             {name: f"{w.dtype} {list(w.shape)}".removeprefix("torch.") for name, w in each.items()}
             for each in (own, saved)
@@ -140,9 +129,7 @@ class Checkpoint:
         ]
         if wrong:
             raise CicbenchError(f"{self.origin} has the wrong shapes: {some(wrong)}. {fix}")
-
-    def _check_finite(self, parameters: Tensors) -> None:
-        groups = (parameters, self.router, *self.task_tensors)
+        groups = (saved, self.router, *self.task_tensors)
         if broken := [n for group in groups for n, w in group.items() if not w.isfinite().all()]:
             raise CicbenchError(
                 f"{self.origin} holds NaN or infinity in {some(broken)}. Submit a run that did "
@@ -228,8 +215,6 @@ def _header(metadata: Mapping[str, str], tensors: Tensors, path: Path) -> Header
     record = parse_stored(text, dict[str, Any], origin, newest=CHECKPOINT_FORMAT)
     numbers = sum(map(Tensor.numel, tensors.values()))
     header = convert(upgraded_header(record, numbers, origin), Header, origin)
-    if len(set(header.task_names)) < len(header.tasks):
-        raise CicbenchError(f"{path}, metadata: a task is listed twice. {INSTEAD}")
     for task in header.tasks:
         if max(task.word_ids, default=0) >= len(header.words):
             raise CicbenchError(f"{path}, metadata: {task.name} has ids of no word. {INSTEAD}")

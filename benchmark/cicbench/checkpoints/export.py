@@ -29,11 +29,6 @@ def export_adapter(
         raise CicbenchError(
             f"{checkpoint} has an adapter for each task. Choose one with --task: {some(names, 25)}."
         )
-    if task is not None and not trained.needs_task:
-        raise CicbenchError(
-            f"{checkpoint} has one adapter for all of its tasks, so leave --task out. For the "
-            "model as it was after an earlier task, export that task's checkpoint."
-        )
     model = trained.model_for(trained.task_index(task or names[-1]))
     if not isinstance(model, PretrainedModel) or model.has_extra_parts:
         raise CicbenchError(

@@ -71,7 +71,7 @@ _PHRASES = {
 
 def draw_dataset(folder: Path, copies: int) -> None:
     """Draw each shape, colour and size `copies` times for training, and as often held out."""
-    draw = random.Random(0)
+    rng = random.Random(0)
     shapes = [(group, shape) for group, members in _GROUPS.items() for shape in members]
     categories = [
         {"id": number, "name": shape, "supercategory": group}
@@ -85,7 +85,7 @@ def draw_dataset(folder: Path, copies: int) -> None:
         captions: list[dict[str, Any]] = []
         for image_id, (_, (category, (group, shape)), colour, size) in enumerate(kinds, first_id):
             file_name = f"synthetic_{image_id:06}.png"
-            _picture(shape, colour, size, draw).save(folder / part / file_name)
+            _picture(shape, colour, size, rng).save(folder / part / file_name)
             images.append({"id": image_id, "file_name": file_name})
             objects.append({"id": image_id, "image_id": image_id, "category_id": category})
             for phrase in _PHRASES[group]:
@@ -97,11 +97,11 @@ def draw_dataset(folder: Path, copies: int) -> None:
             path.write_bytes(json_bytes({**head, "annotations": annotations}))
 
 
-def _picture(shape: str, colour: str, size: str, draw: random.Random) -> Image.Image:
-    radius = _RADII[size] * draw.uniform(0.9, 1.1)
-    x, y = (draw.uniform(radius + 2, _SIDE - radius - 2) for _ in "xy")
-    fill = tuple(level + draw.randint(-15, 15) for level in _COLOURS[colour])
-    image = Image.new("RGB", (_SIDE, _SIDE), (draw.randint(5, 40),) * 3)
+def _picture(shape: str, colour: str, size: str, rng: random.Random) -> Image.Image:
+    radius = _RADII[size] * rng.uniform(0.9, 1.1)
+    x, y = (rng.uniform(radius + 2, _SIDE - radius - 2) for _ in "xy")
+    fill = tuple(level + rng.randint(-15, 15) for level in _COLOURS[colour])
+    image = Image.new("RGB", (_SIDE, _SIDE), (rng.randint(5, 40),) * 3)
     corners = [(x + radius * across, y + radius * down) for across, down in _outline(shape)]
     ImageDraw.Draw(image).polygon(corners, fill=fill)
     return image

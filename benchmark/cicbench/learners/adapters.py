@@ -20,7 +20,7 @@ _WORD_ROWS = ("embedding.weight", "classifier.weight", "classifier.bias")
 @dataclass(frozen=True)
 class AdaptersSettings:
     rank: Count = 2
-    """How many rows A has, and how many columns B has."""
+    """The rank of B·A."""
     scale: Positive = 4.0
     """The factor on B·A."""
 
@@ -81,7 +81,7 @@ class Adapters(Learner):
 
 
 def _adapted(model: Model, adapter: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Give the parameters that an adapter changes, as it changes them. Its B is already scaled."""
+    """Return the parameters that an adapter changes, with it applied. Its B is already scaled."""
     tensors: dict[str, Tensor] = {}
     for key, tensor in adapter.items():
         kind, _, name = key.partition(".")

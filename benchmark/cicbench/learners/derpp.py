@@ -1,7 +1,7 @@
 """Dark experience replay, DER++ (Buzzega et al., 2020).
 
-The original fills its memory by reservoir sampling while it trains. Here a task's images are drawn
-at its end, so that the memory is the same as `replay`'s.
+The original fills its memory by reservoir sampling while it trains. Here a task's images are
+sampled at its end, so that the memory is the same as `replay`'s.
 """
 
 from dataclasses import dataclass
@@ -54,8 +54,12 @@ class Derpp(Learner):
         one, other = (lesson.batch(lesson.memory.sample(size)) for _ in range(2))
         # Under bfloat16's autocast, float16 tensors cannot be joined.
         stored = torch.cat([self._stored[_key(example)].float() for example in one.examples])
-        drift = functional.mse_loss(_flat_logits(model, one).float(), stored)
-        return loss + self.settings.alpha * drift + self.settings.beta * super().loss(model, other)
+        logit_loss = functional.mse_loss(_flat_logits(model, one).float(), stored)
+        return (
+            loss
+            + self.settings.alpha * logit_loss
+            + self.settings.beta * super().loss(model, other)
+        )
 
     @torch.no_grad()
     def end_task(self, model: Model, lesson: Lesson) -> None:

@@ -40,19 +40,19 @@ class Ewc(Learner):
 
 
 def fisher_information(model: Model, lesson: Lesson) -> dict[str, Tensor]:
-    """Give the diagonal for each trained parameter, as a mean over tokens.
+    """Estimate the diagonal Fisher information of each trained parameter, as a mean over tokens.
 
-    Labels are drawn from the model, so tokens' gradients have mean 0 and are independent. The
+    Labels are sampled from the model, so tokens' gradients have mean 0 and are independent. The
     square of a batch's summed gradient is then an unbiased estimate of the sum of their squares.
     """
-    draw = torch.Generator(model.device).manual_seed(lesson.seed_for("F"))
+    rng = torch.Generator(model.device).manual_seed(lesson.seed_for("F"))
     parameters = {name: w for name, w in model.named_parameters() if w.requires_grad}
     squares = {name: torch.zeros_like(weights) for name, weights in parameters.items()}
     tokens = 0
     for batch in lesson.batches():
         groups = model(batch).logits
         losses = [
-            functional.cross_entropy(logits, draw_labels(logits, draw), reduction="sum")
+            functional.cross_entropy(logits, sample_labels(logits, rng), reduction="sum")
             for logits in groups
         ]
         gradients = torch.autograd.grad(losses, list(parameters.values()), materialize_grads=True)
@@ -62,8 +62,8 @@ def fisher_information(model: Model, lesson: Lesson) -> dict[str, Tensor]:
     return {name: square / tokens for name, square in squares.items()}
 
 
-def draw_labels(logits: Tensor, draw: torch.Generator) -> Tensor:
-    """One label for each row, from its softmax. torch.multinomial draws a number for every word."""
+def sample_labels(logits: Tensor, rng: torch.Generator) -> Tensor:
+    """Sample a label from each row's softmax. torch.multinomial is slower on large vocabularies."""
     cumulative = logits.detach().softmax(1).cumsum(1)
-    points = torch.rand(len(logits), 1, generator=draw, device=logits.device) * cumulative[:, -1:]
+    points = torch.rand(len(logits), 1, generator=rng, device=logits.device) * cumulative[:, -1:]
     return torch.searchsorted(cumulative, points).squeeze(1)

@@ -4,7 +4,7 @@ from cicbench import Learner, Lesson, Model
 
 
 class Joint(Learner):
-    """Goes on from the last task's model, and picks its epoch on all the tasks so far."""
+    """Continues from the last task's model, and validates on all the tasks so far."""
 
     role = "bound"
 

@@ -17,7 +17,7 @@ class LwfSettings:
     temperature: Positive = 1.0
     """T, in both softmaxes. There is no T² factor."""
     freeze_embeddings: bool = True
-    """Keep the embeddings of earlier tasks' words, as the authors' code does."""
+    """Freeze the embeddings of earlier tasks' words, as the authors' code does."""
 
 
 class Lwf(Learner):
@@ -42,15 +42,15 @@ class Lwf(Learner):
         if isinstance(model, Decoder) and isinstance(teacher, Decoder):
             with torch.no_grad():
                 states = teacher.token_states(batch, model.embedding(batch.inputs))
-                taught = self._old_logits(teacher, states)
-            learned = self._old_logits(model, student.hidden)
+                teacher_logits = self._old_logits(teacher, states)
+            student_logits = self._old_logits(model, student.hidden)
         else:
             with torch.no_grad():
-                taught = torch.cat(teacher(batch).logits)
-            learned = torch.cat(student.logits)
+                teacher_logits = torch.cat(teacher(batch).logits)
+            student_logits = torch.cat(student.logits)
         temperature = self.settings.temperature
-        wanted = (taught / temperature).softmax(1)
-        distillation = functional.cross_entropy(learned / temperature, wanted)
+        soft_targets = (teacher_logits / temperature).softmax(1)
+        distillation = functional.cross_entropy(student_logits / temperature, soft_targets)
         loss: Tensor = student.loss + self.settings.strength * distillation
         return loss
 

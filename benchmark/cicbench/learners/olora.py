@@ -19,7 +19,7 @@ class OloraSettings:
     strength: NonNegative = 0.5
     """λ, the weight of the overlap with earlier tasks' adapters."""
     rank: Count = 8
-    """How many rows A has, and how many columns B has."""
+    """The rank of B·A."""
     scale: Positive = 2.0
     """The factor on B·A."""
 

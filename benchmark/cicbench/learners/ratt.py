@@ -27,7 +27,7 @@ class Gates(NamedTuple):
     hidden: Tensor
 
     def folded_into(self, model: Model) -> dict[str, Tensor]:
-        """Give weights that act as if every input and hidden state were multiplied by the gates."""
+        """Return weights that act as if the gates multiplied every input and hidden state."""
         factors = {
             "lstm.weight_ih_l0": self.input,
             "lstm.weight_hh_l0": self.hidden,
@@ -39,7 +39,7 @@ class Gates(NamedTuple):
 @dataclass(frozen=True)
 class RattSettings:
     strength: NonNegative = 5000.0
-    """λ, the price of taking units that are still free."""
+    """λ, the weight of the sparsity penalty on units that are still free."""
     s_max: Annotated[float, msgspec.Meta(ge=1)] = 400.0
     """The gates' steepness at the end of each epoch."""
     soft_gates: bool = False
@@ -80,7 +80,7 @@ class Ratt(Learner):
             if (gradient := model.get_parameter(name).grad) is not None:
                 gradient.mul_(factor)
         for e in (self.state["e_x"], self.state["e_h"]):
-            if e.grad is not None:  # makes up for the annealed sigmoid's slope
+            if e.grad is not None:  # compensates for the annealed sigmoid's slope
                 annealed = torch.cosh((self._s * e.detach()).clamp(-_CLAMP, _CLAMP)) + 1
                 e.grad.mul_(self.settings.s_max / self._s * annealed / (torch.cosh(e.detach()) + 1))
 
@@ -107,12 +107,12 @@ class Ratt(Learner):
     def gates(self) -> Gates:
         if self.settings.soft_gates:
             return self._soft_gates(self.settings.s_max)
-        return self._switched((self.state["e_x"] > 0).float(), (self.state["e_h"] > 0).float())
+        return self._ablated((self.state["e_x"] > 0).float(), (self.state["e_h"] > 0).float())
 
     def _soft_gates(self, s: float) -> Gates:
-        return self._switched((s * self.state["e_x"]).sigmoid(), (s * self.state["e_h"]).sigmoid())
+        return self._ablated((s * self.state["e_x"]).sigmoid(), (s * self.state["e_h"]).sigmoid())
 
-    def _switched(self, a_x: Tensor, a_h: Tensor) -> Gates:
+    def _ablated(self, a_x: Tensor, a_h: Tensor) -> Gates:
         return Gates(a_x if self.settings.gate_inputs else torch.ones_like(a_x), a_h)
 
     def _share_of_free_units(self, gates: Gates) -> Tensor:

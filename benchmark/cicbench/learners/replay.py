@@ -4,7 +4,7 @@ from cicbench import Learner, Lesson, MemorySettings, Model
 
 
 class Replay(Learner):
-    """Shuffles the memory into each epoch. A task's images are drawn once, at its end."""
+    """Shuffles the memory into each epoch. A task's images are sampled once, at its end."""
 
     Settings = MemorySettings
     settings: MemorySettings

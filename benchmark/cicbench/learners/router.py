@@ -1,4 +1,4 @@
-"""Telling an image's task from its frozen pooled features, by linear discriminant analysis.
+"""Predicting an image's task from its frozen pooled features, by linear discriminant analysis.
 
 It lets a learner with tensors for each task caption with no task identity. No example is kept:
 each task adds its mean to a list, and its scatter to one running matrix.
@@ -26,7 +26,7 @@ def with_task(statistics: Mapping[str, Tensor], pooled: Tensor) -> dict[str, Ten
 
 
 def fit(statistics: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Give the `weight` and `bias` of each task's discriminant, with equal priors.
+    """Compute the `weight` and `bias` of each task's discriminant, with equal priors.
 
     The covariance is (1 − s)·Σ + s·mean(diag Σ)·I. With equal priors its scale changes no choice,
     so Σ is scaled to a mean variance of 1.
@@ -39,5 +39,5 @@ def fit(statistics: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def route(router: Mapping[str, Tensor], pooled: Tensor) -> Tensor:
-    """Give the index of each image's likeliest task."""
+    """Return the index of each image's most likely task."""
     return (pooled.double() @ router["weight"].T + router["bias"]).argmax(1)

@@ -57,7 +57,7 @@ def statistics(lengths: Integers, closest: Integers | Floats, matches: list[Floa
 
 
 def score(sums: Statistics, order: int = 4) -> Floats:
-    """Give BLEU from statistics that are summed over the images."""
+    """Compute BLEU from statistics that are summed over the images."""
     ratio = (sums["length"] + _TINY) / (sums["reference_length"] + _SMALL)
     product = np.ones_like(ratio)
     for each in ORDERS[:order]:

@@ -9,7 +9,7 @@ from cicbench.metrics.embeddings import EmbeddingMetric, Embeddings
 from cicbench.metrics.metric import Hypotheses, References
 from cicbench.metrics.ngrams import Floats
 
-_PROMPT, _WEIGHT, _MOST_TOKENS = "A photo depicts ", 2.5, 77
+_PROMPT, _WEIGHT, _MAX_TOKENS = "A photo depicts ", 2.5, 77
 
 
 class ClipScore(EmbeddingMetric):
@@ -33,7 +33,7 @@ class ClipScore(EmbeddingMetric):
     def _embed_texts(self, texts: list[str]) -> Any:
         prompts = [_PROMPT + text for text in texts]
         batch = self._processor.tokenizer(
-            prompts, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt"
+            prompts, padding=True, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt"
         )
         states = self._clip.text_model(batch["input_ids"], batch["attention_mask"])
         return self._clip.text_projection(states.pooler_output)

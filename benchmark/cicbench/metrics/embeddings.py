@@ -1,4 +1,4 @@
-"""What the metrics that compare a pretrained model's embeddings share."""
+"""The base of the metrics that compare a pretrained model's embeddings."""
 
 import importlib.util
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class EmbeddingMetric(Metric):
             raise missing_extra(f"The metric {self.key}", "hf")
 
     def load(self, kind: str, **options: Any) -> Any:
-        """Load the part of `model` that this class of transformers reads, with no remote code."""
+        """Load `model` with the transformers class `kind`, and with no remote code."""
         model = hub.pinned(self.model)
         if model != self.model:
             self._revision = hub.split_revision(model)[1]
@@ -46,11 +46,11 @@ class Embeddings(Generic[Item]):
         self._known: dict[Item, NDArray[np.float32]] = {}
 
     def __call__(self, items: Sequence[Item]) -> Floats:
-        """Give a row of length 1 for each item."""
+        """Return a unit vector for each item."""
         import torch
 
         new = [item for item in dict.fromkeys(items) if item not in self._known]
-        new.sort(key=lambda item: len(str(item)))  # texts of like length need little padding
+        new.sort(key=lambda item: len(str(item)))  # texts of similar length need little padding
         with torch.inference_mode(), progress_bar("Embedding", len(new)) as bar:
             for start in range(0, len(new), _BATCH):
                 batch = new[start : start + _BATCH]

@@ -41,7 +41,7 @@ class ImageUse(Metric):
 
 
 def _shifted(overlap: Overlap, known: list[Counts], order: Integers, places: int) -> Statistics:
-    """BLEU's statistics when each image has the caption of the one so many places later."""
+    """Compute BLEU's statistics after rotating the captions among the images by `places`."""
     grams, captions = overlap.references, overlap.captions
     given, taker = np.empty((2, len(order)), np.int64)
     given[order], taker[order] = np.roll(order, -places), np.roll(order, places)

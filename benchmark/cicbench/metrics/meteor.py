@@ -32,23 +32,15 @@ DEADLINE_SECONDS = 120.0
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _MATCHER_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 _ANSWER_LENGTH = 23
-_START_SECONDS = 60
 
 
 class Meteor(Metric):
-    """Asks one Java process, which runs from `start` until `stop`."""
+    """Queries one Java process, which runs from `start` until `stop`."""
 
     key, name, version = "meteor", "METEOR", "1.5"
 
     def check(self) -> None:
-        java = _command()[0]
-        # macOS has a `java` that only says where to get one.
-        asked = subprocess.run([java, "-version"], capture_output=True, timeout=_START_SECONDS)
-        if asked.returncode:
-            said = asked.stderr.decode(errors="replace").strip()[-500:]
-            raise CicbenchError(
-                f"METEOR needs Java, and {java} does not run. Install a JRE. It said: {said}"
-            )
+        _command()
 
     def start(self) -> None:
         command = _command()

@@ -86,7 +86,7 @@ def unpair(keys: Integers) -> tuple[Integers, Integers]:
 
 
 def look_up(ordered: Integers, keys: Integers) -> tuple[Integers, NDArray[np.bool_]]:
-    """Give each key's place in a sorted array, and whether it is really there."""
+    """Find each key's index in a sorted array, and whether it is really there."""
     place = np.searchsorted(ordered, keys).astype(np.int64, copy=False)
     return place, np.equal(ordered.take(place, mode="clip") if len(ordered) else -1, keys)
 
@@ -96,7 +96,7 @@ def sum_by(group: Integers, values: Integers | Floats, groups: int) -> Floats:
 
 
 def _runs(keys: Integers) -> tuple[Integers, Integers, Integers]:
-    """Give the key, the start and the length of each run of equal keys."""
+    """Return the key, the start and the length of each run of equal keys."""
     starts = np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
     return keys[starts], starts, np.diff(starts, append=len(keys))
 
@@ -141,7 +141,7 @@ class ImageGrams:
         return shared
 
     def _matches(self, grams: Integers, images: Integers) -> tuple[Integers, Integers]:
-        """Give the places of the n-grams that their image's references have, and their slots."""
+        """Find the indices of the n-grams that their image's references have, and their slots."""
         entry = np.flatnonzero(self._may_have[self._hashed(grams, images)])
         place, found = look_up(self._keys, pair(grams[entry], images[entry]))
         return entry[found], place[found]

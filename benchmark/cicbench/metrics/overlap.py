@@ -17,15 +17,15 @@ Value = TypeVar("Value")
 def once(
     compute: Callable[Concatenate[Owner, Rest], Value],
 ) -> Callable[Concatenate[Owner, Rest], Value]:
-    """Compute a value once for each first argument, and keep it for as long as that lives."""
+    """Cache a function by its first argument, for as long as that argument is alive."""
     known: WeakKeyDictionary[Owner, Value] = WeakKeyDictionary()
 
-    def remembered(owner: Owner, /, *others: Rest.args, **named: Rest.kwargs) -> Value:
+    def cached(owner: Owner, /, *others: Rest.args, **named: Rest.kwargs) -> Value:
         if owner not in known:
             known[owner] = compute(owner, *others, **named)
         return known[owner]
 
-    return remembered
+    return cached
 
 
 class ReferenceGrams:

@@ -19,7 +19,7 @@ class RougeL(Metric):
     def statistics(self, hypotheses: Hypotheses, references: References) -> Floats:
         overlap = overlap_of(hypotheses, references)
         grams, captions = overlap.references, overlap.captions
-        texts = _one_letter_a_word(captions)
+        texts = _as_strings(captions)
         paired = [texts[image] for image in grams.image.tolist()]
         common = cpdist(paired, _reference_texts(grams), scorer=LCSseq.similarity, dtype=np.int32)
         precision = np.maximum.reduceat(common, grams.first) / np.maximum(captions.lengths, 1)
@@ -31,11 +31,12 @@ class RougeL(Metric):
 
 @once
 def _reference_texts(grams: ReferenceGrams) -> list[str]:
-    return _one_letter_a_word(grams.captions)
+    return _as_strings(grams.captions)
 
 
-def _one_letter_a_word(captions: NumberedCaptions) -> list[str]:
-    """rapidfuzz is quickest on strings. As in pycocoevalcap, an empty caption is one empty word."""
+def _as_strings(captions: NumberedCaptions) -> list[str]:
+    """Encode each word as one character, since rapidfuzz is fastest on strings."""
     letters = (captions.words + 1).astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
     ends = np.cumsum(captions.lengths).tolist()
+    # As in pycocoevalcap, an empty caption is one empty word.
     return [letters[start:end] or "\0" for start, end in zip([0, *ends], ends, strict=False)]

@@ -8,7 +8,7 @@ from cicbench.metrics.embeddings import EmbeddingMetric, Embeddings
 from cicbench.metrics.metric import Hypotheses, References
 from cicbench.metrics.ngrams import Floats, sum_by
 
-_MOST_TOKENS = 256  # where sentence-transformers cuts a text for this model
+_MAX_TOKENS = 256  # where sentence-transformers truncates a text for this model
 
 
 class Similarity(EmbeddingMetric):
@@ -34,7 +34,7 @@ class Similarity(EmbeddingMetric):
 
     def _embed(self, texts: list[str]) -> Any:
         batch = self._tokenizer(
-            texts, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt"
+            texts, padding=True, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt"
         )
         is_token = batch["attention_mask"][..., None]
         return (self._encoder(**batch).last_hidden_state * is_token).sum(1) / is_token.sum(1)

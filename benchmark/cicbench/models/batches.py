@@ -26,7 +26,7 @@ class Example(NamedTuple):
     row: int
     """The image's row in the stored features."""
     view_row: int | None
-    """The row of the image's stored crops and flips, if training draws from them."""
+    """The row of the image's stored crops and flips, if training samples from them."""
     text: str = ""
     """The caption as it was written."""
     features: NDArray[np.float32] | None = None
@@ -37,9 +37,9 @@ class Targets(NamedTuple):
     """The tokens to predict for those captions of a batch that are of one task."""
 
     words: Tensor
-    """The ids of the task's words."""
+    """The ids of the words in the task's vocabulary. Its logits have a column for each."""
     labels: Tensor
-    """Each token's place in `words`."""
+    """The label of each token for the cross-entropy, which is its index in `words`."""
 
 
 def _no_tokens() -> Tensor:
@@ -51,6 +51,14 @@ class Batch:
     """Some examples as tensors on the model's device, sorted by task.
 
     A `Decoder` fills in `inputs`, `positions` and `targets`. Other models may leave them empty.
+
+    `positions` drops the padding. A decoder computes states of the shape (captions, steps, size),
+    and `states.flatten(0, 1)[batch.positions]` are those that predict a real token. For captions
+    with 2 and 3 tokens to predict, padded to 3 steps, `positions` is [0, 1, 3, 4, 5].
+
+    `targets` has the labels of those tokens, with one item for each task in the batch, since each
+    task has its own vocabulary. An item's `words` are the ids of that vocabulary, and its `labels`
+    are indices into them. So `words[labels]` are the ids of the words to predict.
     """
 
     features: Tensor
@@ -58,13 +66,13 @@ class Batch:
     inputs: Tensor = field(default_factory=_no_tokens)
     """The ids of `<start>` and the words, padded to the shape (captions, longest)."""
     positions: Tensor = field(default_factory=_no_tokens)
-    """Where the real targets are among all the padded ones, flattened."""
+    """The indices of the steps that are not padding, among all steps of all captions."""
     targets: list[Targets] = field(default_factory=list)
     """The tokens to predict, with one item for each task in the batch."""
     progress: float = 1.0
     """This is 0 at an epoch's first batch, and 1 at its last or only one."""
     examples: Sequence[Example] = ()
-    """The example in each row. It is empty while a model writes captions."""
+    """The example in each row. It is empty while a model generates captions."""
 
     @property
     def image_ids(self) -> list[str]:
@@ -73,38 +81,38 @@ class Batch:
 
 
 def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    """Copy without waiting, but only on CUDA: elsewhere the array could be freed too early."""
+    """Copy asynchronously, but only on CUDA: elsewhere the array could be freed too early."""
     return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
 
 
 def as_inputs(features: Any, device: torch.device) -> Any:
-    """Give stored features as a model takes them. The paths of image files stay as they are."""
+    """Convert stored features to a model's input. The paths of image files stay as they are."""
     if isinstance(features, Tensor):
         return features.to(device).float()
     return features if features.dtype == object else to_device(features, device).float()
 
 
-def shuffled_by_image(examples: Sequence[Example], draw: np.random.Generator) -> list[Example]:
+def shuffled_by_image(examples: Sequence[Example], rng: np.random.Generator) -> list[Example]:
     """Put the images in a random order, and keep each one's captions together."""
     image_ids = list(dict.fromkeys(example.image_id for example in examples))
-    places = dict(zip(image_ids, draw.permutation(len(image_ids)), strict=True))
+    places = dict(zip(image_ids, rng.permutation(len(image_ids)), strict=True))
     return sorted(examples, key=lambda example: places[example.image_id])
 
 
 def epoch_order(
-    examples: Sequence[Example], size: int, draw: np.random.Generator, group_by_length: bool
+    examples: Sequence[Example], size: int, rng: np.random.Generator, group_by_length: bool
 ) -> list[list[Example]]:
-    """Deal every example once into batches, in a random order."""
-    order = draw.permutation(len(examples))
+    """Split the examples into one epoch's batches, in a random order."""
+    order = rng.permutation(len(examples))
     if group_by_length:
-        chosen = _of_like_length(order, np.array([len(e.tokens) for e in examples]), size, draw)
+        chosen = _length_buckets(order, np.array([len(e.tokens) for e in examples]), size, rng)
     else:
         chosen = np.split(order, range(size, len(order), size))
     return [[examples[i] for i in members] for members in chosen]
 
 
-def _of_like_length(
-    order: NDArray[np.int64], lengths: NDArray[np.int64], size: int, draw: np.random.Generator
+def _length_buckets(
+    order: NDArray[np.int64], lengths: NDArray[np.int64], size: int, rng: np.random.Generator
 ) -> list[NDArray[np.int64]]:
     """Batches with little padding, in an order that keeps alternating short and long ones.
 
@@ -114,5 +122,5 @@ def _of_like_length(
     pools = np.arange(len(order)) // (size * _BATCHES_SORTED_TOGETHER)
     batches = np.split(order[np.lexsort((lengths[order], pools))], range(size, len(order), size))
     batches.sort(key=lambda members: lengths[members].mean())
-    spread = (draw.random() + _GOLDEN_RATIO * np.arange(len(batches))) % 1
+    spread = (rng.random() + _GOLDEN_RATIO * np.arange(len(batches))) % 1
     return [batches[rank] for rank in spread.argsort().argsort()]

@@ -21,8 +21,8 @@ from cicbench.text.vocabulary import PAD, encode
 class CaptionDataset(Dataset[dict[str, Any]]):
     """One item for each caption: `image_id`, `text`, `token_ids`, and `image` or `features`.
 
-    Give the folder of `images` for PIL images, passed through `transform` if there is one, or a
-    FEATURES folder for pooled vectors (with `grid`, cells). `token_ids` run from `<start>` to
+    With `images`, items have PIL images, passed through `transform` if there is one. With
+    `features`, they have pooled vectors or, with `grid`, cells. `token_ids` run from `<start>` to
     `<end>`. `per_image` makes one item for each image, without captions, for predicting.
     """
 
@@ -39,11 +39,6 @@ class CaptionDataset(Dataset[dict[str, Any]]):
     ):
         if (images is None) == (features is None):
             raise CicbenchError("CaptionDataset needs either images= or features=.")
-        if (grid and features is None) or (transform and images is None):
-            raise CicbenchError(
-                "CaptionDataset takes grid= only with features=, and transform= only with images=. "
-                "Leave out the one that would do nothing."
-            )
         frame = task.images(split) if per_image else task.captions(split)
         self._records = frame.to_dict("records")
         self._vocabulary, self._transform = task.vocabulary, transform

@@ -1,4 +1,4 @@
-"""The easy way to write a word-level model: the vocabulary, the loss and decoding are given."""
+"""The base class of word-level models. It provides the vocabulary, the loss and decoding."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from torch.nn import functional
 
 from cicbench.errors import CicbenchError
 from cicbench.models.batches import MAKE_EXAMPLES, Batch, Example, Targets, to_device
-from cicbench.models.generation import State, beam_search, greedy
+from cicbench.models.generation import NextLogits, State, beam_search, greedy
 from cicbench.models.model import Architecture, Model, Prediction
 from cicbench.models.settings import Width
 from cicbench.text.vocabulary import END, PAD, START, UNK
 
 Step = Callable[[Tensor, State], State]
-"""Takes each caption's latest word, as its place in the list of words that may be written."""
+"""One decoding step, from each caption's latest word and a state to the next state."""
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,15 @@ class DecoderSettings:
     """The settings that every `Decoder` has. Subclass this to add your own."""
 
     embedding_size: Width = 256
-    """How many numbers a word's embedding has."""
+    """The size of a word embedding."""
     hidden_size: Width = 512
-    """How many numbers the state has from which the next word is predicted."""
+    """The size of the hidden state from which the next word is predicted."""
 
 
 class Decoder(Model):
     """A model with an `embedding` and a `classifier` that have one row for each word so far.
 
-    A subclass gives `hidden_states`. With `first_state` and `stepper` too, it writes faster.
+    A subclass implements `hidden_states`. With `first_state` and `stepper` too, it decodes faster.
     """
 
     Settings: ClassVar[type[Any]] = DecoderSettings
@@ -46,10 +46,6 @@ class Decoder(Model):
     def __init__(self, architecture: Architecture, words: int):
         super().__init__(architecture)
         sizes = architecture.settings
-        if not (hasattr(sizes, "embedding_size") and hasattr(sizes, "hidden_size")):
-            raise CicbenchError(
-                f"{type(self).__name__}.Settings must be a subclass of cicbench.DecoderSettings."
-            )
         self.embedding = nn.Embedding(words, sizes.embedding_size)
         self.classifier = nn.Linear(sizes.hidden_size, words)
         self._task_words = [np.array(ids) for ids in architecture.task_words]
@@ -59,18 +55,18 @@ class Decoder(Model):
         return cls(architecture, len(architecture.words))
 
     def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:
-        """Give the state that predicts each target, in the shape (captions, targets, hidden size).
+        """Compute the state that predicts each target, as (captions, targets, hidden size).
 
         `embedded` has the embeddings of `<start>` and the words. No state may see a later word.
         """
         raise NotImplementedError
 
     def first_state(self, features: Tensor) -> State:
-        """Give the state before `<start>` is read, as a tuple with the hidden state first."""
+        """Return the state before `<start>` is read, as a tuple with the hidden state first."""
         raise NotImplementedError
 
     def stepper(self, embedded: Tensor) -> Step:
-        """Give a function from each caption's latest word and a state to the next state.
+        """Return the decoding step, which maps each caption's last word and state to a new state.
 
         That function gets each word as its row in `embedded`.
         """
@@ -78,7 +74,7 @@ class Decoder(Model):
 
     @property
     def can_step(self) -> bool:
-        """Whether captions are written with `stepper`, and not with a whole pass for each word."""
+        """Whether decoding uses `stepper`, and not a full forward pass for each word."""
         has_stepper = type(self).stepper is not Decoder.stepper
         return has_stepper and _is_plain_linear(self.classifier) and not self.has_extra_parts
 
@@ -110,70 +106,64 @@ class Decoder(Model):
         return Prediction(hidden, logits, torch.stack(losses).sum() / len(hidden))
 
     def token_states(self, batch: Batch, embedded: Tensor) -> Tensor:
-        """Give the hidden states of a batch's real tokens, with none of its padding's."""
+        """Compute the hidden states of a batch's tokens, without those of the padding."""
         states = self.hidden_states(batch.features, embedded)
         return states.flatten(0, 1).index_select(0, batch.positions)
 
     def word_logits(self, hidden: Tensor, words: Tensor) -> Tensor:
-        """Give the logits of these word ids. A plain classifier computes only their rows."""
+        """Compute the logits of these word ids. A plain classifier computes only their rows."""
         if _is_plain_linear(self.classifier):
             return functional.linear(hidden, *self.classifier_rows(words))
         logits: Tensor = self.classifier(hidden)
         return logits.index_select(1, words)
 
     def classifier_rows(self, words: Tensor) -> tuple[Tensor, Tensor]:
-        """Give the classifier's weights and biases for these word ids."""
+        """Return the classifier's weights and biases for these word ids."""
         weight, bias = self.classifier.weight, self.classifier.bias
         return weight.index_select(0, words), bias.index_select(0, words)
 
     @torch.inference_mode()
-    def write(self, features: Tensor, task: int | None, beam: int = 1) -> list[list[int]]:
-        """Give each caption as word ids, from one task's words or, with None, from all so far."""
+    def generate_ids(self, features: Tensor, task: int | None, beam: int = 1) -> list[list[int]]:
+        """Generate each caption as word ids, from one task's words or, with None, all so far."""
         built = self.architecture
         word_ids = range(len(built.words)) if task is None else built.task_words[task]
-        barred = {PAD, START, END} if built.protocol.generates_unknown else {PAD, START, END, UNK}
-        # <end> is first, so that 0 means finished. <start> is last: it is read but never written.
-        ids = [END, *sorted(set(word_ids) - barred), START]
-        way = _ByStepper if self.can_step else _ByWholePass
-        next_logits = way(self, torch.tensor(ids, device=self.device))
-        state = next_logits.first_state(features.to(self.device).float())
+        banned = {PAD, START, END} if built.protocol.generates_unknown else {PAD, START, END, UNK}
+        # <end> is first, so that 0 means finished. <start> is last: it is only ever an input.
+        ids = [END, *sorted(set(word_ids) - banned), START]
+        allowed, features = torch.tensor(ids, device=self.device), features.to(self.device).float()
+        if self.can_step:
+            next_logits, state = _incremental(self, allowed), self.first_state(features)
+        else:
+            next_logits = partial(_full_pass, self, allowed)
+            state = features, allowed.new_zeros(len(features), 0)
         search = greedy if beam == 1 else partial(beam_search, beam=beam)
-        written = search(next_logits, state, len(ids) - 1, built.max_words)
-        return [[ids[word] for word in caption if word] for caption in written.tolist()]
+        generated = search(next_logits, state, len(ids) - 1, built.max_words)
+        return [[ids[word] for word in caption if word] for caption in generated.tolist()]
 
     def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:
         words, join = self.architecture.words, self.architecture.protocol.join
-        return [join([words[i] for i in ids]) for ids in self.write(features, task, beam)]
+        return [join([words[i] for i in ids]) for ids in self.generate_ids(features, task, beam)]
 
 
-class _ByStepper:
-    """Scores the next word with the decoder's own stepper, which reads each word once."""
+def _incremental(model: Decoder, ids: Tensor) -> NextLogits:
+    """Score the next word with the decoder's own stepper, which reads each word once."""
+    decode_step, classifier = model.stepper(model.embedding(ids)), model.classifier_rows(ids[:-1])
 
-    def __init__(self, model: Decoder, ids: Tensor):
-        self.first_state, self._step = model.first_state, model.stepper(model.embedding(ids))
-        self._classifier = model.classifier_rows(ids[:-1])
+    def next_logits(words: Tensor, state: State) -> tuple[Tensor, State]:
+        state = decode_step(words, state)
+        return functional.linear(state[0], *classifier), state
 
-    def __call__(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        state = self._step(words, state)
-        return functional.linear(state[0], *self._classifier), state
+    return next_logits
 
 
-class _ByWholePass:
-    """Scores the next word by calling the model on the whole caption so far, as training does."""
-
-    def __init__(self, model: Decoder, ids: Tensor):
-        self._model, self._ids = model, ids
-
-    def first_state(self, features: Tensor) -> State:
-        return features, self._ids.new_zeros(len(features), 0)
-
-    def __call__(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        features, inputs = state[0], torch.cat([state[1], self._ids[words, None]], 1)
-        length = inputs.shape[1] + self._model.predicts_start
-        last = torch.arange(1, len(inputs) + 1, device=inputs.device) * length - 1
-        unused_labels = Targets(self._ids[:-1], torch.zeros_like(last))
-        (logits,) = self._model(Batch(features, inputs, last, [unused_labels])).logits
-        return logits, (features, inputs)
+def _full_pass(model: Decoder, ids: Tensor, words: Tensor, state: State) -> tuple[Tensor, State]:
+    """Score the next word by a forward pass over the caption so far, as in training."""
+    features, inputs = state[0], torch.cat([state[1], ids[words, None]], 1)
+    length = inputs.shape[1] + model.predicts_start
+    last = torch.arange(1, len(inputs) + 1, device=inputs.device) * length - 1
+    unused_labels = Targets(ids[:-1], torch.zeros_like(last))
+    (logits,) = model(Batch(features, inputs, last, [unused_labels])).logits
+    return logits, (features, inputs)
 
 
 def _is_plain_linear(module: nn.Module) -> bool:

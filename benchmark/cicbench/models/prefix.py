@@ -1,4 +1,4 @@
-"""A pretrained language model that writes after a prefix, which stored features make."""
+"""A pretrained language model that is conditioned on a prefix made from stored features."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -19,7 +19,11 @@ from cicbench.models.batches import Example, to_device
 from cicbench.models.model import Architecture
 from cicbench.models.pretrained import TOLERANCE, Pass, PretrainedModel
 
-_BRANCHING = ("A dog runs over the grass.", "A man rides a bicycle.", "Two boats are on a lake.")
+_PROBE_CAPTIONS = (
+    "A dog runs over the grass.",
+    "A man rides a bicycle.",
+    "Two boats are on a lake.",
+)
 
 Start = tuple[int, ...]
 """The first tokens of a caption."""
@@ -40,12 +44,12 @@ class PackedPass(Pass):
     inputs: Tensor
     positions: Tensor
     first_examples: Tensor
-    """The place in the batch of each row's first example."""
+    """The batch index of each row's first example."""
     sees: Tensor
     """Whether an input is part of another's start, in the shape (rows, the other, the input)."""
 
     def attention_mask(self, prefix: int, dtype: torch.dtype) -> Tensor:
-        """Give 0 where a token may see another, in the shape (rows, 1, tokens, tokens)."""
+        """Return the additive attention mask, in the shape (rows, 1, tokens, tokens)."""
         is_seen = functional.pad(self.sees, (prefix, 0, prefix, 0), value=True).tril()
         return torch.where(is_seen, 0, torch.finfo(dtype).min).to(dtype)[:, None]
 
@@ -56,7 +60,7 @@ class PackedPass(Pass):
 
 
 class PrefixModel(PretrainedModel):
-    """A subclass gives `prefix` and `caption_tokens`."""
+    """A subclass implements `prefix` and `caption_tokens`."""
 
     def __init__(self, architecture: Architecture, kind: str, tokenizer: Any):
         super().__init__(architecture, kind, tokenizer)
@@ -65,18 +69,18 @@ class PrefixModel(PretrainedModel):
         self._ends = sorted(ends, key=lambda token: token != tokenizer.eos_token_id)
 
     def prefix(self, features: Tensor) -> Tensor:
-        """Give what the model reads before a caption, in the shape (images, tokens, size)."""
+        """Return the embeddings that precede a caption, in the shape (images, tokens, size)."""
         raise NotImplementedError
 
     def caption_tokens(self, text: str) -> list[int]:
-        """Give a caption's token ids, without the one that ends it."""
+        """Return a caption's token ids, without its end token."""
         raise NotImplementedError
 
     @torch.no_grad()
     def check_forward(self, example: Example, features: Tensor) -> None:
         """Packing is wrong for a base with convolutions, ALiBi, a short window or scaled logits."""
-        examples = [example._replace(text=text, view_row=None) for text in _BRANCHING]
-        own = torch.cat([self._own_logits(features, text) for text in _BRANCHING])
+        examples = [example._replace(text=text, view_row=None) for text in _PROBE_CAPTIONS]
+        own = torch.cat([self._reference_logits(features, text) for text in _PROBE_CAPTIONS])
         with suppress(AttributeError, TypeError, ValueError, RuntimeError):  # it takes no such mask
             ours = self(self.batch(examples, torch.cat([features] * len(examples)))).logits[0]
             if logit_error(ours, own) < TOLERANCE[self.settings.base_precision]:
@@ -88,8 +92,8 @@ class PrefixModel(PretrainedModel):
             "--features."
         )
 
-    def _own_logits(self, features: Tensor, text: str) -> Tensor:
-        """Give the logits of transformers' own pass, over one caption alone."""
+    def _reference_logits(self, features: Tensor, text: str) -> Tensor:
+        """Compute one caption's logits with a plain forward pass of transformers."""
         tokens = torch.tensor([self.caption_tokens(text)], device=self.device)
         words = self.base.get_input_embeddings()(tokens)
         inputs = torch.cat([self.prefix(features).to(words.dtype), words], 1)
@@ -104,19 +108,19 @@ class PrefixModel(PretrainedModel):
     ) -> Sequence[Pass]:
         return [_pack(examples, labels, self.device)]
 
-    def predict(self, given: PackedPass, features: Tensor) -> tuple[Tensor, Tensor]:
-        prefix = self.prefix(features[given.first_examples])
-        words = self.base.get_input_embeddings()(given.inputs)
+    def predict(self, packed: PackedPass, features: Tensor) -> tuple[Tensor, Tensor]:
+        prefix = self.prefix(features[packed.first_examples])
+        words = self.base.get_input_embeddings()(packed.inputs)
         states = self.base.get_decoder()(
             inputs_embeds=torch.cat([prefix.to(words.dtype), words], 1),
-            attention_mask=given.attention_mask(prefix.shape[1], words.dtype),
-            position_ids=given.position_ids(prefix.shape[1]),
+            attention_mask=packed.attention_mask(prefix.shape[1], words.dtype),
+            position_ids=packed.position_ids(prefix.shape[1]),
             use_cache=False,
         ).last_hidden_state
-        hidden = states[:, prefix.shape[1] - 1 :].flatten(0, 1)[given.positions]
+        hidden = states[:, prefix.shape[1] - 1 :].flatten(0, 1)[packed.positions]
         return hidden, self.base.get_output_embeddings()(hidden)
 
-    def write(self, features: Tensor, beam: int) -> list[str]:
+    def generate(self, features: Tensor, beam: int) -> list[str]:
         prefix = self.prefix(features).to(self.base.dtype)
         tokens = self.base.generate(
             inputs_embeds=prefix,
@@ -131,7 +135,7 @@ class PrefixModel(PretrainedModel):
 def _pack(
     examples: Mapping[int, Example], captions: list[list[int]], device: torch.device
 ) -> PackedPass:
-    """Put neighbours of one image in one row, unless each has drawn a view of its own."""
+    """Pack consecutive captions of one image into one row, unless each has its own view."""
 
     def image(at: int) -> object:
         return examples[at].image_id if examples[at].view_row is None else at
@@ -160,5 +164,5 @@ def _pack(
 
 
 def _starts(caption: Sequence[int]) -> list[Start]:
-    """Give what comes before each of the tokens."""
+    """Return the tokens that precede each token."""
     return [tuple(caption[:length]) for length in range(len(caption))]

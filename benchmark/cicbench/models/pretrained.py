@@ -28,7 +28,7 @@ from cicbench.models.settings import Count, CountOrZero, MostWords, Positive, op
 TOLERANCE = {"float32": 1e-3, "bfloat16": 0.15}  # rounding alone gives distilgpt2 0.04 in bfloat16
 _SAMPLE_STEP = 997
 _A, _B = ".lora_A.default.weight", ".lora_B.default.weight"
-_OF_THE_IMAGE = re.compile("vision|visual|image")
+_VISION_MODULE = re.compile("vision|visual|image")
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ class PretrainedSettings:
     base: str
     """The model's name or folder. Its revision is added, as NAME@REVISION."""
     base_precision: Literal["float32", "bfloat16"] = "float32"
-    """How the frozen weights are held. What is trained is always float32."""
+    """The dtype of the frozen weights. Trained weights are always float32."""
     lora_rank: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 8
     lora_alpha: Positive = 16.0
     """LoRA's change is scaled by lora_alpha / lora_rank."""
     max_new_tokens: MostWords = MOST_NEW_TOKENS
     """The longest caption, in the model's own tokens."""
     micro_batch_size: CountOrZero = opt_in(0, changes_result=False)
-    """The most captions whose activations are held at once. With 0, a whole batch's are."""
+    """How many captions' activations are held at once. 0 means the whole batch."""
     gradient_checkpointing: bool = opt_in(False, changes_result=False)
-    """Compute each layer's activations again in the backward pass, in place of holding them."""
+    """Recompute each layer's activations in the backward pass, to save memory."""
     caption_batch_size: Count = opt_in(32, changes_result=False)
-    """How many captions are written at once. Each beam counts as one."""
+    """How many captions are generated at once. Each beam counts as one."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "base", hub.pinned(self.base))
@@ -55,10 +55,10 @@ class PretrainedSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Pass:
-    """What one pass of the model reads."""
+    """The inputs of one forward pass."""
 
     members: list[int]
-    """The places in the batch of the captions that it predicts, in the order of its output."""
+    """The batch indices of the captions that it predicts, in the order of its output."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +70,7 @@ class PretrainedBatch(Batch):
 
 
 class PretrainedModel(Model):
-    """It has one vocabulary for all tasks. A subclass says how the model is shown an image."""
+    """A model with one vocabulary for all tasks. A subclass defines how it reads an image."""
 
     from_scratch = False
     preset: ClassVar[Mapping[str, Any]] = {
@@ -105,20 +105,20 @@ class PretrainedModel(Model):
         return self.lora.get_base_model()
 
     def labels_of(self, text: str) -> list[int]:
-        """Give a caption's token ids, with the one that ends it."""
+        """Return a caption's token ids, with its end token."""
         raise NotImplementedError
 
     def passes(
         self, examples: Mapping[int, Example], labels: list[list[int]], features: Any
     ) -> Sequence[Pass]:
-        """Prepare the passes over some of a batch's examples, which are given by their places."""
+        """Prepare the passes over some of a batch's examples, which are keyed by batch index."""
         raise NotImplementedError
 
-    def predict(self, given: Any, features: Any) -> tuple[Tensor, Tensor]:
-        """Give the state and the logits before each label of one of those passes."""
+    def predict(self, inputs: Any, features: Any) -> tuple[Tensor, Tensor]:
+        """Run one of those passes, and return the hidden state and the logits for each label."""
         raise NotImplementedError
 
-    def write(self, features: Any, beam: int) -> list[str]:
+    def generate(self, features: Any, beam: int) -> list[str]:
         """Caption as many images as fit in memory at once."""
         raise NotImplementedError
 
@@ -141,7 +141,7 @@ class PretrainedModel(Model):
         """A learner sees the whole batch, so micro-batches leave any learner's loss as it is."""
         assert isinstance(batch, PretrainedBatch)
         is_split = 0 < self.settings.micro_batch_size < len(batch.examples)
-        predict = partial(_recomputed, self, self.predict) if is_split else self.predict
+        predict = partial(_checkpointed, self, self.predict) if is_split else self.predict
         outputs = [predict(each, batch.features) for each in batch.passes]
         hidden, logits = (torch.cat(parts)[batch.order] for parts in zip(*outputs, strict=True))
         logits = logits.float()
@@ -151,7 +151,7 @@ class PretrainedModel(Model):
     def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:
         size = max(1, self.settings.caption_batch_size // beam)
         starts = range(0, len(features), size)
-        return [text for at in starts for text in self.write(features[at : at + size], beam)]
+        return [text for at in starts for text in self.generate(features[at : at + size], beam)]
 
     def train(self, mode: bool = True) -> Self:
         """The frozen base never uses its dropout."""
@@ -165,7 +165,7 @@ class PretrainedModel(Model):
         return {name: tensor for name, tensor in (weights | buffers).items() if tensor.numel()}
 
     def load_tensors(self, tensors: Mapping[str, Tensor], grow: bool = False) -> None:
-        """Pass over a stored LoRA that this model leaves empty, since that was never trained."""
+        """Skip a stored LoRA that this model leaves empty, since that was never trained."""
         empty = {name for name, weights in self.named_parameters() if not weights.numel()}
         super().load_tensors({name: tensors[name] for name in tensors.keys() - empty}, grow)
 
@@ -200,19 +200,17 @@ def output_layer(base: Any) -> nn.Module:
     return layer
 
 
-def _language_side(base: Any) -> dict[str, nn.Module]:
+def _language_modules(base: Any) -> dict[str, nn.Module]:
     inside = set(base.get_decoder().modules()) - {output_layer(base)}
-    return {n: m for n, m in base.named_modules() if m in inside and not _OF_THE_IMAGE.search(n)}
+    return {n: m for n, m in base.named_modules() if m in inside and not _VISION_MODULE.search(n)}
 
 
 def _with_lora(base: Any, settings: PretrainedSettings) -> tuple[Any, list[str]]:
-    """Put LoRA on each projection of the language model, and give those layers' names."""
+    """Put LoRA on each projection of the language model, and return those layers' names."""
     import peft
     from transformers.pytorch_utils import Conv1D
 
-    layers = {n: m for n, m in _language_side(base).items() if isinstance(m, nn.Linear | Conv1D)}
-    if not layers:
-        raise CicbenchError(f"{settings.base} has no linear layer for LoRA. Choose another base.")
+    layers = {n: m for n, m in _language_modules(base).items() if isinstance(m, nn.Linear | Conv1D)}
     config = peft.LoraConfig(
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha,
@@ -227,9 +225,9 @@ def _checkpoint_layers(base: Any) -> None:
     """transformers' own switch works only in training mode, which would turn dropout on."""
     from transformers import GradientCheckpointingLayer
 
-    for layer in _language_side(base).values():
+    for layer in _language_modules(base).values():
         if isinstance(layer, GradientCheckpointingLayer):
-            layer.forward = partial(_recomputed, layer, layer.forward)
+            layer.forward = partial(_checkpointed, layer, layer.forward)
 
 
 class _Call(nn.Module):
@@ -240,7 +238,9 @@ class _Call(nn.Module):
         self.module, self.forward = module, function
 
 
-def _recomputed(module: nn.Module, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _checkpointed(
+    module: nn.Module, function: Callable[..., Any], *args: Any, **options: Any
+) -> Any:
     """Call a function of a module, and call it again in the backward pass to save memory.
 
     The second call has the weights and the hooks of the first, since a learner may have put those
@@ -257,14 +257,14 @@ def _recomputed(module: nn.Module, function: Callable[..., Any], *args: Any, **o
         if kind.startswith("_forward_") and held
     ]
 
-    def as_at_first(*given: Any) -> Any:
+    def with_first_hooks(*given: Any) -> Any:
         with ExitStack() as restoring:
             for part, kind, held in hooks:
                 restoring.callback(setattr, part, kind, getattr(part, kind))
                 setattr(part, kind, held.copy())
             return functional_call(call, *given)
 
-    return checkpoint(as_at_first, weights, args, options, use_reentrant=False)
+    return checkpoint(with_first_hooks, weights, args, options, use_reentrant=False)
 
 
 class FrozenWeight(nn.Parameter):
@@ -275,13 +275,13 @@ class FrozenWeight(nn.Parameter):
 
 
 def frozen_base(kind: str, model: str, precision: str) -> Any:
-    """Give a model with modules of its own, so that hooks stay apart, and the shared weights."""
+    """Return a copy of the base model that has its own modules and hooks, but shared weights."""
     base, sample = _loaded(kind, model, precision)
     if any(w.requires_grad for w in base.parameters()) or not torch.equal(_sample(base), sample):
         _loaded.cache_clear()
         raise CicbenchError(
-            f"The learner has thawed or changed the frozen weights of {hub.short_name(model)}, "
-            "which no checkpoint holds. Train only the model's `trained_tensors`, or an adapter."
+            f"The learner unfroze or modified the base model {hub.short_name(model)}, which "
+            "no checkpoint holds. Train only the model's `trained_tensors`, or an adapter."
         )
     return copy.deepcopy(base)
 

@@ -18,21 +18,21 @@ from cicbench.storage.outputs import cache_folder, write_whole
 
 @once
 def floor_caption(task: Task) -> str:
-    """Give the task's floor. It takes seconds to find on COCO, so it is kept in the cache."""
+    """Return the task's floor caption. It takes seconds to find on COCO, so it is cached."""
     bench = task.benchmark
     key = msgspec.json.encode([__version__, bench.fingerprint, bench.retokenized, task.name])
-    kept = cache_folder() / "floors" / hashlib.sha256(key).hexdigest()
+    cached = cache_folder() / "floors" / hashlib.sha256(key).hexdigest()
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(kept.read_bytes(), type=str)
+        return msgspec.json.decode(cached.read_bytes(), type=str)
     caption = _best_caption(task)
     with suppress(OSError):  # a cache that cannot be written only costs time
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(kept, msgspec.json.encode(caption))
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(cached, msgspec.json.encode(caption))
     return caption
 
 
 def _best_caption(task: Task) -> str:
-    """The training caption with the highest corpus BLEU-4 when given for every training image."""
+    """Find the training caption with the highest corpus BLEU-4 over all training images."""
     protocol, captions = task.benchmark.protocol, task.scoring_tokens("train")
     tokens = captions["tokens"].combine_chunks()
     written = tokens.flatten().dictionary_encode()

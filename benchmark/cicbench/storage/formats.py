@@ -29,13 +29,9 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-def stored_format(data: bytes | str, origin: object) -> int:
-    return parse_json(data, _Versioned, origin).format
-
-
 def parse_stored(data: bytes | str, kind: type[T], origin: object, newest: int = FORMAT) -> T:
     """Parse JSON that cicbench wrote. The version comes first: it decides what the rest means."""
-    check_format(stored_format(data, origin), origin, newest)
+    check_format(parse_json(data, _Versioned, origin).format, origin, newest)
     return parse_json(data, kind, origin)
 
 
@@ -65,12 +61,12 @@ def json_bytes(value: object) -> bytes:
 
 
 def plain_values(value: Any) -> Any:
-    """Give NumPy's numbers, paths and the like as Python's own numbers and text."""
+    """Convert NumPy's numbers, paths and the like to Python's own numbers and strings."""
     return msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
 
 
 def as_builtins(value: Any) -> Any:
-    """Give settings in a form that comes back unchanged from JSON, which has no infinity."""
+    """Convert settings to values that survive a round trip through JSON, which has no infinity."""
     if isinstance(value, dict):
         return {str(key): as_builtins(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
@@ -81,7 +77,7 @@ def as_builtins(value: Any) -> Any:
 
 
 def as_stored(table: dict[str, Any]) -> dict[str, Any]:
-    """Give settings as they come back from a declaration, whose TOML has no None."""
+    """Return settings as they are read back from a declaration, whose TOML has no None."""
     stored = tomllib.loads(toml_bytes(as_builtins(table)).decode())
     del stored["format"]
     return stored
@@ -91,12 +87,7 @@ def toml_bytes(value: object) -> bytes:
     table = _without_none(plain_values(value))
     # An empty table at the end would take in any line that a user adds there.
     filled = {key: value for key, value in table.items() if value != {}}
-    try:
-        return msgspec.toml.encode({"format": FORMAT, **filled})
-    except TypeError as error:
-        raise CicbenchError(
-            f"A setting cannot be written as TOML: {error}. Give it as text."
-        ) from error
+    return msgspec.toml.encode({"format": FORMAT, **filled})
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ HISTORY_FILE = "history.json"
 
 
 class Epoch(msgspec.Struct, kw_only=True):
-    """The figures of one epoch of training."""
+    """The losses and scores of one epoch of training."""
 
     task: str
     """The name of the task being learned."""
@@ -30,7 +30,7 @@ class Epoch(msgspec.Struct, kw_only=True):
     kept: bool = False
     """Whether this is the task's best epoch so far."""
     after_end_task: bool = False
-    """If so, this is no further epoch. It scores the best one again, as `end_task` changed it."""
+    """Whether this record is not a new epoch, but the best one scored again after `end_task`."""
 
 
 class Units(msgspec.Struct, frozen=True):

@@ -30,22 +30,7 @@ SET_ASIDE = "set-aside"
 _INVENTORY = ".cicbench"
 _JOB = ".job.json"  # what an unfinished folder was started with
 _DISPOSABLE = (_INVENTORY, _JOB, ".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints")
-# A copy may have lost its hidden inventory. These outputs are then known by their required files,
-# and may also hold their optional ones.
-_KNOWN_OUTPUTS = {
-    "a result": (
-        ["result.json", "captions.parquet", "statistics.parquet"],
-        ["resamples.parquet", "history.json"],
-    ),
-    "a benchmark": (
-        ["benchmark.json", "images.parquet", "captions.parquet", "vocabulary.parquet"],
-        [],
-    ),
-    "features": (
-        ["features.json", "origins.parquet", "pooled.npy"],
-        ["grid.npy", "pooled_views.npy", "grid_views.npy"],
-    ),
-}
+_RESULT_FILES = ["result.json", "captions.parquet", "statistics.parquet"]
 
 
 class _Inventory(msgspec.Struct):
@@ -293,9 +278,8 @@ def _is_disposable(name: str) -> bool:
 def _inventory(folder: Path) -> _Inventory:
     if (folder / _INVENTORY).exists():
         return read_json(folder / _INVENTORY, _Inventory)
-    for kind, (required, optional) in _KNOWN_OUTPUTS.items():
-        if all((folder / name).is_file() for name in required):
-            return _Inventory(kind, required + optional)
+    if all((folder / name).is_file() for name in _RESULT_FILES):  # a copy without hidden files
+        return _Inventory("a result", [*_RESULT_FILES, "resamples.parquet", "history.json"])
     return _Inventory("", [])
 
 

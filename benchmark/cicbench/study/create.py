@@ -1,12 +1,12 @@
 """Two results and their images, to a page for raters."""
 
-import hashlib
 import secrets
+import shutil
 from pathlib import Path
 
 from cicbench.errors import CicbenchError, counted
 from cicbench.features.image_folders import Folders, ImageFolder, paths_of
-from cicbench.files import StrPath
+from cicbench.files import StrPath, content_digest
 from cicbench.images import open_image
 from cicbench.notices import notice
 from cicbench.scoring.result import Result, check_comparable, check_whole, load_result
@@ -39,15 +39,13 @@ def create_study(
     picks. `bench` is needed only where the images' files are not named by their ids. With `force`,
     the key of the study that is replaced is kept, so that its raters' picks can still be tallied.
     """
-    if per_task < 1:
-        raise CicbenchError(f"--per-task must be at least 1, and cannot be {per_task}.")
     results = load_result(one), load_result(other)
     check_whole(results[0], one)
     check_whole(results[1], other)
     check_comparable(results[0], str(one), results[1], str(other))
     captions = _final_captions(results[0], one), _final_captions(results[1], other)
     items = [
-        # The sides follow from no seed, or a rater with the page could work them out.
+        # The sides are not seeded, or a rater could work them out.
         Item(task, key, None if captions[0][key] == captions[1][key] else secrets.choice((0, 1)))
         for task in results[0].tasks
         for key in _chosen(results[0], task, seed)[:per_task]
@@ -65,9 +63,7 @@ def create_study(
             f"{one} and {other} have the same captions, so there is nothing to rate."
         )
     if same := len(items) - len(key.shown):
-        notice(
-            f"Both wrote the same caption for {counted(same, 'image')}, which raters are spared."
-        )
+        notice(f"Both wrote the same caption for {counted(same, 'image')}, which the page omits.")
     paths = _paths([item.image_id for item in key.shown], images, bench, results[0], one)
     with output_folder(out, "a study", force=force) as folder:
         shown = [
@@ -80,19 +76,13 @@ def create_study(
         study = {"format": FORMAT, "id": key.study, "items": shown}
         write_page(folder / PAGE_FILE, "study.html", title="Which caption is better?", study=study)
         (folder / KEY_FILE).write_bytes(json_bytes(key))
-        _keep_keys(Path(out), folder)
+        for path in Path(out).glob("key*.json"):
+            shutil.copy(path, folder / EARLIER_KEY_FILE.format(content_digest(path)[:12]))
     return Path(out)
 
 
-def _keep_keys(replaced: Path, folder: Path) -> None:
-    for path in replaced.glob("key*.json"):
-        data = path.read_bytes()
-        name = EARLIER_KEY_FILE.format(hashlib.sha256(data).hexdigest()[:12])
-        (folder / name).write_bytes(data)
-
-
 def _final_captions(result: Result, origin: StrPath) -> dict[str, str]:
-    """As plain words: capitals and full stops would give a system away."""
+    """Return the final captions, tokenized: capitals and full stops would identify a system."""
     rows = result.captions[result.captions["stage"] == result.tasks[-1]]
     if set(rows["task"]) != set(result.tasks):
         raise CicbenchError(f"{origin} has no captions after {result.tasks[-1]}, the last task.")

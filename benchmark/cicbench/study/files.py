@@ -43,6 +43,6 @@ class Picks(msgspec.Struct, frozen=True):
 
 
 def read_keys(folder: Path) -> list[Key]:
-    """Give a study's key, and then those of the studies that it replaced."""
+    """Read a study's key, and then those of the studies that it replaced."""
     paths = [folder / KEY_FILE, *sorted(folder.glob(EARLIER_KEY_FILE.format("*")))]
     return [read_manifest(path, Key, "study create") for path in paths]

@@ -23,7 +23,7 @@ ALL_TASKS = "(all)"
 def tally_study(
     study: StrPath, picks: Iterable[StrPath], out: StrPath | None = None, *, force: bool = False
 ) -> pd.DataFrame:
-    """Give each system's share of the picks, task by task, and write it to `out` if given.
+    """Compute each system's share of the picks, task by task, and write it to `out` if given.
 
     `study` is the folder that `create_study` wrote, and `picks` are the files that raters saved.
     The 95% intervals resample both raters and images.
@@ -66,7 +66,7 @@ def _key_of(saved: list[tuple[Path, Picks]], keys: list[Key]) -> Key:
 
 
 def _votes(key: Key, files: list[tuple[Path, Picks]]) -> Floats:
-    """The system that was picked, as (raters, items). NaN where nothing was."""
+    """Return the system that was picked, as (raters, items), with NaN for unrated items."""
     raters: dict[str, tuple[Path, Picks]] = {}
     for path, saved in files:
         rater = " ".join(saved.rater.casefold().split())
@@ -79,7 +79,7 @@ def _votes(key: Key, files: list[tuple[Path, Picks]]) -> Floats:
             notice(f"{path} leaves {unrated} of {len(saved.picks)} images unrated.")
         raters[rater] = path, saved
     if len(raters) == 1:
-        notice("With one rater, the intervals say nothing of other people's judgement.")
+        notice("With one rater, the shares and their intervals describe that rater alone.")
     places = np.array([raters[rater][1].picks for rater in sorted(raters)], float)
     return np.asarray(abs(places - np.array([item.first for item in key.shown], float)))
 
@@ -98,22 +98,14 @@ def _share(votes: Floats, system: int) -> dict[str, float | None]:
 
 
 def tally_table(frame: pd.DataFrame) -> Table:
+    counts = ("picks", "raters", "images", "same_caption")
     rows = [
         [
             *(line["task"], line["system"], figure_text(line["share"], 2)),
             interval_text(line["low"], line["high"], 2),
-            *(line[key] for key in ("picks", "raters", "images", "same_caption")),
+            *(line[key] for key in counts),
         ]
         for line in lines_of(frame)
     ]
-    header = [
-        "task",
-        "system",
-        "share",
-        "95% interval",
-        "picks",
-        "raters",
-        "images",
-        "same caption",
-    ]
+    header = ["task", "system", "share", "95% interval", *(key.replace("_", " ") for key in counts)]
     return Table("Each system's share of the picks, where the captions differ", header, rows)

@@ -24,7 +24,7 @@ def tokenize(text: str) -> list[str]:
 
 
 def join(tokens: Sequence[str]) -> str:
-    """Text that tokenizes back to `tokens`. `<end>` keeps a final `st.` from losing its stop."""
+    """Return text that tokenizes back to `tokens`. `<end>` keeps a final `st.` in one piece."""
     text = " ".join(tokens)
     return text if tokenize(text) == list(tokens) else f"{text} {_END_WORD}"
 

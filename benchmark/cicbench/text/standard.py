@@ -107,7 +107,7 @@ def _chunk_tokens(chunk: str) -> tuple[str, ...]:
 
 
 def plain_form(character: str) -> str:
-    """What a character is read as. Emoji, joiners and all else that it lacks are a space."""
+    """Normalise a character. Emoji, joiners and others that PTBTokenizer lacks become a space."""
     if character in _SPELT:
         return _SPELT[character]
     if _SYMBOL.match(character):

@@ -10,7 +10,7 @@ from cicbench.models.model import Architecture
 
 
 class AttentionDecoder(Decoder):
-    """Its state is the LSTM's two, the latest attention weights, the cells and their keys."""
+    """Its state is the LSTM's h and c, the last attention weights, the cells and their keys."""
 
     Settings = LstmSizes
     reads = "grid"
@@ -29,11 +29,11 @@ class AttentionDecoder(Decoder):
         self.lstm = nn.LSTMCell(cell + sizes.embedding_size, hidden)
 
     def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:
-        return torch.stack([state[0] for state in self._read(features, embedded)], 1)
+        return torch.stack([state[0] for state in self._unroll(features, embedded)], 1)
 
     def attention(self, features: Tensor, embedded: Tensor) -> Tensor:
-        """The weights behind each target, as (captions, targets, cells)."""
-        return torch.stack([state[2] for state in self._read(features, embedded)], 1)
+        """Return the attention weights for each target, as (captions, targets, cells)."""
+        return torch.stack([state[2] for state in self._unroll(features, embedded)], 1)
 
     def first_state(self, features: Tensor) -> State:
         cells = self.cells(features)
@@ -44,7 +44,7 @@ class AttentionDecoder(Decoder):
     def stepper(self, embedded: Tensor) -> Step:
         return lambda words, state: self._step(embedded[words], state)
 
-    def _read(self, features: Tensor, embedded: Tensor) -> list[State]:
+    def _unroll(self, features: Tensor, embedded: Tensor) -> list[State]:
         states = [self.first_state(features)]
         for word in embedded.unbind(1):
             states.append(self._step(word, states[-1]))

@@ -33,9 +33,9 @@ from cicbench.models.pretrained import (
 from cicbench.models.settings import Count, CountOrZero, opt_in
 
 FROM_PIXELS = "hf-pixels"
-_TRIAL_CAPTIONS = ("A dog runs over the grass.", "Two boats.")
-_TRIAL_SIZES = ((120, 120), (180, 60))
-_MISFITS = (AttributeError, TypeError, ValueError, LookupError, RuntimeError)
+_PROBE_CAPTIONS = ("A dog runs over the grass.", "Two boats.")
+_PROBE_SIZES = ((120, 120), (180, 60))
+_INTERFACE_ERRORS = (AttributeError, TypeError, ValueError, LookupError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ class PixelSettings(PretrainedSettings):
     caption_batch_size: Count = opt_in(8, changes_result=False)
 
 
-class _Dialect(NamedTuple):
-    """How a model lays out a caption, as its own `generate` has shown."""
+class _Layout(NamedTuple):
+    """A model's token layout around a caption, as observed from its own `generate`."""
 
     start: list[int] | None
     """The tokens before a caption, if they are not the processor's `input_ids`."""
     end: int
     follows_prompt: bool
-    """Whether a caption goes on from the prompt's text."""
+    """Whether a caption continues the prompt's text."""
     shares_vision: bool
     """Whether an image's captions can share the work of the vision tower."""
 
@@ -70,10 +70,10 @@ class PixelPass(Pass):
     tokens: Tensor
     """Each row's labels, padded at the end."""
     is_token: Tensor
-    dialect: _Dialect
+    layout: _Layout
 
 
-_dialects: dict[tuple[str, str | None], _Dialect] = {}
+_layouts: dict[tuple[str, str | None], _Layout] = {}
 
 
 class PixelDecoder(PretrainedModel):
@@ -91,7 +91,7 @@ class PixelDecoder(PretrainedModel):
         self.labels_of(example.text)
 
     def labels_of(self, text: str) -> list[int]:
-        return self._labels(text, self._dialect)
+        return self._labels(text, self._layout)
 
     def passes(
         self, examples: Mapping[int, Example], labels: list[list[int]], features: Any
@@ -101,13 +101,13 @@ class PixelDecoder(PretrainedModel):
             by_image[features[place]].append(place)
         by_count = defaultdict(list)
         for image, places in zip(
-            _opened(list(by_image), self.settings), by_image.values(), strict=True
+            _load_images(list(by_image), self.settings), by_image.values(), strict=True
         ):
             by_count[len(places)].append((image, places))
-        return [self._pass(each, labels, self._dialect) for each in by_count.values()]
+        return [self._pass(each, labels, self._layout) for each in by_count.values()]
 
     def predict(self, given: PixelPass, features: Any) -> tuple[Tensor, Tensor]:
-        hidden, copies = [], given.copies if given.dialect.shares_vision else 1
+        hidden, copies = [], given.copies if given.layout.shares_vision else 1
 
         def keep_captions(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
             """Logits for the prompt and the padding would take most of the memory."""
@@ -121,97 +121,85 @@ class PixelDecoder(PretrainedModel):
             logits = self.base(**self._arguments(given), use_cache=False).logits
         return hidden[0], logits[0]
 
-    def write(self, features: Any, beam: int) -> list[str]:
+    def generate(self, features: Any, beam: int) -> list[str]:
         options = search_options(beam, self.settings.max_new_tokens)
-        images = _opened(features, self.settings)
+        images = _load_images(features, self.settings)
         return _prompter(self.settings).captions(self.base, images, **options)
 
-    def _labels(self, text: str, dialect: _Dialect) -> list[int]:
-        if dialect.follows_prompt:
-            return [*_prompter(self.settings).answer_tokens(text), dialect.end]
-        return [*self.tokenizer.encode(text, add_special_tokens=False), dialect.end]
-
-    def _check_length(self, tokens: int) -> None:
-        """A model with rotary positions can read past its stated length, and others cannot."""
-        config = self.base.config.get_text_config(decoder=True)
-        most = getattr(config, "max_position_embeddings", tokens)
-        if tokens > most and not hasattr(config, "rope_parameters"):
-            raise CicbenchError(
-                f"The prompt and a caption have {tokens:,} tokens, and {self.settings.base} reads "
-                f"at most {most:,}. Shorten the prompt, or the benchmark's longest captions."
-            )
+    def _labels(self, text: str, layout: _Layout) -> list[int]:
+        if layout.follows_prompt:
+            return [*_prompter(self.settings).answer_tokens(text), layout.end]
+        return [*self.tokenizer.encode(text, add_special_tokens=False), layout.end]
 
     def _pass(
         self,
         images: Sequence[tuple[Image.Image, list[int]]],
         labels: list[list[int]],
-        dialect: _Dialect,
+        layout: _Layout,
     ) -> PixelPass:
         members = [place for row in zip(*(own for _, own in images), strict=True) for place in row]
         tokens = pad_sequence([torch.tensor(labels[at]) for at in members], True, -1)
         inputs = _prompter(self.settings).inputs([image for image, _ in images])
-        prompt = inputs["input_ids"].shape[1] if dialect.follows_prompt else 1
-        self._check_length(prompt + tokens.shape[1])
         return PixelPass(
             members=members,
             images=inputs.to(self.device, self.base.dtype),
             copies=len(members) // len(images),
-            tokens=tokens.where(tokens >= 0, dialect.end).to(self.device),
+            tokens=tokens.where(tokens >= 0, layout.end).to(self.device),
             is_token=(tokens >= 0).to(self.device),
-            dialect=dialect,
+            layout=layout,
         )
 
     def _arguments(self, given: PixelPass) -> dict[str, Any]:
-        """Give the arguments of `forward`, with each caption after the start of its row."""
+        """Return the arguments of `forward`, with each caption after the start of its row."""
         inputs: dict[str, Any] = _map_tensors(partial(_tiled, given.copies), dict(given.images))
         config, words = self.base.config, given.tokens[:, :-1]
-        if given.dialect.start is not None:
-            start = words.new_tensor(given.dialect.start).expand(len(words), -1)
+        if given.layout.start is not None:
+            start = words.new_tensor(given.layout.start).expand(len(words), -1)
             if config.is_encoder_decoder or config.get_text_config().is_encoder_decoder:
                 if config.model_type == "blip-2" and "input_ids" not in inputs:  # as in `generate`
                     prompt = [config.image_token_id] * config.num_query_tokens
                     prompt.append(config.text_config.bos_token_id)
                     inputs["input_ids"] = words.new_tensor(prompt).expand(len(words), -1)
                 return inputs | {"decoder_input_ids": torch.cat([start, words], 1)}
-            inputs = {key: each for key, each in inputs.items() if not _is_by_token(key)}
+            inputs = {key: each for key, each in inputs.items() if not _is_per_token(key)}
             inputs |= {"input_ids": start, "attention_mask": torch.ones_like(start)}
-        # The mask may take in the padding, since no token sees a later one.
+        # The mask may include the padding, since attention is causal.
         endings = {"input_ids": words, "attention_mask": torch.ones_like(words)}
         kind = torch.full_like(words, config.model_type == "paligemma")  # its 0 marks the prompt
         return inputs | {
             key: torch.cat([inputs[key], endings.get(key, kind)], 1)
-            for key in filter(_is_by_token, inputs)
+            for key in filter(_is_per_token, inputs)
         }
 
     @property
-    def _dialect(self) -> _Dialect:
+    def _layout(self) -> _Layout:
         key = self.settings.base, self.settings.prompt
-        if key not in _dialects:
+        if key not in _layouts:
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                _dialects[key] = self._checked_dialect()
-        return _dialects[key]
+                _layouts[key] = self._checked_layout()
+        return _layouts[key]
 
-    def _checked_dialect(self) -> _Dialect:
+    def _checked_layout(self) -> _Layout:
         """Refuse a model unless a pass over two images gives the logits that `generate` does."""
-        images = [Image.linear_gradient("L").convert("RGB").resize(size) for size in _TRIAL_SIZES]
-        problem = "a pass over a caption does not give the logits with which it writes one"
-        dialect = self._observed_dialect(images[0])
-        labels = [self._labels(text, dialect) for text in _TRIAL_CAPTIONS]
+        images = [Image.linear_gradient("L").convert("RGB").resize(size) for size in _PROBE_SIZES]
+        problem = "a pass over a caption does not give the same logits as its `generate`"
+        layout = self._observed_layout(images[0])
+        labels = [self._labels(text, layout) for text in _PROBE_CAPTIONS]
         own = [self._forced(*pair)[0].logits for pair in zip(images, labels, strict=True)]
         expected = torch.cat([step for steps in own * 2 for step in steps])
-        for tried in (dialect, dialect._replace(shares_vision=False)):
+        for tried in (layout, layout._replace(shares_vision=False)):
             try:
                 given = self._pass([(images[0], [0, 0]), (images[1], [1, 1])], labels, tried)
                 error = logit_error(self.predict(given, None)[1], expected)
                 if error < TOLERANCE[self.settings.base_precision]:
                     return tried
-            except _MISFITS as error:
+            except _INTERFACE_ERRORS as error:
                 if is_out_of_memory(error):
                     raise
                 problem = f"its `forward` does not take a caption as others' do ({error})"
-        raise self._refusal(problem)
+        raise self._unsupported(problem)
 
-    def _observed_dialect(self, image: Image.Image) -> _Dialect:
+    def _observed_layout(self, image: Image.Image) -> _Layout:
         prompter, tokenizer = _prompter(self.settings), self.tokenizer
         config = self.base.generation_config
         ends = [*prompter.turn_end[:2], tokenizer.eos_token_id, tokenizer.sep_token_id]
@@ -224,11 +212,11 @@ class PixelDecoder(PretrainedModel):
                 last = tokenizer.encode(prompter.text, add_special_tokens=False)[-1:]
                 start += filter(None, [config.forced_bos_token_id])
                 is_usual = is_own and self.base.config.model_type != "git"
-                return _Dialect(None if is_usual else start, end, start[-1:] == last, True)
-        raise self._refusal("no token ends its text")
+                return _Layout(None if is_usual else start, end, start[-1:] == last, True)
+        raise self._unsupported("no token ends its text")
 
     def _forced(self, image: Image.Image, tokens: list[int]) -> Any:
-        """Make `generate` write these tokens, and keep its logits."""
+        """Force `generate` to produce these tokens, and keep its logits."""
         following = iter(tokens)
 
         def force(_: Tensor, scores: Tensor) -> Tensor:
@@ -239,33 +227,33 @@ class PixelDecoder(PretrainedModel):
         options |= {"output_logits": True, "return_dict_in_generate": True}
         return _prompter(self.settings).generate(self.base, [image], **options)
 
-    def _refusal(self, why: str) -> CicbenchError:
+    def _unsupported(self, why: str) -> CicbenchError:
         return CicbenchError(
             f"cicbench cannot train {hub.short_name(self.settings.base)}, since {why}. Train it in "
             "a loop of your own, and write its captions with cicbench.SubmissionWriter."
         )
 
 
-class _Seen(Exception):
-    """This ends a pass once the vision tower has had its turn."""
+class _StopForward(Exception):
+    """Ends a forward pass once the vision tower has run."""
 
 
 @torch.no_grad()
 @without_tf32()
 def pooled_pixels(settings: PixelSettings, device: torch.device, images: Sequence[Path]) -> Tensor:
-    """Give the mean of the frozen vision tower's states for each image, as the router reads it."""
+    """Compute the mean of the frozen vision tower's states for each image, for the router."""
     base = frozen_base(VISION_LANGUAGE_MODEL, settings.base, settings.base_precision).to(device)
     rows = []
 
     def keep(_: nn.Module, __: Any, output: Any) -> None:
         states = output if isinstance(output, Tensor) else output[0]
         rows.append(states.float().flatten(0, -2).mean(0).cpu())
-        raise _Seen
+        raise _StopForward
 
     with _vision_tower(base).register_forward_hook(keep):
         for start in range(0, len(images), size := settings.caption_batch_size):
-            for image in _opened(images[start : start + size], settings):
-                with suppress(_Seen):
+            for image in _load_images(images[start : start + size], settings):
+                with suppress(_StopForward):
                     _prompter(settings).generate(base, [image], max_new_tokens=1)
     return torch.stack(rows)
 
@@ -274,7 +262,7 @@ def _prompter(settings: PixelSettings) -> Prompter:
     return prompter_of(settings.base, settings.prompt)
 
 
-def _opened(paths: Sequence[Path], settings: PixelSettings) -> list[Image.Image]:
+def _load_images(paths: Sequence[Path], settings: PixelSettings) -> list[Image.Image]:
     def load(path: Path) -> Image.Image:
         image = open_image(path)
         scale = (settings.max_pixels / (image.width * image.height)) ** 0.5
@@ -285,7 +273,7 @@ def _opened(paths: Sequence[Path], settings: PixelSettings) -> list[Image.Image]
         return list(pool.map(load, paths))
 
 
-def _is_by_token(key: str) -> bool:
+def _is_per_token(key: str) -> bool:
     return key in ("input_ids", "attention_mask") or key.endswith("token_type_ids")
 
 
@@ -300,7 +288,7 @@ def _vision_tower(base: Any) -> nn.Module:
 
 @contextmanager
 def _sharing(tower: nn.Module, copies: int) -> Iterator[None]:
-    """Where the tower is given some images several times over, let it see them once."""
+    """Run the vision tower once on a batch that holds several copies of its images."""
 
     def first_copy(_: nn.Module, args: Any, options: Any) -> Any:
         return _map_tensors(lambda each: each[: len(each) // copies], (args, options))

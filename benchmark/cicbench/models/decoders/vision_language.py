@@ -33,7 +33,7 @@ class VisionLanguageDecoder(PrefixModel):
         super().__init__(architecture, VISION_LANGUAGE_MODEL, prompter.tokenizer)
         self._prompt = architecture.settings.prompt
         self._prompt_ids = prompter.inputs([Image.new("RGB", (64, 64))])["input_ids"][0]
-        self._image_places = torch.where(self._prompt_ids == self.base.config.image_token_id)[0]
+        self._image_positions = torch.where(self._prompt_ids == self.base.config.image_token_id)[0]
 
     @classmethod
     def check_features(cls, settings: Any, made_by: Provenance) -> None:
@@ -50,7 +50,7 @@ class VisionLanguageDecoder(PrefixModel):
     def prefix(self, features: Tensor) -> Tensor:
         prompt = self.base.get_input_embeddings()(self._prompt_ids.to(features.device))
         prefix: Tensor = prompt.repeat(len(features), 1, 1)
-        prefix[:, self._image_places] = features.to(prefix.dtype)
+        prefix[:, self._image_positions] = features.to(prefix.dtype)
         return prefix
 
     def caption_tokens(self, text: str) -> list[int]:
