@@ -197,6 +197,22 @@ def test_an_images_captions_share_the_vision_tower(lab):
     assert seen == [2]
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_special_tokens_in_a_caption_are_plain_text(family, lab):
+    context = lab.context(family)
+    model, example = context.new_model(0), context.data.training_examples(0)[0]
+    tokenizer = model.tokenizer
+    text = f"A screen shows {' and '.join(tokenizer.all_special_tokens)} in green."
+    usual = model.labels_of(example.text)
+    batch = context.data.batch(model, [example._replace(text=text)], None)
+    assert model(batch).loss.isfinite()
+    words = batch.labels[:-1].tolist()
+    assert set(words) & set(tokenizer.all_special_ids) <= {tokenizer.unk_token_id}
+    if family not in ("blip", "git"):  # their tiny vocabularies lack these characters
+        assert tokenizer.decode(words).strip() == text
+    assert model.labels_of(example.text) == usual
+
+
 class Hooking(cicbench.Learner):
     def loss(self, model, batch):
         with ExitStack() as hooks:

@@ -73,6 +73,14 @@ def test_the_shared_prefix_gives_transformers_own_loss_and_gradients(
         assert (found - expected).norm() < 5e-3 * expected.norm()
 
 
+@pytest.mark.parametrize("family", [*FAMILIES, "gpt2"])
+def test_special_tokens_in_a_caption_are_plain_text(family, tiny, small):
+    made, text = tiny(family), "A screen shows <image> and <end> in green."
+    model = prepare(small, made.features, settings=made.settings, device="cpu").new_model(0)
+    words = model.labels_of(text)[:-1]
+    assert model.tokenizer.decode(words, skip_special_tokens=True).strip() == text
+
+
 def test_a_repeated_caption_is_read_once_and_counts_each_time(tiny, small):
     made = tiny("smolvlm")
     context = prepare(small, made.features, settings=made.settings, device="cpu")

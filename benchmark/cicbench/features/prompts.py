@@ -97,7 +97,11 @@ class Prompter:
     def answer_tokens(self, text: str) -> list[int]:
         """Tokenize an answer together with the prompt, on which its first token depends."""
         texts = [self.text, self.text + self._answer_start + text]
-        prompt, whole = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
+        # Splitting special tokens splits the prompt's too, so it is done only where it is needed.
+        with_special = self.tokenizer.encode(text, add_special_tokens=False)
+        splits = with_special != plain_tokens(self.tokenizer, text)
+        encoded = self.tokenizer(texts, add_special_tokens=False, split_special_tokens=splits)
+        prompt, whole = encoded["input_ids"]
         pairs = dropwhile(lambda pair: pair[0] == pair[1], zip_longest(whole, prompt))
         return [token for token, _ in pairs if token is not None]
 
@@ -134,6 +138,11 @@ def search_options(beam: int, max_tokens: int = MOST_NEW_TOKENS) -> dict[str, An
     """Return the arguments of `generate`. As in our decoders, there is no length penalty."""
     plain = {"max_new_tokens": max_tokens, "do_sample": False, "num_beams": beam}
     return plain | ({"length_penalty": 0.0} if beam > 1 else {})
+
+
+def plain_tokens(tokenizer: Any, text: str) -> list[int]:
+    """Tokenize a caption, in which a special token such as `<|image_pad|>` is plain text."""
+    return list(tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
 
 
 def as_captions(tokenizer: Any, tokens: Any) -> list[str]:

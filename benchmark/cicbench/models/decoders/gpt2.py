@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from cicbench import hub
+from cicbench.features.prompts import plain_tokens
 from cicbench.models.model import Architecture
 from cicbench.models.prefix import PrefixModel
 from cicbench.models.pretrained import PretrainedSettings
@@ -38,4 +39,4 @@ class Gpt2Decoder(PrefixModel):
         return tokens
 
     def caption_tokens(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False))
+        return plain_tokens(self.tokenizer, text)

@@ -18,7 +18,13 @@ from torch.nn.utils.rnn import pad_sequence
 from cicbench import hub
 from cicbench.devices import logit_error, without_tf32
 from cicbench.errors import CicbenchError, is_out_of_memory
-from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter, prompter_of, search_options
+from cicbench.features.prompts import (
+    VISION_LANGUAGE_MODEL,
+    Prompter,
+    plain_tokens,
+    prompter_of,
+    search_options,
+)
 from cicbench.images import open_image
 from cicbench.models.batches import Example
 from cicbench.models.model import Architecture
@@ -129,7 +135,7 @@ class PixelDecoder(PretrainedModel):
     def _labels(self, text: str, layout: _Layout) -> list[int]:
         if layout.follows_prompt:
             return [*_prompter(self.settings).answer_tokens(text), layout.end]
-        return [*self.tokenizer.encode(text, add_special_tokens=False), layout.end]
+        return [*plain_tokens(self.tokenizer, text), layout.end]
 
     def _pass(
         self,
