@@ -138,5 +138,5 @@ def test_numpy_numbers_are_seeds_and_settings(train):
     settings |= {"epochs": np.int32(1), "ewc": {"strength": np.float32(0.5)}}
     assert same_weights(plain, train("ewc", seed=np.int64(3), **settings))
     assert cicbench.derived_seed(np.int64(3), "a") == cicbench.derived_seed(3, "a")
-    with refused("--seed", "whole number"):
+    with refused("--seed", "int"):
         train(out="half", seed=np.float64(0.5))
