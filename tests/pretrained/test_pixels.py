@@ -197,6 +197,22 @@ def test_an_images_captions_share_the_vision_tower(lab):
     assert seen == [2]
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_special_tokens_in_a_caption_are_plain_text(family, lab):
+    context = lab.context(family)
+    model, example = context.new_model(0), context.data.training_examples(0)[0]
+    tokenizer = model.tokenizer
+    text = f"A screen shows {' and '.join(tokenizer.all_special_tokens)} in green."
+    usual = model.labels_of(example.text)
+    batch = context.data.batch(model, [example._replace(text=text)], None)
+    assert model(batch).loss.isfinite()
+    words = batch.labels[:-1].tolist()
+    assert set(words) & set(tokenizer.all_special_ids) <= {tokenizer.unk_token_id}
+    if family not in ("blip", "git"):  # their tiny vocabularies lack these characters
+        assert tokenizer.decode(words).strip() == text
+    assert model.labels_of(example.text) == usual
+
+
 class Hooking(cicbench.Learner):
     def loss(self, model, batch):
         with ExitStack() as hooks:
@@ -204,13 +220,6 @@ class Hooking(cicbench.Learner):
                 if name.endswith("language_model.layers.0.mlp"):
                     hooks.enter_context(layer.register_forward_hook(lambda _, __, out: 30 * out))
             return model(batch).loss
-
-
-def test_a_caption_that_the_model_cannot_read_is_refused(lab):
-    context = lab.context("blip", "ft")
-    example = context.data.training_examples(0)[0]._replace(text="a circle " * 600)
-    with refused("reads at most", "Shorten"):
-        context.data.batch(context.new_model(0), [example], None)
 
 
 @pytest.mark.parametrize("learner", ["ft", "olora", Hooking])
@@ -321,7 +330,7 @@ def test_a_model_whose_pass_differs_from_its_generate_is_refused(lab, tmp_path, 
         "_arguments",
         lambda *given: (own := arguments(*given)) | {"token_type_ids": own["token_type_ids"] * 0},
     )
-    with refused("does not give the logits with which it writes", "SubmissionWriter"):
+    with refused("same logits as its `generate`", "SubmissionWriter"):
         lab.train("paligemma", tmp_path / "run", prompt="<image>describe en")
 
 

@@ -73,6 +73,14 @@ def test_the_shared_prefix_gives_transformers_own_loss_and_gradients(
         assert (found - expected).norm() < 5e-3 * expected.norm()
 
 
+@pytest.mark.parametrize("family", [*FAMILIES, "gpt2"])
+def test_special_tokens_in_a_caption_are_plain_text(family, tiny, small):
+    made, text = tiny(family), "A screen shows <image> and <end> in green."
+    model = prepare(small, made.features, settings=made.settings, device="cpu").new_model(0)
+    words = model.labels_of(text)[:-1]
+    assert model.tokenizer.decode(words, skip_special_tokens=True).strip() == text
+
+
 def test_a_repeated_caption_is_read_once_and_counts_each_time(tiny, small):
     made = tiny("smolvlm")
     context = prepare(small, made.features, settings=made.settings, device="cpu")
@@ -119,7 +127,8 @@ def test_an_exported_adapter_gives_our_captions_in_plain_peft(
         assert "Choose one with --task" in cli(*arguments).output
         arguments += ["--task", names[task]]
     else:
-        assert "leave --task out" in cli(*arguments, "--task", names[0]).output
+        assert "Did you mean 'round'" in cli(*arguments, "--task", "ronud").output
+        arguments += ["--task", names[0]]  # all tasks share the one adapter
     assert cli(*arguments).exit_code == 0
 
     model, processor = plain.load(made.folder)
@@ -249,7 +258,7 @@ def test_a_learner_that_changes_the_shared_base_is_stopped(tiny, tmp_path):
 
     made = tiny("gpt2")
     before = made.train(tmp_path / "before")
-    with refused("changed the frozen weights of gpt2"):
+    with refused("modified the base model gpt2"):
         made.train(tmp_path / "run", Shrinks)
     assert same_weights(before, made.train(tmp_path / "after"))
 

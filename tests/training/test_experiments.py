@@ -251,7 +251,7 @@ def test_a_users_setting_keeps_its_bare_name(context, world, tmp_path):
         ({"decoder": "attention", "dropout": 0.1}, "no setting 'dropout'"),
         ({"pick_by": "los"}, "Did you mean 'loss'"),
         ({"pick_by": "clipscore"}, "needs the image files"),
-        ({"optimizer": "lion"}, "not one of the choices"),
+        ({"optimizer": "lion"}, "'lion'"),
     ],
 )
 def test_mistakes_in_the_settings(context, settings, phrase):

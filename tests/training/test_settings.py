@@ -66,9 +66,9 @@ def test_a_config_lies_between_the_preset_and_set(bench, world, tmp_path, form):
         ("ft", {"strength": 1}, ["no setting 'strength'"]),
         ("ft", {"ewc": {"strenght": 1}}, ["Did you mean 'strength'"]),
         ("ft", {"EWC": {"strength": 1}}, ["Did you mean 'ewc'"]),
-        ("ft", {"epochs": "0"}, ["--set", "epochs", "at least 1"]),
+        ("ft", {"epochs": "0"}, ["--set", "epochs", ">= 1"]),
         ("ft", {"learning_rate": "nan"}, ["learning_rate"]),
-        ("ewc", {"strength": "much"}, ["--set, strength", "a number, not text"]),
+        ("ewc", {"strength": "much"}, ["--set", "strength", "float"]),
         ("ft", {"decoder": "atention"}, ["Did you mean 'attention'"]),
         ("rat", {}, ["Did you mean 'ratt'"]),
         ("nowhere:Mine", {}, ["Cannot import nowhere"]),
@@ -138,5 +138,5 @@ def test_numpy_numbers_are_seeds_and_settings(train):
     settings |= {"epochs": np.int32(1), "ewc": {"strength": np.float32(0.5)}}
     assert same_weights(plain, train("ewc", seed=np.int64(3), **settings))
     assert cicbench.derived_seed(np.int64(3), "a") == cicbench.derived_seed(3, "a")
-    with refused("--seed", "whole number"):
+    with refused("--seed", "int"):
         train(out="half", seed=np.float64(0.5))
