@@ -40,6 +40,7 @@ REFERENCE_TRACK = {
     "parameters_per_task": 0,
     "task_identity": True,
     "old_data": False,
+    "isolates_parameters": True,
 }
 USUAL_METRICS = find_metrics(ALWAYS_SCORED)
 TRANSFORMER = "baselines.transformer:Transformer"

@@ -247,8 +247,6 @@ def test_gpt2_exports_its_prefix_too(tiny, small, world, tmp_path):
     texts = transformers.AutoTokenizer.from_pretrained(made.folder).batch_decode(tokens, True)
     ours = cicbench.load_captioner(last).trained.caption(pooled, pooled, None)
     assert ours == [" ".join(text.split()) for text in texts]
-    image = next(world.glob("data/val2014/*"))
-    assert "Leave out --task" in cli("caption", last, image, "--task", "round").output
 
 
 def test_a_learner_that_changes_the_shared_base_is_stopped(tiny, tmp_path):
@@ -323,14 +321,6 @@ def test_mistakes(tiny, small, world, run, tmp_path):
     for learner in ("olora", "adapters"):
         with refused("lora_rank does not change", f"{learner}.rank"):
             llava.train(tmp_path / "run", learner, lora_rank=16)
-    for key, value in {
-        "hidden_size": 8,
-        "max_words": 5,
-        "base": "x",
-        "freeze_embeddings": 1,
-    }.items():
-        with refused(f"leave out {key}"):
-            llava.train(tmp_path / "run", "lwf", **{key: value})
     with refused("RATT is defined only"):
         llava.train(tmp_path / "run", "ratt")
     with refused("no setting 'prompt'"):

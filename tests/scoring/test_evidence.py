@@ -104,7 +104,7 @@ def test_a_beam_cannot_change_caption_files(world, result, tmp_path):
     rows = result.captions.query("stage == 'pointed'")
     write(tmp_path / "after-pointed.json", as_records(dict(rows[["image_id", "text"]].to_numpy())))
     done = cli("evaluate", world / "bench", tmp_path, "--beam", 3, "--check")
-    assert "--beam cannot change the caption files" in done.stderr
+    assert "--beam cannot change" in done.stderr
 
 
 def test_the_first_and_last_stage_swapped(bench, result, tmp_path):

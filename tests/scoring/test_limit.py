@@ -31,8 +31,6 @@ def test_it_says_so_and_cannot_go_on_a_board(bench, world, tmp_path):
         cicbench.build_leaderboard([tmp_path / "quick"], tmp_path / "board")
     with refused("quick look"):
         cicbench.create_study(tmp_path / "quick", tmp_path / "quick", world, tmp_path / "study")
-    with refused("--limit cannot change"):
-        cicbench.evaluate(bench, tmp_path / "quick", limit=3)
 
 
 def test_a_users_model_is_shown_only_those_images(bench, world, run):

@@ -138,52 +138,29 @@ def test_features_mean_the_checkpoints(bench, run, result, evaluate, tmp_path):
         cicbench.evaluate(bench, copy)
 
 
-OPTIONS = {
-    "--name": "other",
-    "--beam": 3,
-    "--features": "features",
-    "--no-task-identity": None,
-    "--limit": 2,
-    "--images": "data",
-    "--prompt": "Describe it.",
-    "--images-are": "blurred",
-    "--id-key": "id",
-    "--caption-key": "text",
-    "--device": "cuda",
-    "--metric": "meteor",
-    "--meteor": None,
-}
-FOR_MODELS = ["--beam", "--features", "--no-task-identity", "--images", "--prompt", "--device"]
-IGNORED = {
-    "floor": [*FOR_MODELS, "--name", "--limit", "--images-are", "--id-key", "--caption-key"],
-    "captions": [*FOR_MODELS, "--images-are"],
-    "result": [*FOR_MODELS, "--limit", "--images-are", "--id-key", "--caption-key"],
-    "run": ["--images", "--prompt", "--images-are", "--id-key", "--caption-key"],
-    "factory": ["--features", "--prompt", "--images-are", "--beam"],
-    "check": ["--name", "--metric", "--meteor", "--beam"],
-}
+@pytest.mark.parametrize(
+    "option", ["--beam=3", "--prompt=Hm?", "--no-task-identity", "--split=val"]
+)
+def test_an_option_that_asks_for_other_captions_is_refused(world, result, tmp_path, option):
+    done = cli("evaluate", world / "bench", world / "result", "--out", tmp_path / "new", option)
+    assert (done.exit_code, option.partition("=")[0] in done.stderr) == (1, True)
 
 
-@pytest.mark.parametrize(("kind", "flag"), [(k, flag) for k in IGNORED for flag in IGNORED[k]])
-def test_an_option_that_would_be_ignored(world, run, result, written, tmp_path, kind, flag):
-    out = ["--out", tmp_path / "result"]
-    arguments = {
-        "floor": lambda: ["--floor", *out],
-        "captions": lambda: [written(), *out],
-        "result": lambda: [world / "result", *out],
-        "run": lambda: [run, "--features", world / "features", *out],
-        "factory": lambda: [run, "--model", "builtins:print", "--images", world / "data", *out],
-        "check": lambda: [written(), "--check"],
-    }[kind]()
-    value = [] if OPTIONS[flag] is None else [OPTIONS[flag]]
-    done = cli("evaluate", world / "bench", *arguments, flag, *value)
-    assert (done.exit_code != 0, flag in done.stderr) == (True, True), done.output
-    assert not (tmp_path / "result").exists()
+def test_one_model_at_every_stage_needs_a_declaration(bench, result, tmp_path):
+    final = dict(result.captions.query("stage == 'pointed'")[["image_id", "text"]].to_numpy())
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", name="copied")
+    for task in bench:
+        entry.add(task, of_learned_tasks(final, task))
+    for command in (cicbench.evaluate, cicbench.check_submission):
+        with refused("entry", "final stage's captions", "isolates_parameters = true"):
+            command(bench, entry.path)
+    append(entry.path, "isolates_parameters = true")
+    assert cicbench.evaluate(bench, entry.path).summary.forgetting == 0
 
 
-def test_force_and_trust_code_are_always_accepted(world, written, tmp_path):
+def test_harmless_options_are_accepted(world, written, tmp_path):
     for source in ([written()], ["--floor"], [tmp_path / "result"]):
-        given = [*source, "--force", "--trust-code", "--out", tmp_path / "result"]
+        given = [*source, "--force", "--trust-code", "--batch-size=2", "--out", tmp_path / "result"]
         assert cli("evaluate", world / "bench", *given).exit_code == 0
 
 
@@ -206,16 +183,10 @@ def test_a_cleaned_entry_says_so_when_scored_again_and_verifies(bench, written, 
     assert len(cicbench.build_leaderboard([result], tmp_path / "board", verify=bench)) == 2
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ["score", "--references", "r.txt", "--hypothesis", "a.txt", "--hypothesis=b.txt"],
-        ["evaluate", "bench", "entry", "--caption-key", "a.txt", "--hypothesis-key", "b.txt"],
-        ["report", "table", "results", "--out", "a.txt", "--force", "--out", "b.txt"],
-    ],
-)
-def test_two_values_for_an_option_that_takes_one(arguments):
-    assert "takes one value, not a.txt and b.txt" in cli(*arguments).stderr
+def test_the_last_value_of_a_repeated_option_wins(world, written, tmp_path):
+    names = ["--name", "first", "--name", "last"]
+    cli("evaluate", world / "bench", written(), *names, "--out", tmp_path / "result")
+    assert cicbench.load_result(tmp_path / "result").name == "last"
 
 
 def test_a_photograph_in_train_and_test_is_counted(bench, world, result, tmp_path):

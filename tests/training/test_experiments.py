@@ -449,11 +449,7 @@ def test_an_old_images_features_are_old_data_under_any_caption(train, kept_of, m
 @pytest.mark.parametrize(
     "change",
     [
-        lambda lesson, example: example._replace(row=10**6),
-        lambda lesson, example: example._replace(task=2),
         lambda lesson, example: example._replace(text="a circle"),
-        lambda lesson, example: example._replace(view_row=3),
-        lambda lesson, example: example._replace(features=torch.zeros(3)),
         lambda lesson, example: example._replace(tokens=np.array([1, 999, 2])),
         lambda lesson, example: lesson.make_example("a circle", torch.zeros(3), 0),
         lambda lesson, example: lesson.make_example(

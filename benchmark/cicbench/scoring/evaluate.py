@@ -18,7 +18,8 @@ from cicbench.notices import notice
 from cicbench.scoring.declaration import read_declaration
 from cicbench.scoring.published import one_result
 from cicbench.scoring.result import RECORD_FILE, Result, load_result, write_result
-from cicbench.scoring.score_submission import check_not_swapped, result_of, statistics_table
+from cicbench.scoring.score_submission import result_of, statistics_table
+from cicbench.scoring.stage_checks import check_not_one_model, check_not_swapped
 from cicbench.scoring.stages import ScoredImages, stage_files, stage_name
 from cicbench.scoring.submission import (
     Factory,
@@ -223,6 +224,7 @@ def _open(source: _Source, options: dict[str, Any]) -> Submission:
     if options.get("task_identity") is False and submission.declaration.task_identity is not False:
         raise CicbenchError("--no-task-identity cannot change a result. Evaluate its run instead.")
     if not submission.earlier:
+        check_not_one_model(submission)
         report_unranked(submission)
     return submission
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import chain, combinations
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +13,9 @@ from cicbench.errors import CicbenchError, some
 from cicbench.metrics.bootstrap import Cells, resample
 from cicbench.metrics.description import Description, describe
 from cicbench.metrics.metric import Metric
-from cicbench.metrics.ngrams import Floats
 from cicbench.metrics.pooling import ByMetric, defined, pool
 from cicbench.metrics.registry import BUILT_IN, PER_IMAGE, in_order
 from cicbench.scoring.compact import compacted
-from cicbench.scoring.declaration import DECLARATION_FILE
 from cicbench.scoring.floor import floor_caption
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.scoring.result import (
@@ -33,7 +31,7 @@ from cicbench.scoring.result import (
     resamples_table,
 )
 from cicbench.scoring.signature import benchmark_signature, metric_fields
-from cicbench.scoring.stages import BEFORE, stage_name, stage_stem
+from cicbench.scoring.stages import BEFORE, stage_name
 from cicbench.scoring.submission import Submission
 from cicbench.scoring.summary import summarise
 from cicbench.scoring.tracks import placing
@@ -42,8 +40,6 @@ _ByTask = dict[str, list[float | None]]
 
 _BLEU_COUNTS = ["length", "matches1", "matches2", "matches3", "matches4"]
 _FALLS_KEPT = 10
-_SWAPPED_RATIO = 1.15
-_SWAPPED_STANDARD_ERRORS = 2
 
 
 def statistics_table(
@@ -169,36 +165,6 @@ def _whole(
         corpus = ReferenceSet.joined(list(map(scored.references, range(len(tasks)))))
         numbers |= corpus.statistics(captions, others, image_paths)
     return pool(numbers, metrics)
-
-
-def check_not_swapped(submission: Submission, result: Result, statistics: pd.DataFrame) -> None:
-    """A model is at its best on the task that it has just learned, unless files were swapped."""
-    cells, names = cells_of(statistics, result.tasks, "entry"), result.tasks
-    bleu4 = np.array(result.scores["bleu4"], float)
-    gains = {}
-    for one, other in combinations(range(len(names)), 2):
-        as_named = bleu4[one, one] + bleu4[other, other]
-        swapped = bleu4[one, other] + bleu4[other, one]
-        if (
-            swapped > _SWAPPED_RATIO * as_named + 0.01  # near 0, a ratio means nothing
-            and _is_surely_above(cells[one, other]["rouge_l"], cells[other, other]["rouge_l"])
-            and _is_surely_above(cells[other, one]["rouge_l"], cells[one, one]["rouge_l"])
-            and not all(map(submission.declaration.confirms, (names[one], names[other])))
-        ):
-            gains[names[one], names[other]] = swapped - as_named
-    if gains:
-        first, second = max(gains, key=gains.__getitem__)
-        raise CicbenchError(
-            f"{submission.origin}: {stage_stem(first)} and {stage_stem(second)} each score much "
-            "better on the other's task than the other does, as if their files were swapped. "
-            f'Rename them. If they are right, put confirmed_stages = ["{first}", "{second}"] in '
-            f"{DECLARATION_FILE}."
-        )
-
-
-def _is_surely_above(one: Floats, other: Floats) -> bool:
-    gains = one - other
-    return bool(gains.mean() * np.sqrt(len(gains)) > _SWAPPED_STANDARD_ERRORS * gains.std())
 
 
 def _by_task(metrics: Sequence[Metric], cells: Cells, wanted: list[tuple[int, int]]) -> _ByTask:
