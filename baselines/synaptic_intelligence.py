@@ -29,6 +29,7 @@ class SynapticIntelligence(Learner):
 
     Settings = SiSettings
     settings: SiSettings
+    old_data = False
 
     def start_task(self, model: Model, lesson: Lesson) -> None:
         self._old = {n: w.detach().clone() for n, w in model.named_parameters() if w.requires_grad}

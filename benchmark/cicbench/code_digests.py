@@ -11,6 +11,7 @@ import inspect
 import json
 import linecache
 import os
+import re
 import secrets
 import sys
 import sysconfig
@@ -81,9 +82,10 @@ def reload_if_edited(reference: object) -> None:
     if module == "__main__" or not callable(code) or code not in _definitions:
         return
     recorded = _definitions[code]
-    now = _read_definition(code, recorded.filename).digests
-    if Path(recorded.filename).is_file() and now != recorded.digests:
-        for each in filter(None, map(sys.modules.get, dict.fromkeys([*reversed(now), module]))):
+    now = _read_definition(code, recorded.filename)
+    if Path(recorded.filename).is_file() and now != recorded:
+        names = dict.fromkeys([*reversed(now.digests), module])
+        for each in filter(None, map(sys.modules.get, names)):
             # Python would miss an edit that leaves the file's size and its second as they were.
             Path(importlib.util.cache_from_source(str(each.__file__))).unlink(missing_ok=True)
             importlib.reload(each)
@@ -226,6 +228,8 @@ def _parse(text: str) -> tuple[str, list[str]]:
     names = []
     for node in ast.walk(tree):
         match node:
+            case ast.ClassDef():
+                node.body = [each for each in node.body if not _declares_old_data(each)]
             case ast.Import():
                 names += [alias.name for alias in node.names]
             case ast.ImportFrom():
@@ -256,6 +260,12 @@ def _plain_tree(node: Any) -> object:
 def _does_nothing(node: object) -> bool:
     is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return is_docstring or isinstance(node, ast.Pass)
+
+
+def _declares_old_data(node: ast.stmt) -> bool:
+    """A run records this declaration by itself, and adding it changes no weight."""
+    is_assignment = isinstance(node, ast.Assign | ast.AnnAssign)
+    return is_assignment and bool(re.fullmatch(r"old_data(:.*)? = (True|False)", ast.unparse(node)))
 
 
 def _yaml_events(data: bytes) -> list[object]:

@@ -74,12 +74,15 @@ def test_the_order_of_the_rows_changes_no_digest(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_new_order_moves_images_only_under_the_incremental_rule(tmp_path, seed):
+def test_a_new_order_moves_no_image(tmp_path, seed):
     rows, recipe = corpus(seed)
+    recipe += "\nblur = 0.3" * (seed % 2)
     bench = pets(tmp_path, [HEADER, *rows], recipe)
     other = pets(tmp_path, [HEADER, *rows], recipe, order=["c", "a", "b"])
     assert other.task_names == ["c", "a", "b"]
-    assert (other.membership == bench.membership) == ("disjoint" in recipe)
+    for task in bench:
+        assert other[task.name].images().equals(task.images())
+    assert (other.membership, other.recipe_digest) == (bench.membership, bench.recipe_digest)
     assert other.fingerprint != bench.fingerprint
 
 

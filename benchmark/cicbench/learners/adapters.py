@@ -30,6 +30,7 @@ class Adapters(Learner):
 
     Settings = AdaptersSettings
     settings: AdaptersSettings
+    old_data = False
     has_own_adapters = True
     only_changes_weights = True
 

@@ -38,6 +38,7 @@ class Derpp(Learner):
 
     Settings = DerppSettings
     settings: DerppSettings
+    old_data = True
 
     def start_task(self, model: Model, lesson: Lesson) -> None:
         self._lesson = lesson

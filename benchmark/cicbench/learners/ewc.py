@@ -20,6 +20,7 @@ class Ewc(Learner):
 
     Settings = EwcSettings
     settings: EwcSettings
+    old_data = False
 
     def start_task(self, model: Model, lesson: Lesson) -> None:
         self._old = {name: model.get_parameter(name).detach().clone() for name in self.state}

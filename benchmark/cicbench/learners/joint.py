@@ -7,6 +7,7 @@ class Joint(Learner):
     """Continues from the last task's model, and validates on all the tasks so far."""
 
     role = "bound"
+    old_data = True
 
     def start_task(self, model: Model, lesson: Lesson) -> None:
         old = lesson.memory.examples()

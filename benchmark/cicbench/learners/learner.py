@@ -42,7 +42,7 @@ class Lesson:
     """`make_example(text, features, task)` gives an example that the learner has made up.
 
     `features` is a tensor or an array like one row of a batch's, and `task` is the index of the
-    task whose words the text is in. Such examples are declared, but are not old data.
+    task whose words the text is in. The learner's `old_data` says whether they replay old data.
     """
 
     def seed_for(self, purpose: str) -> int:
@@ -57,6 +57,10 @@ class Learner:
     """A dataclass of the learner's own settings, whose fields `--set` can change."""
     role: ClassVar[Literal["entry", "bound"]] = "entry"
     """A "bound" is shown on a board for comparison, but is not ranked."""
+    old_data: ClassVar[bool | None] = None
+    """Whether it keeps anything from which an earlier image or caption could be replayed, however
+    compressed. Statistics of a whole task are not old data. A learner that has state or makes
+    examples is in the open track until its own class declares this."""
     from_scratch: bool = True
     """Set this to False if the learner brings in weights that were trained elsewhere."""
     needs_lstm: ClassVar[bool] = False

@@ -29,6 +29,7 @@ class Lwf(Learner):
 
     Settings = LwfSettings
     settings: LwfSettings
+    old_data = False
 
     def start_task(self, model: Model, lesson: Lesson) -> None:
         self._old_words = lesson.old_words

@@ -29,6 +29,7 @@ class Olora(Learner):
 
     Settings = OloraSettings
     settings: OloraSettings
+    old_data = False
     needs_pretrained = True
     needs_task = False
     has_own_adapters = True

@@ -55,6 +55,7 @@ class Ratt(Learner):
 
     Settings = RattSettings
     settings: RattSettings
+    old_data = False
     needs_lstm = True
     only_changes_weights = True
 

@@ -8,6 +8,7 @@ class Replay(Learner):
 
     Settings = MemorySettings
     settings: MemorySettings
+    old_data = True
 
     def start_task(self, model: Model, lesson: Lesson) -> None:
         lesson.examples += lesson.memory.examples()

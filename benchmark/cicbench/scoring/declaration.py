@@ -42,7 +42,9 @@ _PLACEHOLDER = re.compile(
     r"|specified)|not (applicable|available|given|known|specified))?[\W_]*|<.*>",
     re.IGNORECASE,
 )
-_USUAL_SETTINGS = {"seed", "code", "notes", "encoder", "images", "decoding", "memory", "parameters"}
+_USUAL_SETTINGS = {
+    *("seed", "code", "notes", "encoder", "images", "decoding", "memory", "parameters", "trials"),
+}
 """These keys of a declaration are also what people call settings of their own."""
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -87,6 +89,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     fingerprint: str | None = None
     features_digest: str | None = None
     defaults: list[str] | None = None
+    trials: Annotated[int, msgspec.Meta(ge=1)] | None = None
     tuned: list[str] | None = None
     allowed_changes: dict[str, list[str]] = {}
     confirmed_stages: list[str] | None = None
@@ -176,7 +179,10 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         facts = msgspec.structs.asdict(self)
         free = {"notes", "costs", "confirmed_stages", "defaults", "digests", "settings"}
         free |= {"isolates_parameters", "trained_by_cicbench", "tuned", "allowed_changes"}
-        free |= {key for key in ("memory", "features_digest") if facts[key] is None}
+        free |= {key for key in ("old_data", "memory", "features_digest") if facts[key] is None}
+        free |= {"trials"} | (
+            {"memory_total"} if self.memory is self.memory_total is None else set()
+        )
         free |= {"memory"} if self.memory_total else set()  # a task's share follows from that
         facts |= {key: _folded(facts[key]) for key in ("encoder", "images", "pretraining")}
         return RunSpec(
@@ -189,8 +195,8 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
 
     def differences(self, other: "Declaration", ignored: Iterable[str] = ()) -> list[str]:
         """Name the keys that keep two results from being seeds of one entry."""
-        # A run's role and size follow from its settings, and its precision from its machine.
-        of_runs = ["role", "parameters", "settings.precision"]
+        # A run's role, size and data follow from its settings, and its precision from its machine.
+        of_runs = ["role", "parameters", "old_data", "settings.precision"]
         free = of_runs if self.is_of_a_run and other.is_of_a_run else []
         free += ["seed", "view_seed", "features_precision", *ignored]
         ours, theirs = (each.spec.without(*free) for each in (self, other))

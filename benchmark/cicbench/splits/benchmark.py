@@ -27,7 +27,7 @@ from cicbench.splits.recipe import Recipe
 from cicbench.storage.formats import FORMAT, json_bytes, read_manifest
 from cicbench.storage.run_spec import RunSpec, short_digest
 from cicbench.storage.tables import read_parquet, write_parquet
-from cicbench.storage.upgrades import RETOKENIZABLE, had_another_tokenizer
+from cicbench.storage.upgrades import RETOKENIZABLE, had_another_tokenizer, unrecorded_size_limit
 from cicbench.text.protocols import TextProtocol, Tokens
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MANIFEST = "benchmark.json"
+_LEAVE_THE_TASKS = ("name", "description", "collection", "preset", "published", "assigned_in")
 _KEYS = {"task": pa.string(), "split": pa.string(), "image_id": pa.string()}
 COLUMNS = {
     "images": {**_KEYS, "file_name": pa.string()},
@@ -115,7 +116,7 @@ class Benchmark:
     def spec(self) -> RunSpec:
         """What it was built from: its recipe, and what that took from the sources."""
         sources = source_digests(self._tables["images"], self._tables["captions"])
-        return RunSpec(facts={"recipe": self.recipe}, digests={"sources": sources})
+        return self.recipe.spec | RunSpec(digests={"sources": sources})
 
     @property
     def recipe_digest(self) -> str:
@@ -124,7 +125,7 @@ class Benchmark:
         recipe = {
             field.name: value
             for field in msgspec.structs.fields(Recipe)
-            if field.name not in ("name", "description", "collection", "preset", "published")
+            if field.name not in _LEAVE_THE_TASKS
             and (value := getattr(self.recipe, field.name)) != field.default
         }
         recipe["tasks"] = sorted(self.recipe.tasks, key=lambda task: task.name)
@@ -164,6 +165,11 @@ class Benchmark:
         if not self.retokenized:
             return self
         return Benchmark(self._manifest, self._tables, tokens_as_stored=True)
+
+    @property
+    def max_parameters(self) -> int | None:
+        """The most parameters that an entry of the reference or memory track may have."""
+        return self.recipe.published.max_parameters or unrecorded_size_limit(self.name)
 
     def check_same(self, name: str, fingerprint: str, origin: object) -> None:
         """Refuse something that was made for another benchmark."""

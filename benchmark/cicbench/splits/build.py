@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -52,20 +53,23 @@ def build_benchmark(
     loaded = load_recipe(recipe)
     loaded = loaded if order is None else loaded.variant(order, "--order")
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    keys = Keys(id_key, caption_key)
-    parts = source_recipes(loaded, Path(recipe).parent) if loaded.is_mixed else {}
-    if out is None:
-        return _build(loaded, parts, paths, download, keys)
+    build = partial(build_from, loaded, recipe, paths, download, Keys(id_key, caption_key))
+    return build() if out is None else store_benchmark(build, out, force)
+
+
+def store_benchmark(build: Callable[[], Benchmark], out: StrPath, force: bool = False) -> Benchmark:
+    """Check the output folder first, since building may be slow."""
     with output_folder(out, "a benchmark", force=force) as folder:
-        bench = _build(loaded, parts, paths, download, keys)
+        bench = build()
         write_benchmark(bench, folder)
     return bench
 
 
-def _build(
-    recipe: Recipe, parts: dict[str, Recipe], paths: list[StrPath], download: bool, keys: Keys
+def build_from(
+    recipe: Recipe, file: StrPath, paths: Sequence[StrPath], download: bool, keys: Keys
 ) -> Benchmark:
-    """`parts` are the recipes that the tasks are `from`, if any."""
+    """Build a loaded recipe. The recipes that its tasks are `from` lie beside its `file`."""
+    parts = source_recipes(recipe, Path(file).parent) if recipe.is_mixed else {}
     recipes = list(parts.values()) or [recipe]
     fetched = [path for each in recipes for path in download_sources(each)] if download else []
     sources = Sources([*paths, *fetched])

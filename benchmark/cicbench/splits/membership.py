@@ -45,6 +45,10 @@ class Members:
 
 def assign_images(recipe: Recipe, corpus: Corpus) -> list[Members]:
     """Disjoint: an image may have no other task's category. Incremental: no later task's."""
+    if recipe.assigned_in:
+        own = msgspec.structs.replace(recipe, assigned_in=msgspec.UNSET)
+        members = assign_images(own.reordered(recipe.assigned_in, "assigned_in"), corpus)
+        return sorted(members, key=lambda each: recipe.task_names.index(each.task))
     if recipe.has_words:
         _label_by_words(recipe, corpus)
     categories = [_categories(task, recipe, corpus) for task in recipe.tasks]

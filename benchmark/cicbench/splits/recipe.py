@@ -13,6 +13,7 @@ from cicbench.errors import CicbenchError, nearest, some, unknown
 from cicbench.files import StrPath, read_text
 from cicbench.parsing import convert
 from cicbench.storage.formats import read_toml
+from cicbench.storage.run_spec import RunSpec
 from cicbench.text.protocols import ProtocolName, TextProtocol, text_protocol
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
@@ -74,10 +75,12 @@ _DEFAULT_SHARES = Shares()
 
 
 class Published(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
-    """The digests that a rebuilt benchmark should have, as far as they are known."""
+    """The digests that a rebuilt benchmark should have, as far as known, and its size limit."""
 
     membership: str | None = None
     fingerprint: str | None = None
+    max_parameters: Positive | None = None
+    """An entry with more parameters is in the open track."""
 
     def status(self, membership: str, fingerprint: str) -> str:
         """Whether a benchmark with these digests is the published one."""
@@ -116,6 +119,8 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     language: str = ""
     preset: Preset = "flickr8k"
     published: Published = Published()
+    assigned_in: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    """The task order that decides each task's images, if `tasks` has been permuted since."""
 
     def __post_init__(self) -> None:
         _check_slug("recipe", self.name)
@@ -177,15 +182,22 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
         own_images = self.dataset in ("table", "karpathy", "mixed")
         return self.collection or (self.name if own_images else self.dataset)
 
+    @property
+    def spec(self) -> RunSpec:
+        """The keys that may change a result. The effect of `assigned_in` shows in the images."""
+        unset = {"published": Published(), "assigned_in": msgspec.UNSET}
+        return RunSpec(facts={"recipe": msgspec.structs.replace(self, **unset)})
+
     def variant(self, order: Sequence[str], place: object) -> "Recipe":
-        """Return the recipe in another task order, which is no longer the published benchmark."""
+        """Return the same tasks, with the same images, in another order of learning."""
         if list(order) == self.task_names:
             return self
         return msgspec.structs.replace(
             self.reordered(order, place),
             name=reordered_name(self.name),
             collection=self.image_collection,
-            published=Published(),
+            published=Published(max_parameters=self.published.max_parameters),
+            assigned_in=self.assigned_in or tuple(self.task_names),
         )
 
     def reordered(self, order: Sequence[str], place: object) -> "Recipe":

@@ -7,13 +7,15 @@ what earlier releases computed and stored.
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.parsing import convert
 from cicbench.storage.run_spec import INCOMPLETE, flat_settings
+
+R = TypeVar("R", bound=msgspec.Struct)
 
 _FORMAT_1_METRICS = {
     **{f"bleu{order}": {"name": f"BLEU-{order}", "version": "1"} for order in (1, 2, 3, 4)},
@@ -64,6 +66,18 @@ def upgrade_result(record: dict[str, Any], folder: Path) -> list[str]:
         outdated += ["forgetting", "forgetting_by_task", "forgetting_by_metric"]
         outdated += ["forgetting_formula", "forgetting_intervals", "intervals"]
     return outdated
+
+
+def unrecorded_size_limit(benchmark: str) -> int | None:
+    """Return the `max_parameters` of a benchmark or a result from before recipes had that key."""
+    return {"flickr8k-topics": 2_400_000}.get(benchmark.removesuffix("-reordered"))
+
+
+def as_stored_order(recipe: R, stored: Any) -> R:
+    """A sweep goes on with a benchmark whose images were assigned in its order of learning."""
+    wanted: Any = recipe
+    is_earlier = stored.task_names == wanted.task_names and not stored.assigned_in
+    return msgspec.structs.replace(recipe, assigned_in=msgspec.UNSET) if is_earlier else recipe
 
 
 class _Format1Task(msgspec.Struct):

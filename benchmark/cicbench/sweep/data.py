@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cicbench import hub
+from cicbench.captions.columns import Keys
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.encoders import declared_name
 from cicbench.features.image_folders import ImageFolder, file_digest
@@ -15,10 +16,11 @@ from cicbench.features.store import Features, Kind, load_features
 from cicbench.notices import notice, quiet
 from cicbench.scoring.declaration import features_digest
 from cicbench.splits.benchmark import Benchmark, load_benchmark
-from cicbench.splits.build import build_benchmark
+from cicbench.splits.build import build_from, store_benchmark
 from cicbench.splits.membership import SPLITS
 from cicbench.splits.recipe import Recipe
 from cicbench.storage.run_spec import RunSpec, short_digest
+from cicbench.storage.upgrades import as_stored_order
 from cicbench.sweep.jobs import Job, Step
 from cicbench.sweep.plan import Plan
 
@@ -64,7 +66,7 @@ class OrderBench:
             return []
         if self._rebuilt is None:
             notice(f"The plan's sources are not there, so {self.folder} stands in for them.")
-        wanted = self._rebuilt.spec if self._rebuilt else RunSpec(facts={"recipe": self.recipe})
+        wanted = self._rebuilt.spec if self._rebuilt else self.recipe.spec
         return self._stored.spec.differences(wanted)
 
     @property
@@ -89,7 +91,7 @@ class OrderBench:
         """Split it, once no other is in its place."""
         if not self.plan.sources:
             raise CicbenchError("The plan has no `sources`. Give the annotations with --source.")
-        self.current, self.differences = self._split(self.folder), []
+        self.current, self.differences = store_benchmark(self._split, self.folder), []
         for name in ("image_contents", "images_spec"):
             vars(self).pop(name, None)
 
@@ -103,11 +105,11 @@ class OrderBench:
         if not any(Path(source).exists() for source in self.plan.sources):
             return None
         with quiet():
-            return self._split(None)
+            return self._split()
 
-    def _split(self, out: Path | None) -> Benchmark:
-        order = self.recipe.task_names
-        return build_benchmark(self.plan.recipe, self.plan.sources, out=out, order=order)
+    def _split(self) -> Benchmark:
+        recipe = as_stored_order(self.recipe, self._stored.recipe) if self._stored else self.recipe
+        return build_from(recipe, self.plan.recipe, self.plan.sources, False, Keys())
 
 
 @dataclass(frozen=True)

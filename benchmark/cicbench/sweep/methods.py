@@ -104,7 +104,8 @@ class TrainingMethod(Method):
 
     def _spec_for(self, views: int, init: str | None) -> RunSpec:
         spec = self.config.spec(self._plan.precision, views, self._entry.files, init)
-        return self.comparable(spec)
+        claim = RunSpec(facts={"old_data": True} if self.config.old_data else {})
+        return self.comparable(spec) | claim
 
 
 class ProgramMethod(Method):

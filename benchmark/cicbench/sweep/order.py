@@ -27,6 +27,8 @@ class Order:
     metrics: PlanMetrics
     bench: OrderBench
     folder: Path
+    first: "Order | None" = None
+    """The sweep's first order, if this is a later one."""
 
     @cached_property
     def features(self) -> OrderFeatures:
@@ -36,26 +38,42 @@ class Order:
     def trials(self) -> Iterator[Trial]:
         """Yield those that can be run now. A tuned entry reaches test only once it has its pick."""
         for entry in self.entries:
-            for seed in entry.seeds:
-                if entry.is_tuned:
-                    yield from (Trial(entry, each, seed, "val") for each in entry.candidates)
+            if entry.is_tuned and self.tuner(entry) is self:
+                for seed in entry.tune_seeds:
+                    yield from (Trial(entry, each, seed, "val") for each in self.candidates(entry))
             if picked := self.pick(entry):
                 yield from (Trial(entry, picked, seed, "test") for seed in entry.seeds)
 
+    def tuner(self, entry: SweepEntry) -> "Order":
+        """Return the order whose validation scores pick the entry's setting."""
+        return self.first if self.first and entry.is_tuned and entry.is_tuned_once else self
+
+    def candidates(self, entry: SweepEntry) -> list[Candidate]:
+        """An entry that is `like` another has none until that one has its pick."""
+        picked = entry.like and self.tuner(entry).pick(entry.like)
+        return [each for each in entry.candidates if each.follows is picked]
+
     def pick(self, entry: SweepEntry) -> Candidate | None:
         """The first of the best on validation. There is none while any score is missing."""
-        if not entry.is_tuned:
-            return entry.candidates[0]
-        scores = [self.validation_score(entry, each) for each in entry.candidates]
+        candidates = self.candidates(entry)
+        if not (entry.is_tuned and candidates):
+            return next(iter(candidates), None)
+        scores = [self.tuner(entry).validation_score(entry, each) for each in candidates]
         known = [score for score in scores if score is not None]
         best = max if self.metrics.tuned.higher_is_better else min
-        return entry.candidates[known.index(best(known))] if known == scores else None
+        return candidates[known.index(best(known))] if known == scores else None
+
+    def trials_spent(self, entry: SweepEntry) -> int:
+        """Count the settings that were tried for an entry, and for the one that it is `like`."""
+        own = len(self.candidates(entry)) if entry.is_tuned else 0
+        inherited = self.trials_spent(entry.like) if entry.like else 0
+        return own + inherited
 
     def validation_score(
         self, entry: SweepEntry, candidate: Candidate, key: str = ""
     ) -> float | None:
         """The final score in a metric, by default the plan's `tune_on`, as a mean over seeds."""
-        trials = [Trial(entry, candidate, seed, "val") for seed in entry.seeds]
+        trials = [Trial(entry, candidate, seed, "val") for seed in entry.tune_seeds]
         if not all(map(self.is_done, trials)):
             return None
         return fmean(self._final_score(trial, key or self.metrics.tuned.key) for trial in trials)
@@ -138,15 +156,15 @@ class Order:
         return {folder: changes for folder, changes in stale.items() if changes}
 
     def record_tuning(self) -> None:
-        """Declare in each test result the settings that were picked for it on validation."""
+        """Declare in each test result how many settings were tried, and in which keys."""
         for trial in self.trials():
-            if trial.split == "test" and trial.entry.is_tuned and (folder := self.result(trial)):
-                specs = [
-                    each.method.spec(self.features, trial.seed) for each in trial.entry.candidates
-                ]
+            trials = self.trials_spent(trial.entry) if trial.split == "test" else 0
+            if trials and (folder := self.result(trial)):
+                specs = [c.method.spec(self.features, trial.seed) for c in trial.entry.candidates]
                 tuned = sorted({key for spec in specs for key in spec.differences(specs[0])})
-                if getattr(self._records[folder].declaration, "tuned", None) != tuned:
-                    amend(folder, tuned=tuned)
+                declared = self._records[folder].declaration
+                if declared and (declared.tuned, declared.trials) != (tuned, trials):
+                    amend(folder, tuned=tuned, trials=trials)
 
     def jobs(self, trials: Iterable[Trial]) -> list[Job]:
         """Make one job for each submission, which makes it and then does every evaluation of it."""

@@ -1,5 +1,6 @@
 """PLAN.toml, and the metrics that it asks for. docs/sweeps.md explains each key."""
 
+import math
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -23,9 +24,27 @@ from cicbench.storage.formats import read_toml
 
 Seeds = Annotated[list[int], msgspec.Meta(min_length=1)]
 Values = Annotated[list[Any], msgspec.Meta(min_length=1)]
+Trials = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 Precision = Literal["auto", "float32", "bfloat16"]
 Overrides = Mapping[str, StrPath | Sequence[StrPath] | None]
 """What the command line gives in place of the plan's `sources`, `images` and `features`."""
+
+
+_METHOD_KEYS = ("learner", "command", "model")
+
+
+class Range(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    """The values that tuning may sample for a setting, uniformly or log-uniformly."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.low < self.high < math.inf:
+            raise ValueError("a range needs a finite `low` below a finite `high`")
+        if self.log and self.low <= 0:
+            raise ValueError("a range with log = true needs a `low` above 0")
 
 
 class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
@@ -34,7 +53,9 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
     model: str = ""
     name: str = ""
     settings: dict[str, Any] = {}
-    tune: dict[str, Values] = {}
+    like: str = ""
+    tune: dict[str, Values | Range] = {}
+    trials: Trials | None = None
     files: list[str] = []
     init: str = ""
     seeds: Seeds | None = None
@@ -48,8 +69,6 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
             raise ValueError('an untrained `model` is written "hf:MODEL"')
         if not self.is_trained and (self.init or self.train_task_identity is not None):
             raise ValueError("`init` and `train_task_identity` are only for a `learner`")
-        if both := self.settings.keys() & self.tune.keys():
-            raise ValueError(f"`{min(both)}` is in both `settings` and `tune`. Take one out")
         if self.train_task_identity is not None:
             self.settings["train_task_identity"] = self.train_task_identity
 
@@ -57,6 +76,17 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
     def is_trained(self) -> bool:
         """Whether cicbench trains it."""
         return not (self.command or self.model)
+
+    def starting_from(self, other: "PlannedEntry") -> "PlannedEntry":
+        """Return this entry with another's method, files and `init`, where it gives none."""
+        has_method = self.learner or self.command or self.model
+        method = {} if has_method else {key: getattr(other, key) for key in _METHOD_KEYS}
+        return msgspec.structs.replace(
+            self,
+            **method,
+            files=list(dict.fromkeys(other.files + self.files)),
+            init=self.init or other.init,
+        )
 
     def init_for(self, seed: int) -> str | None:
         return self.init.replace("{seed}", str(seed)) or None
@@ -75,6 +105,8 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
     features_precision: Precision = "auto"
     features: str = ""
     seeds: Seeds = msgspec.field(default_factory=lambda: [0])
+    trials: Trials | None = None
+    tune_seeds: Seeds | None = None
     files: list[str] = []
     metrics: list[str] = []
     meteor: bool = False
@@ -92,16 +124,16 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
             raise ValueError("give either `recipe` or `bench`")
         if self.bench and self.orders:
             raise ValueError("`orders` needs a `recipe` to split anew, in place of `bench`")
-        lists: list[Sequence[object]] = [self.seeds, self.orders]
+        lists: list[Sequence[object]] = [self.seeds, self.orders, self.tune_seeds or []]
         for entry in self.entries:
-            lists += [entry.seeds or [], *entry.tune.values()]
+            lists += [entry.seeds or [], *(v for v in entry.tune.values() if isinstance(v, list))]
         for values in lists:
             if twice := [value for value in values if values.count(value) > 1]:
                 raise ValueError(f"{twice[0]} is twice in {values}. Give it once")
 
-    def reads_pixels(self, entry: PlannedEntry) -> bool:
+    def reads_pixels(self, settings: dict[str, Any]) -> bool:
         """A vision-language model trains from pixels, unless the plan stores its image tokens."""
-        decoder = str((self.settings | entry.settings).get("decoder")) if entry.is_trained else ""
+        decoder = str((self.settings | settings).get("decoder"))
         names = (short_name(each.removeprefix(HF_PREFIX)) for each in (decoder, self.encoder))
         has_tokens = self.features or len(set(names)) == 1
         return decoder == FROM_PIXELS or (decoder.startswith(HF_PREFIX) and not has_tokens)

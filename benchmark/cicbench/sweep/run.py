@@ -227,10 +227,10 @@ class Sweep:
     def _look_again(self) -> None:
         entries = entries_of(self.plan, self._preset, self._path)
         metrics = PlanMetrics(self.plan, self._path)
-        self.orders = [
-            Order(self.plan, entries, metrics, bench, folder)
-            for folder, bench in self._benches.items()
-        ]
+        self.orders: list[Order] = []
+        for folder, bench in self._benches.items():
+            first = next(iter(self.orders), None)
+            self.orders.append(Order(self.plan, entries, metrics, bench, folder, first))
 
     def _encoding_jobs(self, orders: list[Order]) -> list[Job]:
         if orders and not self._tried:

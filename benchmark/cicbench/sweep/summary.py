@@ -84,8 +84,8 @@ def tuning(orders: Sequence[Order]) -> pd.DataFrame:
         }
         for order in orders
         for entry in order.entries
-        if entry.is_tuned
-        for candidate in entry.candidates
+        if entry.is_tuned and order.tuner(entry) is order
+        for candidate in order.candidates(entry)
     )
 
 

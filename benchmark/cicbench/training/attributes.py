@@ -12,15 +12,31 @@ import torch
 
 from cicbench.code_digests import code_digests, digest_of
 from cicbench.learners.learner import Learner, Lesson
+from cicbench.learners.memory import Memory
 from cicbench.models.model import Model
 from cicbench.plugins import is_outside
 
 
 def attribute_digests(learner: Learner, model: Model) -> dict[str, str]:
     """Hash each attribute of a learner and of its classes. The lesson and the model are skipped."""
+    skipped = {id(model), id(learner.state)}
+    return {k: digest_of(_content(v, skipped)) for k, v in attributes_of(learner).items()}
+
+
+def has_state(learner: Learner, model: Model) -> bool:
+    """Whether it holds anything but its settings, the lesson, the model and single values."""
+    held = [each for each in attributes_of(learner).values() if each is not model]
+    return bool(learner.state) or any(
+        _parts(each) if not isinstance(each, torch.Tensor | np.ndarray) else each.ndim
+        for each in held
+        if not isinstance(each, str | Lesson | Memory | type)
+    )
+
+
+def attributes_of(learner: Learner) -> dict[str, Any]:
     owners = [*filter(is_outside, reversed(type(learner).__mro__)), learner]
     return {
-        name: digest_of(_content(value, {id(model), id(learner.state)}))
+        name: value
         for owner in owners
         for name, value in vars(owner).items()
         if not (name.startswith("__") or name in ("state", "settings", "_abc_impl"))

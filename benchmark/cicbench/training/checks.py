@@ -1,8 +1,11 @@
 """Checks that a learner trains what it means to, and that a checkpoint holds what it trained."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -16,14 +19,14 @@ from cicbench.models.model import Model, Prediction
 _TOLERANCE = 1e-3  # a learner may merge into the weights what it applied separately in training
 
 
-def tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor) and not value.is_sparse:
+def arrays_in(value: object) -> Iterator[Tensor | NDArray[Any]]:
+    if isinstance(value, np.ndarray) or (isinstance(value, Tensor) and not value.is_sparse):
         yield value
     elif isinstance(value, nn.Module):
         yield from (*value.parameters(), *value.buffers())
     elif isinstance(value, dict | list | tuple):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(inner)
+            yield from arrays_in(inner)
 
 
 def check_state(learner: Learner, name: str) -> None:
@@ -39,7 +42,7 @@ def check_state(learner: Learner, name: str) -> None:
 def check_optimized(loss: Tensor, optimizer: Optimizer, learner: Learner) -> None:
     """Refuse a parameter that receives gradients but is in no optimizer, the learner's included."""
     held = {**vars(learner), **{f"state[{key!r}]": each for key, each in learner.state.items()}}
-    names = {id(tensor): name for name, value in held.items() for tensor in tensors_in(value)}
+    names = {id(tensor): name for name, value in held.items() for tensor in arrays_in(value)}
     optimizers = [each for each in (optimizer, *held.values()) if isinstance(each, Optimizer)]
     optimized = {
         id(w) for each in optimizers for group in each.param_groups for w in group["params"]

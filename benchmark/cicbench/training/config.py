@@ -63,6 +63,13 @@ class Config:
         return self.layered.decoder.settings
 
     @property
+    def old_data(self) -> bool | None:
+        """The learner's declaration. A built-in learner's does not cover a user's subclass."""
+        kind = type(self.learner)
+        owner = next(base for base in kind.__mro__ if "old_data" in vars(base))
+        return kind.old_data if is_outside(owner) == is_outside(kind) else None
+
+    @property
     def entry_name(self) -> str:
         label = self.decoder.label(self.decoder_settings)
         decoder = label or self.decoder_code.reference.rpartition(":")[2]

@@ -320,7 +320,7 @@ class TaskLoop:
         measures.memory_total = memory.total or measures.memory_total
         features = self._data.features.bytes_of(self.model.reads, list(memory.image_ids()))
         captions = sum(len(example.text.encode()) for example in memory.examples())
-        measures.count_bytes(self._learner, self.model, features + captions)
+        measures.count_held(self._learner, self.model, features + captions)
         measures.count_time(self._clock, self._context.device)
         self._clock = time.perf_counter()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cicbench.checkpoints.checkpoint import Checkpoint
@@ -16,7 +17,8 @@ from cicbench.models.batches import Example
 from cicbench.models.model import Model
 from cicbench.scoring.declaration import Costs
 from cicbench.storage.history import Units
-from cicbench.training.checks import tensors_in
+from cicbench.training.attributes import attributes_of, has_state
+from cicbench.training.checks import arrays_in
 
 
 class Measures(msgspec.Struct):
@@ -30,6 +32,7 @@ class Measures(msgspec.Struct):
     memory_total: int | None = None
     """The budget for all tasks together, if the learner's memory has one."""
     has_made_examples: bool = False
+    has_state: bool = False
     has_unknown_data: bool = False
     """Whether a later task was trained on a batch that does not say what it was made of."""
     parameters: int = 0
@@ -69,26 +72,31 @@ class Measures(msgspec.Struct):
         self.seconds += time.perf_counter() - since
         self.peak_memory = max(self.peak_memory, _peak_memory(device))
 
-    def count_bytes(self, learner: Learner, model: Model, in_memory: int) -> None:
-        """Count each tensor that the learner holds once, unless it is the model's own."""
+    def count_held(self, learner: Learner, model: Model, in_memory: int) -> None:
+        """Count each array that the learner holds once, unless it is the model's own."""
+        self.has_state |= has_state(learner, model)
         held, models = (
-            {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in found}
-            for found in (tensors_in(vars(learner)), tensors_in(model))
+            dict(map(_storage, arrays_in(owner)))
+            for owner in ([learner.state, attributes_of(learner)], model)
         )
         own = sum(size for address, size in held.items() if address not in models)
         self.learner_bytes = max(self.learner_bytes, own + in_memory)
 
-    def declared(self) -> dict[str, Any]:
+    def declared(self, claim: bool | None) -> dict[str, Any]:
+        """`claim` is the learner's own `old_data`. What was measured overrides a smaller one."""
         memory = max(map(len, self.old_images.values()), default=0)
-        old_data = memory > 0
+        may_hold_more = self.has_state or self.has_made_examples
+        is_counted = not self.has_unknown_data and (
+            not may_hold_more if claim is None else bool(memory) or not claim
+        )
         # A learner that has used more old images than its budget is declared with what it used.
         total = self.memory_total and max(self.memory_total, self.most_old_images)
         return {
             "parameters": self.parameters,
             "parameters_per_task": self.parameters_per_task,
-            "old_data": None if self.has_unknown_data and not old_data else old_data,
-            "memory": None if self.has_unknown_data else memory,
-            "memory_total": total if old_data and not self.has_unknown_data else None,
+            "old_data": True if memory or claim else False if is_counted else None,
+            "memory": memory if is_counted else None,
+            "memory_total": total if memory and is_counted else None,
             "made_examples": self.has_made_examples or None,
         }
 
@@ -118,6 +126,13 @@ def use_of_units(tasks: Sequence[str], used: Sequence[Mapping[str, Tensor]]) -> 
                 records.append(Units(task, layer, len(units), int(units.sum()), new))
                 taken = taken | units
     return records
+
+
+def _storage(array: Tensor | NDArray[Any]) -> tuple[int, int]:
+    """Return the address and the size of the memory behind an array."""
+    if isinstance(array, Tensor):
+        return array.untyped_storage().data_ptr(), array.untyped_storage().nbytes()
+    return array.ctypes.data, array.nbytes
 
 
 def _numbers_kept(checkpoint: Checkpoint) -> int:

@@ -23,6 +23,7 @@ from cicbench.learners.registry import find_learner
 from cicbench.models.model import Model
 from cicbench.models.pretrained import PretrainedModel
 from cicbench.notices import notice
+from cicbench.plugins import is_outside
 from cicbench.scoring.declaration import DECLARATION_FILE, RECORDED_KEYS, Declaration
 from cicbench.splits.benchmark import Benchmark
 from cicbench.storage.formats import json_bytes, toml_bytes
@@ -39,6 +40,11 @@ _CAPTIONS_COMPARED = 16
 _SETTINGS_FILE = "settings.toml"
 _CHECKPOINT = "after-{}.safetensors"
 _FILES = (_CHECKPOINT.format("*"), DECLARATION_FILE, HISTORY_FILE, _SETTINGS_FILE, CURVES_FOLDER)
+_UNDECLARED = (
+    "{} does not declare `old_data`, so the run is in the open track if the learner keeps any "
+    "state or makes examples. Put `old_data = False` in its class if no earlier image or caption "
+    "could be replayed from what it keeps, and `old_data = True` otherwise."
+)
 
 
 def train(
@@ -102,6 +108,8 @@ def train(
         if_memory_runs_out("Training", _less_memory(context.config.decoder)),
     ):
         report_device(f"Training {context.declaration.name}", context.device, context.precision)
+        if context.config.old_data is None and is_outside(type(context.config.learner)):
+            notice(_UNDECLARED.format(context.config.learner_name))
         progress, last = _learn_tasks(context, folder)
         costs = progress.measures.costs(context.device, context.precision)
         declaration = msgspec.structs.replace(_declaration(context, progress), costs=costs)
@@ -183,7 +191,7 @@ def _learn_task(
 
 
 def _declaration(context: Context, progress: Progress) -> Declaration:
-    measured = progress.measures.declared()
+    measured = progress.measures.declared(context.config.old_data)
     return msgspec.structs.replace(context.declaration, **measured)
 
 

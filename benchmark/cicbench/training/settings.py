@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import resources
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, get_args, get_type_hints
 
 from cicbench.errors import CicbenchError, unknown
 from cicbench.learners.registry import LEARNERS
@@ -93,6 +93,10 @@ class Section:
         hints = get_type_hints(self.kind, include_extras=True)
         return {each.name: hints[each.name] for each in dataclasses.fields(self.kind)}
 
+    def is_integer(self, key: str) -> bool:
+        kind = get_type_hints(self.kind)[key]
+        return {kind, *get_args(kind)} & {int, float} == {int}
+
     @cached_property
     def settings(self) -> Any:
         """An instance of `kind`. Ask for it only after the last layer."""
@@ -131,6 +135,12 @@ class LayeredSettings:
             section.values[key] = value
         if "epochs" in self.loop.values:
             self.loop.values.setdefault("first_task_epochs", self.loop.values["epochs"])
+
+    def find(self, name: str, origin: object) -> tuple[Section, str]:
+        """Return the section and the key of a setting's name, which may have a prefix."""
+        for prefix, key, _ in self._flat({name: None}, origin):
+            return self._by_prefix.get(prefix) or self._owner(key, origin, True), key
+        raise CicbenchError(f"{origin}: `trials` cannot tune the decoder. Make each one an entry.")
 
     def table(self) -> dict[str, Any]:
         """Return the settings in force, in a form that `read` takes back.
