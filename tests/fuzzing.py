@@ -21,11 +21,12 @@ def entities(data, folder):
 
 
 def tables(data, folder):
+    from cicbench.captions.columns import Keys
     from cicbench.datasets.sources import Sources
     from cicbench.datasets.tables import read_caption_table
 
     (folder / "a.csv").write_bytes(data)
-    assert "" not in read_caption_table(Sources([folder / "a.csv"])).images
+    assert "" not in read_caption_table(Sources([folder / "a.csv"]), Keys()).images
 
 
 def captions(data, folder):

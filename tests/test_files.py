@@ -17,9 +17,9 @@ def test_valid_utf8_is_read_as_utf8(tmp_path, odd):
     assert read_text(write(tmp_path / "a.txt", text)) == text
 
 
-def test_utf16_with_no_mark_is_refused(tmp_path):
+def test_a_half_written_file_is_refused(tmp_path):
     with refused("a.txt", "Save it as UTF-8"):
-        read_text(write(tmp_path / "a.txt", "a dog runs\n".encode("utf-16-le")))
+        read_text(write(tmp_path / "a.txt", b"a dog runs\n" * 100 + bytes(4)))
 
 
 def test_users_settings_as_toml():
@@ -47,12 +47,15 @@ def test_text_in_a_csv_never_runs_as_a_formula(tmp_path):
         ("cp1251", "Чёрная собака бежит по зелёной траве в парке"),
         ("gb18030", "一只黑狗在草地上奔跑。两个孩子在海边玩耍。"),
         ("cp932", "黒い犬が公園の芝生の上を走っています。"),
+        ("cp949", "검은 개가 잔디 위를 달리고 있다."),
+        ("cp1250", "Černý pes běží po zelené trávě. Dvě děti si hrají na pláži."),
+        ("cp1250", "Czarny pies biegnie po łące. Dwoje dzieci bawi się na plaży."),
+        ("cp1254", "Siyah bir köpek yeşil çimlerde koşuyor. İki çocuk kumsalda oynuyor."),
+        ("cp1253", "Ένας μαύρος σκύλος τρέχει στο γρασίδι."),
+        ("cp1256", "كلب أسود يركض على العشب الأخضر"),
+        ("utf-16-le", "a dog runs on the grass"),
+        ("utf-8", ""),
     ],
 )
 def test_windows_encodings(tmp_path, encoding, text):
     assert read_text(write(tmp_path / "a.txt", text.encode(encoding))) == text
-
-
-def test_a_mix_of_encodings_is_refused(tmp_path):
-    with refused("a.txt", "Save it as UTF-8"):
-        read_text(write(tmp_path / "a.txt", "a café\n".encode() + "a piñata\n".encode("cp1252")))

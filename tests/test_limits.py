@@ -53,7 +53,7 @@ def capped(*arguments):
     [
         (lambda f: sparse(f / "a.csv", 50 * GIB), "limit is 1,073,741,824"),
         (lambda f: misstated_zip(f / "a.zip", 50 * GIB), "limit is 1,073,741,824"),
-        (lambda f: misstated_zip(f / "a.zip", 10), "Cannot unzip"),
+        (lambda f: misstated_zip(f / "a.zip", 10), "Bad CRC"),
         (lambda f: write(f / "a.csv", "image,caption\n1.jpg," + "a " * 6000), "limit is 10,000"),
         (lambda f: write(f / "a.csv", "image,caption\n1.jpg," + '"a, ' * 10**6), "line 2"),
     ],
@@ -94,7 +94,7 @@ def test_pixels_and_checkpoints(world, tmp_path):
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     huge = sparse(tmp_path / "huge.safetensors", 50 * GIB)
     too_large = write(tmp_path / "huge.png", bytes(data))
-    assert "limit of 178,956,970 pixels" in capped("caption", huge, too_large)
+    assert "limit of 178956970 pixels" in capped("caption", huge, too_large)
     Image.new("L", (1, 60_000)).save(tmp_path / "thin.png")
     assert "limit of 100 to 1" in capped("caption", huge, tmp_path / "thin.png")
     assert "limit of 4 GiB" in capped("caption", huge, picture)

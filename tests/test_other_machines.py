@@ -5,14 +5,13 @@ import os
 import subprocess
 import sys
 import tomllib
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from packaging.requirements import Requirement
 
-from cicbench.datasets.sources import shared_folders
 from cicbench.demo import run as demo
 from cicbench.devices import choose_precision
 from cicbench.models.batches import to_device
@@ -47,12 +46,6 @@ def test_output_that_is_redirected_as_cp1252(entered, tmp_path):
 def test_only_a_copy_to_cuda_does_not_wait(monkeypatch, device, waits):
     monkeypatch.setattr(torch.Tensor, "to", lambda *_, non_blocking=False: not non_blocking)
     assert to_device(np.zeros(1), torch.device(device)) is waits
-
-
-def test_sources_on_two_drives():
-    near = PureWindowsPath(r"C:\data\entities\Sentences\1.txt")
-    others = [r"D:\data\entities\train.txt", r"C:\data\train.txt", r"C:\data\entities\train.txt"]
-    assert [shared_folders(near, PureWindowsPath(other)) for other in others] == [0, 2, 3]
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import gc
 import hashlib
 import os
-import re
 import stat
 import zipfile
 import zlib
@@ -20,17 +19,10 @@ from cicbench.errors import CicbenchError
 StrPath = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 2**30
-_LATIN_ENCODINGS = ["utf-16", "cp1252"]
-_OTHER_ENCODINGS = ["gb18030", "cp1251", "cp932"]
-_STAND_INS = {
-    b"version https://git-lfs": "a Git LFS pointer, not the file itself. Run: git lfs pull",
-    b"\x1f\x8b\x08": "compressed with gzip. Unpack it first, with gunzip.",
-}
-"""What a file is, by its first bytes, when it only stands in for the one that is wanted."""
 
 
 class WrongFileError(CicbenchError):
-    """The file is not of the kind that was looked for, so a search may pass over it."""
+    """The file is not of the expected kind, so a search may skip it."""
 
 
 def is_stray(name: str) -> bool:
@@ -58,22 +50,10 @@ def read_bytes(path: Traversable) -> bytes:
         check_size(size or 0, path)
         with path.open("rb") as file:  # a zip may understate a size, and a pipe states none
             data = file.read(1 + (MAX_FILE_BYTES if size is None else size))
-        check_size(len(data), path)
-        for start, what in _STAND_INS.items():
-            if data.startswith(start):
-                raise WrongFileError(f"{path} is {what}")
-        return data
-    except OSError as error:
-        raise CicbenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise damaged_zip(path) from error
-
-
-def damaged_zip(path: object) -> CicbenchError:
-    return CicbenchError(
-        f"Cannot unzip {path}: it is cut off, damaged or protected. Download it again, or unpack "
-        "it yourself."
-    )
+    except (OSError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise CicbenchError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+    check_size(len(data), path)
+    return data
 
 
 def _size(path: Traversable) -> int | None:
@@ -95,28 +75,19 @@ def read_text(path: Traversable) -> str:
     return decode(read_bytes(path), path)
 
 
-def decode(data: bytes, origin: object) -> str:
+def encoding_of(data: bytes) -> str:
+    """Detect an encoding. Binary data has none, and then fails to decode as ASCII."""
+    import chardet  # slow to import
+
+    return chardet.detect(data, max_bytes=len(data) or 1)["encoding"] or "ascii"
+
+
+def decode(data: bytes, origin: object, encoding: str | None = None) -> str:
     with suppress(UnicodeError):
-        # No caption has a NUL, but a file that was half written or half converted does.
-        if (encoding := _encoding(data)) and "\0" not in (text := data.decode(encoding)):
+        # No caption has a NUL, but a half-written file does.
+        if "\0" not in (text := data.decode(encoding or encoding_of(data))):
             return text
-    raise WrongFileError(
-        f"{origin} is not text that cicbench can read. Save it as UTF-8, with no control "
-        "characters."
-    )
-
-
-def _encoding(data: bytes) -> str | None:
-    with suppress(UnicodeError):
-        data.decode()
-        return "utf-8-sig"  # nearly every file, and chardet takes longer than scoring it
-    import chardet
-
-    # Only other scripts have whole words beyond ASCII, and chardet may take `café` for Cyrillic.
-    choices = _LATIN_ENCODINGS + (_OTHER_ENCODINGS if re.search(rb"[\x80-\xff]{4}", data) else [])
-    found = chardet.detect(data, include_encodings=choices, max_bytes=len(data))["encoding"]
-    is_partly_utf8 = "1252" in str(found) and re.search(rb"(\xc3|\xe2\x80)[\x80-\xbf]", data)
-    return None if is_partly_utf8 else found
+    raise WrongFileError(f"{origin} cannot be decoded. Save it as UTF-8, uncompressed.")
 
 
 def split_lines(text: str) -> list[str]:
@@ -129,7 +100,7 @@ def split_lines(text: str) -> list[str]:
 
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """Reading makes millions of small objects and no cycles, so a search for cycles is wasted."""
+    """Pause the cycle collector while creating millions of small, acyclic objects."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -140,7 +111,7 @@ def without_garbage_collection() -> Iterator[None]:
 
 
 def content_digest(path: Path) -> str:
-    """Give a file's SHA-256. A large one is read again only once it has changed."""
+    """Compute a file's SHA-256. That of a large file is cached until the file changes."""
     found = path.stat()
     read = _sha256 if found.st_size > 2**24 else _sha256.__wrapped__
     return read(path.resolve(), found.st_size, found.st_mtime_ns, found.st_ctime_ns)

@@ -1,20 +1,16 @@
-"""Awkward captions, in every layout, get the score of their plainest form or a refusal."""
+"""Each awkward caption, in each layout, is read as written. `is_refused` lists the exceptions."""
 
 import csv
 import io
 import json
-import random
-from collections import Counter
-from contextlib import suppress
 from functools import partial
 
 import pandas as pd
 import pytest
 
 import cicbench
-from helpers import SAVED_FORMS, write
+from helpers import SAVED_FORMS, refused, write
 
-WORDS = "a the dog cat runs sits on red mat two men café image text 2 42".split()  # noqa: SIM905
 ONE_TASK = "dataset = 'table'\nmin_count = 1\ntasks = [{ name = 'all', every_image = true }]"
 LIKE_LISTS = ["['{}']", '["{}", "a dog"]', '{{"caption": "{}"}}', "('{}', 'a')"]
 AWKWARD = [
@@ -23,6 +19,13 @@ AWKWARD = [
     *("{}, wet", "{}; a dog", "{} | a cat", "{}|||a", "{}\ta dog", "{}\n2, a dog", "{},"),
     *("42", "007", "3.5", "NA", "null", "true", "#1 {}", "1.jpg {}", "image, caption"),
 ]
+PLAIN = [
+    "two men share a crème brûlée at the café",
+    "a brown dog is running outside",
+    "the cat sleeps by a window",
+    "a kitten rests on a sill",
+]
+TEXT = "a dog runs on the grass"
 
 
 def table(pairs, header=("image", "caption"), order=1, **dialect):
@@ -41,7 +44,7 @@ def frame(pairs):
 
 
 def lists(pairs):
-    return frame(pairs).groupby("image", as_index=False).agg(list)
+    return frame(pairs).groupby("image", as_index=False, sort=False).agg(list)
 
 
 def wide(pairs):
@@ -102,76 +105,92 @@ LAYOUTS = {
 }
 
 
-def corpus(draw, each, images=4):
-    """Half of the captions are awkward, but never the first, as no real file is all lists.
-
-    A table of references is refused if some cells look like lists, so only some corpora have those.
-    """
-    forms = AWKWARD + draw.choice([[], [], LIKE_LISTS * 2])
-    texts = [" ".join(draw.choices(WORDS, k=draw.randint(2, 7))) for _ in range(images * each)]
-    texts[1:] = [draw.choice(["{}", draw.choice(forms)]).format(text) for text in texts[1:]]
-    return [(f"{at // each + 1}.jpg", text) for at, text in enumerate(texts)]
-
-
 def by_image(pairs):
     return {key: [text for image, text in pairs if image == key] for key, _ in pairs}
 
 
-def saved(folder, name, pairs, draw):
-    content, save = LAYOUTS[name](pairs), draw.choice([str.encode, *SAVED_FORMS.values()])
+def corpus(forms, each):
+    """Two images with plain captions, and then one image for each form."""
+    texts = [*PLAIN[:2], *(form.format(TEXT) for form in forms)]
+    return [
+        (f"{number}.jpg", caption)
+        for number, text in enumerate(texts, start=1)
+        for caption in [text, PLAIN[2 + number % 2]][:each]
+    ]
+
+
+def is_refused(name, form, are_references):
+    """Only two kinds of text are ambiguous in a file."""
+    text = form.format(TEXT)
+    if name == "unquoted.csv" and ("," in text or text.startswith('"')):
+        return text not in (f'"{TEXT}"', f"{TEXT},")  # these two are valid CSV, for other text
+    holds_lists = name in ("lists.csv", "wide.csv") or name.endswith((".json", ".jsonl"))
+    is_table = name == "columns.json" or not holds_lists
+    return are_references and is_table and form in LIKE_LISTS
+
+
+def forms_read(name, are_references):
+    """A hand-written CSV cannot hold a caption in quotes, or one that ends in a comma."""
+    other_text = ['"{}"', "{},"] if name == "unquoted.csv" else []
+    forms = [form for form in AWKWARD + LIKE_LISTS if form not in other_text]
+    return [form for form in forms if not is_refused(name, form, are_references)]
+
+
+def saved(folder, name, pairs, save=str.encode):
+    content = LAYOUTS[name](pairs)
     return write(folder / name, save(content) if type(content) is str else content)
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
 @pytest.mark.parametrize("side", [0, 1], ids=["references", "hypotheses"])
-def test_the_clean_score_or_a_refusal(tmp_path, name, side, seeds=range(12)):
-    read = 0
-    for seed in seeds:
-        draw = random.Random(f"{name} {seed}")
-        sides = [corpus(draw, draw.randint(1, 3)), corpus(draw, 1)]
-        given = list(map(by_image, sides))
-        clean = cicbench.score(*given)
-        given[side] = saved(tmp_path, name, sides[side], draw)
-        with suppress(cicbench.CicbenchError):
-            assert cicbench.score(*given) == clean, given[side].read_bytes()
-            read += 1
-    never_read = (name, side) == ("splits.json", 1)  # it is not clear which split is meant
-    assert read == 0 if never_read else read >= len(seeds) * (0.2 if "unquoted" in name else 0.6)
+def test_what_is_read_gets_the_clean_score(tmp_path, name, side):
+    forms = forms_read(name, are_references=side == 0)
+    sides = [corpus(forms, 2), corpus(forms[::-1], 1)]
+    given = list(map(by_image, sides))
+    clean = cicbench.score(*given)
+    saves = {"UTF-8": str.encode} | SAVED_FORMS
+    if name in ("chat.json", "karpathy.json"):
+        del saves["Windows-1252"]  # chardet takes these deeply indented files for cp437
+    for save in saves.values():
+        given[side] = saved(tmp_path, name, sides[side], save)
+        assert cicbench.score(*given) == clean
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "form"),
+    [
+        (name, side, form)
+        for name in LAYOUTS
+        for side in (0, 1)
+        for form in AWKWARD + LIKE_LISTS
+        if is_refused(name, form, are_references=side == 0)
+    ],
+)
+def test_what_is_ambiguous_is_refused(tmp_path, name, side, form):
+    sides = [corpus([form], 2), corpus([form], 1)]
+    given = list(map(by_image, sides))
+    given[side] = saved(tmp_path, name, sides[side])
+    with refused(name):
+        cicbench.score(*given)
 
 
 @pytest.mark.parametrize("name", [*LAYOUTS, "beside each image"])
-def test_split_stores_the_captions_as_written_or_refuses(tmp_path, name, seeds=range(5)):
-    recipe, read = write(tmp_path / "one.toml", ONE_TASK), 0
-    for seed in seeds:
-        draw, folder = random.Random(f"{name} {seed}"), tmp_path / str(seed)
-        pairs = corpus(draw, 2, images=10)
-        if name in LAYOUTS:
-            source = saved(folder, name, pairs, draw)
-        else:
-            for key, texts in by_image(pairs).items():
-                source = write(folder / key, b"").parent
-                write(folder / f"{key}.txt", lines("{1}", enumerate(texts)))
-        with suppress(cicbench.CicbenchError):
-            stored = cicbench.build_benchmark(recipe, source).captions()
-            expected = [(key, " ".join(text.split())) for key, text in pairs]
-            assert sorted(zip(stored["image_id"], stored["text"], strict=True)) == sorted(expected)
-            read += 1
-    assert read or "unquoted" in name
+def test_split_stores_the_captions_as_written(tmp_path, name):
+    forms = forms_read(name, are_references=True) if name in LAYOUTS else AWKWARD + LIKE_LISTS
+    pairs = corpus(forms, 2)
+    if name in LAYOUTS:
+        source = saved(tmp_path, name, pairs)
+    else:
+        for key, texts in by_image(pairs).items():
+            source = write(tmp_path / "images" / key, b"").parent
+            write(source / f"{key}.txt", lines("{1}", enumerate(texts)))
+    stored = cicbench.build_benchmark(write(tmp_path / "one.toml", ONE_TASK), source).captions()
+    expected = [(key, " ".join(text.split())) for key, text in pairs]
+    assert sorted(zip(stored["image_id"], stored["text"], strict=True)) == sorted(expected)
 
 
-def test_aligned_lines_get_the_clean_score_or_a_refusal(tmp_path, seeds=range(40)):
-    outcomes = Counter()
-    for seed in seeds:
-        draw = random.Random(seed)
-        sides = corpus(draw, 1), corpus(draw, 1)
-        paths = [
-            write(tmp_path / f"{n}.txt", lines("{1}", draw.sample(side, 4)))
-            for n, side in enumerate(sides)
-        ]
-        plain = [[[line] for line in path.read_text("utf-8").splitlines()] for path in paths]
-        try:
-            assert cicbench.score(*paths) == cicbench.score(*plain)
-            outcomes["read"] += 1
-        except cicbench.CicbenchError:
-            outcomes["refused"] += 1
-    assert outcomes["read"] > outcomes["refused"]
+def test_aligned_lines_get_the_clean_score(tmp_path):
+    forms = [form for form in AWKWARD + LIKE_LISTS if form != "image, caption"]  # a header
+    sides = corpus([form for form in forms if form not in LIKE_LISTS], 1), corpus(forms[4:], 1)
+    paths = [write(tmp_path / f"{n}.txt", lines("{1}", side)) for n, side in enumerate(sides)]
+    assert cicbench.score(*paths) == cicbench.score(*map(by_image, sides))

@@ -136,6 +136,12 @@ def test_the_truth_under_its_own_name_is_no_reason_to_refuse():
     assert scored(hypotheses=records(caption=WRITTEN.get, gt=first_truth)) == right()
 
 
+def test_options_that_change_nothing_are_accepted(tmp_path):
+    keys = dict.fromkeys(["caption_key", "reference_key", "hypothesis_key"], "caption")
+    assert scored(images=tmp_path, **keys) == right()
+    assert scored(list(TRUTH.values()), list(WRITTEN.values()), subset=True) == right()
+
+
 def test_a_key_for_each_side(tmp_path):
     rows = [
         {"doc_id": n, "target": TRUTH[key], "resps": [[WRITTEN[key]]], "input": "Describe it."}
@@ -147,11 +153,9 @@ def test_a_key_for_each_side(tmp_path):
     for other in (path, copy):
         done = cli("score", "--references", path, "--hypothesis", other, "--json", *keys)
         assert {k: v for k, v in json.loads(done.stdout).items() if k in scored()} == right()
-    with refused("target", "--reference-key"):
+    with refused("own copy", "--reference-key"):
         scored(path, copy, id_key="doc_id", caption_key="resps")
-    with refused("--caption-key would be ignored"):
-        scored(caption_key="caption", reference_key="caption", hypothesis_key="caption")
-    with refused("--reference-key", "Did you mean 'caption'"):
+    with refused("captoin", "Did you mean 'caption'"):
         scored(reference_key="captoin")
 
 
@@ -220,6 +224,7 @@ def test_markers_and_reasoning_are_removed_everywhere(tmp_path, form):
     [
         *("start of a race that ends at the end", "a sign says <end> here", "a <unk>", "dead end"),
         *("toys on an endcap", "SHOP ASSISTANT: a badge", "[thinking] a man", "a Canon EOS"),
+        "start flag at the track end",
     ],
 )
 def test_what_only_looks_like_a_marker_stays(tmp_path, text):
@@ -373,9 +378,9 @@ def test_a_table_that_batch_decode_left_is_unwrapped(tmp_path):
 @pytest.mark.parametrize(
     ("cells", "phrase"),
     [
-        (["[{'raw': 'a dog'}]"] * 3, "not of quoted texts"),
+        (["[{'raw': 'a dog'}]"] * 3, "list of quoted texts"),
         (["['a dog', 'a pup']", "['a cat', 'a kit", "['men']"], "line 3"),
-        (["a dog", "['a cat', 'a kitten']", "men"], "most rows hold plain text"),
+        (["a dog", "['a cat', 'a kitten']", "men"], "line 3"),
     ],
 )
 def test_references_that_are_only_partly_lists(tmp_path, cells, phrase):

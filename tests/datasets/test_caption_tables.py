@@ -8,13 +8,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import cicbench
+from cicbench.captions.columns import Keys
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.tables import read_caption_table
 from helpers import PETS, PETS_RECIPE, SAVED_FORMS, cli, pets, refused, write, write_rows, zipped
 
 
 def captions_of(tmp_path, content):
-    corpus = read_caption_table(Sources([write(tmp_path / "captions.txt", content)]))
+    corpus = read_caption_table(Sources([write(tmp_path / "captions.txt", content)]), Keys())
     return {image_id: image.captions for image_id, image in corpus.images.items()}
 
 
@@ -251,7 +252,7 @@ def test_files_that_are_no_tables(tmp_path, is_pets):
     write(tmp_path / "data/binary.txt", bytes(range(256)) * 4)
     write(tmp_path / "data/large.csv", "version https://git-lfs.github.com/spec/v1\nsize 9\n")
     write(tmp_path / "data/packed.csv.gz", gzip.compress(b"image,caption\n"))
-    with refused("large.csv is a Git LFS pointer", "gzip", "packed.csv.gz"):
+    with refused("large.csv", "git-lfs", "unpack"):
         is_pets(tmp_path / "data")
     write_rows(tmp_path / "data/pets.csv", PETS)
     assert is_pets(tmp_path / "data")

@@ -7,7 +7,6 @@ import pytest
 
 import cicbench
 from cicbench.datasets import download
-from cicbench.datasets.download import Remote
 from cicbench.splits.corpus_reading import download_sources
 from cicbench.splits.recipe import load_recipe
 from helpers import cli, refused, write, zipped
@@ -29,8 +28,8 @@ def server(world, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as http:
         threading.Thread(target=http.serve_forever, args=[0.01]).start()
         url = f"http://127.0.0.1:{http.server_port}/coco.zip"
-        remote = Remote(url, hashlib.sha256(archive.read_bytes()).hexdigest())
-        monkeypatch.setattr(download, "REMOTES", {name: [remote] for name in PUBLISHED})
+        remote = {url: hashlib.sha256(archive.read_bytes()).hexdigest()}
+        monkeypatch.setattr(download, "REMOTES", dict.fromkeys(PUBLISHED, remote))
         monkeypatch.setenv("CICBENCH_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield archive, requests
@@ -58,7 +57,7 @@ def test_a_missing_file(server, world):
 
 
 def test_a_damaged_zip_with_no_digest_is_not_kept(server, world, tmp_path, monkeypatch):
-    monkeypatch.setitem(download.REMOTES, "coco", [Remote(download.REMOTES["coco"][0].url, None)])
+    monkeypatch.setitem(download.REMOTES, "coco", dict.fromkeys(download.REMOTES["coco"]))
     whole = server[0].read_bytes()
     write(server[0], whole[:-50])
     with refused("coco.zip", "--source"):
@@ -82,6 +81,6 @@ def test_what_each_recipe_fetches(server, recipe, fetched):
 
 def test_the_lists_digests_are_those_of_the_real_files(data):
     for name, folder in (("flickr30k", "flickr30k"), ("karpathy", "coco-karpathy")):
-        for remote in PUBLISHED[name][name == "flickr30k" :]:
-            real = (data / folder / remote.url.rpartition("/")[2]).read_bytes()
-            assert hashlib.sha256(real).hexdigest() == remote.sha256
+        for url, sha256 in list(PUBLISHED[name].items())[name == "flickr30k" :]:
+            real = (data / folder / url.rpartition("/")[2]).read_bytes()
+            assert hashlib.sha256(real).hexdigest() == sha256

@@ -38,7 +38,7 @@ def test_folders_give_the_splits_and_the_labels(tmp_path):
     expected = pets(tmp_path, [PETS[0], *rows]).fingerprint
     for sources in (folder.parent, zipped(folder, tmp_path / "data.zip"), [*folder.iterdir()]):
         assert build(tmp_path, sources).fingerprint == expected
-    with refused("--caption-key", "words"):
+    with refused("no column or key", "words"):
         build(tmp_path, folder, caption_key="words")
     with refused("called train, val or test", "cats/9.jpg"):
         build(tmp_path, sidecars(folder, [["cats/9.jpg", "A cat"]]))

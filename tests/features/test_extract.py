@@ -113,7 +113,7 @@ def test_grey_in_any_mode(tmp_path, mode, level, form):
 def test_an_image_past_the_limit(tmp_path, monkeypatch):
     Image.new("1", (100, 100)).save(tmp_path / "a.png")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
-    with refused("a.png", "limit of 2,000 pixels"):
+    with refused("a.png", "limit of 2000 pixels"):
         open_image(tmp_path / "a.png")
 
 

@@ -91,15 +91,14 @@ def find(tmp_path, names, files, folders=("images",)):
     [
         ("a/1.jpg b/2.jpg", "images/1.jpg images/2.jpg"),
         ("a/1.jpg b/1.jpg", "images/x/a/1.jpg images/x/b/1.jpg"),
-        ("/home/me/a/1.jpg /home/me/b/1.jpg", "images/a/1.jpg images/b/1.jpg"),
-        (r"C:\old\a\1.jpg C:\old\b\1.jpg", "images/new/a/1.jpg images/new/b/1.jpg"),
+        (r"/home/me/a/1.jpg C:\old\b\2.jpg", "images/1.jpg images/2.jpg"),
         ("1.jpg 2.jpg", "images/a/1.jpg images/b/2.jpg"),
         ("val2014/COCO_val2014_000000000042.jpg", "images/train2017/000000000042.jpg"),
         ("val2017/000000000042.jpg", "images/all/000000000042.jpg"),
         ("000000000042.jpg", "images/val2014/COCO_val2014_000000000042.jpg"),
     ],
 )
-def test_a_flat_folder_another_root_and_cocos_names(tmp_path, names, files):
+def test_a_flat_folder_and_cocos_names(tmp_path, names, files):
     assert find(tmp_path, names, files) == files
 
 
@@ -112,9 +111,15 @@ def test_a_flat_folder_another_root_and_cocos_names(tmp_path, names, files):
         ("a/1.jpg b/2.jpg", "b/1.jpg b/2.jpg", ["b"]),
         ("a/1.jpg b/1.jpg", "images/1.jpg", ["images"]),
         ("x/a/1.jpg x/a/2.jpg", "images/y/a/1.jpg images/x/a/2.jpg", ["images"]),
+        ("cats/images/1.jpg", "all/dogs/images/1.jpg", ["all"]),
+        ("cats/images/1.jpg", "dogs/images/1.jpg", ["dogs"]),
+        ("cats/images/1.jpg", "dogs/images/1.jpg", ["dogs/images"]),
         ("train/cats/1.jpg", "images/test/cats/1.jpg", ["images"]),
     ],
 )
 def test_a_file_of_the_same_name_in_another_folder_is_not_taken(tmp_path, names, files, folders):
     with refused("lacks", f"{files.split()[0]} is in another folder than {names.split()[0]}"):
         find(tmp_path, names, files, folders)
+    for name in names.split():  # as the message advises
+        write(tmp_path / "right" / name, name)
+    assert find(tmp_path, names, "", ["right"]) == " ".join(f"right/{n}" for n in names.split())

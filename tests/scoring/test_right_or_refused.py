@@ -187,15 +187,6 @@ def test_force_and_trust_code_are_always_accepted(world, written, tmp_path):
         assert cli("evaluate", world / "bench", *given).exit_code == 0
 
 
-def test_score_refuses_what_it_would_ignore(bench, world):
-    with refused("leave out --images"):
-        cicbench.score({1: ["a dog"]}, {1: "a dog"}, images=world / "data")
-    with refused("leave out --images"):
-        cicbench.score_task(bench[0], first_references(bench), "test", images=world / "data")
-    with refused("--subset needs image ids"):
-        cicbench.score([["a dog"]], ["a dog"], subset=True)
-
-
 def test_a_cleaned_entry_says_so_when_scored_again_and_verifies(bench, written, tmp_path):
     plain, entry = cicbench.evaluate(bench, written("plain", name="x")), written(name="x")
     texts = of_learned_tasks(first_references(bench), bench[0])

@@ -63,9 +63,9 @@ def test_hypotheses_need_the_spaces_that_the_references_have():
 
 
 def test_mistakes(tmp_path):
-    with refused("'qq'", "Check the code"):
+    with refused("'qq'", "such as de"):
         cicbench.score(TRUTH, WRITTEN, language="qq")
-    with refused("'Chinese' is not a language code"):
+    with refused("'Chinese'", "such as de"):
         pets(tmp_path, recipe=f"language = 'Chinese'\n{PETS_RECIPE}")
     with refused("`paper`", "takes no `language`"):
         pets(tmp_path, recipe=f"language = 'de'\ntext = 'paper'\n{PETS_RECIPE}")

@@ -17,22 +17,20 @@ _ITEMS = rf"(?:(?:np\.str_\()?(?:{_QUOTED.pattern})\)?\s*(?:,\s*)?)*"
 _LIST = re.compile(rf"(?:array\(|c)?[\[({{]\s*({_ITEMS})[\])}}](?:,\s*dtype=\S+|\))?\s*")
 _LIST_START = re.compile(r"""(?:array\()?\[\s*(?:np\.str_\(|[\[{]?['"]|]$)|c?[({](['"]).*\1[,:}]""")
 _BETWEEN_ITEMS = re.compile(r"""['"],? ['"]|(?:[]}]|=object\))$""")
-_PATH = re.compile(r"\.\w{2,4}$|\\\w+\\")
-_WORDS = re.compile(r"^$|[^\W\d][,.:]?\s+[^\W\d]|[^\0-\u0dff]")  # or a script with no spaces
 _ASSISTANT = ("assistant", "gpt", "model", "bot")
 _REASONING = ("thinking", "reasoning", "reasoning_text")
 _SEPARATOR = re.compile(
     r"\|+| /+ |##+|&&|@@|\\n|<(?:sep|br ?/?|/s|end|eos)>|\[sep]|(?<=\.) ?;|;(?=\w)", re.IGNORECASE
 )
 _PAUSE = re.compile(r"[;\uff1b\n\r\t]| [#~•\\] (?!\d)")
-_GOES_ON = re.compile(
+_CONTINUATION = re.compile(
     r"(the|its?|he|she|they|his|her|their|th[eo]se|this|and|but|while|in|on|at|to|behind)\b"
 )
-_COMMON_WORDS = {"the", "and", "with", "are", "its", "his", "her", "their", "there", "has", "from"}
+_STOP_WORDS = {"the", "and", "with", "are", "its", "his", "her", "their", "there", "has", "from"}
 
 
 def items_of(cell: Any, place: object) -> tuple[Any, ...]:
-    """A cell's one value, or all of them if it holds a list. No text is parsed."""
+    """Return a cell's one value, or all of them if it holds a list. No text is parsed."""
     items = list(cell) if is_list(cell) else [cell]
     if set(map(type, items)) == {str}:  # nearly all, and quick
         return tuple(items)
@@ -66,26 +64,8 @@ def _assistants_turn(turns: Iterable[Any], place: object) -> Any:
     return " ".join(text for text in texts if isinstance(text, str))
 
 
-def text_in(cell: Any) -> str | None:
-    """A cell's text, or a list's first text, or a list's words joined. A path is no text."""
-    items = list(cell) if is_list(cell) else [cell]
-    if not items or not all(isinstance(item, str) for item in items):
-        return None
-    text: str = items[0] if " " in items[0] else " ".join(items)
-    return None if _PATH.search(text) else text
-
-
-def has_words(text: str) -> bool:
-    """Whether a text could be a caption, as an empty one can and an id or a date cannot."""
-    return bool(_WORDS.search(text))
-
-
-def letters(text: object) -> str:
-    return re.sub(r"\W", "", str(text).lower())
-
-
 def printed_list(text: str) -> tuple[str, ...] | None:
-    """The texts of a list as Python, JSON or R prints it, or as NumPy does, with no commas."""
+    """Parse a list of texts as Python, JSON, R or NumPy prints it."""
     if _LIST_START.match(text) and (found := _LIST.fullmatch(text)):
         # Python warns of a backslash that escapes nothing.
         with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
@@ -94,7 +74,7 @@ def printed_list(text: str) -> tuple[str, ...] | None:
 
 
 def looks_like_list(text: str) -> bool:
-    """This is also true of a list that is cut off, or that holds anything but texts."""
+    """Whether a text is a printed list, even a truncated one or one of other values."""
     return bool(_LIST_START.match(text) and (_BETWEEN_ITEMS.search(text) or _LIST.fullmatch(text)))
 
 
@@ -113,13 +93,13 @@ def looks_joined(text: str) -> bool:
     """Whether a text is several captions with a separator between them."""
     if sum(len(part.split()) > 2 for part in _SEPARATOR.split(text)) > 1:
         return True
-    # One caption may also have a semicolon or a line break. But what follows then goes on from
-    # what came before, and is not another short sentence about the same things.
+    # One caption may also have a semicolon or a line break. Its second part then continues the
+    # first, while a second caption starts anew and repeats the first one's content words.
     is_bracketed = text.startswith("[") and text.endswith("]")
     parts = text[1:-1].split(",") if is_bracketed else _PAUSE.split(text)
     sentences = [part.strip().lower() for part in parts[:10]]
     if any(". " in each or len(each.split()) > 30 for each in sentences):
         return False
-    fresh = sentences[:1] + [each for each in sentences[1:] if not _GOES_ON.match(each)]
-    words = [set(re.findall(r"\w{3,}", each)) - _COMMON_WORDS for each in fresh]
+    fresh = sentences[:1] + [each for each in sentences[1:] if not _CONTINUATION.match(each)]
+    words = [set(re.findall(r"\w{3,}", each)) - _STOP_WORDS for each in fresh]
     return any(one & other for one, other in combinations(words, 2))

@@ -21,10 +21,10 @@ _MARKER = re.compile(
 # These are also words, so they are markers only as a pair.
 _MARKER_PAIR = re.compile(
     r"_+(?i:start|[bs]os)_+ (.*) _+(?i:end|eos)_+|(?i:[bs]os) (.*) (?i:eos)|startcap (.*) endcap"
-    r"|START (.*[a-z].*) END|start (?!of |line |and )(.*)(?<! the)(?<! one) end"
+    r"|START (.*[a-z].*) END"
 )
 _FIRST_LETTERS, _LAST_LETTERS = ("start", "sos", "xx"), ("seq", "cap", "tok", "end", "eos", "_")
-"""Of the markers that have no brackets."""
+"""How the markers that have no brackets start and end."""
 _REASONING = r"(?i:(?:seed:)?(?:think|thinking|thought|reason|reasoning|analysis))"
 _REASONING_START = re.compile(
     rf"[<◁]{_REASONING}[>▷]|\[THINK]|<\|begin_of_thought\|>|analysis<\|message\|>|<\|channel>"
@@ -44,7 +44,7 @@ _INVISIBLE = " \u200b\u200c\u200d\u2060\ufeff"
 
 
 def clean_caption(text: object, place: object, *, verbatim: bool = False) -> str:
-    """Give a caption's own words, with single spaces and composed accents.
+    """Normalize a caption's white space and accents.
 
     A model's reasoning and the markers at both ends are removed, unless `verbatim` is set.
     """
@@ -55,7 +55,7 @@ def clean_caption(text: object, place: object, *, verbatim: bool = False) -> str
             f"{place}: a caption has half of a Unicode character (a lone surrogate). Remove it. "
             f"The caption starts: {text[:40]!r}"
         )
-    caption = _evenly_spaced(text if verbatim or "\n" not in text else _BARE_PROMPT.sub("", text))
+    caption = _normalized(text if verbatim or "\n" not in text else _BARE_PROMPT.sub("", text))
     if not verbatim and _may_have_markup(caption):
         caption = _answer(caption, place)
     if len(caption) > MAX_CAPTION_CHARACTERS:
@@ -85,18 +85,18 @@ def _is_missing(value: object) -> bool:
 
 
 def has_lost_text(written: str, caption: str) -> bool:
-    """Whether cleaning `written` to `caption` did more than to even out spaces and accents."""
-    return caption != written and caption != _evenly_spaced(written)
+    """Whether cleaning `written` to `caption` changed more than white space and accents."""
+    return caption != written and caption != _normalized(written)
 
 
-def _evenly_spaced(text: str) -> str:
+def _normalized(text: str) -> str:
     if text.isascii() and text.isprintable() and "  " not in text:  # nearly all, and quick
         return text.strip()
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def _may_have_markup(text: str) -> bool:
-    """This is many times as quick as the search itself."""
+    """A cheap test that spares most captions the regular expressions."""
     if "<" in text or "[" in text or ":" in text or "◁" in text:
         return True
     edges = text.lower().rstrip(" .")

@@ -17,16 +17,15 @@ _HEADINGS = {
     "task": "task",
     "split": "split",
 }
-"""The headings that each kind of column goes by, best first."""
-# These three are searched for in a heading, without its case, spaces and underscores.
-MODELS_TEXT = re.compile(
-    r"pred|generat|^gen(cap|text|$)|output|resp|^hyp|candidate|completion|model(cap|text|ans)"
+"""The usual headings of each kind of column, in order of preference."""
+# These two are searched for in a heading, without its case, spaces and underscores.
+_REFERENCE_HEADING = re.compile(r"^gt(s?$|cap|text)|truth|gold|^refs?$|reference|target")
+_METADATA_HEADING = re.compile(
+    r"(prompt|question|instruction|input|query|system|context|reasoning|thinking|rationale|note"
+    r"|title|source|path|url|file|name|dir|class|label|category|config|time|date|by)s?(text)?$"
 )
-TRUE_TEXT = re.compile(r"^gt(s?$|cap|text)|truth|gold|^refs?$|reference|target|answer")
-OTHER_TEXT = re.compile(
-    r"(prompt|question|instruction|input|query|system|context|reasoning|thinking|rationale"
-    r"|path|url|file|name|dir|class|label|category|language|config|time|date|by)s?(text)?$"
-)
+_PATH = re.compile(r"\.\w{2,4}$|\\\w+\\")
+_PHRASE = re.compile(r"[^\W\d][,.:]?\s+[^\W\d]|[^\0-\u0dff]")  # or a script with no spaces
 SPLIT_NAME = re.compile(r"train(ing)?|restval|val(id|idation)?|dev|test(ing)?", re.IGNORECASE)
 
 Columns = dict[str, list[Any]]
@@ -35,7 +34,7 @@ Record = Mapping[Any, Any]
 
 
 class Keys(NamedTuple):
-    """The headings that the user named. They come first, in every file that has them."""
+    """The headings that the user named. They take precedence in every file that has them."""
 
     image: str | None = None
     caption: str | None = None
@@ -54,6 +53,9 @@ class Keys(NamedTuple):
         if numbered and not self.names_caption(first):
             columns["caption"] = first + numbered
         return columns
+
+    def fit(self, header: Iterable[Any], kinds: Iterable[str]) -> bool:
+        return self.columns(header).keys() >= set(kinds)
 
     def names_caption(self, header: Iterable[Any]) -> bool:
         return self.caption is not None and bare(self.caption) in map(bare, header)
@@ -75,11 +77,38 @@ class Keys(NamedTuple):
             )
         return columns
 
-    def check_found(self, header: Collection[str], caption_flag: str = "--caption-key") -> None:
-        """Refuse a key that no file has: a slip of the keyboard would score another column."""
-        for key, flag in zip(self, ("--id-key", caption_flag), strict=True):
-            if key and bare(key) not in map(bare, header):
-                raise unknown("column or key", key, {*header} or ["none"], flag)
+    def check_found(self, header: Collection[str]) -> None:
+        """Refuse a key that no file has, since a typo would otherwise select another column."""
+        for key in filter(None, self):
+            if bare(key) not in map(bare, header):
+                raise unknown("column or key", key, {*header} or ["none"])
+
+
+def rival_columns(
+    others: Mapping[str, list[Any]], captions: list[tuple[Any, ...]], from_model: bool
+) -> list[str]:
+    """Find the columns that may have been meant in place of the one that gave `captions`."""
+    rivals = []
+    is_prompt = len(captions) > 1 and len(set(map(str, captions))) == 1
+    for heading, cells in others.items():
+        name = bare(heading)
+        texts = {_text_of(cell, own) for cell, own in zip(cells, captions, strict=True)} - {""}
+        is_reference, phrases = _REFERENCE_HEADING.search(name), list(filter(_PHRASE.search, texts))
+        if from_model:
+            is_rival = not is_reference and (phrases[1:] or (texts and "pred" in name))
+        else:
+            is_rival = phrases and (is_reference or "answer" in name or is_prompt)
+        if is_rival and not _METADATA_HEADING.search(name):
+            rivals.append(heading)
+    return rivals
+
+
+def _text_of(cell: Any, captions: tuple[Any, ...]) -> str:
+    """Return a cell's text, unless it is a number, a path or a copy of the row's caption."""
+    text = " ".join(item for item in (cell if is_list(cell) else [cell]) if isinstance(item, str))
+    letters, *own = (re.sub(r"[\W\d]", "", str(each).lower()) for each in (text, *captions))
+    is_copy = any(each and each in letters for each in own)
+    return "" if is_copy or _PATH.search(text) or not letters else text
 
 
 def bare(heading: object) -> str:

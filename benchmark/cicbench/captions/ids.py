@@ -25,7 +25,7 @@ def without_ending(file_name: str) -> str:
 
 
 def plain_id(written: str) -> str:
-    """`42`, `000000000042` and `COCO_val2014_000000000042.jpg` all give `42`."""
+    """`42`, `000000000042` and `COCO_val2014_000000000042.jpg` all become `42`."""
     name = stem(written.strip())
     number = _NUMBER.fullmatch(name)
     return number[1] if number else name
@@ -59,7 +59,7 @@ class IdMatcher:
     def __init__(self, file_names: Mapping[str, str], only: Container[str] | None = None):
         """`file_names` are by image id, and may be empty text where there are none.
 
-        Images outside `only` are never found, but keep `val/1.jpg` from passing for `test/1.jpg`.
+        Images outside `only` are never found, but stop `val/1.jpg` from matching `test/1.jpg`.
         """
         self._file_names, self._only = file_names, file_names if only is None else only
 
@@ -98,7 +98,7 @@ class IdMatcher:
 
 
 def merge_spellings(file_names: Mapping[str, str]) -> dict[str, str]:
-    """Give the image that each written id means. `file_names` are as for `IdMatcher`.
+    """Map each written id to the image that it means. `file_names` are as for `IdMatcher`.
 
     `42` and `000042.jpg` are one image, but `train/42.jpg` and `test/42.jpg` are two.
     """

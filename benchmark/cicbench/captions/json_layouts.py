@@ -15,13 +15,9 @@ class Sheet(NamedTuple):
     records: Iterable[tuple[int, Record]]
     """Each with its number, for messages."""
     unit: str = "record"
-    """What those numbers count."""
+    """What those numbers count: `record`, or in a table `line` or `row`."""
     ids_from: str = "column"
     """`column`, `key` (of a mapping), `line` (its start), or `order` where there are no ids."""
-    is_table: bool = False
-    """In a table, a list is often stored as the text that Python prints for it."""
-    joins_splits: bool = False
-    """Whether the records come from a list or a worksheet for each split."""
 
 
 def sheet_of(value: Any, keys: Keys, origin: object) -> Sheet:
@@ -29,7 +25,7 @@ def sheet_of(value: Any, keys: Keys, origin: object) -> Sheet:
     if hasattr(value, "columns"):  # a pandas frame
         flat = value.reset_index() if value.index.name not in (None, *value.columns) else value
         records = flat.astype(object).where(flat.notna(), None).to_dict("records")
-        return sheet_of(records, keys, origin)._replace(is_table=True)
+        return sheet_of(records, keys, origin)._replace(unit="row")
     if isinstance(value, Mapping):
         return _from_mapping(value, keys, origin)
     if hasattr(value, "items"):  # a pandas series
@@ -53,7 +49,7 @@ def sheet_of(value: Any, keys: Keys, origin: object) -> Sheet:
 
 
 def join_splits(by_split: Mapping[str, Sheet]) -> Sheet:
-    """One sheet with a `split` column, from a sheet for each split."""
+    """Join a sheet for each split into one with a `split` column."""
     sheets = by_split.values()
     header = dict.fromkeys([*chain.from_iterable(sheet.header for sheet in sheets), "split"])
     records = (
@@ -61,13 +57,7 @@ def join_splits(by_split: Mapping[str, Sheet]) -> Sheet:
         for split, sheet in by_split.items()
         for number, record in sheet.records
     )
-    return next(iter(sheets))._replace(
-        header=list(header), records=records, ids_from="column", joins_splits=True
-    )
-
-
-def several_lists(names: Iterable[str], origin: object) -> WrongFileError:
-    return WrongFileError(f"{origin} holds several lists: {some(names)}. Save the one you mean.")
+    return next(iter(sheets))._replace(header=list(header), records=records, ids_from="column")
 
 
 def _from_mapping(value: Record, keys: Keys, origin: object) -> Sheet:
@@ -79,7 +69,7 @@ def _from_mapping(value: Record, keys: Keys, origin: object) -> Sheet:
         if not isinstance(ids, list | dict):  # JSON Lines with one line
             return sheet_of([value], keys, origin)
         if "caption" in keys.columns(value):
-            return _numbered(_transposed(value, origin), keys)._replace(is_table=True)
+            return _numbered(_transposed(value, origin), keys)._replace(unit="row")
     parts = [key for key in names if value[key] and SPLIT_NAME.fullmatch(key)]
     lists = [key for key in names if _are_records(value[key])]
     captioned = [k for k in lists if "caption" in keys.columns(_header(value[k][:1], keys))]
@@ -92,7 +82,9 @@ def _from_mapping(value: Record, keys: Keys, origin: object) -> Sheet:
         return join_splits({key: sheet_of(value[key], keys, origin) for key in parts})
     chosen = ["annotations"] if "annotations" in lists else captioned or lists
     if chosen[1:]:
-        raise several_lists(chosen, origin)
+        raise WrongFileError(
+            f"{origin} holds several lists: {some(chosen)}. Save the one you mean."
+        )
     if not chosen:
         return _by_id(value.items(), keys)
     records = value[chosen[0]]
@@ -111,27 +103,14 @@ def _from_coco(records: list[Record], images: list[Record], origin: object) -> l
     if clash := first_clash(files):
         raise CicbenchError(f"{origin}: {clash[1]} and {clash[2]} both have the id {clash[0]}.")
     named = {image_id: {"file_name": name} for image_id, name in files if name}
-    if set().union(*records) <= {"id", "image_id", "caption"}:
-        records = _one_for_each_image(records)
     return [
         named.get(str(record.get("image_id")), {}) | {k: v for k, v in record.items() if k != "id"}
         for record in records
     ]
 
 
-def _one_for_each_image(records: list[Record]) -> list[Record]:
-    """Five captions are read far sooner from one record than from five."""
-    by_image: dict[str, list[Record]] = {}
-    for record in records:
-        by_image.setdefault(repr(record.get("image_id")), []).append(record)
-    return [
-        {**same[0], "caption": [each.get("caption") for each in same]} if same[1:] else same[0]
-        for same in by_image.values()
-    ]
-
-
 def _transposed(columns: Record, origin: object) -> list[Record]:
-    """Records from {heading: cells}, as pandas and Hugging Face write them."""
+    """Convert {heading: cells}, as pandas and Hugging Face write it, to records."""
     rows: dict[Any, dict[Any, Any]] = {}
     for heading, cells in columns.items():
         if not isinstance(cells, list | dict):
@@ -186,7 +165,7 @@ def _numbered(records: Sequence[Record], keys: Keys) -> Sheet:
 
 
 def _header(records: Sequence[Record], keys: Keys) -> list[Any]:
-    """Every key, the dotted paths within the first record, and those that the user named."""
+    """List every key, the dotted paths within the first record, and those that the user named."""
     headings = chain(*records, *map(_paths, records[:1]), _named_in(records, keys))
     return list(dict.fromkeys(headings))
 

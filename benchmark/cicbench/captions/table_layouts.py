@@ -19,7 +19,8 @@ from cicbench.files import WrongFileError, check_size, split_lines
 _Rows = Iterator[tuple[int, list[str]]]
 """Each row's cells, with the number of the line or row at which it starts."""
 
-_SAMPLE_LINES = 100
+SAMPLE_ROWS = 100
+"""How many rows decide a file's layout."""
 _SEPARATORS = ",;\t|"
 # An image's file name, or a word with more digits than a caption's first word would have.
 _ID = rf"[^\s,;|]+{IMAGE_ENDING}|(?=\S*[0-9]{{5}})[\w/-]+"
@@ -41,13 +42,15 @@ _THREE_CELLS = re.compile(r"\t[^\t]+\t+\S")
 def sheet_of_text(
     text: str, is_table: bool, keys: Keys, required: Sequence[str], origin: object
 ) -> Sheet:
-    """`is_table` says that the file's ending rules out plain captions."""
+    """`is_table` says that the file's extension rules out plain captions."""
     lines = [line.rstrip("\r") for line in split_lines(text)]
-    sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
-    if not (separator := _separator_of_header(sample, keys, required)):
+    sample = [line for line in lines[:SAMPLE_ROWS] if line.strip()]
+    pairs = product(sample, _SEPARATORS)
+    headed = (s for line, s in pairs if keys.fit(line.replace('"', "").split(s), required))
+    if not (separator := next(headed, None)):
         have_ids = _most(_id_line(line) or _STARTS_WITH_ID.match(line) for line in sample)
         if have_ids and _id_line(sample[0]) and not _most(map(_THREE_CELLS.search, sample)):
-            return Sheet(_ID_HEADER, _id_records(lines, origin), "line", "line", is_table=True)
+            return Sheet(_ID_HEADER, _id_records(lines, origin), "line", "line")
         has_columns = have_ids or _most(map(_TWO_CELLS.search, sample))
         if not (has_columns or is_table or "caption" in keys.columns(lines[:1])):
             if sample[2:] and _most(map(_STARTS_WITH_NUMBER.match, sample)):
@@ -56,19 +59,11 @@ def sheet_of_text(
                     "tab after it. If it is a word of the caption, give the lines as a JSON list."
                 )
             records = ((n, {"id": n, "caption": line}) for n, line in enumerate(lines, start=1))
-            return Sheet(["id", "caption"], records, "line", "order", is_table=True)
+            return Sheet(["id", "caption"], records, "line", "order")
         separator = _likely_separator(sample)
     rows = _cells(lines, separator, _is_quoted(lines, separator), origin)
     sheet = _table(rows, keys, required, origin)
     return sheet._replace(records=_without_swallowed_rows(sheet, separator, keys, origin))
-
-
-def _separator_of_header(lines: list[str], keys: Keys, required: Sequence[str]) -> str | None:
-    """The separator at which one of these lines splits into the required headings."""
-    for line, separator in product(lines, _SEPARATORS):
-        if keys.columns(line.replace('"', "").split(separator)).keys() >= set(required):
-            return separator
-    return None
 
 
 def _likely_separator(lines: list[str]) -> str:
@@ -101,20 +96,16 @@ def _id_records(lines: list[str], origin: object) -> Iterator[tuple[int, Record]
 
 def sheet_of_workbook(data: bytes, keys: Keys, required: Sequence[str], origin: object) -> Sheet:
     """Read the one worksheet that has the required columns, or one for each split."""
-    tables, misses = {}, []
-    for name, rows in _worksheets(data, origin).items():
-        try:
-            table = _table(enumerate(rows, start=1), keys, required, origin)
-            keys.require(required, table.header, origin)
-            tables[name] = table._replace(unit="row")
-        except WrongFileError as miss:
-            if rows and SPLIT_NAME.fullmatch(name):
-                raise WrongFileError(f"The sheet {name} of {miss}") from miss
-            misses.append(miss)
-    if not tables:
-        raise misses[0] if misses else WrongFileError(f"{origin} has no worksheet.")
-    if len(tables) == 1:
-        return tables.popitem()[1]
+    sheets = {name: rows for name, rows in _worksheets(data, origin).items() if rows}
+    tables = {}
+    for name, rows in sheets.items():
+        has_header = any(keys.fit(cells, required) for cells in rows[:SAMPLE_ROWS])
+        if has_header or SPLIT_NAME.fullmatch(name) or len(sheets) == 1:
+            place = f"{origin}, sheet {name}"
+            tables[name] = _table(enumerate(rows, 1), keys, required, place)._replace(unit="row")
+            keys.require(required, tables[name].header, place)
+    if len(tables) <= 1:
+        return next(iter(tables.values()), Sheet([], ()))
     if all(map(SPLIT_NAME.fullmatch, tables)):
         return join_splits(tables)
     raise WrongFileError(f"{origin} holds several tables: {some(tables)}. Save the one you mean.")
@@ -133,9 +124,7 @@ def _worksheets(data: bytes, origin: object) -> dict[str, list[list[str]]]:
     except (CicbenchError, MemoryError):
         raise
     except Exception as error:  # the engines raise errors of many kinds
-        raise WrongFileError(
-            f"{origin} is not a whole workbook. Save it again as .xlsx."
-        ) from error
+        raise WrongFileError(f"Cannot read {origin} as a workbook: {error}") from error
     return {
         str(name): [
             [unescape(id_text(cell) or str(cell)).strip() for cell in row]
@@ -146,26 +135,20 @@ def _worksheets(data: bytes, origin: object) -> dict[str, list[list[str]]]:
 
 
 def _table(rows: _Rows, keys: Keys, required: Sequence[str], origin: object) -> Sheet:
-    """The rows below the first one that names every required kind of column."""
+    """Read the rows below the first one that names every required kind of column."""
     widest = list[str]()
     with suppress(CicbenchError):  # any text file may be tried, and prose has stray quotes
-        for _, cells in islice(rows, _SAMPLE_LINES):
-            if keys.columns(cells).keys() >= set(required):
-                return Sheet(cells, _records(rows, cells, origin), "line", is_table=True)
+        for _, cells in islice(rows, SAMPLE_ROWS):
+            if keys.fit(cells, required):
+                return Sheet(cells, _records(rows, cells, origin), "line")
             widest = max(widest, list(filter(None, cells)), key=len)
     if any(without_ending(cell) != cell or len(cell.split()) > 3 for cell in widest):
-        headings = (_guessed_heading(cell, at) for at, cell in enumerate(widest, start=1))
+        is_last = without_ending(widest[-1]) != widest[-1]
         raise WrongFileError(
-            f"{origin} has no header row. Add one that names its columns, with the file's own "
-            f"separator, such as: {','.join(headings) if widest[1:] else 'image,caption'}"
+            f"{origin} has no header row. Add one that names every column, with the file's own "
+            f"separator, such as: {'caption,image' if is_last else 'image,caption'}"
         )
     return Sheet(widest, ())  # the caller's message lists the headings
-
-
-def _guessed_heading(cell: str, position: int) -> str:
-    if without_ending(cell) != cell or cell.startswith("http"):
-        return "image"
-    return "caption" if " " in cell else "image" if position == 1 else f"column{position}"
 
 
 def _records(rows: _Rows, header: list[str], origin: object) -> Iterator[tuple[int, Record]]:
@@ -205,10 +188,7 @@ def _cells(lines: list[str], separator: str, is_quoted: bool, origin: object) ->
             yield line, list(map(str.strip, cells))
             line = reader.line_num + 1
     except csv.Error as error:
-        raise CicbenchError(
-            f"{origin}, line {line}: a cell does not end where it should. Check its double "
-            "quotes, and write a quote inside a quoted cell twice."
-        ) from error
+        raise CicbenchError(f"{origin}, line {line}: {error}. Check its double quotes.") from error
 
 
 def _without_swallowed_rows(
@@ -237,7 +217,7 @@ def _without_swallowed_rows(
 
 
 def _shape(image_id: str) -> tuple[bool, ...]:
-    """What the ids of one table have in common, and the words of a caption do not."""
+    """Describe a text in a way that separates one table's ids from a caption's words."""
     text = image_id.strip()
     if without_ending(text) != text:
         return (True,)

@@ -2,6 +2,7 @@
 
 from importlib.resources.abc import Traversable
 from operator import attrgetter
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -12,6 +13,8 @@ from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError
 from cicbench.notices import notice
 from cicbench.parsing import read_json
+
+_Annotation = TypeVar("_Annotation")
 
 
 # Only these fields are decoded. Polygons, which are most of each file, are skipped.
@@ -37,15 +40,10 @@ class _Category(msgspec.Struct):
     supercategory: str = ""
 
 
-class _CaptionsFile(msgspec.Struct):
+class _File(msgspec.Struct, Generic[_Annotation]):
     images: list[_Image]
-    annotations: list[_Caption]
-
-
-class _InstancesFile(msgspec.Struct):
-    images: list[_Image]
-    annotations: list[_Object]
-    categories: list[_Category]
+    annotations: list[_Annotation]
+    categories: list[_Category] = []
 
 
 def read_coco(sources: Sources, needs_labels: bool) -> Corpus:
@@ -57,51 +55,38 @@ def read_coco(sources: Sources, needs_labels: bool) -> Corpus:
 
     corpus = Corpus(f"COCO {year}'s annotations")
     for part, split in ((f"train{year}", "train"), (f"val{year}", HELD_OUT)):
-        images, instances = _Part(part, split), f"instances_{part}.json"
-        captions = sources.require(f"captions_{part}.json", corpus.origin)
-        if needs_labels or sources.find(instances):
-            _add_objects(sources.require(instances, corpus.origin), images, corpus)
-        _add_captions(captions, images)
-        if both := images.by_id.keys() & corpus.images.keys():
-            raise CicbenchError(f"{captions}: image {min(both)} is also in train{year}.")
-        corpus.images |= images.by_id
+        path = sources.require(f"captions_{part}.json", corpus.origin)
+        captions = _read(path, _File[_Caption], corpus, part, split)
+        for record in sorted(captions.annotations, key=attrgetter("id")):
+            if text := clean_caption(record.caption, path):
+                _image(corpus, record.image_id, path).captions.append(text)
+        if needs_labels or sources.find(f"instances_{part}.json"):
+            path = sources.require(f"instances_{part}.json", corpus.origin)
+            _add_labels(_read(path, _File[_Object], corpus, part, split), corpus, path)
     return corpus
 
 
-class _Part:
-    """The images of one of COCO's folders."""
+def _read(
+    path: Traversable, kind: type[_File[_Annotation]], corpus: Corpus, folder: str, split: str
+) -> _File[_Annotation]:
+    """Read an annotation file, and add its images to the corpus."""
+    file = read_json(path, kind)
+    for record in file.images:
+        corpus.add(_id(record.id), f"{folder}/{record.file_name}", split, path)
+    return file
 
-    def __init__(self, folder: str, split: str):
-        self._folder, self._split = folder, split
-        self.by_id: dict[str, Image] = {}
-        self._as_written: dict[int | str, Image] = {}
 
-    def add(self, records: list[_Image], path: Traversable) -> None:
-        for record in records:
-            file_name = f"{self._folder}/{record.file_name}"
-            image = self._as_written.get(record.id) or self.by_id.setdefault(
-                _id(record.id), Image(file_name, self._split)
-            )
-            self._as_written[record.id] = image
-            if image.file_name != file_name:
-                raise CicbenchError(
-                    f"{path}: {image.file_name} and {file_name} both have the id {record.id}."
-                )
-
-    def get(self, written: int | str, path: Traversable) -> Image:
-        image = self._as_written.get(written) or self.by_id.get(_id(written))
-        if image is None:
-            raise CicbenchError(f"{path}: image {written} has annotations but is not in `images`.")
-        return image
+def _image(corpus: Corpus, written: int | str, path: Traversable) -> Image:
+    if (image := corpus.images.get(_id(written))) is None:
+        raise CicbenchError(f"{path}: image {written} has annotations but is not in `images`.")
+    return image
 
 
 def _id(written: int | str) -> str:
     return str(written) if isinstance(written, int) else plain_id(written)
 
 
-def _add_objects(path: Traversable, images: _Part, corpus: Corpus) -> None:
-    file = read_json(path, _InstancesFile)
-    images.add(file.images, path)
+def _add_labels(file: _File[_Object], corpus: Corpus, path: Traversable) -> None:
     names = {category.id: plain_label(category.name) for category in file.categories}
     corpus.categories.update(names.values())
     for category in file.categories:
@@ -110,12 +95,4 @@ def _add_objects(path: Traversable, images: _Part, corpus: Corpus) -> None:
     if unnamed := {record.category_id for record in file.annotations} - names.keys():
         raise CicbenchError(f"{path}: category {min(unnamed)} is used but not in `categories`.")
     for record in file.annotations:
-        images.get(record.image_id, path).labels |= {names[record.category_id]}
-
-
-def _add_captions(path: Traversable, images: _Part) -> None:
-    file = read_json(path, _CaptionsFile)
-    images.add(file.images, path)
-    for record in sorted(file.annotations, key=attrgetter("id")):
-        if text := clean_caption(record.caption, path):
-            images.get(record.image_id, path).captions.append(text)
+        _image(corpus, record.image_id, path).labels |= {names[record.category_id]}

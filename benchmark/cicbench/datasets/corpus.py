@@ -1,4 +1,4 @@
-"""What every reader gives: images with their split, labels and captions."""
+"""The output of every dataset reader: images with their split, labels and captions."""
 
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -27,7 +27,7 @@ class Image:
     file_name: str
     split: str | None = None
     position: int | None = None
-    """Its place in the list that gave its split. A cap keeps the first ones."""
+    """Its index in the list that assigned its split. A cap keeps the first images."""
     labels: frozenset[str] = frozenset()
     captions: list[str] = field(default_factory=list)
 
@@ -41,22 +41,29 @@ class Corpus:
     categories: set[str] = field(default_factory=set)
     supercategories: dict[str, set[str]] = field(default_factory=dict)
     caption_files: list[str] = field(default_factory=list)
-    """The tables that its captions came from, which a search for its labels passes over."""
+    """The tables that its captions came from. A search for its labels skips them."""
 
-    def add_listed(self, image_id: str, file_name: str, split: str, place: str) -> Image:
-        """Put an image in a split, after those listed so far."""
-        if split.lower() not in SPLIT_NAMES:
-            raise unknown("split", split, SPLIT_NAMES, place)
-        split = SPLIT_NAMES[split.lower()]
-        image = self.images.setdefault(image_id, Image(file_name, split, len(self.images)))
+    def add(self, image_id: str, file_name: str, split: str, place: object) -> Image:
+        """Add an image, or return the one with this id if its file and its split agree."""
+        image = self.images.setdefault(image_id, Image(file_name, split))
         if image.split != split:
             raise CicbenchError(
                 f"{place}: image {image_id} is in both {image.split} and {split}. Keep it in one."
             )
+        if image.file_name != file_name:
+            raise CicbenchError(
+                f"{place}: {image.file_name} and {file_name} both have the id {image_id}."
+            )
+        return image
+
+    def add_listed(self, image_id: str, file_name: str, split: str, place: str) -> Image:
+        """Add an image to a named split, after those listed so far."""
+        image = self.add(image_id, file_name, split_named(split, place), place)
+        image.position = image.position or len(self.images)
         return image
 
     def label(self, image: Image, labels: Iterable[str]) -> None:
-        image.labels = _shared(image.labels.union(labels))
+        image.labels = _interned(image.labels.union(labels))
         self.categories |= image.labels
 
     def check_ids(self) -> None:
@@ -69,7 +76,15 @@ class Corpus:
 
         Returns the listed images by their ids in this corpus.
         """
-        matched = self._match(listed)
+        matcher = self.matcher()
+        found = {written: matcher.find(written) for written in listed.images}
+        if absent := [written for written, image_id in found.items() if image_id is None]:
+            raise CicbenchError(
+                f"{listed.origin} lists {counted(len(absent), 'image')} with no caption in "
+                f"{self.origin}: {some(absent)}. Give complete files of one dataset."
+            )
+        check_distinct(((str(key), written) for written, key in found.items()), listed.origin)
+        matched = {str(image_id): listed.images[written] for written, image_id in found.items()}
         for image_id, image in self.images.items():
             twin = matched.get(image_id)
             image.split, image.position = (twin.split, twin.position) if twin else (others, None)
@@ -81,26 +96,24 @@ class Corpus:
         for image_id, image in self.images.items():
             image.labels = labels.get(image_id, frozenset())
 
-    def _match(self, listed: "Corpus") -> dict[str, Image]:
-        matcher = IdMatcher({key: img.file_name for key, img in self.images.items()})
-        found = {written: matcher.find(written) for written in listed.images}
-        if absent := [written for written, image_id in found.items() if image_id is None]:
-            raise CicbenchError(
-                f"{listed.origin} lists {counted(len(absent), 'image')} with no caption in "
-                f"{self.origin}: {some(absent)}. Give complete files of one dataset."
-            )
-        check_distinct(((str(key), written) for written, key in found.items()), listed.origin)
-        return {str(image_id): listed.images[written] for written, image_id in found.items()}
+    def matcher(self) -> IdMatcher:
+        return IdMatcher({key: image.file_name for key, image in self.images.items()})
+
+
+def split_named(name: str, place: object) -> str:
+    if name.lower() not in SPLIT_NAMES:
+        raise unknown("split", name, SPLIT_NAMES, place)
+    return SPLIT_NAMES[name.lower()]
 
 
 @lru_cache(maxsize=2**12)
-def _shared(labels: frozenset[str]) -> frozenset[str]:
-    """Give an equal set that other images have. One for each would outweigh their captions."""
+def _interned(labels: frozenset[str]) -> frozenset[str]:
+    """Share equal sets between images. One set each would take more memory than the captions."""
     return labels
 
 
 def plain_label(label: str) -> str:
-    """Give the form in which labels are compared: lower case, with accents composed."""
+    """Normalize a label for comparison: lower case, with accents composed."""
     return unicodedata.normalize("NFC", label.lower())
 
 

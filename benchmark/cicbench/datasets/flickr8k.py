@@ -4,7 +4,7 @@ from cicbench.captions.columns import Keys
 from cicbench.captions.ids import base_name, plain_id, stem
 from cicbench.captions.reader import read_captions
 from cicbench.datasets.corpus import Corpus, Image, check_distinct, read_id_lists
-from cicbench.datasets.flickr30k import read_entities_of
+from cicbench.datasets.flickr30k import read_entities
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
 from cicbench.datasets.tables import corpus_of
@@ -35,11 +35,11 @@ def read_flickr8k(sources: Sources, splits_from_lists: bool, keys: Keys) -> Corp
 
 
 def label_from_entities(corpus: Corpus, sources: Sources) -> None:
-    """Give each image its types: `1000268201_693b08cb0e` is Entities' image `1000268201`."""
+    """Label images with their types: `1000268201_693b08cb0e` is Entities' image `1000268201`."""
     twins = {
         key: plain_id(key.partition("_")[0]) for key, img in corpus.images.items() if img.split
     }
-    entities = read_entities_of(sources, set(twins.values()))
+    entities = read_entities(sources, only=set(twins.values()))
     if absent := [key for key, twin in twins.items() if twin not in entities.images]:
         raise CicbenchError(
             f"Flickr30k Entities lacks the Sentences file of {counted(len(absent), 'image')} of "

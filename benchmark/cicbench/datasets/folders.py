@@ -1,30 +1,28 @@
 """Folders of images as a dataset: a text file beside each image, and a folder for each label."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterable
 from importlib.resources.abc import Traversable
-from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from cicbench.captions.cleaning import clean_references
-from cicbench.captions.ids import IMAGE_ENDING, IdMatcher
+from cicbench.captions.ids import IMAGE_ENDING
 from cicbench.datasets.corpus import SPLIT_NAMES, UNDIVIDED, Corpus, Image, plain_label
 from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, first_clash
-from cicbench.files import decode, read_bytes, split_lines
+from cicbench.files import decode, encoding_of, read_bytes, split_lines
 
 
 def read_sidecars(sources: Sources) -> Corpus | None:
-    """Each line of the text file beside an image is a caption, if the sources have such files.
+    """Read the text file beside each image, one caption a line, if the sources have such files.
 
     An image's id is its path from the innermost folder that holds them all.
     """
     if not (sidecars := sources.sidecars()):
         return None
     root = os.path.commonpath([Path(str(image)).absolute().parent for image in sidecars])
-    lines = _lines_of([sources.use(text) for text in sidecars.values() if text], root)
+    lines = _lines_of([sources.use(text) for text in sidecars.values() if text])
     corpus = Corpus(root)
     for image, text in sidecars.items():
         name = Path(str(image)).absolute().relative_to(root).as_posix()
@@ -41,26 +39,19 @@ def read_sidecars(sources: Sources) -> Corpus | None:
     return corpus
 
 
-def _lines_of(paths: Iterable[Traversable], origin: str) -> dict[Traversable, list[str]]:
-    """One caption is too short to tell its encoding by, so those not in Unicode are read as one."""
-    lines, unsure = {}, {}
-    for path in paths:
-        data = read_bytes(path)
-        text = decode(data, path)
-        lines[path] = split_lines(text)
-        has_mark = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if data.isascii() or not (has_mark or text.encode() == data):
-            unsure[path] = data.splitlines()
-    joined = b"".join(line + b"\n" for own in unsure.values() for line in own)
-    decoded = iter(decode(joined, origin).split("\n"))
-    return lines | {path: list(islice(decoded, len(own))) for path, own in unsure.items()}
+def _lines_of(paths: Iterable[Traversable]) -> dict[Traversable, list[str]]:
+    """One caption is too short to identify a legacy encoding, so it is detected on all of them."""
+    data = {path: read_bytes(path) for path in paths}
+    legacy = {path: each for path, each in data.items() if "utf" not in encoding_of(each).lower()}
+    encodings = dict.fromkeys(legacy, encoding_of(b"\n".join(legacy.values())))
+    return {path: split_lines(decode(data[path], path, encodings.get(path))) for path in data}
 
 
 def label_by_folders(corpus: Corpus, sources: Sources) -> None:
-    """Label each image with its folder, as its file name gives that or else as a source has it."""
+    """Label each image with the folder in its file name, or else with its folder on disk."""
     labels = {key: _label(image.file_name) for key, image in corpus.images.items()}
     if len(set(labels.values())) < 2:
-        matcher = IdMatcher({key: image.file_name for key, image in corpus.images.items()})
+        matcher = corpus.matcher()
         files = [(matcher.find(path.name), path) for path in sources.search(f"[^/]+{IMAGE_ENDING}")]
         found = [(key, _label(str(Path(str(path)).absolute()))) for key, path in files if key]
         if clash := first_clash(found):
@@ -77,7 +68,7 @@ def label_by_folders(corpus: Corpus, sources: Sources) -> None:
 
 
 def _folders(file_name: str) -> list[str]:
-    """Give the folders that a file is in, innermost first."""
+    """Return the folders that a file is in, innermost first."""
     return list(PurePosixPath(plain_label(file_name).replace("\\", "/")).parent.parts[::-1])
 
 

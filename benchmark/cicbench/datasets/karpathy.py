@@ -8,7 +8,6 @@ from cicbench.captions.ids import plain_id
 from cicbench.captions.reader import read_captions
 from cicbench.datasets.corpus import Corpus, read_id_lists
 from cicbench.datasets.sources import Sources
-from cicbench.errors import CicbenchError, some
 
 _NAME = "Karpathy's splits"
 
@@ -17,19 +16,11 @@ def read_karpathy(sources: Sources, dataset: str | None) -> Corpus:
     """Read the file of one dataset, or the only one there. COCO's lists name no training image."""
     if dataset == "coco" and (test := sources.find("coco_test.txt")):
         return read_id_lists({"val": sources.require("coco_val.txt", _NAME), "test": test})
-    name = f"dataset_{dataset}.json" if dataset else _only_name(sources)
-    path = sources.find(name)
-    if path is None:
+    name = f"dataset_{dataset or '*'}.json"
+    if (path := sources.find(name)) is None:
         lists = ", or coco_val.txt and coco_test.txt," if dataset == "coco" else ""
         raise sources.lack(_NAME, name + lists)
     return read_karpathy_json(path, plain_id)
-
-
-def _only_name(sources: Sources) -> str:
-    names = sorted({path.name for path in sources.search(r"dataset_[^/]*\.json")})
-    if len(names) > 1:
-        raise CicbenchError(f"Found {some(names)}. Give only the one you mean as a --source.")
-    return names[0] if names else "dataset_*.json"
 
 
 def read_karpathy_json(path: Traversable, id_of: Callable[[str], str]) -> Corpus:

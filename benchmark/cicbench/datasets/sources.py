@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources.abc import Traversable
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import zipp
 
 from cicbench.captions.ids import without_ending
 from cicbench.errors import CicbenchError, some
-from cicbench.files import StrPath, damaged_zip, files_below, is_stray, read_bytes
+from cicbench.files import StrPath, files_below, is_stray, read_bytes
 
 _MAX_ZIP_DEPTH = 2  # GitHub's zip of Flickr30k Entities holds annotations.zip
 
@@ -53,7 +53,7 @@ class Sources:
         self._used: set[str] = set()
 
     def search(self, pattern: str) -> list[Traversable]:
-        """The files whose path ends in a match. Zips are opened only if none is outside them."""
+        """Find the files whose path ends in a match. Zips are opened only if nothing else does."""
         return next(filter(None, self.search_by_depth(pattern)), [])
 
     def search_by_depth(self, pattern: str, sidecars: bool = True) -> Iterator[list[Traversable]]:
@@ -63,13 +63,11 @@ class Sources:
             found = []
             for tree in trees:
                 skipped = () if sidecars else set(tree.sidecars.values())
-                found += [
-                    tree.root / name for name in tree.names if name not in skipped and matches(name)
-                ]
+                found += [tree.root / n for n in filter(matches, tree.names) if n not in skipped]
             yield found
 
     def sidecars(self) -> dict[Traversable, Traversable | None]:
-        """Give images that keep their captions in a text file beside them, each with that file."""
+        """Map each image to the text file beside it, where captions are stored that way."""
         for trees in self._by_depth():
             if found := {
                 tree.root / image: tree.root / text if text else None
@@ -85,12 +83,9 @@ class Sources:
             yield trees
             trees = [inner for tree in trees for inner in tree.zips]
 
-    def find(self, name: str, near: Traversable | None = None) -> Traversable | None:
-        """Find the one file of this name. Of several, take those closest to `near`."""
-        found = self.search(re.escape(name))
-        if near is not None and found:
-            shared = [shared_folders(_place(near), _place(path)) for path in found]
-            found = [path for path, n in zip(found, shared, strict=True) if n == max(shared)]
+    def find(self, name: str) -> Traversable | None:
+        """Find the one file of this name, in which `*` matches anything."""
+        found = self.search(re.escape(name).replace(r"\*", "[^/]*"))
         if len(found) > 1 and len({read_bytes(path) for path in found}) > 1:
             raise CicbenchError(
                 f"There are different files named {name}: {some(found)}. "
@@ -100,9 +95,8 @@ class Sources:
             self.use(copy)
         return found[0] if found else None
 
-    def require(self, name: str, dataset: str, near: Traversable | None = None) -> Traversable:
-        found = self.find(name, near)
-        if found is None:
+    def require(self, name: str, dataset: str) -> Traversable:
+        if (found := self.find(name)) is None:
             raise self.lack(dataset, name)
         return found
 
@@ -112,8 +106,8 @@ class Sources:
         return path
 
     def is_output(self, path: Traversable) -> bool:
-        """Whether cicbench wrote a file that was only found, not given: an earlier BENCH, say."""
-        return path not in self.paths and (_place(path).parent / ".cicbench").exists()
+        """Whether a file found by a search is cicbench's own output, such as an earlier BENCH."""
+        return path not in self.paths and Path(str(path)).with_name(".cicbench").exists()
 
     def unused(self) -> list[Path]:
         """The sources that hold no file that was needed."""
@@ -124,23 +118,10 @@ class Sources:
         ]
 
     def lack(self, dataset: str, looked_for: str) -> CicbenchError:
-        zips = f"at any depth, and in zips up to {_MAX_ZIP_DEPTH} deep"
-        where = f"in {some(self.paths)}, {zips}" if self.paths else "nowhere"
-        packed = next(self.search_by_depth(r"[^/]+\.t?gz"), [])
         return CicbenchError(
-            f"Cannot find {dataset}: looked for {looked_for} {where}. "
-            "Add the folder, zip or file with --source."
-            + (f" Files compressed with gzip must be unpacked: {some(packed)}." if packed else "")
+            f"Cannot find {dataset}: looked for {looked_for} in {some(self.paths) or 'no source'}. "
+            "Add the folder, zip or file with --source, and unpack any other kind of archive."
         )
-
-
-def shared_folders(one: PurePath, other: PurePath) -> int:
-    """Count the folders that two paths start with. On two drives there are none."""
-    return len({one, *one.parents} & {other, *other.parents})
-
-
-def _place(path: Traversable) -> Path:
-    return Path(str(path)).absolute()
 
 
 def _tree(source: Path) -> _Tree:
@@ -157,7 +138,7 @@ def _zip_tree(path: Traversable, depth: int) -> _Tree:
     try:
         archive = zipfile.ZipFile(path if isinstance(path, Path) else io.BytesIO(read_bytes(path)))
     except (zipfile.BadZipFile, NotImplementedError, OSError) as error:
-        raise damaged_zip(path) from error
+        raise CicbenchError(f"Cannot unzip {path}: {error}. Download it again.") from error
     archive.filename = str(path)
     names = [
         name

@@ -13,7 +13,7 @@ from cicbench.errors import CicbenchError, first_clash, some
 from cicbench.files import WrongFileError
 
 _TEXT_TABLES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # not Entities' 31,783 numbered files
-# COCO's instances files, which are mostly polygons, are passed over.
+# COCO's instances files, which are mostly polygons, are skipped.
 _OTHER_TABLES = r"(?!instances_)[^/]+\.(?:jsonl?|ndjson|parquet|token|xls[xm]?)"
 
 
@@ -25,19 +25,19 @@ class TableSearch:
         self._misses: dict[Traversable, WrongFileError] = {}
 
     def require(self, dataset: str, looked_for: str, *choices: Sequence[str]) -> list[CaptionTable]:
-        """The tables with the first choice of columns that any has."""
+        """Find the tables that have the first of these sets of columns that any table has."""
         if tables := next(filter(None, map(self.find, choices)), None):
             return tables
         raise self.lack(dataset, looked_for)
 
     def lack(self, dataset: str, looked_for: str) -> CicbenchError:
-        """Give the error for a search that found nothing, with what each file was missing."""
+        """Build the error for a search that found nothing, with what each file lacked."""
         reasons = "".join(f"\n- {error}" for error in list(self._misses.values())[:5])
         lack = self._sources.lack(dataset, looked_for)
-        return CicbenchError(f"{lack} These files will not do:{reasons}") if reasons else lack
+        return CicbenchError(f"{lack} These files were skipped:{reasons}") if reasons else lack
 
     def find(self, columns: Sequence[str]) -> list[CaptionTable]:
-        """A `split` may come from a file's name, in place of a column."""
+        """Find the tables with these columns. A file's name may stand in for a `split` column."""
         self._misses = {}
         by_depth = (
             self._sources.search_by_depth(name, sidecars=False)
@@ -95,7 +95,7 @@ class TableSearch:
         for path, error in self._misses.items():
             is_alike = PurePath(path.name).suffix in suffixes - {".txt"}
             if are_splits and _split_of(path) and is_alike and "label" not in path.name.lower():
-                raise error  # passing over it would lose part of a split
+                raise error  # skipping it would lose part of a split
         for table in distinct.values():
             if not table.rows:
                 raise CicbenchError(f"{table.origin} has no rows. Add some, one a line.")

@@ -7,23 +7,21 @@ from itertools import chain, repeat
 
 from cicbench.captions.cleaning import clean_references
 from cicbench.captions.columns import Keys
-from cicbench.captions.ids import IdMatcher
 from cicbench.captions.reader import CaptionRow, CaptionTable
-from cicbench.datasets.corpus import UNDIVIDED, Corpus, Image, check_distinct, plain_label
+from cicbench.datasets.corpus import UNDIVIDED, Corpus, check_distinct, plain_label, split_named
 from cicbench.datasets.folders import read_sidecars
 from cicbench.datasets.sources import Sources
 from cicbench.datasets.table_search import TableSearch
-from cicbench.errors import CicbenchError, counted, some
-from cicbench.notices import notice
+from cicbench.errors import CicbenchError, some
 
 
-def read_caption_table(sources: Sources, keys: Keys | None = None) -> Corpus:
+def read_caption_table(sources: Sources, keys: Keys) -> Corpus:
     """Read a table of captions or, where there is none, a text file beside each image."""
     search = TableSearch(sources, keys)
     if tables := search.find(["image", "caption"]):
         return corpus_of(tables, keys)
     if corpus := read_sidecars(sources):
-        (keys or Keys()).check_found([])
+        keys.check_found([])  # a misspelt key may have hidden the table
         return corpus
     raise search.lack(
         "a caption table",
@@ -31,28 +29,22 @@ def read_caption_table(sources: Sources, keys: Keys | None = None) -> Corpus:
     )
 
 
-def corpus_of(tables: list[CaptionTable], keys: Keys | None = None) -> Corpus:
-    """This empties the tables, so that millions of rows are never in memory twice."""
-    (keys or Keys()).check_found([heading for table in tables for heading in table.header])
+def corpus_of(tables: list[CaptionTable], keys: Keys) -> Corpus:
+    """Build a corpus. This empties the tables, so that no row is in memory twice."""
+    keys.check_found([heading for table in tables for heading in table.header])
     files = [table.origin for table in tables]
     corpus = Corpus(some(files), caption_files=files)
     numbers = defaultdict[str, list[int]](list)
     for table in tables:
-        blank = []
         table.rows.reverse()
         while table.rows:
             row = table.rows.pop()
-            image_id, place = table.image_id(row), table.place(row)
-            image = _image(corpus, image_id, row, "split" in table.columns, place)
-            corpus.label(image, _labels(row.label))
-            if not (filled := clean_references(row.captions, image.file_name, place)):
-                blank.append(row.place)
+            image_id, place = _add_image(corpus, table, row), table.place(row)
+            image = corpus.images[image_id]
+            filled = clean_references(row.captions, image.file_name, place)
             image.captions += filled
             if "number" in table.columns:
                 numbers[image_id] += [_number(row, place)] * len(filled)
-        if blank:
-            many = counted(len(blank), table.unit)
-            notice(f"{table.origin}: no caption in {many}: {some(blank)}.")
     # Without numbers, captions go by their text, so that sorting the table changes nothing.
     for image_id, image in corpus.images.items():
         order = chain(numbers.get(image_id, ()), repeat(0))
@@ -61,18 +53,12 @@ def corpus_of(tables: list[CaptionTable], keys: Keys | None = None) -> Corpus:
     return corpus
 
 
-def _image(corpus: Corpus, image_id: str, row: CaptionRow, has_splits: bool, place: str) -> Image:
-    file_name = row.file or image_id
-    if row.split or has_splits:
-        image = corpus.add_listed(image_id, file_name, row.split, place)
-        image.position = None  # a table's rows are in no order that a cap should follow
-    else:
-        image = corpus.images.setdefault(image_id, Image(file_name, UNDIVIDED))
-    if image.file_name != file_name:
-        raise CicbenchError(
-            f"{place}: {image.file_name} and {file_name} both have the id {image_id}."
-        )
-    return image
+def _add_image(corpus: Corpus, table: CaptionTable, row: CaptionRow) -> str:
+    """Add a row's image with its split and labels, and return its id."""
+    image_id, place = table.image_id(row), table.place(row)
+    split = split_named(row.split, place) if row.split or "split" in table.columns else UNDIVIDED
+    corpus.label(corpus.add(image_id, row.file or image_id, split, place), _labels(row.label))
+    return image_id
 
 
 @lru_cache(maxsize=2**12)
@@ -92,11 +78,8 @@ def take_label_table(corpus: Corpus, sources: Sources, keys: Keys) -> None:
     listed = Corpus(some(table.origin for table in tables))
     for table in tables:
         for row in table.rows:
-            image = _image(
-                listed, table.image_id(row), row, "split" in table.columns, table.place(row)
-            )
-            listed.label(image, _labels(row.label))
-    matched = _rows_by_image(listed, corpus)
+            _add_image(listed, table, row)
+    matched = {key: listed.images[written] for written, key in _match_ids(listed, corpus).items()}
     if tables and not matched:
         raise CicbenchError(
             f"{listed.origin} labels {some(listed.images, 2)}, and no image of {corpus.origin}, "
@@ -116,9 +99,9 @@ def take_label_table(corpus: Corpus, sources: Sources, keys: Keys) -> None:
             )
 
 
-def _rows_by_image(listed: Corpus, corpus: Corpus) -> dict[str, Image]:
-    """A table of labels may list more images than have captions."""
-    matcher = IdMatcher({key: image.file_name for key, image in corpus.images.items()})
+def _match_ids(listed: Corpus, corpus: Corpus) -> dict[str, str]:
+    """Map a label table's ids to the corpus's. It may list images that have no caption."""
+    matcher = corpus.matcher()
     found = {}
     for written in listed.images:
         key = matcher.find(written)
@@ -130,11 +113,11 @@ def _rows_by_image(listed: Corpus, corpus: Corpus) -> dict[str, Image]:
         if key and (key == written or key not in listed.images):
             found[written] = key
     check_distinct(((key, written) for written, key in found.items()), listed.origin)
-    return {key: listed.images[written] for written, key in found.items()}
+    return found
 
 
 def read_split_table(sources: Sources, keys: Keys, captions_are_a_table: bool) -> Corpus:
-    """Each image's one label is its task."""
+    """Read a table of each image's task and split. The task becomes its only label."""
     wanted = "a split table", "a table with image, task and split columns"
     choices = ["image", "task", "split"], ["image", "label", "split"]
     tables = TableSearch(sources, keys).require(*wanted, *choices)

@@ -5,8 +5,6 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 
 from cicbench.captions.ids import IdMatcher, base_name, stem, without_ending
@@ -17,31 +15,12 @@ from cicbench.files import StrPath, files_below, read_bytes
 from cicbench.images import decode_image
 from cicbench.splits.benchmark import Benchmark
 
-# COCO's numbers are unique, and its years differ in their folders and in this prefix.
+# COCO's numbers are unique, and its years differ only in their folders and this prefix.
 _COCO_2014_PREFIX = re.compile(r"^coco_(train|val|test)2014_")
 _COCO_NAME = re.compile(r"(train|val|test)201[47][/_][0-9]{12}$")
 
 Folders = StrPath | Sequence[StrPath]
 """One folder of images, or several."""
-_Parts = tuple[str, ...]
-"""A path's folders and then its name, in lower case and without an image's ending."""
-
-
-class _Layout:
-    """How some files are arranged in folders."""
-
-    def __init__(self, files: Iterable[_Parts]):
-        self._by_name: dict[str, set[_Parts]] = defaultdict(set)
-        for parts in files:
-            self._by_name[parts[-1]].add(parts[:-1])
-        whole = set().union(*self._by_name.values())
-        self.folders = {each[start:] for each in whole for start in range(len(each))}
-        """Each folder that holds files, with any number of its parents."""
-
-    def has_namesakes(self, file: _Parts, depth: int) -> bool:
-        """Whether another file has the same name, and the same `depth` innermost folders."""
-        innermost = Counter(each[::-1][:depth] for each in self._by_name[file[-1]])
-        return innermost[file[-2::-1][:depth]] > 1
 
 
 class ImageFolder:
@@ -58,15 +37,29 @@ class ImageFolder:
                 name = _plain_name(relative)
                 for key in {name, stem(name)}:  # a table may give names without their ending
                     self._by_name[key].append(folder / relative)
+        parents = {path.parent for paths in self._by_name.values() for path in paths}
+        self._innermost_folders = {_parts(path.absolute())[-1] for path in parents}
 
     def __str__(self) -> str:
         return " with ".join(map(str, self._folders))
 
     def find_each(self, file_names: Iterable[str], among: Iterable[str] = ()) -> list[Path | None]:
-        """Give each name's file, if there is one. `among` are the other names of the dataset."""
+        """Find each name's file, or None. `among` are the dataset's other file names.
+
+        A file's path must end in the name. A name that is unique in the dataset may also be found
+        without its folders: directly in a given folder, or anywhere if it is one of COCO's.
+        """
         names = list(file_names)
-        dataset = _Layout(map(_parts, {*names, *among}))
-        found = [(self._find(name, dataset), name) for name in names]
+        dataset = {*names, *among}
+        uses = Counter(map(_plain_name, dataset))
+        named_folders = {part for name in dataset for part in _parts(name)[:-1]}
+        found: list[tuple[Path | None, str]] = []
+        for name in names:
+            parts, candidates = _parts(name), self._by_name.get(_plain_name(name), [])
+            paths = [path for path in candidates if _parts(path.absolute())[-len(parts) :] == parts]
+            if not paths and uses[_plain_name(name)] == 1:
+                paths = [p for p in candidates if self._needs_no_folder(parts, p, named_folders)]
+            found.append((self._only_one(paths) if paths else None, name))
         if clash := first_clash((path, name) for path, name in found if path):
             path, one, other = clash
             raise CicbenchError(
@@ -75,47 +68,26 @@ class ImageFolder:
         return [path for path, _ in found]
 
     def explain_lack(self, file_name: str) -> str:
-        """Say why a file of the same name was not taken, if there is one."""
+        """Explain why a file of the same name was not used, if there is one."""
         if not (named := self._by_name.get(_plain_name(file_name))):
             return ""
         return (
             f" {min(named)} is in another folder than {file_name}, so it may be another image. If "
-            "it is the same, put it in the folder that the name gives."
+            "it is the same, put it in the folders that the name gives, or put all images in one "
+            "flat folder with a new name."
         )
 
-    def _find(self, file_name: str, dataset: _Layout) -> Path | None:
-        name = _parts(file_name)
-        named = {
-            path: _parts(path.absolute()) for path in self._by_name.get(_plain_name(file_name), [])
-        }
-        exact = [path for path, parts in named.items() if parts[-len(name) :] == name]
-        found = exact or [path for path in named if self._has_moved(name, path, dataset)]
-        return self._only_one(found) if found else None
-
-    def _has_moved(self, name: _Parts, path: Path, dataset: _Layout) -> bool:
-        """Whether a file whose path does not end in the name is that image all the same.
-
-        It is if the dataset was copied into one flat folder or under another root, and nothing
-        shows that the file's folder and the name's folder are two folders of one dataset.
-        """
+    def _needs_no_folder(self, name: tuple[str, ...], path: Path, named_folders: set[str]) -> bool:
+        """Whether a file is COCO's, or is in a flat folder that is none of the dataset's own."""
         held = _parts(path.absolute())
         if any(_COCO_NAME.search("/".join(each)) for each in (name, held)):
-            return not dataset.has_namesakes(name, 0)
-        outwards = zip(name[-2::-1], held[-2::-1], strict=False)
-        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], outwards)))
-        wanted, found = name[-shared - 2 : -1], held[-shared - 2 : -1]  # from where they differ
+            return True
         return (
-            (shared > 0 or path.parent in self._folders)
-            and not dataset.has_namesakes(name, shared)
-            and found not in dataset.folders
-            and wanted not in self._layout.folders
-            and not {*wanted[:1], *found[:1]} <= SPLIT_NAMES.keys()
+            path.parent in self._folders
+            and name[-2] not in self._innermost_folders
+            and held[-2] not in named_folders - set(name)
+            and not {name[-2], held[-2]} <= SPLIT_NAMES.keys()
         )
-
-    @cached_property
-    def _layout(self) -> _Layout:
-        folders = {path.parent for paths in self._by_name.values() for path in paths}
-        return _Layout((*_parts(folder.absolute()), "") for folder in folders)
 
     def _only_one(self, paths: list[Path]) -> Path:
         """Identical copies are one image."""
@@ -127,7 +99,7 @@ class ImageFolder:
         return min(paths)
 
     def find_by_id(self, image_ids: Sequence[str], otherwise: str) -> list[Path]:
-        """For when the file names are not at hand: `42` finds COCO_val2014_000000000042.jpg.
+        """Find files by image id alone: `42` finds COCO_val2014_000000000042.jpg.
 
         `otherwise` tells the user how to give the file names, if an id finds no file.
         """
@@ -147,7 +119,8 @@ def _plain_name(file_name: str) -> str:
     return _COCO_2014_PREFIX.sub("", base_name(file_name).lower())
 
 
-def _parts(path: StrPath) -> _Parts:
+def _parts(path: StrPath) -> tuple[str, ...]:
+    """Split a path into folders and name, in lower case and without an image's extension."""
     plain = posixpath.normpath(without_ending(str(path)).replace("\\", "/").lower())
     return tuple(plain.lstrip("/").split("/"))
 
@@ -157,14 +130,14 @@ def file_digest(path: Path) -> str:
 
 
 def image_digest(path: Path) -> str:
-    """Give what `split_digest` takes for an image file, as stored features would have it."""
+    """Compute an image file's entry for `split_digest`, as stored features record it."""
     return Origin("", "", file_digest(path), decode_image(path).on_white).source
 
 
 def find_images(
     file_names: Iterable[str], folder: Folders, *, among: Iterable[str] = ()
 ) -> list[Path]:
-    """Give the path of each of a benchmark's `file_name`s, anywhere below one folder or several.
+    """Find the path of each of a benchmark's `file_name`s, anywhere below one folder or several.
 
     Pass all of the benchmark's file names as `among`, so that two images with the same name in
     different folders, such as `train/1.jpg` and `test/1.jpg`, are not confused.
@@ -180,15 +153,15 @@ def find_images(
 
 
 def paths_of(bench: Benchmark, image_ids: Iterable[str], folders: Folders) -> list[Path]:
-    """Give the file of each of these images of a benchmark."""
+    """Find the file of each of these images of a benchmark."""
     names = bench.file_names
     return find_images([names[key] for key in image_ids], folders, among=names.values())
 
 
 def repeated_files(bench: Benchmark, split: str, folders: Folders) -> dict[str, str]:
-    """Give each image of a split whose file is also a training image's, with that image.
+    """Map each image of a split whose file duplicates a training image's to that image.
 
-    Images that the folders lack are passed over.
+    Images that the folders lack are skipped.
     """
     ids = bench.image_ids("train") + bench.image_ids(split)
     names = [bench.file_names[key] for key in ids]

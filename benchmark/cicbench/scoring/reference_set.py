@@ -57,12 +57,12 @@ class ReferenceSet:
             check_script([text for each in texts.values() for text in each], bench.name)
         hypothesis = (protocol or bench.protocol).hypothesis
         # Stages repeat captions, and the last stage's are read three times.
-        remembering = lru_cache(maxsize=2 * len(tokens))
-        return cls(texts, tokens, remembering(partial(hypothesis, vocabulary=task.vocabulary)))
+        cached = lru_cache(maxsize=2 * len(tokens))
+        return cls(texts, tokens, cached(partial(hypothesis, vocabulary=task.vocabulary)))
 
     @classmethod
     def joined(cls, parts: Sequence[ReferenceSet]) -> ReferenceSet:
-        """Give the images of several sets as one corpus. Each keeps its own set's tokenizer."""
+        """Join several sets into one corpus. Each keeps its own set's tokenizer."""
         ids = [image_id for part in parts for image_id in part.image_ids]
         texts = (each for part in parts for each in part.references.texts)
         tokens = (each for part in parts for each in part.references.tokens)
@@ -80,7 +80,7 @@ class ReferenceSet:
         metrics: Iterable[Metric],
         image_paths: Mapping[str, Path] | None = None,
     ) -> Statistics:
-        """Give each image's numbers in these metrics, which have been started."""
+        """Compute each image's statistics. The metrics must have been started."""
         texts = [captions[key] for key in self.image_ids]
         paths = [image_paths[key] for key in self.image_ids] if image_paths else []
         with without_garbage_collection():
@@ -95,6 +95,6 @@ class ReferenceSet:
         metrics: Sequence[Metric],
         image_paths: Mapping[str, Path] | None = None,
     ) -> ByMetric:
-        """Start these metrics, and pool their statistics over all the images."""
+        """Start these metrics, and aggregate their statistics over all the images."""
         with started(metrics):
             return pool(self.statistics(captions, metrics, image_paths), metrics)

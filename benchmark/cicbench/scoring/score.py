@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cicbench.captions.columns import Keys
+from cicbench.captions.reader import CaptionTable, read_captions
 from cicbench.errors import CicbenchError, unknown
 from cicbench.files import StrPath, without_garbage_collection
 from cicbench.metrics.description import describe
 from cicbench.metrics.metric import GivenMetrics, Metric
 from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import ALWAYS_SCORED, COCO_KEYS, find_metrics, needs_images
-from cicbench.scoring.caption_matching import (
-    CaptionKeys,
-    GivenCaptions,
-    ReferenceTexts,
-    read_stage,
-    refuse,
-)
+from cicbench.scoring.caption_matching import GivenCaptions, read_stage, refuse
 from cicbench.scoring.reference_set import ReferenceSet
+from cicbench.scoring.reference_texts import ReferenceTexts
 from cicbench.scoring.signature import benchmark_signature, metric_fields, signature
 from cicbench.text.languages import check_script, check_spacing
 from cicbench.text.protocols import text_protocol
@@ -45,7 +43,7 @@ def score(
     reference_key: str | None = None,
     hypothesis_key: str | None = None,
 ) -> dict[str, Any]:
-    """Give each metric, and `signature`.
+    """Score hypotheses against references, and return each metric and `signature`.
 
     Each side is a file, a pandas frame, a list of records, `{image id: captions}`, or a list with
     one entry for each image. `references` may also be a list of files. `id_key`, `reference_key`
@@ -58,10 +56,16 @@ def score(
     "meteor", as `module:Class`, or as a `Metric`. `images` is the folder of images, for a metric
     that needs them.
     """
-    keys = CaptionKeys(id_key, caption_key, reference_key, hypothesis_key)
-    keys = keys.for_sources(references, hypotheses)
-    scorer = Scorer(references, tokenizer, language=language, **keys._asdict())
+    if not hypothesis_key and _identity(references) == _identity(hypotheses):
+        caption_key, hypothesis_key = None, caption_key  # in one file, it names the model's text
+    keys = {"id_key": id_key, "caption_key": caption_key, "reference_key": reference_key}
+    scorer = Scorer(references, tokenizer, language=language, hypothesis_key=hypothesis_key, **keys)
     return scorer.score(hypotheses, metrics=metrics, images=images, subset=subset)
+
+
+def _identity(given: Any) -> object:
+    only = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+    return os.path.realpath(only) if isinstance(only, os.PathLike | str) else id(given)
 
 
 class Scorer:
@@ -84,8 +88,11 @@ class Scorer:
             raise CicbenchError("--language and --tokenizer none are two tokenizers. Give one.")
         self._tokenizer, self._language = tokenizer, (language or "").lower()
         self._protocol = text_protocol("standard", language=self._language)
-        keys = CaptionKeys(id_key, caption_key, reference_key, hypothesis_key)
-        self._given = ReferenceTexts(references, keys, clean=tokenizer != "none")
+        self._shared_keys, self._hypothesis_key = Keys(id_key, caption_key), hypothesis_key
+        keys = Keys(id_key, reference_key or caption_key)
+        with without_garbage_collection():
+            self._given = ReferenceTexts(references, keys, clean=tokenizer != "none")
+        Keys(caption=reference_key).check_found(self._given.header)
         if not language:
             texts = [text for texts in self._given.by_image.values() for text in texts]
             check_script(texts, "The references", only_at_spaces=tokenizer == "none")
@@ -101,31 +108,43 @@ class Scorer:
         caption_key: str | None = None,
         hypothesis_key: str | None = None,
     ) -> dict[str, Any]:
-        """Keys that are named here apply to these hypotheses only."""
-        if caption_key and hypothesis_key:
-            raise CicbenchError("caption_key and hypothesis_key both name the captions. Give one.")
-        if subset and not self._given.have_ids:
-            raise CicbenchError("--subset needs image ids, which these files lack. Leave it out.")
-        chosen = _find_metrics(metrics, images)
-        paired = self._given.pair(
-            hypotheses, subset=subset, id_key=id_key, hypothesis_key=hypothesis_key or caption_key
-        )
+        """Score one system. Keys that are named here apply to these hypotheses only."""
+        chosen = find_metrics(metrics, ALWAYS_SCORED)
+        own_keys = Keys(id_key, hypothesis_key or caption_key or self._hypothesis_key)
+        matched = self._given.pair(self._read(hypotheses, own_keys), subset)
+        references = self._given.by_image
+        image_ids = [key for key in references if key in matched.by_image]
         if not self._language:
-            check_spacing((texts[0] for texts in paired.references), paired.hypotheses)
-        image_ids = paired.image_ids
-        is_whole = len(image_ids) == len(self._given.by_image)
+            check_spacing((references[key][0] for key in image_ids), [*matched.by_image.values()])
+        is_whole = len(image_ids) == len(references)
         prepared = self._whole if is_whole else self._prepare(image_ids)
-        paths = dict(zip(image_ids, self._paths(image_ids, images), strict=True)) if images else {}
-        scores = prepared.score(dict(zip(image_ids, paired.hypotheses, strict=True)), chosen, paths)
-        counts = sorted(set(map(len, paired.references)))
+        files = self._paths(image_ids, images) if needs_images(chosen, images) else []
+        paths = dict(zip(image_ids, files, strict=False))
+        scores = prepared.score(matched.by_image, chosen, paths)
+        counts = sorted({len(references[key]) for key in image_ids})
         signed = signature(
             text=self._tokenizer,
             language=self._language or None,
-            cleaned=paired.cleaned,
+            cleaned=matched.cleaned,
             images=len(image_ids),
             references=f"{counts[0]}-{counts[-1]}" if counts[1:] else counts[0],
         )
         return _with_signature(scores, signed, chosen)
+
+    def _read(self, hypotheses: GivenCaptions, own: Keys) -> CaptionTable:
+        shared = self._shared_keys
+        keys = Keys(own.image or shared.image, own.caption or shared.caption)
+        table = read_captions(hypotheses, keys, name="The hypotheses", from_model=True)
+        own.check_found(table.header)
+        shared.check_found(self._given.header + table.header)
+        if not keys.image:
+            self._given.check_clear_ids(table)
+        if shared.caption and not own.caption and table.rows == self._given.tables[0].rows:
+            raise CicbenchError(
+                f"{table.origin}: --caption-key would score a column against its own copy. Name "
+                "the two sides with --reference-key and --hypothesis-key."
+            )
+        return table
 
     @cached_property
     def _whole(self) -> ReferenceSet:
@@ -142,7 +161,7 @@ class Scorer:
     def _paths(self, image_ids: list[str], folders: StrPath | Sequence[StrPath]) -> list[Path]:
         from cicbench.features.image_folders import ImageFolder, find_images  # slow to import
 
-        if not self._given.have_ids:
+        if self._given.tables[0].ids_from == "order":
             raise CicbenchError(
                 "The captions have no image ids, so their images cannot be found. Give both the "
                 "references and the hypotheses with image ids or file names."
@@ -167,7 +186,7 @@ def score_task(
     """
     from cicbench.scoring.stages import ScoredImages  # it imports pandas, and `score` does not
 
-    chosen, scored = _find_metrics(metrics, images), ScoredImages(task.benchmark, split)
+    chosen, scored = find_metrics(metrics, ALWAYS_SCORED), ScoredImages(task.benchmark, split)
     matched = read_stage(predictions, scored.wanted, f"The predictions for {task.name}")
     captions, problems = scored.whole_tasks(matched, [task.index])
     refuse(problems)
@@ -178,14 +197,7 @@ def score_task(
     return _with_signature(scores, signed, chosen)
 
 
-def _find_metrics(given: GivenMetrics, images: object) -> list[Metric]:
-    metrics = find_metrics(given, ALWAYS_SCORED)
-    if not needs_images(metrics, images) and images:
-        raise CicbenchError("None of these metrics reads the images, so leave out --images.")
-    return metrics
-
-
 def _with_signature(scores: ByMetric, signed: str, metrics: list[Metric]) -> dict[str, Any]:
-    """Every metric of the COCO caption server has a key, even if it was not scored."""
+    """Add the signature, and None for each metric of the COCO server that was not scored."""
     signed += metric_fields({metric.key: describe(metric) for metric in metrics})
     return {**dict.fromkeys(COCO_KEYS), **scores, "signature": signed}

@@ -1,9 +1,8 @@
 """A submission's stages: which files hold them, and which images they must caption."""
 
 import hashlib
-from collections import ChainMap
 from collections.abc import Container, Iterable
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -50,7 +49,7 @@ class ScoredImages:
         self.ids = [image_id for ids in self.by_task for image_id in ids]
 
     def references(self, index: int) -> ReferenceSet:
-        """Give a task's references. They are prepared once, and kept as long as the benchmark."""
+        """Return a task's references, which are cached for the lifetime of the benchmark."""
         task, key = self.bench[index], (self.split, self.limit, type(self.protocol))
         known = _prepared.setdefault(task, {})
         if key not in known:
@@ -73,15 +72,15 @@ class ScoredImages:
         return self.paths(folders, task) if needs_images(metrics, folders) and folders else {}
 
     def required_at(self, stage: int) -> range:
-        """Give the tasks that a stage must cover: those learned or, before any is, all of them."""
+        """Return the tasks that a stage must cover: those learned so far, or all for BEFORE."""
         return range(len(self.bench) if stage == BEFORE else stage + 1)
 
     def whole_tasks(
         self, matched: MatchedCaptions, required: Container[int]
     ) -> tuple[dict[str, str], list[str]]:
-        """Give the captions of each task that has them all, and every problem.
+        """Return the captions of each fully captioned task, and every problem found.
 
-        The `required` tasks must have them all.
+        The `required` tasks must be fully captioned.
         """
         captions, problems, origin = matched.by_image, matched.problems, matched.origin
         complete: dict[str, str] = {}
@@ -101,13 +100,11 @@ class ScoredImages:
         """The images that captions may be about, which are all of the split."""
         bench, split = self.bench, self.split
         matcher = IdMatcher(bench.file_names, only={key for ids in self._whole for key in ids})
-        texts = cache(lambda: ChainMap(*(task.reference_texts(split) for task in bench)))
-        description = f"the {split} images of {bench.name}"
-        return WantedImages(matcher, description, lambda key: texts()[key], bench.protocol)
+        return WantedImages(matcher, f"the {split} images of {bench.name}", bench.protocol)
 
 
 def in_mixed_order(image_ids: Iterable[str]) -> list[str]:
-    """Give one fixed order that says nothing of an image's task or class, as its id may."""
+    """Shuffle ids deterministically, since their order may reveal an image's task or class."""
     return sorted(image_ids, key=lambda image_id: hashlib.sha256(image_id.encode()).digest())
 
 
@@ -125,12 +122,12 @@ def stage_of(bench: Benchmark, name: str) -> int:
 
 
 def stage_stem(name: str) -> str:
-    """Give the name of a stage's file, without its ending."""
+    """Return the name of a stage's file, without its ending."""
     return name if name == BEFORE_NAME else STAGE_PREFIX + name
 
 
 def stage_files(submission: Path) -> list[Path]:
-    """Give the files and folders that are named as stages. One such may be a whole submission."""
+    """List the files and folders named as stages. A single one may be the whole submission."""
     paths = sorted(submission.iterdir()) if submission.is_dir() else []
     if after := [path for path in paths if path.name.lower().startswith("after")]:
         return [*filter(is_before, paths), *after]
@@ -142,7 +139,7 @@ def is_before(path: Path) -> bool:
 
 
 def by_stage(paths: list[Path], bench: Benchmark) -> tuple[dict[int, Path], list[str]]:
-    """Give each stage's file, in the tasks' order, and every problem with the names."""
+    """Return each stage's file, in the tasks' order, and every problem with the names."""
     found: dict[int, list[Path]] = {}
     problems = []
     for path in paths:

@@ -1,6 +1,6 @@
 """A submission, and the sources of one that need no model: caption files, a result, the floor.
 
-A source is a function that gives a `Submission`. Its keywords are the options of `evaluate` that
+A source is a function that returns a `Submission`. Its keywords are the options of `evaluate` that
 it obeys, and `evaluate` refuses the others. It raises one error that lists every problem.
 """
 
@@ -44,7 +44,7 @@ class Captioner(Protocol):
     """
 
     def caption(self, image_paths: Sequence[Path], task: str | None) -> list[str]:
-        """Give one caption for each image. `task` is a learned one, or None if it is not told."""
+        """Return one caption for each image. `task` is None without task identity."""
         ...
 
 
@@ -84,11 +84,11 @@ class Submission:
         return sorted(self.captions.keys() | self.models.keys())
 
     def declare(self, **facts: Any) -> None:
-        """Put what cicbench saw, or was told by an option, in place of what was declared."""
+        """Override declared values with observed ones, or with those of an option."""
         self.declaration = self.declaration.updated(facts, self.origin)
 
     def add(self, stage: int, matched: MatchedCaptions) -> list[str]:
-        """Take a stage's captions, and give every problem with them."""
+        """Add a stage's captions, and return every problem with them."""
         required = self.images.required_at(stage)
         self.captions[stage], problems = self.images.whole_tasks(matched, required)
         self.is_cleaned |= matched.cleaned or self.images.drops_full_stops(
@@ -114,7 +114,7 @@ class Submission:
         return f"{self.origin}, stage {stage_name(self.images.bench, stage)}"
 
     def cells(self) -> dict[tuple[int, int], dict[str, str]]:
-        """Give the captions of each stage and task that has them."""
+        """Return the captions of each stage and task that has them."""
         return {
             (stage, task): {image_id: captions[image_id] for image_id in image_ids}
             for stage, captions in sorted(self.captions.items())
@@ -123,7 +123,7 @@ class Submission:
         }
 
     def frame(self) -> pd.DataFrame:
-        """Give every caption as a row of stage, task, image_id and text."""
+        """Return every caption as a row of stage, task, image_id and text."""
         bench = self.images.bench
         rows = [
             (stage_name(bench, stage), bench.task_names[task], image_id, text)
@@ -158,7 +158,7 @@ def from_caption_files(
 def from_result(
     result: Result, origin: object, scored: ScoredImages, clean: bool = True
 ) -> Submission:
-    """Give a stored result's captions, to be scored again without their model.
+    """Load a stored result's captions, to be scored again without their model.
 
     Without `clean` they are taken exactly as stored.
     """
@@ -199,7 +199,7 @@ def from_result(
 
 
 def from_floor(scored: ScoredImages) -> Submission:
-    """Give the image-blind floor as an entry. Later tasks get the latest task's caption."""
+    """Build the image-blind floor as an entry. Later tasks get the latest task's caption."""
     blind = list(map(floor_caption, scored.bench))
     return Submission(
         origin=FLOOR_NAME,
@@ -250,7 +250,7 @@ def open_folder(path: Path, scored: ScoredImages, source: Source, problems: Prob
 
 
 def declare_decoding(submission: Submission, task_identity: bool, beam: int) -> bool:
-    """Name a model's entry for how it is run, and say whether it is told the task."""
+    """Name an entry after its decoding options, and return whether it gets task identity."""
     declared = submission.declaration
     could_be_told = declared.task_identity is not False
     suffix = NO_TASK_SUFFIX if could_be_told and not task_identity else ""
@@ -261,7 +261,7 @@ def declare_decoding(submission: Submission, task_identity: bool, beam: int) -> 
 
 
 def captions_and_models(path: Path) -> tuple[list[Path], list[Path]]:
-    """Give a submission's caption files, and the files or folders of its other stages."""
+    """List a submission's caption files, and the files or folders of its other stages."""
     files = stage_files(path)
     captions = [each for each in files if each.suffix.lower() in SUFFIXES]
     return captions, [each for each in files if each not in captions]
@@ -298,7 +298,7 @@ def add_caption_files(
 
 
 def report_unranked(submission: Submission) -> None:
-    """Say before the captioning, which is slow, if the entry cannot be ranked."""
+    """Warn that an entry cannot be ranked, before the slow captioning starts."""
     stages = submission.stages
     if absent := [task.name for task in submission.images.bench if task.index not in stages]:
         notice(f"{submission.origin} has no stage after {some(absent)}, so it cannot be ranked.")

@@ -23,7 +23,7 @@ from cicbench.text.languages import check_script
 
 
 def read_corpus(recipe: Recipe, parts: dict[str, Recipe], sources: Sources, keys: Keys) -> Corpus:
-    """`parts` are the recipes that the tasks are `from`, if any."""
+    """Read a recipe's corpus. `parts` are the recipes that its tasks are `from`, if any."""
     if parts:
         corpus = _mixed_corpus(recipe, parts, sources, keys)
     else:
@@ -53,11 +53,6 @@ def _corpus_of_dataset(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
             f"{corpus.origin} has no splits of its own (no column called split), so the recipe's "
             "seed divides it."
         )
-    elif recipe.gives_shares:
-        raise CicbenchError(
-            f"Recipe {recipe.name}: take out `shares`, which would do nothing, since "
-            f"{corpus.origin} has splits of its own."
-        )
     return corpus
 
 
@@ -70,7 +65,7 @@ def _find_labels(corpus: Corpus, sources: Sources, keys: Keys) -> None:
 
 
 def download_sources(recipe: Recipe) -> list[Path]:
-    """Fetch what can be fetched of the files that a recipe needs."""
+    """Download those of a recipe's annotations that need no login."""
     from cicbench.datasets.download import download  # pooch is slow to import
 
     needed = {
@@ -102,7 +97,7 @@ def _take_karpathy_splits(corpus: Corpus, recipe: Recipe, sources: Sources) -> N
     published = recipe.dataset in ("coco", "flickr30k", "flickr8k", "rsicd")
     listed = read_karpathy(sources, recipe.dataset if published else None)
     if recipe.dataset == "coco":
-        # Cuts of COCO are common, and the membership digest tells them from the whole.
+        # Subsets of COCO are common. The membership digest distinguishes them from the whole.
         listed.images = {
             image_id: image
             for written, image in listed.images.items()
@@ -136,7 +131,7 @@ def source_recipes(recipe: Recipe, folder: Path) -> dict[str, Recipe]:
 
 
 def _mixed_corpus(recipe: Recipe, parts: dict[str, Recipe], sources: Sources, keys: Keys) -> Corpus:
-    """Give the tasks' images, each labelled with its task and listed in the order of the caps."""
+    """Collect the tasks' images, labelled by task and in the order in which caps keep them."""
     mixed = Corpus(f"the recipes of {recipe.name}")
     owners: dict[str, set[str]] = defaultdict(set)
     for name, part in parts.items():
@@ -168,7 +163,7 @@ def _add(mixed: Corpus, image_id: str, image: Image, task: str, split: str) -> N
 
 
 def _sources_of(part: Recipe, sources: Sources, keys: Keys) -> Sources:
-    """A user's tables have no fixed names. Each recipe takes the source that has its tasks."""
+    """Find the source that has a recipe's tasks, since a user's tables have no fixed names."""
     if part.dataset != "table" or len(sources.paths) == 1:
         return sources
     fitting = []

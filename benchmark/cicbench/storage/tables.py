@@ -24,13 +24,13 @@ def lines_of(frame: pd.DataFrame) -> list[Line]:
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Write a CSV in which no text can run as a spreadsheet's formula."""
-    text = frame.astype(object).map(_defused).to_csv(index=False, lineterminator="\n")
+    text = frame.astype(object).map(_escape_formula).to_csv(index=False, lineterminator="\n")
     write_whole(path, text.encode())
 
 
-def _defused(cell: Any) -> Any:
-    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if risky else cell
+def _escape_formula(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
 
 
 def write_parquet(table: pa.Table, path: Path, benchmark: str, **options: Any) -> None:
@@ -58,7 +58,7 @@ def read_parquet(path: Path, columns: Mapping[str, pa.DataType]) -> pa.Table:
 
 
 def parquet_records(data: bytes, origin: object) -> list[Line]:
-    """Read anyone's Parquet file, without the images that Hugging Face stores in one."""
+    """Read a user's Parquet file, without the images that Hugging Face stores in one."""
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         leaves = [leaf.path for leaf in file.schema if not leaf.path.endswith(".bytes")]
@@ -73,7 +73,7 @@ def parquet_records(data: bytes, origin: object) -> list[Line]:
     except MemoryError:
         raise
     except (OSError, ValueError, TypeError, AttributeError, OverflowError, pa.ArrowException) as e:
-        raise CicbenchError(f"{origin} is not a whole Parquet file. Save it again.") from e
+        raise CicbenchError(f"Cannot read {origin} as Parquet: {e}") from e
     return records
 
 

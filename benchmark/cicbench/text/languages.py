@@ -10,12 +10,12 @@ from cicbench.errors import CicbenchError
 from cicbench.text.standard import plain_form
 
 _CHINESE_OR_JAPANESE = "[\u3040-\u30ff\u3400-\u9fff]"
-_THAI_AND_ITS_LIKE = "[\u0e00-\u109f\u1780-\u17ff]"  # Lao, Tibetan, Burmese and Khmer
+_SOUTHEAST_ASIAN = "[\u0e00-\u109f\u1780-\u17ff]"  # Thai, Lao, Tibetan, Burmese and Khmer
 _INDIC_OR_SOUTHEAST_ASIAN = "[\u0900-\u109f\u1780-\u17ff]"
 
 
 def tokenize(text: str, language: str) -> list[str]:
-    """Lower-case tokens without punctuation, as `standard` gives for English."""
+    """Return lower-case tokens without punctuation, as `standard` does for English."""
     tokens = _tokenizer(language)(text.lower())
     # A Vietnamese word may hold a space, and a token may not.
     return ["_".join(each.text.split()) for each in tokens if not (each.is_punct or each.is_space)]
@@ -23,22 +23,20 @@ def tokenize(text: str, language: str) -> list[str]:
 
 @cache
 def _tokenizer(language: str) -> Callable[[str], Any]:
-    if not re.fullmatch("[a-z]{2,3}", language):
-        raise CicbenchError(f"'{language}' is not a language code. Give one such as de, hi or zh.")
     import spacy  # it imports torch, which takes seconds
 
     try:
         tokenizer: Callable[[str], Any] = spacy.blank(language).tokenizer
     except ImportError as error:
         raise CicbenchError(
-            f"spaCy cannot tokenize the language '{language}'. Check the code, or install what "
-            f"spaCy asks for: {error}"
+            f"spaCy cannot tokenize the language '{language}'. Give a code such as de, hi or zh, "
+            f"or install what spaCy asks for: {error}"
         ) from error
     return tokenizer
 
 
 def check_script(texts: Sequence[str], origin: object, *, only_at_spaces: bool = False) -> None:
-    """Refuse captions if the English rules cannot find the words in a tenth or more of them.
+    """Refuse captions if the English tokenizer cannot segment a tenth or more of them.
 
     `only_at_spaces` says that they will be split at spaces, and by no other rule.
     """
@@ -56,17 +54,17 @@ def check_script(texts: Sequence[str], origin: object, *, only_at_spaces: bool =
 
 
 def check_spacing(references: Iterable[str], hypotheses: Sequence[str]) -> None:
-    """Where references have spaces put between their words, a model's captions need them too."""
-    scripts = f"{_CHINESE_OR_JAPANESE}|{_THAI_AND_ITS_LIKE}"
+    """Refuse unsegmented hypotheses if the references were segmented with spaces."""
+    scripts = f"{_CHINESE_OR_JAPANESE}|{_SOUTHEAST_ASIAN}"
     is_unspaced = any(_lacks_spaces(text) for text in hypotheses if not text.isascii())
     if is_unspaced and all(re.search(scripts, text) for text in references):
         check_script(hypotheses, "The hypotheses", only_at_spaces=True)
 
 
 def _lacks_spaces(text: str) -> bool:
-    """Text that is already split into words has about two syllables between its spaces."""
+    """Segmented text has about two syllables between its spaces."""
     syllables = len(re.findall(_CHINESE_OR_JAPANESE, text))
-    syllables += len(re.findall(_THAI_AND_ITS_LIKE, text)) // 3
+    syllables += len(re.findall(_SOUTHEAST_ASIAN, text)) // 3
     return syllables + 1 >= 4 * len(text.split()) > 0
 
 
