@@ -5,15 +5,18 @@ import resource
 import struct
 import subprocess
 import sys
+import time
 import zipfile
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+import cicbench
 from cicbench.datasets.sources import Sources
 from cicbench.files import read_bytes
 from cicbench.storage.tables import read_parquet
@@ -108,6 +111,23 @@ def test_a_stream_and_a_table_that_unpack_past_the_limit(tmp_path, monkeypatch):
     assert (tmp_path / "a.parquet").stat().st_size < 10**4
     with refused("a.parquet, unpacked", "the limit"):
         read_parquet(tmp_path / "a.parquet", {})
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_a_parquet_file_of_repeated_text(tmp_path, as_list):
+    texts = pa.DictionaryArray.from_arrays(np.zeros(200_000, np.int32), ["a dog " * 1500])
+    cells = pa.ListArray.from_arrays(range(200_001), texts) if as_list else texts
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"id": range(200_000), "caption": cells}), path, store_schema=False)
+    assert "limit is 1,073,741,824" in capped("score", "--references", path, "--hypothesis", path)
+
+
+@pytest.mark.parametrize("form", ['{{"1": "{}"}}', "{}", "1.jpg#0\t{}", "image,caption\n1,{}"])
+def test_a_huge_caption_is_refused_at_once(tmp_path, form):
+    path, start = write(tmp_path / "a.txt", form.format("a dog; " * 2**21)), time.process_time()
+    with refused("a.txt", "limit"):
+        cicbench.score(path, path)
+    assert time.process_time() - start < 3
 
 
 def test_a_path_in_a_zip_never_leads_out_of_it(tmp_path):

@@ -66,7 +66,7 @@ def _size(path: Traversable) -> int | None:
 def check_size(size: int, origin: object) -> None:
     if size > MAX_FILE_BYTES:
         raise CicbenchError(
-            f"{origin} holds {size:,} bytes, and the limit is {MAX_FILE_BYTES:,} (1 GiB)."
+            f"{origin} holds {size:,} bytes or more, and the limit is {MAX_FILE_BYTES:,} (1 GiB)."
         )
 
 

@@ -252,7 +252,7 @@ def test_wrong_values(hypotheses, phrases):
         ("a.token", "1.jpg#0\ta dog\n2.jpg#0\ta cat\ntwo men\n", "line 3"),
         ("a.txt", "1.jpg,a dog\n2.jpg,a cat\n", "no header row"),
         ("a.token", "1.jpg#0\ta dog\t0.9\n2.jpg#0\ta cat\t0.4\n", "no header row"),
-        ("a.txt", "caption\na dog\na cat\n", "Found: caption"),
+        ("a.txt", "caption\na dog\na cat\n", "Only one of"),
         ("a.txt", "a dog\thttp://x.org/1.jpg\na cat\thttp://x.org/2.jpg\n", "as: caption,image"),
         ("a.txt", "a dog runs by,1.jpg\na cat sits,2.jpg\n", "as: caption,image"),
         ("a.txt", "rex\ta dog\ntom\ta cat\n", "no header row"),

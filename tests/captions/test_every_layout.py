@@ -17,7 +17,7 @@ AWKWARD = [
     *("[{}]", "[{}", "{}]", "({})", "{{{}}}"),
     *('"{}"', '"{}', '{}"', 'a "{}" sign', "'{}'", "{}'s", "{} \\", '"a", "{}"'),
     *("{}, wet", "{}; a dog", "{} | a cat", "{}|||a", "{}\ta dog", "{}\n2, a dog", "{},"),
-    *("42", "007", "3.5", "NA", "null", "true", "#1 {}", "1.jpg {}", "image, caption"),
+    *("42", "007", "3.5", "true", "#1 {}", "1.jpg {}", "image, caption"),
 ]
 PLAIN = [
     "two men share a crème brûlée at the café",

@@ -279,8 +279,16 @@ def test_a_blank_reference_or_the_images_path_is_left_out(extra):
         scored({key: texts[:1] for key, texts in truth.items()})
 
 
-def test_a_spreadsheets_sign_for_no_value_is_no_reference():
-    assert scored({key: [*texts, "#N/A"] for key, texts in TRUTH.items()}) == right()
+@pytest.mark.parametrize("missing", ["#N/A", "NA", "nan", "NaN", "<NA>", "None", "NULL"])
+def test_a_missing_value_is_no_reference(tmp_path, missing):
+    rows = [(key, *texts, missing) for key, texts in TRUTH.items()]
+    header = ("image", "caption_1", "caption_2", "caption_3")
+    assert scored(write_rows(tmp_path / "a.csv", [header, *rows])) == right()
+
+
+def test_an_id_or_a_hypothesis_na_stays_text():
+    truth, written = TRUTH | {"NA": ["na na na"]}, WRITTEN | {"NA": "NA"}
+    assert scored(truth, written) == right(truth, written | {"NA": "na"})
 
 
 def test_a_lone_full_stop_is_a_reference_as_in_rsicd():
@@ -479,3 +487,71 @@ def test_the_folders_of_splits_may_have_longer_names(tmp_path, form):
     found = cicbench.build_benchmark(tmp_path / "pets.toml", tmp_path / "all")
     for split in ("train", "val", "test"):
         assert sorted(found.captions(split)["text"]) == sorted(clean.captions(split)["text"])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda text: [{"generated_text": text}],
+        lambda text: {"caption": text},
+        lambda text: f"Message(content={text!r})",
+        lambda text: list(map(len, text.split())),
+        "start {} end".format,
+        str.split,
+        str.encode,
+    ],
+)
+def test_objects_printed_into_every_cell_are_refused(tmp_path, wrap):
+    printed = {key: str(wrap(text)) for key, text in WRITTEN.items()}
+    table = write_rows(tmp_path / "a.csv", [("image", "caption"), *printed.items()])
+    for sides in ((TRUTH, table), (TRUTH, printed), (table, WRITTEN)):
+        with refused("caption"):
+            scored(*sides)
+    assert scored(hypotheses=WRITTEN | {"1.jpg": printed["1.jpg"]})["bleu1"] > 0
+
+
+@pytest.mark.parametrize("key", ["workers.answers.0.text", "workers.answers.text"])
+def test_a_key_through_two_lists_finds_every_reference(key):
+    rows = records(workers=lambda key: [{"answers": [{"text": [text]}]} for text in TRUTH[key]])
+    assert scored(rows, reference_key=key) == right()
+
+
+def test_captions_that_are_records_are_told_their_key():
+    rows = records(captions=lambda key: [{"by": "ann", "text": text} for text in TRUTH[key]])
+    with refused("--reference-key captions.text"):
+        scored(rows)
+    assert scored(rows, reference_key="captions.text") == right()
+
+
+@pytest.mark.parametrize("ending", ["json", "csv", "xlsx"])
+def test_records_with_no_ids_are_matched_in_order(tmp_path, ending):
+    def saved(rows):
+        texts = {"json": rows, "csv": pd.DataFrame(rows).to_csv(), "xlsx": workbook(a=rows)}
+        return write(tmp_path / f"a.{ending}", texts[ending])
+
+    keys = {"reference_key": "truth", "hypothesis_key": "pred"}
+    rows = [{"pred": WRITTEN[key], "truth": TRUTH[key]} for key in TRUTH]
+    assert scored(saved(rows), saved(rows), **keys) == right()
+    rows = [row | {"photo": key} for row, key in zip(rows, TRUTH, strict=True)]
+    with refused("photo", "--id-key"):
+        scored(saved(rows), saved(rows), **keys)
+    assert scored(saved(rows), saved(rows), id_key="photo", **keys) == right()
+
+
+def test_blank_lines_after_the_last_caption_are_dropped(tmp_path):
+    def saved(name, texts, blanks):
+        return write(tmp_path / name, "\n".join(texts) + "\n" * blanks)
+
+    truth = [saved(f"{n}.txt", [texts[n] for texts in TRUTH.values()], 2 * n) for n in (0, 1)]
+    assert scored(truth, saved("a.txt", WRITTEN.values(), 3)) == right()
+    written = WRITTEN | {"3.jpg": ""}
+    assert scored(truth, saved("a.txt", written.values(), 3)) == right(written=written)
+    with refused("4 captions", "aligned"):
+        scored(truth, saved("a.txt", ["", *WRITTEN.values()], 2))
+
+
+def test_ids_in_an_unnamed_index_are_never_matched_by_order(tmp_path):
+    truth = pd.DataFrame({"caption": {key: first_truth(key) for key in TRUTH}})
+    for given in (truth, write(tmp_path / "a.csv", truth.to_csv())):
+        with refused("--id-key"):
+            scored(given, list(WRITTEN.values()))

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+from itertools import product
 
 import pandas as pd
 import pyarrow as pa
@@ -60,8 +61,8 @@ def test_quotes_far_down_a_table(tmp_path):
 
 
 def test_cells_that_look_like_something_else_stay_text(tmp_path):
-    found = captions_of(tmp_path, "image,caption\n007,NA\n1e3,null\nnan,=SUM(A1)\n")
-    assert found == {"007": ["NA"], "1e3": ["null"], "nan": ["=SUM(A1)"]}
+    found = captions_of(tmp_path, "image,caption\n007,1e3\nNA,true\nnan,=SUM(A1)\n")
+    assert found == {"007": ["1e3"], "NA": ["true"], "nan": ["=SUM(A1)"]}
 
 
 @pytest.mark.parametrize(
@@ -313,3 +314,62 @@ def test_a_source_that_would_be_ignored_is_refused(tmp_path, is_pets):
     with refused("would read nothing from", "labels.csv"):
         is_pets([tmp_path / "clean/pets.csv", labels])
     assert is_pets([tmp_path / "clean/pets.csv", write_rows(tmp_path / "copy.csv", PETS)])
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "wrong"),
+    [
+        ("part", {"test": "holdout"}, "holdout"),
+        ("set", {"train": "tr", "val": "va", "test": "te"}, "tr"),
+        ("is_test", {"train": 0, "val": 0, "test": 1}, "0"),
+        ("is_valid", {"train": False, "val": True, "test": True}, "False"),
+    ],
+)
+def test_a_split_column_with_other_values_is_refused(tmp_path, is_pets, heading, values, wrong):
+    odd = FRAME.assign(split=FRAME["split"].map(lambda name: values.get(name, name)))
+    padded = pd.concat([odd[:1]] * 150 + [odd]).rename(columns={"split": heading})
+    with refused(f"column {heading}", f"'{wrong}'", "train, val or test"):
+        is_pets(write(tmp_path / "a.csv", padded.to_csv()))
+    assert is_pets(write(tmp_path / "a.csv", FRAME.rename(columns={"split": heading}).to_csv()))
+
+
+def test_a_file_of_the_class_train_takes_its_folders_split(tmp_path):
+    for split, name in product(["train", "test"], ["bus", "train"]):
+        rows = [["image", "caption"], [f"{split}-{name}.jpg", "A vehicle"]]
+        write_rows(tmp_path / "data" / split / f"{name}.csv", rows)
+    assert one_task(tmp_path, tmp_path / "data").image_ids("test") == [
+        *("test-bus.jpg", "test-train.jpg")
+    ]
+
+
+def one_task(folder, source, **keys):
+    recipe = 'dataset = "table"\nmin_count = 1\ntasks = [{ name = "all", every_image = true }]'
+    return cicbench.build_benchmark(write(folder / "all.toml", recipe), source, **keys)
+
+
+def test_two_images_may_differ_only_in_their_extension(tmp_path):
+    rows = [["image", "caption"], ["1.jpg", "A cat"], ["1.png", "A dog"], ["2.jpg", "A bus"]]
+    found = one_task(tmp_path, write_rows(tmp_path / "a.csv", rows)).captions()
+    assert sorted(found[["image_id", "text"]].to_numpy().tolist()) == rows[1:]
+
+
+def test_following_each_messages_advice_works(tmp_path):
+    texts = {"1.jpg": "一", "2.jpg": "二", "3.jpg": "三"}
+
+    def is_right(source, **keys):
+        found = one_task(tmp_path, source, **keys).captions()
+        return dict(found[["image_id", "text"]].to_numpy()) == texts
+
+    views = [{"id": k, "image_path": [f"a/{k}", f"b/{k}"], "text": t} for k, t in texts.items()]
+    with refused("--id-key id"):
+        is_right(write(tmp_path / "views.json", views))
+    assert is_right(tmp_path / "views.json", id_key="id")
+
+    with refused("no header row", "image,caption"):
+        is_right(write_rows(tmp_path / "a.csv", texts.items()))
+    assert is_right(write_rows(tmp_path / "a.csv", [("image", "caption"), *texts.items()]))
+
+    write(tmp_path / "lines/ids.txt", "\n".join(texts))
+    with refused("join the two files", "paste"):
+        is_right(write(tmp_path / "lines/texts.txt", "\n".join(texts.values())).parent)
+    assert is_right(write_rows(tmp_path / "both.tsv", texts.items(), delimiter="\t"))

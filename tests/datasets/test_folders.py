@@ -40,7 +40,7 @@ def test_folders_give_the_splits_and_the_labels(tmp_path):
         assert build(tmp_path, sources).fingerprint == expected
     with refused("no column or key", "words"):
         build(tmp_path, folder, caption_key="words")
-    with refused("called train, val or test", "cats/9.jpg"):
+    with refused("called train, val or test", "other images are not"):
         build(tmp_path, sidecars(folder, [["cats/9.jpg", "A cat"]]))
 
 
@@ -76,3 +76,27 @@ def test_the_folder_on_disk_is_the_label_where_there_is_no_other(tmp_path):
     write(tmp_path / "images/dogs/1.jpg", b"")
     with refused("1.jpg is in both the folders cats and dogs"):
         build(tmp_path, [table, tmp_path / "images"])
+
+
+@pytest.mark.parametrize("form", ["{split}/{label}/{n}.jpg", "{label}/{split}/{n}.jpg"])
+@pytest.mark.parametrize("in_a_table", [False, True])
+def test_a_class_may_be_called_train(tmp_path, form, in_a_table):
+    cells = [(split, label) for split in ("train", "val", "test") for label in ("bus", "train")]
+    names = {(s, label): form.format(split=s, label=label, n=1) for s, label in cells}
+    rows = [[name, "A vehicle", split] for (split, _), name in names.items()]
+    table = write_rows(tmp_path / "a.csv", [["image", "caption", "split"], *rows])
+    recipe = PETS_RECIPE.replace("cats", "bus").replace("dogs", "train")
+    bench = build(tmp_path, table if in_a_table else sidecars(tmp_path / "data", rows), recipe)
+    for (split, label), name in names.items():
+        assert bench[label].image_ids(split) == [name]
+
+
+def test_images_of_one_stem_each_need_their_own_text_file(tmp_path):
+    folder = sidecars(tmp_path / "data", [["1.jpg", "A cat"], ["2.jpg", "A bus"]])
+    write(folder / "1.png", b"")
+    with refused("1.txt fits two images", "1.jpg.txt"):
+        build(tmp_path, folder, ONE_TASK)
+    (folder / "1.txt").rename(folder / "1.jpg.txt")
+    write(folder / "1.png.txt", "A dog")
+    found = build(tmp_path, folder, ONE_TASK).captions()[["image_id", "text"]].to_numpy()
+    assert dict(found) == {"1.jpg": "A cat", "1.png": "A dog", "2.jpg": "A bus"}

@@ -113,5 +113,5 @@ def test_cider_is_undefined_for_one_image():
 
 
 def test_empty_captions_score_zero():
-    scores = cicbench.score([["a dog runs"], ["a cat sits"]], ["", "."])
+    scores = cicbench.score([["a dog runs"], ["a cat sits"]], ["", "?"])
     assert [scores[key] for key in ("bleu1", "bleu4", "rouge_l", "cider")] == [0, 0, 0, 0]

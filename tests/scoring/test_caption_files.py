@@ -262,3 +262,16 @@ def test_other_layouts_and_a_copy_of_the_references(bench, good, scores_of):
     assert scores_of(by_id) == scores_of({"annotations": as_records(by_id)}) == clean
     assert scores_of(pd.DataFrame(as_records(by_id)).to_parquet(), "after-pointed.parquet") == clean
     assert scores_of(first_references(bench))["bleu4"][2] == pytest.approx([1] * 3)
+
+
+@pytest.mark.parametrize("nothing", ["", ".", "nan", "NA"])
+def test_only_empty_captions_are_refused_by_every_route(bench, scores_of, nothing):
+    truth = first_references(bench)
+    empty = dict.fromkeys(truth, nothing)
+    for scoring in (
+        lambda: cicbench.score(truth, empty),
+        lambda: cicbench.score_task(bench[0], empty, "test"),
+        lambda: scores_of(empty),
+    ):
+        with refused("only empty captions"):
+            scoring()

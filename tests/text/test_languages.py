@@ -62,6 +62,19 @@ def test_hypotheses_need_the_spaces_that_the_references_have():
     assert cicbench.score(["a black dog"], ["一只黑狗在草地上"])["rouge_l"] == 0
 
 
+def test_every_command_refuses_unspaced_captions_until_the_language_is_named(tmp_path):
+    rows = [PETS[0], *([image, "一只 黑狗 在 草地 上", *rest] for image, _, *rest in PETS[1:])]
+    written = dict.fromkeys(["3.jpg", "4.jpg"], "一只黑狗在草地上")
+    entry = write(tmp_path / "entry/after-cats.json", written).parent
+    bench = pets(tmp_path, rows)
+    with refused("`language` in a recipe"):
+        cicbench.score_task(bench["cats"], written, "test")
+    with refused("after-cats.json", "`language` in a recipe"):
+        cicbench.evaluate(bench, entry)
+    bench = pets(tmp_path, rows, f"language = 'zh'\n{PETS_RECIPE}")
+    assert cicbench.evaluate(bench, entry).scores["bleu4"][0][0] == pytest.approx(1)
+
+
 def test_mistakes(tmp_path):
     with refused("'qq'", "such as de"):
         cicbench.score(TRUTH, WRITTEN, language="qq")

@@ -17,6 +17,8 @@ _ITEMS = rf"(?:(?:np\.str_\()?(?:{_QUOTED.pattern})\)?\s*(?:,\s*)?)*"
 _LIST = re.compile(rf"(?:array\(|c)?[\[({{]\s*({_ITEMS})[\])}}](?:,\s*dtype=\S+|\))?\s*")
 _LIST_START = re.compile(r"""(?:array\()?\[\s*(?:np\.str_\(|[\[{]?['"]|]$)|c?[({](['"]).*\1[,:}]""")
 _BETWEEN_ITEMS = re.compile(r"""['"],? ['"]|(?:[]}]|=object\))$""")
+_PRINTED_OBJECT = r"""(?:\w+\()?[\[({]+\s*(?:b?['"]|-?\d+[,\]]).*[\])}]|b['"].*['"]|\w+\(\w+=.*\)"""
+WRAPPED_TEXT = re.compile(f"{_PRINTED_OBJECT}|start .* end", re.DOTALL)
 _ASSISTANT = ("assistant", "gpt", "model", "bot")
 _REASONING = ("thinking", "reasoning", "reasoning_text")
 _SEPARATOR = re.compile(

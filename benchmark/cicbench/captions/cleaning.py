@@ -9,6 +9,9 @@ from cicbench.captions.ids import IMAGE_ENDING, has_surrogate, plain_id, stem
 from cicbench.errors import CicbenchError
 
 MAX_CAPTION_CHARACTERS = 10_000
+_MAX_RAW_CHARACTERS = 1_000_000  # with a model's reasoning
+MISSING_VALUES = {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
+"""How R, pandas and spreadsheets write a missing value."""
 
 _MARKER = re.compile(
     r"(</?(?:s|[bes]o[cdpst]|pad|null|stop|answer|caption|conclusion|output|image)>"
@@ -55,9 +58,11 @@ def clean_caption(text: object, place: object, *, verbatim: bool = False) -> str
             f"{place}: a caption has half of a Unicode character (a lone surrogate). Remove it. "
             f"The caption starts: {text[:40]!r}"
         )
-    caption = _normalized(text if verbatim or "\n" not in text else _BARE_PROMPT.sub("", text))
-    if not verbatim and _may_have_markup(caption):
-        caption = _answer(caption, place)
+    caption = text
+    if len(text) <= _MAX_RAW_CHARACTERS:
+        caption = _normalized(text if verbatim or "\n" not in text else _BARE_PROMPT.sub("", text))
+        if not verbatim and _may_have_markup(caption):
+            caption = _answer(caption, place)
     if len(caption) > MAX_CAPTION_CHARACTERS:
         raise CicbenchError(
             f"{place}: a caption has {len(caption):,} characters, and the limit is "
@@ -71,7 +76,7 @@ def clean_references(
 ) -> list[str]:
     """Clean the references of the image with this file name or id.
 
-    Those that are blank, or are only an image's path, name or address, are left out.
+    Those that are blank or missing, or are only an image's path, name or address, are left out.
     """
     given = (text for text in texts if not _is_missing(text))
     cleaned = [clean_caption(text, place, verbatim=verbatim) for text in given]
@@ -80,7 +85,7 @@ def clean_references(
 
 def _is_missing(value: object) -> bool:
     if isinstance(value, str):
-        return value in ("#N/A", "<NA>")  # a spreadsheet's and pandas'. "NA" alone may be a text
+        return value.strip() in MISSING_VALUES
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 

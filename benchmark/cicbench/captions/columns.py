@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cicbench.captions.ids import id_text
 from cicbench.errors import CicbenchError, some, unknown
 from cicbench.files import WrongFileError
 
@@ -27,6 +28,7 @@ _METADATA_HEADING = re.compile(
 _PATH = re.compile(r"\.\w{2,4}$|\\\w+\\")
 _PHRASE = re.compile(r"[^\W\d][,.:]?\s+[^\W\d]|[^\0-\u0dff]")  # or a script with no spaces
 SPLIT_NAME = re.compile(r"train(ing)?|restval|val(id|idation)?|dev|test(ing)?", re.IGNORECASE)
+_SPLIT_HEADING = re.compile(rf".*split.*|set|partition|(is)?({SPLIT_NAME.pattern}|holdout)")
 
 Columns = dict[str, list[Any]]
 """The headings that were found, by kind of column. Only captions can have more than one."""
@@ -84,6 +86,20 @@ class Keys(NamedTuple):
                 raise unknown("column or key", key, {*header} or ["none"])
 
 
+def divides_images(heading: str, cells: Iterable[Any]) -> bool:
+    """Whether a column has a few values, and its heading or one of them names a split."""
+    values = set(map(str, cells))
+    is_named = _SPLIT_HEADING.fullmatch(bare(heading)) or any(map(SPLIT_NAME.fullmatch, values))
+    return bool(is_named) and 1 < len(values) <= 6
+
+
+def may_be_ids(cells: list[Any]) -> bool:
+    """Whether cells differ, and are neither phrases nor the row numbers that pandas writes."""
+    texts = list(map(id_text, cells))
+    are_names = all(_PATH.search(text) or (text and not _PHRASE.search(text)) for text in texts)
+    return are_names and len(set(texts)) > 1 and texts != list(map(str, range(len(texts))))
+
+
 def rival_columns(
     others: Mapping[str, list[Any]], captions: list[tuple[Any, ...]], from_model: bool
 ) -> list[str]:
@@ -106,7 +122,7 @@ def rival_columns(
 def _text_of(cell: Any, captions: tuple[Any, ...]) -> str:
     """Return a cell's text, unless it is a number, a path or a copy of the row's caption."""
     text = " ".join(item for item in (cell if is_list(cell) else [cell]) if isinstance(item, str))
-    letters, *own = (re.sub(r"[\W\d]", "", str(each).lower()) for each in (text, *captions))
+    letters, *own = (re.sub(r"[\W\d]", "", f"{each!s:.9999}".lower()) for each in (text, *captions))
     is_copy = any(each and each in letters for each in own)
     return "" if is_copy or _PATH.search(text) or not letters else text
 
@@ -116,21 +132,24 @@ def bare(heading: object) -> str:
 
 
 def cell_at(record: Record, heading: Any) -> Any:
-    """The value under a heading, or at a dotted path such as `best.text` or `choices.0.text`."""
+    """Return the value under a heading, or at a dotted path such as `choices.0.text`."""
     if heading in record or "." not in str(heading):
         return record.get(heading)
-    value: Any = record
-    for step in str(heading).split("."):
-        if isinstance(value, Mapping):
-            value = value.get(step)
-        elif not is_list(value):
-            return None
-        elif re.fullmatch("[0-9]{1,9}", step):
-            value = next(iter(list(value)[int(step) :]), None)
-        else:
-            value = [item.get(step) for item in value if isinstance(item, Mapping)]
-            value = value if any(item is not None for item in value) else None
-    return value
+    return _follow(record, str(heading).split("."))
+
+
+def _follow(value: Any, steps: list[str]) -> Any:
+    """A step that is no index continues in every item of a list, and joins the results."""
+    if not steps:
+        return value
+    if isinstance(value, Mapping):
+        return _follow(value.get(steps[0]), steps[1:])
+    if not is_list(value):
+        return None
+    if re.fullmatch("[0-9]{1,9}", steps[0]):
+        return _follow(next(iter(list(value)[int(steps[0]) :]), None), steps[1:])
+    found = (each for item in value if (each := _follow(item, steps)) is not None)
+    return [item for each in found for item in (each if is_list(each) else [each])] or None
 
 
 def is_list(value: Any) -> bool:

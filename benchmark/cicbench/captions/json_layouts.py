@@ -22,8 +22,8 @@ class Sheet(NamedTuple):
 
 def sheet_of(value: Any, keys: Keys, origin: object) -> Sheet:
     value = value.to_pandas() if hasattr(value, "to_pandas") else value  # Arrow's, or the like
-    if hasattr(value, "columns"):  # a pandas frame
-        flat = value.reset_index() if value.index.name not in (None, *value.columns) else value
+    if hasattr(value, "columns"):  # a pandas frame, whose index may hold the ids
+        flat = value if {*value.index.names, "level_0"} & {*value.columns} else value.reset_index()
         records = flat.astype(object).where(flat.notna(), None).to_dict("records")
         return sheet_of(records, keys, origin)._replace(unit="row")
     if isinstance(value, Mapping):
@@ -147,9 +147,7 @@ def _from_karpathy(record: Record) -> Record:
 
 def _from_chat(record: Record) -> Record:
     """Chat trainers keep the image in a list of one, or among the parts of the user's turn."""
-    contents = cell_at(record, "messages.content") or []
-    parts = [part for content in contents if is_list(content) for part in content]
-    in_turns = [part.get("image") for part in parts if isinstance(part, Mapping)]
+    in_turns = cell_at(record, "messages.content.image") or []
     listed = record["images"] if is_list(record.get("images")) else in_turns
     images = [image for image in listed if image]
     return {"image": images[0], **record} if len(images) == 1 else record

@@ -13,20 +13,23 @@ from typing import Any
 import msgspec
 
 from cicbench.captions.cells import (
+    WRAPPED_TEXT,
     items_of,
     looks_joined,
     looks_like_list,
     looks_like_words,
     printed_list,
 )
+from cicbench.captions.cleaning import MAX_CAPTION_CHARACTERS
 from cicbench.captions.columns import (
-    SPLIT_NAME,
     Columns,
     Keys,
     Record,
     bare,
     cell_at,
+    divides_images,
     is_list,
+    may_be_ids,
     rival_columns,
 )
 from cicbench.captions.ids import id_text
@@ -81,9 +84,10 @@ class CaptionTable:
     def image_id(self, row: CaptionRow) -> str:
         if image_id := id_text(row.image):
             return image_id
+        [other] = Keys().columns(self.other_columns).get("image", ["KEY"])
         raise CicbenchError(
             f"{self.place(row)}: the image is missing, or is neither text nor a whole number. "
-            "Give its id on every row."
+            f"Give its id on every row, or name the column of ids with --id-key {other}"
         )
 
 
@@ -98,6 +102,7 @@ def read_captions(
     """Read a file, whose content decides its layout, or a Python value, which is called `name`.
 
     `from_model` says that a model wrote the captions, so that they may hold any text at all.
+    If "image" is not `required`, records that have no id are numbered in their order.
     """
     keys = keys or Keys()
     given = Path(given) if isinstance(given, str | os.PathLike) else given
@@ -110,17 +115,22 @@ def read_captions(
     others = {
         str(heading): [cell_at(record, heading) for _, record in first]
         for heading in sheet.header
-        if heading and not f"{heading}.".startswith(read)
+        if not f"{heading}.".startswith(read)
     }
-    if "split" not in columns and (headings := [h for h in others if _are_splits(others[h])]):
-        columns["split"] = headings[:1]
     header = list(map(str, sheet.header))
     table = CaptionTable(origin, header, sheet.unit, sheet.ids_from, columns, others)
+    if "image" not in columns:
+        if any(map(may_be_ids, others.values())):
+            keys.require(["image"], header, origin)
+        table.ids_from = "order"
+    elif others and "split" not in columns and "image" in required and not from_model:
+        first += records  # a sorted table shows its last split only at its end
+        if found := [h for h in others if divides_images(h, (cell_at(r, h) for _, r in first))]:
+            columns["split"] = found[:1]
     table.rows = [_row(table, number, record) for number, record in chain(first, records)]
     if "caption" in required:
         (_unwrap_batches if from_model else _read_references)(table)
-        if not keys.names_caption(header):
-            _check_column(table, from_model)
+        _check_column(table, from_model, is_named=keys.names_caption(header))
     return table
 
 
@@ -140,12 +150,9 @@ def _file_sheet(path: Traversable, keys: Keys, required: Sequence[str]) -> Sheet
     return sheet_of_text(text, suffix in _TABLE_SUFFIXES, keys, required, path)
 
 
-def _are_splits(cells: list[Any]) -> bool:
-    return bool(cells) and all(SPLIT_NAME.fullmatch(str(cell)) for cell in cells)
-
-
 def _row(table: CaptionTable, number: int, record: Record) -> CaptionRow:
-    row = CaptionRow(number, _path_of(cell_at(record, table.columns["image"][0])))
+    ids = table.columns.get("image")
+    row = CaptionRow(number, _path_of(cell_at(record, ids[0])) if ids else number)
     for kind, headings in table.columns.items():
         if kind not in ("image", "caption"):
             setattr(row, kind, _as_text(cell_at(record, headings[0])))
@@ -200,7 +207,7 @@ def _read_references(table: CaptionTable) -> None:
         row.captions, row.is_text = parsed, False
     if any(bare(heading) in ("isprecanned", "isrejected") for heading in table.header):  # VizWiz
         notice(f"{table.origin}: flagged captions count as references, as in pycocoevalcap.")
-    sample = table.rows[:SAMPLE_ROWS]
+    sample = [r for r in table.rows[:SAMPLE_ROWS] if len(str(r.captions)) <= MAX_CAPTION_CHARACTERS]
     joined = [row for row in sample if row.is_text and looks_joined(row.captions[0])]
     if len(joined) > len(sample) / 2 and len({str(r.image) for r in table.rows}) == len(table.rows):
         raise CicbenchError(
@@ -216,12 +223,23 @@ def _read_references(table: CaptionTable) -> None:
         )
 
 
-def _check_column(table: CaptionTable, from_model: bool) -> None:
-    """Ask for a key if another column may hold the captions that are meant."""
+def _check_column(table: CaptionTable, from_model: bool, is_named: bool) -> None:
+    """Refuse a column that holds no plain captions, or that may not be the one that is meant."""
+    flag = f"--caption-key or {'--hypothesis-key' if from_model else '--reference-key'}"
     captions = [row.captions for row in table.rows[:SAMPLE_ROWS]]
-    if rivals := rival_columns(table.other_columns, captions, from_model):
-        flag = "--hypothesis-key" if from_model else "--reference-key"
+    cells = [cell for cell in chain(*captions) if cell != ""]
+    if cells and isinstance(record := cells[0], dict):
+        inner = max(record, key=lambda key: str(record[key]).count(" "), default="KEY")
+        key = f"{table.columns['caption'][0]}.{inner}"
+        raise CicbenchError(f"{table.origin} has records as captions. Give {flag} {key}")
+    wrapped = [cell for cell in cells if isinstance(cell, str) and WRAPPED_TEXT.fullmatch(cell)]
+    if len(wrapped) > max(1, 0.9 * len(cells)):
+        raise CicbenchError(
+            f"{table.origin}: the captions are printed Python objects or have markers, such as "
+            f"{wrapped[0][:80]!r}. Save only the text of each caption."
+        )
+    if not is_named and (rivals := rival_columns(table.other_columns, captions, from_model)):
         raise CicbenchError(
             f"{table.origin} has captions under {some(table.columns['caption'])} and also under "
-            f"{some(rivals)}. Name the ones that you mean with {flag} or --caption-key."
+            f"{some(rivals)}. Name the ones that you mean with {flag}."
         )

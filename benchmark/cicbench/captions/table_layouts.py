@@ -6,10 +6,12 @@ import re
 import warnings
 import zipfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice, product
 
+from cicbench.captions.cleaning import MAX_CAPTION_CHARACTERS
 from cicbench.captions.columns import SPLIT_NAME, Keys, Record
 from cicbench.captions.ids import IMAGE_ENDING, id_text, without_ending
 from cicbench.captions.json_layouts import Sheet, join_splits
@@ -44,9 +46,11 @@ def sheet_of_text(
 ) -> Sheet:
     """`is_table` says that the file's extension rules out plain captions."""
     lines = [line.rstrip("\r") for line in split_lines(text)]
-    sample = [line for line in lines[:SAMPLE_ROWS] if line.strip()]
+    sample = [line[:MAX_CAPTION_CHARACTERS] for line in lines[:SAMPLE_ROWS] if line.strip()]
     pairs = product(sample, _SEPARATORS)
-    headed = (s for line, s in pairs if keys.fit(line.replace('"', "").split(s), required))
+    headed = (
+        s for line, s in pairs if keys.fit(line.replace('"', "").split(s), [*required, "image"])
+    )
     if not (separator := next(headed, None)):
         have_ids = _most(_id_line(line) or _STARTS_WITH_ID.match(line) for line in sample)
         if have_ids and _id_line(sample[0]) and not _most(map(_THREE_CELLS.search, sample)):
@@ -58,11 +62,11 @@ def sheet_of_text(
                     f"{origin}: most lines start with a number. If that is the image's id, put a "
                     "tab after it. If it is a word of the caption, give the lines as a JSON list."
                 )
-            records = ((n, {"id": n, "caption": line}) for n, line in enumerate(lines, start=1))
+            records = ((n, {"id": n, "caption": line.strip()}) for n, line in enumerate(lines, 1))
             return Sheet(["id", "caption"], records, "line", "order")
         separator = _likely_separator(sample)
-    rows = _cells(lines, separator, _is_quoted(lines, separator), origin)
-    sheet = _table(rows, keys, required, origin)
+    rows = partial(_cells, lines, separator, _is_quoted(lines, separator), origin)
+    sheet = _table(rows, keys, required, origin, "line")
     return sheet._replace(records=_without_swallowed_rows(sheet, separator, keys, origin))
 
 
@@ -102,7 +106,7 @@ def sheet_of_workbook(data: bytes, keys: Keys, required: Sequence[str], origin: 
         has_header = any(keys.fit(cells, required) for cells in rows[:SAMPLE_ROWS])
         if has_header or SPLIT_NAME.fullmatch(name) or len(sheets) == 1:
             place = f"{origin}, sheet {name}"
-            tables[name] = _table(enumerate(rows, 1), keys, required, place)._replace(unit="row")
+            tables[name] = _table(partial(enumerate, rows, 1), keys, required, place, "row")
             keys.require(required, tables[name].header, place)
     if len(tables) <= 1:
         return next(iter(tables.values()), Sheet([], ()))
@@ -134,14 +138,17 @@ def _worksheets(data: bytes, origin: object) -> dict[str, list[list[str]]]:
     }
 
 
-def _table(rows: _Rows, keys: Keys, required: Sequence[str], origin: object) -> Sheet:
-    """Read the rows below the first one that names every required kind of column."""
-    widest = list[str]()
+def _table(
+    rows: Callable[[], _Rows], keys: Keys, required: Sequence[str], origin: object, unit: str
+) -> Sheet:
+    """Read the rows below the header, preferring one that also names an image column."""
+    head = [list[str]()]
     with suppress(CicbenchError):  # any text file may be tried, and prose has stray quotes
-        for _, cells in islice(rows, SAMPLE_ROWS):
-            if keys.fit(cells, required):
-                return Sheet(cells, _records(rows, cells, origin), "line")
-            widest = max(widest, list(filter(None, cells)), key=len)
+        head.extend(cells for _, cells in islice(rows(), SAMPLE_ROWS))
+    for kinds, (at, cells) in product([[*required, "image"], required], enumerate(head)):
+        if keys.fit(cells, kinds):
+            return Sheet(cells, _records(islice(rows(), at, None), cells, origin), unit)
+    widest = max((list(filter(None, cells)) for cells in head), key=len)
     if any(without_ending(cell) != cell or len(cell.split()) > 3 for cell in widest):
         is_last = without_ending(widest[-1]) != widest[-1]
         raise WrongFileError(
@@ -198,7 +205,7 @@ def _without_swallowed_rows(
     image = keys.columns(sheet.header).get("image", [None])[0]
     for line, record in sheet.records:
         for heading, cell in record.items():
-            if "\n" not in cell:
+            if "\n" not in cell or image is None:
                 continue
             at, lines = sheet.header.index(image), cell.split("\n")
             if at < sheet.header.index(heading):

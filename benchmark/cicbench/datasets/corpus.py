@@ -7,7 +7,7 @@ from functools import lru_cache
 from importlib.resources.abc import Traversable
 
 from cicbench.captions.ids import IdMatcher, without_ending
-from cicbench.errors import CicbenchError, counted, first_clash, some, unknown
+from cicbench.errors import CicbenchError, counted, first_clash, nearest, some
 from cicbench.files import read_text
 
 HELD_OUT = "held-out"
@@ -68,8 +68,11 @@ class Corpus:
 
     def check_ids(self) -> None:
         """Refuse two ids that could be one image, such as `7` and `007.jpg`."""
-        plain = ((without_ending(key).lower().lstrip("0"), key) for key in self.images)
-        check_distinct(plain, self.origin)
+        plain = {key: key.lower().lstrip("0") for key in self.images}
+        names = set(plain.values())
+        # 1.jpg and 1.png are two images, unless there is also an id 1.
+        stems = ((stem if (stem := without_ending(n)) in names else n, k) for k, n in plain.items())
+        check_distinct(stems, self.origin)
 
     def take_splits(self, listed: "Corpus", others: str | None = None) -> dict[str, Image]:
         """Take the splits of `listed`, and put all other images in the split `others`.
@@ -102,7 +105,10 @@ class Corpus:
 
 def split_named(name: str, place: object) -> str:
     if name.lower() not in SPLIT_NAMES:
-        raise unknown("split", name, SPLIT_NAMES, place)
+        raise CicbenchError(
+            f"{place}: there is no split '{name}'. {nearest(name, SPLIT_NAMES)} Write train, val "
+            "or test in that column, or remove the column if it does not divide the images."
+        )
     return SPLIT_NAMES[name.lower()]
 
 

@@ -36,11 +36,9 @@ class _Tree:
     @cached_property
     def sidecars(self) -> dict[str, str | None]:
         """Each image's `1.txt` or `1.jpg.txt`, if at least half of the images have one."""
-        texts = {
-            without_ending(name[:-4]): name for name in self.names if name[-4:].lower() == ".txt"
-        }
+        texts = {name[:-4]: name for name in self.names if name[-4:].lower() == ".txt"}
         stems = {name: stem for name in self.names if (stem := without_ending(name)) != name}
-        found = {name: texts.get(stem) for name, stem in stems.items()}
+        found = {name: texts.get(name) or texts.get(stem) for name, stem in stems.items()}
         return found if 2 * sum(map(bool, found.values())) >= len(found) else {}
 
 

@@ -1,7 +1,7 @@
 """Finding the tables that have the wanted columns, whatever their files are called."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from importlib.resources.abc import Traversable
 from pathlib import PurePath
 
@@ -45,7 +45,7 @@ class TableSearch:
         )
         for text_files, other_files in zip(*by_depth, strict=True):
             tables = self._read(text_files, columns)
-            if not _with_header(tables) or _are_splits(tables):
+            if not _with_header(tables) or _splits_of(tables):
                 tables |= self._read(other_files, columns)
             # Notes and settings can pass for a file with no header, so one must be asked for.
             tables = _with_header(tables) or {
@@ -53,7 +53,7 @@ class TableSearch:
                 for path, table in tables.items()
                 if path in self._sources.paths or ".token" in path.name
             }
-            if "split" in columns and not _are_splits(tables):
+            if "split" in columns and not _splits_of(tables):
                 tables = {path: each for path, each in tables.items() if "split" in each.columns}
             if tables:
                 return self._chosen(tables, columns)
@@ -69,7 +69,10 @@ class TableSearch:
             try:
                 table = read_captions(path, self._keys, required=required)
                 if table.ids_from == "order":
-                    raise WrongFileError(f"{path} has no header row or key for the image.")
+                    raise WrongFileError(
+                        f"{path} has no header row or image ids. If another file lists the ids, "
+                        "join the two files: paste IDS CAPTIONS > a.tsv, then --source a.tsv"
+                    )
                 tables[path] = table
             except WrongFileError as error:
                 self._misses[path] = error
@@ -79,14 +82,14 @@ class TableSearch:
         self, tables: dict[Traversable, CaptionTable], columns: Sequence[str]
     ) -> list[CaptionTable]:
         distinct: dict[Traversable, CaptionTable] = {}
-        are_splits = _are_splits(tables)
+        splits = _splits_of(tables)
         for path, table in tables.items():
             self._sources.use(path)
-            if are_splits:
-                _take_split_from_name(path, table)
+            if splits:
+                _take_split(path, table, splits[path])
             if all(table.rows != other.rows for other in distinct.values()):
                 distinct[path] = table
-        if len(distinct) > 1 and not _are_parts(distinct, are_splits):
+        if len(distinct) > 1 and not _are_parts(distinct, bool(splits)):
             raise CicbenchError(
                 f"Several tables have the columns {', '.join(columns)}: {some(tables)}. Give "
                 "only the one you mean as a --source, or one each named train, val and test."
@@ -94,7 +97,12 @@ class TableSearch:
         suffixes = {PurePath(path.name).suffix for path in tables}
         for path, error in self._misses.items():
             is_alike = PurePath(path.name).suffix in suffixes - {".txt"}
-            if are_splits and _split_of(path) and is_alike and "label" not in path.name.lower():
+            if (
+                splits
+                and any(_named_splits(path))
+                and is_alike
+                and "label" not in path.name.lower()
+            ):
                 raise error  # skipping it would lose part of a split
         for table in distinct.values():
             if not table.rows:
@@ -106,20 +114,23 @@ def _with_header(tables: dict[Traversable, CaptionTable]) -> dict[Traversable, C
     return {path: table for path, table in tables.items() if table.ids_from == "column"}
 
 
-def _split_of(path: Traversable) -> str | None:
-    """The split that a file's name states or, failing that, its folder's name."""
+def _named_splits(path: Traversable) -> tuple[str | None, str | None]:
+    """Return the splits that a file's name and its folder's name state."""
     place = PurePath(str(path))
     named = {SPLIT_NAMES.get(word) for word in re.split("[^a-z]", place.stem.lower())} - {None}
-    return named.pop() if len(named) == 1 else SPLIT_NAMES.get(place.parent.name.lower())
+    return named.pop() if len(named) == 1 else None, SPLIT_NAMES.get(place.parent.name.lower())
 
 
-def _are_splits(paths: Iterable[Traversable]) -> bool:
-    splits = set(map(_split_of, paths))
-    return len(splits) > 1 and None not in splits
+def _splits_of(paths: Collection[Traversable]) -> dict[Traversable, str]:
+    """Take every split from the files' names, or all from their folders: `train` may be a class."""
+    for splits in zip(*map(_named_splits, paths), strict=True):
+        if all(splits) and len(set(splits)) > 1:
+            return dict(zip(paths, splits, strict=True))
+    return {}
 
 
-def _take_split_from_name(path: Traversable, table: CaptionTable) -> None:
-    split, folder = _split_of(path) or "", PurePath(str(path)).parent.name
+def _take_split(path: Traversable, table: CaptionTable, split: str) -> None:
+    folder = PurePath(str(path)).parent.name
     is_image_folder = path.name.startswith("metadata.")  # Hugging Face's paths start from there
     for row in table.rows:
         row.split = row.split or split

@@ -56,7 +56,9 @@ def corpus_of(tables: list[CaptionTable], keys: Keys) -> Corpus:
 def _add_image(corpus: Corpus, table: CaptionTable, row: CaptionRow) -> str:
     """Add a row's image with its split and labels, and return its id."""
     image_id, place = table.image_id(row), table.place(row)
-    split = split_named(row.split, place) if row.split or "split" in table.columns else UNDIVIDED
+    split = row.split or UNDIVIDED  # a file's name may have given it
+    for heading in table.columns.get("split", ()):
+        split = split_named(row.split, f"{place}, column {heading}")
     corpus.label(corpus.add(image_id, row.file or image_id, split, place), _labels(row.label))
     return image_id
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cicbench.captions.cleaning import clean_caption, has_lost_text
+from cicbench.captions.cleaning import MISSING_VALUES, clean_caption, has_lost_text
 from cicbench.captions.columns import Keys
 from cicbench.captions.ids import IdMatcher
 from cicbench.captions.reader import CaptionTable, read_captions
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.files import StrPath
+from cicbench.text.languages import check_spacing
 from cicbench.text.protocols import TextProtocol
 
 GivenCaptions = StrPath | Mapping[Any, Any] | Iterable[Any]
@@ -120,6 +121,21 @@ def match_table(table: CaptionTable, images: WantedImages, clean: bool) -> Match
             f"{some(misnamed)}. Name the right key with --id-key."
         )
     return matched
+
+
+def check_scorable(
+    matched: MatchedCaptions, references: Iterable[str], language: str, if_empty: str | None = ""
+) -> None:
+    """Refuse captions that would score about 0 because of an export or the tokenizer.
+
+    `if_empty` is further advice for captions that are all empty. None allows those.
+    """
+    origin, texts = matched.origin, list(matched.by_image.values())
+    is_empty = all(text.strip(". ") in MISSING_VALUES or not text.strip(". ") for text in texts)
+    if texts[1:] and is_empty and if_empty is not None:
+        raise CicbenchError(f"{origin} has only empty captions. Export them again.{if_empty}")
+    if not language:
+        check_spacing(references, texts, origin)
 
 
 def refuse(problems: list[str]) -> None:

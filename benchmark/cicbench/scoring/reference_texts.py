@@ -28,8 +28,10 @@ class ReferenceTexts:
     """Each image's references. Without `clean`, markers and reasoning stay."""
 
     def __init__(self, given: GivenCaptions, keys: Keys, *, clean: bool):
-        self.tables = [read_captions(each, keys, name=_NAME) for each in _sources(given)]
-        _check_aligned(self.tables)
+        self.tables = [
+            read_captions(each, keys, name=_NAME, required=["caption"]) for each in _sources(given)
+        ]
+        _align(self.tables)
         self.header = [heading for table in self.tables for heading in table.header]
         self._clean, self._cleaned_images = clean, set[str]()
         rows = [(table, row, table.image_id(row)) for table in self.tables for row in table.rows]
@@ -56,14 +58,11 @@ class ReferenceTexts:
 
     def pair(self, table: CaptionTable, subset: bool) -> MatchedCaptions:
         """Match hypotheses to images. `subset` leaves out the images that only one side has."""
-        _check_aligned([self.tables[0], table] if table.rows else [])
+        _align([self.tables[0], table] if table.rows else [])
         written = (id_text(row.image) for row in table.rows)
         extra = {key: None for key in written if key and self._images.matcher.find(key) is None}
-        if (
-            subset
-            and extra
-            and (shared := [r for r in table.rows if id_text(r.image) not in extra])
-        ):
+        shared = [row for row in table.rows if id_text(row.image) not in extra]
+        if subset and extra and shared:
             table.rows = shared
             left_out = f"{counted(len(extra), 'image')} that the references lack"
             notice(f"{table.origin}: left out {left_out}: {some(extra)}.")
@@ -110,8 +109,12 @@ def _is_path(item: Any) -> bool:
     return not isinstance(item, str) or bool(_PATH.fullmatch(item)) or os.path.isfile(item)  # noqa: PTH113
 
 
-def _check_aligned(tables: list[CaptionTable]) -> None:
+def _align(tables: list[CaptionTable]) -> None:
     """Check that all of these have image ids, or that none has and they are equally long."""
+    if lines := [table for table in tables if (table.unit, table.ids_from) == ("line", "order")]:
+        filled = [at for t in tables for at, r in enumerate(t.rows, 1) if r.captions != ("",)]
+        for table in lines:  # blank lines after the last caption of every file do not count
+            del table.rows[max(filled, default=0) :]
     for one, other in pairwise(tables):
         if (one.ids_from == "order") != (other.ids_from == "order"):
             raise CicbenchError(

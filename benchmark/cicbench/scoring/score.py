@@ -16,11 +16,11 @@ from cicbench.metrics.description import describe
 from cicbench.metrics.metric import GivenMetrics, Metric
 from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import ALWAYS_SCORED, COCO_KEYS, find_metrics, needs_images
-from cicbench.scoring.caption_matching import GivenCaptions, read_stage, refuse
+from cicbench.scoring.caption_matching import GivenCaptions, check_scorable, read_stage, refuse
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.scoring.reference_texts import ReferenceTexts
 from cicbench.scoring.signature import benchmark_signature, metric_fields, signature
-from cicbench.text.languages import check_script, check_spacing
+from cicbench.text.languages import check_script
 from cicbench.text.protocols import text_protocol
 
 if TYPE_CHECKING:
@@ -114,8 +114,7 @@ class Scorer:
         matched = self._given.pair(self._read(hypotheses, own_keys), subset)
         references = self._given.by_image
         image_ids = [key for key in references if key in matched.by_image]
-        if not self._language:
-            check_spacing((references[key][0] for key in image_ids), [*matched.by_image.values()])
+        check_scorable(matched, (references[key][0] for key in image_ids), self._language)
         is_whole = len(image_ids) == len(references)
         prepared = self._whole if is_whole else self._prepare(image_ids)
         files = self._paths(image_ids, images) if needs_images(chosen, images) else []
@@ -134,7 +133,9 @@ class Scorer:
     def _read(self, hypotheses: GivenCaptions, own: Keys) -> CaptionTable:
         shared = self._shared_keys
         keys = Keys(own.image or shared.image, own.caption or shared.caption)
-        table = read_captions(hypotheses, keys, name="The hypotheses", from_model=True)
+        table = read_captions(
+            hypotheses, keys, name="The hypotheses", required=["caption"], from_model=True
+        )
         own.check_found(table.header)
         shared.check_found(self._given.header + table.header)
         if not keys.image:
@@ -190,6 +191,7 @@ def score_task(
     matched = read_stage(predictions, scored.wanted, f"The predictions for {task.name}")
     captions, problems = scored.whole_tasks(matched, [task.index])
     refuse(problems)
+    scored.check_scorable(matched)
     paths = scored.paths_for(chosen, images, task.index)
     scores = scored.references(task.index).score(captions, chosen, paths)
     is_cleaned = matched.cleaned or scored.drops_full_stops(captions.values())

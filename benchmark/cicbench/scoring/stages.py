@@ -12,7 +12,7 @@ from cicbench.features.image_folders import Folders, paths_of
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.registry import needs_images
 from cicbench.notices import notice
-from cicbench.scoring.caption_matching import MatchedCaptions, WantedImages
+from cicbench.scoring.caption_matching import MatchedCaptions, WantedImages, check_scorable
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.recipe import BEFORE_NAME
@@ -56,6 +56,11 @@ class ScoredImages:
             only = set(self.by_task[index])
             known[key] = ReferenceSet.of_task(task, self.split, only, self.protocol)
         return known[key]
+
+    def check_scorable(self, matched: MatchedCaptions, if_empty: str | None = "") -> None:
+        by_task = (task.reference_texts(self.split).values() for task in self.bench)
+        references = (texts[0] for each in by_task for texts in each)  # read only if needed
+        check_scorable(matched, references, self.bench.recipe.language, if_empty)
 
     def drops_full_stops(self, captions: Iterable[str]) -> bool:
         return any(map(self.protocol.drops_full_stop, captions))

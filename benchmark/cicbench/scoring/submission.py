@@ -108,6 +108,7 @@ class Submission:
                     bar.advance()
                 matched = match_captions(written[model], self.images.wanted, self.place_of(stage))
                 refuse(self.add(stage, matched))
+                self.images.check_scorable(matched, if_empty=None)
         self.models = {}
 
     def place_of(self, stage: int) -> str:
@@ -285,16 +286,10 @@ def add_caption_files(
         with problems.collecting():
             matched = read_stage(path, wanted, path, id_key=id_key, caption_key=caption_key)
             problems.found += submission.add(stage, matched)
-            texts, name = submission.captions[stage].values(), stage_name(bench, stage)
-            is_empty = all(
-                text.strip(". ").lower() in ("", "nan", "none", "null") for text in texts
-            )
-            if texts and is_empty and not submission.declaration.confirms(name):
-                raise CicbenchError(
-                    f"{path} has only empty captions, as after a failed export. Export it again. "
-                    f'If the model really wrote nothing, put confirmed_stages = ["{name}"] in '
-                    f"{DECLARATION_FILE}."
-                )
+            name = stage_name(bench, stage)
+            fix = f' If they are right, put confirmed_stages = ["{name}"] in {DECLARATION_FILE}.'
+            is_confirmed = submission.declaration.confirms(name)
+            submission.images.check_scorable(matched, None if is_confirmed else fix)
 
 
 def report_unranked(submission: Submission) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,10 @@ def _unpacked(file: pq.ParquetFile, origin: object, columns: list[str] | None = 
     cells = file.metadata.num_rows * file.metadata.num_columns
     check_size(max(cells, sum(group.total_byte_size for group in groups)), f"{origin}, unpacked,")
     if columns:
+        # A repeated text is stored only once, so measure the values in small batches first.
+        batches = file.iter_batches(1 + file.metadata.num_rows // 500, columns=columns)
+        for size in accumulate(batch.nbytes for batch in batches):
+            check_size(size, f"{origin}, unpacked,")
         return file.read(columns)
     # Reading all rows at once takes several times their size.
     return pa.Table.from_batches(file.iter_batches(2**14, use_threads=False), file.schema_arrow)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 from cicbench.errors import CicbenchError
@@ -53,12 +54,12 @@ def check_script(texts: Sequence[str], origin: object, *, only_at_spaces: bool =
         )
 
 
-def check_spacing(references: Iterable[str], hypotheses: Sequence[str]) -> None:
+def check_spacing(references: Iterable[str], hypotheses: Sequence[str], origin: object) -> None:
     """Refuse unsegmented hypotheses if the references were segmented with spaces."""
-    scripts = f"{_CHINESE_OR_JAPANESE}|{_SOUTHEAST_ASIAN}"
-    is_unspaced = any(_lacks_spaces(text) for text in hypotheses if not text.isascii())
-    if is_unspaced and all(re.search(scripts, text) for text in references):
-        check_script(hypotheses, "The hypotheses", only_at_spaces=True)
+    if any(_lacks_spaces(text) for text in hypotheses if not text.isascii()):
+        scripts = f"{_CHINESE_OR_JAPANESE}|{_SOUTHEAST_ASIAN}"
+        if fmean(bool(re.search(scripts, text)) for text in references) > 0.5:
+            check_script(hypotheses, origin, only_at_spaces=True)
 
 
 def _lacks_spaces(text: str) -> bool:
