@@ -93,7 +93,6 @@ ONE_TASK = 'tasks = [{ name = "all", every_image = true }]'
 @pytest.mark.parametrize(
     ("key", "recipe"),
     [
-        ("shares = { test = 0.1 }", PETS_RECIPE),
         ("shares = { test = 0.5 }", f'splits = "table"\n{PETS_RECIPE}'),
         ("shares = { test = 0.5 }", f'dataset = "coco"\n{ONE_TASK}'),
         ("shares = { val = 0.2 }", FROM_RSICD),

@@ -103,6 +103,12 @@ def _from_coco(records: list[Record], images: list[Record], origin: object) -> l
     if clash := first_clash(files):
         raise CicbenchError(f"{origin}: {clash[1]} and {clash[2]} both have the id {clash[0]}.")
     named = {image_id: {"file_name": name} for image_id, name in files if name}
+    if set().union(*records) <= {"id", "image_id", "caption"}:  # one record an image reads faster
+        by_image: dict[str, Record] = {}
+        for record in records:
+            merged = by_image.setdefault(repr(record.get("image_id")), {**record, "caption": []})
+            merged["caption"].append(record.get("caption"))
+        records = list(by_image.values()) if len(by_image) < len(records) else records
     return [
         named.get(str(record.get("image_id")), {}) | {k: v for k, v in record.items() if k != "id"}
         for record in records
