@@ -9,6 +9,9 @@ from cicbench.captions.ids import IMAGE_ENDING, has_surrogate, plain_id, stem
 from cicbench.errors import CicbenchError
 
 MAX_CAPTION_CHARACTERS = 10_000
+_MAX_RAW_CHARACTERS = 1_000_000  # with a model's reasoning
+MISSING_VALUES = {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
+"""How R, pandas and spreadsheets write a missing value."""
 
 _MARKER = re.compile(
     r"(</?(?:s|[bes]o[cdpst]|pad|null|stop|answer|caption|conclusion|output|image)>"
@@ -21,10 +24,10 @@ _MARKER = re.compile(
 # These are also words, so they are markers only as a pair.
 _MARKER_PAIR = re.compile(
     r"_+(?i:start|[bs]os)_+ (.*) _+(?i:end|eos)_+|(?i:[bs]os) (.*) (?i:eos)|startcap (.*) endcap"
-    r"|START (.*[a-z].*) END|start (?!of |line |and )(.*)(?<! the)(?<! one) end"
+    r"|START (.*[a-z].*) END"
 )
 _FIRST_LETTERS, _LAST_LETTERS = ("start", "sos", "xx"), ("seq", "cap", "tok", "end", "eos", "_")
-"""Of the markers that have no brackets."""
+"""How the markers that have no brackets start and end."""
 _REASONING = r"(?i:(?:seed:)?(?:think|thinking|thought|reason|reasoning|analysis))"
 _REASONING_START = re.compile(
     rf"[<◁]{_REASONING}[>▷]|\[THINK]|<\|begin_of_thought\|>|analysis<\|message\|>|<\|channel>"
@@ -44,7 +47,7 @@ _INVISIBLE = " \u200b\u200c\u200d\u2060\ufeff"
 
 
 def clean_caption(text: object, place: object, *, verbatim: bool = False) -> str:
-    """Give a caption's own words, with single spaces and composed accents.
+    """Normalize a caption's white space and accents.
 
     A model's reasoning and the markers at both ends are removed, unless `verbatim` is set.
     """
@@ -55,9 +58,11 @@ def clean_caption(text: object, place: object, *, verbatim: bool = False) -> str
             f"{place}: a caption has half of a Unicode character (a lone surrogate). Remove it. "
             f"The caption starts: {text[:40]!r}"
         )
-    caption = _evenly_spaced(text if verbatim or "\n" not in text else _BARE_PROMPT.sub("", text))
-    if not verbatim and _may_have_markup(caption):
-        caption = _answer(caption, place)
+    caption = text
+    if len(text) <= _MAX_RAW_CHARACTERS:
+        caption = _normalized(text if verbatim or "\n" not in text else _BARE_PROMPT.sub("", text))
+        if not verbatim and _may_have_markup(caption):
+            caption = _answer(caption, place)
     if len(caption) > MAX_CAPTION_CHARACTERS:
         raise CicbenchError(
             f"{place}: a caption has {len(caption):,} characters, and the limit is "
@@ -71,7 +76,7 @@ def clean_references(
 ) -> list[str]:
     """Clean the references of the image with this file name or id.
 
-    Those that are blank, or are only an image's path, name or address, are left out.
+    Those that are blank or missing, or are only an image's path, name or address, are left out.
     """
     given = (text for text in texts if not _is_missing(text))
     cleaned = [clean_caption(text, place, verbatim=verbatim) for text in given]
@@ -80,23 +85,23 @@ def clean_references(
 
 def _is_missing(value: object) -> bool:
     if isinstance(value, str):
-        return value in ("#N/A", "<NA>")  # a spreadsheet's and pandas'. "NA" alone may be a text
+        return value.strip() in MISSING_VALUES
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def has_lost_text(written: str, caption: str) -> bool:
-    """Whether cleaning `written` to `caption` did more than to even out spaces and accents."""
-    return caption != written and caption != _evenly_spaced(written)
+    """Whether cleaning `written` to `caption` changed more than white space and accents."""
+    return caption != written and caption != _normalized(written)
 
 
-def _evenly_spaced(text: str) -> str:
+def _normalized(text: str) -> str:
     if text.isascii() and text.isprintable() and "  " not in text:  # nearly all, and quick
         return text.strip()
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def _may_have_markup(text: str) -> bool:
-    """This is many times as quick as the search itself."""
+    """A cheap test that spares most captions the regular expressions."""
     if "<" in text or "[" in text or ":" in text or "◁" in text:
         return True
     edges = text.lower().rstrip(" .")

@@ -1,7 +1,7 @@
 """Finding the tables that have the wanted columns, whatever their files are called."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from importlib.resources.abc import Traversable
 from pathlib import PurePath
 
@@ -13,7 +13,7 @@ from cicbench.errors import CicbenchError, first_clash, some
 from cicbench.files import WrongFileError
 
 _TEXT_TABLES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # not Entities' 31,783 numbered files
-# COCO's instances files, which are mostly polygons, are passed over.
+# COCO's instances files, which are mostly polygons, are skipped.
 _OTHER_TABLES = r"(?!instances_)[^/]+\.(?:jsonl?|ndjson|parquet|token|xls[xm]?)"
 
 
@@ -25,19 +25,19 @@ class TableSearch:
         self._misses: dict[Traversable, WrongFileError] = {}
 
     def require(self, dataset: str, looked_for: str, *choices: Sequence[str]) -> list[CaptionTable]:
-        """The tables with the first choice of columns that any has."""
+        """Find the tables that have the first of these sets of columns that any table has."""
         if tables := next(filter(None, map(self.find, choices)), None):
             return tables
         raise self.lack(dataset, looked_for)
 
     def lack(self, dataset: str, looked_for: str) -> CicbenchError:
-        """Give the error for a search that found nothing, with what each file was missing."""
+        """Build the error for a search that found nothing, with what each file lacked."""
         reasons = "".join(f"\n- {error}" for error in list(self._misses.values())[:5])
         lack = self._sources.lack(dataset, looked_for)
-        return CicbenchError(f"{lack} These files will not do:{reasons}") if reasons else lack
+        return CicbenchError(f"{lack} These files were skipped:{reasons}") if reasons else lack
 
     def find(self, columns: Sequence[str]) -> list[CaptionTable]:
-        """A `split` may come from a file's name, in place of a column."""
+        """Find the tables with these columns. A file's name may stand in for a `split` column."""
         self._misses = {}
         by_depth = (
             self._sources.search_by_depth(name, sidecars=False)
@@ -45,7 +45,7 @@ class TableSearch:
         )
         for text_files, other_files in zip(*by_depth, strict=True):
             tables = self._read(text_files, columns)
-            if not _with_header(tables) or _are_splits(tables):
+            if not _with_header(tables) or _splits_of(tables):
                 tables |= self._read(other_files, columns)
             # Notes and settings can pass for a file with no header, so one must be asked for.
             tables = _with_header(tables) or {
@@ -53,7 +53,7 @@ class TableSearch:
                 for path, table in tables.items()
                 if path in self._sources.paths or ".token" in path.name
             }
-            if "split" in columns and not _are_splits(tables):
+            if "split" in columns and not _splits_of(tables):
                 tables = {path: each for path, each in tables.items() if "split" in each.columns}
             if tables:
                 return self._chosen(tables, columns)
@@ -69,7 +69,10 @@ class TableSearch:
             try:
                 table = read_captions(path, self._keys, required=required)
                 if table.ids_from == "order":
-                    raise WrongFileError(f"{path} has no header row or key for the image.")
+                    raise WrongFileError(
+                        f"{path} has no header row or image ids. If another file lists the ids, "
+                        "join the two files: paste IDS CAPTIONS > a.tsv, then --source a.tsv"
+                    )
                 tables[path] = table
             except WrongFileError as error:
                 self._misses[path] = error
@@ -79,14 +82,14 @@ class TableSearch:
         self, tables: dict[Traversable, CaptionTable], columns: Sequence[str]
     ) -> list[CaptionTable]:
         distinct: dict[Traversable, CaptionTable] = {}
-        are_splits = _are_splits(tables)
+        splits = _splits_of(tables)
         for path, table in tables.items():
             self._sources.use(path)
-            if are_splits:
-                _take_split_from_name(path, table)
+            if splits:
+                _take_split(path, table, splits[path])
             if all(table.rows != other.rows for other in distinct.values()):
                 distinct[path] = table
-        if len(distinct) > 1 and not _are_parts(distinct, are_splits):
+        if len(distinct) > 1 and not _are_parts(distinct, bool(splits)):
             raise CicbenchError(
                 f"Several tables have the columns {', '.join(columns)}: {some(tables)}. Give "
                 "only the one you mean as a --source, or one each named train, val and test."
@@ -94,8 +97,13 @@ class TableSearch:
         suffixes = {PurePath(path.name).suffix for path in tables}
         for path, error in self._misses.items():
             is_alike = PurePath(path.name).suffix in suffixes - {".txt"}
-            if are_splits and _split_of(path) and is_alike and "label" not in path.name.lower():
-                raise error  # passing over it would lose part of a split
+            if (
+                splits
+                and any(_named_splits(path))
+                and is_alike
+                and "label" not in path.name.lower()
+            ):
+                raise error  # skipping it would lose part of a split
         for table in distinct.values():
             if not table.rows:
                 raise CicbenchError(f"{table.origin} has no rows. Add some, one a line.")
@@ -106,20 +114,23 @@ def _with_header(tables: dict[Traversable, CaptionTable]) -> dict[Traversable, C
     return {path: table for path, table in tables.items() if table.ids_from == "column"}
 
 
-def _split_of(path: Traversable) -> str | None:
-    """The split that a file's name states or, failing that, its folder's name."""
+def _named_splits(path: Traversable) -> tuple[str | None, str | None]:
+    """Return the splits that a file's name and its folder's name state."""
     place = PurePath(str(path))
     named = {SPLIT_NAMES.get(word) for word in re.split("[^a-z]", place.stem.lower())} - {None}
-    return named.pop() if len(named) == 1 else SPLIT_NAMES.get(place.parent.name.lower())
+    return named.pop() if len(named) == 1 else None, SPLIT_NAMES.get(place.parent.name.lower())
 
 
-def _are_splits(paths: Iterable[Traversable]) -> bool:
-    splits = set(map(_split_of, paths))
-    return len(splits) > 1 and None not in splits
+def _splits_of(paths: Collection[Traversable]) -> dict[Traversable, str]:
+    """Take every split from the files' names, or all from their folders: `train` may be a class."""
+    for splits in zip(*map(_named_splits, paths), strict=True):
+        if all(splits) and len(set(splits)) > 1:
+            return dict(zip(paths, splits, strict=True))
+    return {}
 
 
-def _take_split_from_name(path: Traversable, table: CaptionTable) -> None:
-    split, folder = _split_of(path) or "", PurePath(str(path)).parent.name
+def _take_split(path: Traversable, table: CaptionTable, split: str) -> None:
+    folder = PurePath(str(path)).parent.name
     is_image_folder = path.name.startswith("metadata.")  # Hugging Face's paths start from there
     for row in table.rows:
         row.split = row.split or split
