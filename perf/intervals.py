@@ -67,7 +67,7 @@ class Simulation:
         ]
 
         def captions(stage: int, task: int) -> Floats:
-            """Give their numbers as (images, results, numbers), with the lowest CIDEr first."""
+            """Return their numbers as (images, results, numbers), with the lowest CIDEr first."""
             found = np.array([[each[stage, task][n] for n in _NUMBERS] for each in cells])
             found = found.transpose(2, 0, 1)
             return np.take_along_axis(found, found[..., :1].argsort(axis=1), axis=1)

@@ -67,14 +67,16 @@ def _cost(prepare: Prepare, *arguments: Any) -> Cost:
     return Cost(taken, int(peak) * 1024 / 1e9)
 
 
-def program_cost(arguments: Sequence[object], **variables: str) -> Cost:
+def program_cost(arguments: Sequence[object], cpu: bool = False, /, **variables: str) -> Cost:
+    """With `cpu`, the seconds are those of user and system time, and not of the clock."""
     start = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | variables)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"This failed: {' '.join(command)}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+    taken = usage.ru_utime + usage.ru_stime if cpu else time.perf_counter() - start
+    return Cost(taken, usage.ru_maxrss * 1024 / 1e9)
 
 
 def print_ratio(name: str, ours: Cost, peer: Cost) -> None:

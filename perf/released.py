@@ -13,23 +13,30 @@ _ROOT = Path(__file__).parents[1]
 
 
 @contextmanager
-def both_trees() -> Iterator[list[Path]]:
-    """Give this checkout's folder for PYTHONPATH, and the release's in a scratch folder."""
+def both_trees(release: str = RELEASE) -> Iterator[list[Path]]:
+    """Yield this checkout's folder for PYTHONPATH, and the release's in a scratch folder."""
     with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "benchmark"], cwd=_ROOT)
+        command = ["git", "archive", release, "benchmark", "leaderboard/results"]
+        archive = subprocess.check_output(command, cwd=_ROOT)
         subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
         yield [Path(tree, "benchmark") for tree in (_ROOT, scratch)]
 
 
 def against_release(
-    name: str, arguments: Sequence[object], rounds: int = 3, keep_cache: bool = True
+    name: str,
+    arguments: Sequence[object],
+    rounds: int = 3,
+    keep_cache: bool = True,
+    release: str = RELEASE,
+    cpu: bool = False,
 ) -> None:
     """Print each side's best of some rounds. Without `keep_cache`, each starts with none."""
-    with both_trees() as trees, tempfile.TemporaryDirectory() as caches:
+    with both_trees(release) as trees, tempfile.TemporaryDirectory() as caches:
         costs = [
             [
                 program_cost(
                     ["-m", "cicbench", *arguments],
+                    cpu,
                     PYTHONPATH=str(tree),
                     CICBENCH_CACHE=f"{caches}/{0 if keep_cache else turn}",
                 )
@@ -38,4 +45,4 @@ def against_release(
             for turn in range(1 + rounds)  # the first also compiles the code
         ]
     ours, theirs = (min(side, key=lambda cost: cost.seconds) for side in zip(*costs, strict=True))
-    print_ratio(f"{name}, against {RELEASE}", ours, theirs)
+    print_ratio(f"{name}, against {release}", ours, theirs)

@@ -49,7 +49,7 @@ from .splits.benchmark import Task as Task
 from .splits.benchmark import load_benchmark as load_benchmark
 from .splits.build import build_benchmark as build_benchmark
 from .statistics.comparison import compare as compare
-from .statistics.scores import results_frame as results_frame
+from .statistics.reading import results_frame as results_frame
 from .storage.history import Epoch as Epoch
 from .study.create import create_study as create_study
 from .study.tally import tally_study as tally_study

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import shutil
 
 import msgspec
@@ -11,7 +12,8 @@ from scipy import stats
 import cicbench
 from cicbench.boards import paper
 from cicbench.scoring.result import FLOOR_NAME
-from helpers import REFERENCE_TRACK, cli, first_references, pets, refused, write
+from cicbench.splits.recipe import load_recipe
+from helpers import REFERENCE_TRACK, cli, first_references, of_learned_tasks, pets, refused, write
 
 
 def test_the_files_hold_the_results_numbers(world, result, tmp_path):
@@ -19,7 +21,7 @@ def test_the_files_hold_the_results_numbers(world, result, tmp_path):
     board = pd.read_csv(tmp_path / "board/leaderboard.csv").set_index("name")
     assert board.loc["ft", "bleu4"] == pytest.approx(sum(result.scores["bleu4"][2]) / 3)
     assert board.loc["ft", "forgetting"] == pytest.approx(result.summary.forgetting)
-    for key, interval in result.summary.intervals.items():  # one seed has only its images' luck
+    for key, interval in result.summary.intervals.items():  # one seed varies only by image
         assert tuple(board.loc["ft", [f"{key}_low", f"{key}_high"]]) == pytest.approx(interval)
     assert board.loc[FLOOR_NAME, "cider"] == pytest.approx(result.floor.mean["cider"])
     assert board["meteor"].isna().all()
@@ -57,7 +59,7 @@ def test_ranks_are_within_tracks_and_seeds_are_pooled(entered, bench, tmp_path):
 
 
 def test_an_interval_follows_from_the_seeds_and_the_images(entered, board_of, tmp_path):
-    """These two seeds have no luck of images, which leaves Student's t."""
+    """These two seeds do not vary by image, which leaves Student's t."""
     board = board_of([entered("a", 0), entered("a", 1, seed=1), entered("single")])
     expected = stats.ttest_1samp([0, 1], 0).confidence_interval()
     assert board.loc["a", ["bleu4_low", "bleu4_high"]].tolist() == pytest.approx(expected, abs=1e-4)
@@ -157,8 +159,6 @@ def edit_table(path, column, value):
             "floor.mean.bleu4",
         ),
         (lambda f: edit_record(f, lambda r: r["declaration"].update(old_data=True)), "track is"),
-        (lambda f: edit_record(f, lambda r: r["scores"]["cider"].pop()), "not one for each"),
-        (lambda f: edit_record(f, lambda r: r["summary"]["final"].clear()), "metric is missing"),
         (lambda f: edit_table(f / "captions.parquet", "text", "a cat"), "scores.bleu1[0][0]"),
         (lambda f: edit_table(f / "captions.parquet", "image_id", "nobody"), '"nobody"'),
         (lambda f: edit_table(f / "statistics.parquet", "cider", 9), "another cider at"),
@@ -225,7 +225,6 @@ def test_an_entry_that_never_changes_is_not_ranked(bench, board_of, tmp_path):
     assert board["forgetting"].tolist() == [0, 0, 0]
     assert board.index[board["unchanged"].astype(bool)].tolist() == ["copied"]
     assert board.loc["copied", "track_reason"] == "its captions are the same at every stage"
-    assert (tmp_path / "board/README.md").read_text("utf-8").count("never changes") == 1
 
 
 def test_seeds_with_identical_captions_count_as_one_run(entered, board_of, tmp_path, capsys):
@@ -265,19 +264,33 @@ def test_the_case_of_an_encoder_makes_no_track(entered, board_of):
     assert board["rank"].dropna().tolist() == [1, 2]
 
 
-def test_a_metric_with_nothing_to_verify_is_refused(entered, bench, board_of):
-    with refused("No result has meteor", "Leave it out"):
-        board_of([entered("a")], verify=bench, metrics="meteor")
-
-
-def test_an_entry_alone_in_its_track_is_told_why(entered, tmp_path, capsys):
-    declared = {"a": {}, "b": {}, "c": {"images": "blurred"}, "d": {"decoding": "beam 3"}}
-    results = [entered(name, **keys) for name, keys in declared.items()]
-    capsys.readouterr()
-    cicbench.build_leaderboard(results, tmp_path / "board")
-    blurred, beam = sorted(capsys.readouterr().err.splitlines())
-    assert blurred.startswith("c is alone in its track")
-    assert blurred.endswith("its images = 'blurred', against 'original'.")
-    assert beam.endswith(
-        'd is in the open track, as the reference track needs decoding = "greedy".'
-    )
+def test_a_closed_board_on_other_images_than_the_papers(board_of, tmp_path):
+    tasks = ["scene", "animals", "vehicles", "instruments"]
+    rows = [
+        [f"{task}{n}", f"a {task} of kind {n}", task, "test" if n else "train"]
+        for task in tasks
+        for n in range(4)
+    ]
+    listed = ", ".join(f'{{ name = "{task}" }}' for task in tasks)
+    recipe = f'name = "flickr30k-paper"\ndataset = "table"\ntasks = [{listed}]'
+    bench = pets(tmp_path, [["image", "caption", "label", "split"], *rows], recipe)
+    declared = REFERENCE_TRACK | {"name": "ft", "settings": {"learner": "ft"}}
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "ft", **declared)
+    for task in bench:
+        entry.add(task, of_learned_tasks(first_references(bench), task))
+    result = cicbench.evaluate(bench, entry.path)
+    published = load_recipe("flickr30k-paper").published.fingerprint
+    board_of(msgspec.structs.replace(result, fingerprint=published), "theirs")
+    assert (tmp_path / "theirs/paper.csv").exists()
+    board_of(result, title="a part", closed=True, note="Only a part.")
+    assert not (tmp_path / "board/paper.csv").exists()
+    for name in ("README.md", "index.html"):
+        page = (tmp_path / "board" / name).read_text("utf-8")
+        assert (
+            page.index("a part leaderboard") < page.index("Only a") < page.index("is a benchmark")
+        )
+        assert "NOT the published split" in page
+        assert not re.search("How to submit|reported by", page)
+    cicbench.build_site(tmp_path / "board", tmp_path / "index.html")
+    front = (tmp_path / "index.html").read_text("utf-8")
+    assert [text in front for text in (">a part<", "Only a part.", "-paper")] == [True, True, False]

@@ -50,4 +50,5 @@ def test_the_latex_compiles_and_shows_the_names(board):
     text = (board / "a.txt").read_text("utf-8").translate(str.maketrans("ˆ˜", "^~", " "))
     # TeX draws an underscore as a rule, which is no text to extract.
     assert [name for name in ODD_NAMES if re.sub("[_ ]", "", name) not in text] == []
-    assert "roundBLEU-41.0000" in text
+    assert "=SUM(A1)1.0000" in text
+    assert "Overfull" not in (board / "a.log").read_text()

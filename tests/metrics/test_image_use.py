@@ -9,8 +9,6 @@ import pytest
 
 import cicbench
 from cicbench.scoring.result import FLOOR_NAME
-from cicbench.statistics.notes import headline
-from cicbench.statistics.scores import read_scores
 from helpers import REFERENCE_TRACK, ROOT, cli, coco_oracle, first_references
 
 PUBLISHED = ROOT / "leaderboard/results/flickr8k"
@@ -116,9 +114,8 @@ def test_a_blind_entry_is_not_ranked_and_one_that_goes_blind_is_marked(looking, 
         )
         assert "almost as well for the wrong images" in text
     assert r"fades {\textdagger}" in (out / "table.tex").read_text("utf-8")
-    assert headline(read_scores(fades).ranked("bleu4")).startswith(
-        "fades, whose captions hardly depend on the"
-    )
+    cicbench.build_leaderboard(fades, out, force=True)
+    assert "fades, whose captions hardly depend on" in (out / "board.json").read_text("utf-8")
 
 
 @pytest.mark.slow

@@ -156,14 +156,8 @@ def metric(numbers=lambda hypotheses: [1, 2], **members):
         (metric(lambda _: {}), ["gave a dict"]),
         (metric(lambda _: [1, math.nan]), ["gave nan for image cat"]),
         (metric(lambda _: [math.inf, 1]), ["gave inf for image dog"]),
-        (metric(lambda _: [1 / 0]), ["`statistics`", "test_own_metrics.py, line", "ZeroDivision"]),
-        (metric(lambda given: given.tokens[0].pop()), ["failed in `statistics`", "'pop'"]),
         (metric(lambda given: given.image_paths), ["needs_images = True"]),
-        (metric(lambda _: {"a": [1, 2]}), ["needs a method `pool`"]),
         (metric(pool=lambda self, sums, images: 1.0), ["`pool` gave a float", "NumPy"]),
-        (metric(statistics=cicbench.Metric.statistics), ["no method `statistics`"]),
-        (metric(start=lambda self: open("absent")), ["failed in `start`", "absent"]),  # noqa: PTH123, SIM115
-        (metric(__init__=lambda self, size: None), ["failed in `__init__`", "'size'"]),
         (metric(key=""), ["cannot be a metric's key"]),
         (metric(key="My score"), ["'My score' cannot be"]),
         (metric(key="signature"), ["another meaning"]),
@@ -178,6 +172,14 @@ def metric(numbers=lambda hypotheses: [1, 2], **members):
 def test_a_faulty_metric_is_an_error(given, phrases):
     with refused(*phrases):
         cicbench.score({"dog": "a dog", "cat": "a cat"}, {"dog": "a", "cat": "a"}, metrics=given)
+
+
+def test_an_exception_in_a_metric_reaches_its_author():
+    captions = {"dog": "a dog", "cat": "a cat"}
+    with pytest.raises(ZeroDivisionError):
+        cicbench.score(captions, captions, metrics=metric(lambda _: [1 / 0]))
+    with pytest.raises(NotImplementedError, match="needs a method `pool`"):
+        cicbench.score(captions, captions, metrics=metric(lambda _: {"a": [1, 2]}))
 
 
 def test_faults_that_only_a_whole_evaluation_shows(bench, tmp_path):

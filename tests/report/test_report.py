@@ -125,12 +125,10 @@ def test_a_wide_table_of_odd_names_compiles_and_fits(entered, tmp_path):
     [
         ({"out": "t.xlsx"}, ".tex"),
         ({"columns": "cider_forgeting"}, "Did you mean 'cider_forgetting'"),
-        ({"columns": "parameters@scene"}, "no figure for a single task"),
-        ({"columns": "parameters", "baseline": "ft"}, "none of these columns can be tested"),
+        ({"columns": "parameters@scene"}, "by task"),
         ({"entries": "rat"}, "Did you mean 'ratt'"),
         ({"labels": {"rat": "RATT"}}, "Did you mean 'ratt'"),
         ({"labels": {"ratt": "ft"}}, "both be shown as 'ft'"),
-        ({"width": 240}, "in inches"),
     ],
 )
 def test_mistakes_in_a_table(published, options, phrase):
@@ -138,32 +136,12 @@ def test_mistakes_in_a_table(published, options, phrase):
         cicbench.report_table(published[2:4], **options)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "phrase"),
-    [
-        ("table --out t.md --width 4", "Leave out --width"),
-        ("table --out t.csv --digits 3", "Leave out --digits"),
-        ("table --out t.tex --digits 2 --columns forgetting", "Leave out --digits"),
-        ("table --out t.csv --no-notes", "Leave out --no-notes"),
-        ("table --out t.csv --label cider=C", "no shown entry, task or column 'cider'"),
-        ("table --out t.md --label scene=S", "no shown entry, task or column 'scene'"),
-        ("table --out t.md --label ft=A --label ft=B", "two labels"),
-        ("plot units --out p.png --metric bleu4", "Leave out --metric"),
-        ("plot forgetting --out p.png --label scene=S", "no shown entry, task or column 'scene'"),
-        ("plot summary --out p.png --tasks scene", "Leave out --tasks"),
-    ],
-)
-def test_an_option_that_would_be_ignored_is_refused(arguments, phrase, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    done = cli("report", *arguments.split(), PUBLISHED / "ft-seed0", "--force")
-    assert (done.exit_code > 0, phrase in done.stderr) == (True, True)
-    assert list(tmp_path.iterdir()) == []
-
-
-@pytest.mark.parametrize("options", [{"digits": 2}, {"width": 4}, {"notes": False}])
-def test_a_frame_takes_no_option_of_layout(published, options):
-    with refused("Leave out"):
-        cicbench.report_table(published[0], **options)
+def test_idle_options_change_nothing(tmp_path):
+    given = ["report", "table", PUBLISHED / "ft-seed0", "--out"]
+    cli(*given, tmp_path / "plain.csv")
+    idle = "--width 4 --digits 2 --no-notes --label scene=S --label ft=A --label ft=ft"
+    cli(*given, tmp_path / "idle.csv", *idle.split())
+    assert (tmp_path / "idle.csv").read_bytes() == (tmp_path / "plain.csv").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -244,11 +222,14 @@ def test_the_command_draws_each_format(tmp_path):
     assert "<text" not in (tmp_path / "a.svg").read_text("utf-8")
 
 
+def test_the_epochs_plot_names_the_metric_that_training_recorded(published):
+    figure = cicbench.report_plot("epochs", published[0], metric="cider")
+    assert figure.get_supylabel() == "validation BLEU-4"
+
+
 def test_plots_that_cannot_be_drawn(published):
     with refused("Did you mean 'stages'"):
         cicbench.report_plot("stage", published[0])
-    with refused("what training recorded"):
-        cicbench.report_plot("epochs", published[0], metric="cider")
     with refused("reserves units"):
         cicbench.report_plot("units", published[0])
 
@@ -288,8 +269,6 @@ def test_named_and_drawn_examples_say_so(forgetful, bench, world):
     assert drawn == shown(seed=1, count=4) != shown(seed=2, count=4).replace("seed 2", "seed 1")
     with refused("no test image", "nowhere"):
         shown(image_ids="nowhere")
-    with refused("in one way"):
-        shown(seed=1, most_forgotten=True)
     with refused("flickr8k", "synthetic-shapes"):
         cicbench.report_examples(PUBLISHED / "ft-seed0", bench, world / "data")
 
@@ -368,7 +347,8 @@ def test_a_score_against_a_setting(entered, tmp_path):
     ]
     derpp = [entry(f"derpp-{memory}", "derpp", memory, memory / 16) for memory in (5, 10)]
     results = [*replay[0], *replay[1], *derpp, plain := entered("ft")]
-    figure = cicbench.report_plot("setting", results, over="memory", metric="cider")
+    labels = {"derpp-5": "derpp", "derpp-10": "derpp"}
+    figure = cicbench.report_plot("setting", results, over="memory", metric="cider", labels=labels)
     legend = [text.get_text() for text in figure.legends[0].texts]
     assert legend == ["replay", "derpp", "ft", "image-blind floor"]
     (axes,) = figure.axes
@@ -386,7 +366,7 @@ def test_a_score_against_a_setting(entered, tmp_path):
     for kind, over, phrase in [
         ("setting", "memroy", "Did you mean 'memory'"),
         ("setting", None, "--over memory"),
-        ("summary", "memory", "Leave out --over"),
+        ("summary", "memory", "no other"),
     ]:
         with refused(phrase):
             cicbench.report_plot(kind, results, over=over)

@@ -60,6 +60,27 @@ def test_a_damaged_result_is_not_passed_over(entered, tmp_path, damaged):
         found(tmp_path / "all")
 
 
+def test_what_a_glob_matches_beside_the_results_is_skipped(entered, board_of, tmp_path):
+    for name in ("ewc", "ft"):
+        entered(name, out=tmp_path / "results" / name)
+    entered("ft", 0.25, seed=1, out=tmp_path / "results/set-aside/1/ft")
+    board_of(tmp_path / "results", "results/board")
+    write(tmp_path / "results/notes.txt", "mine")
+    (tmp_path / "results/x.partial").mkdir()
+    matched = sorted(tmp_path.glob("results/*"))
+    assert found(*matched) == {"ewc": 1, "ft": 1}
+    said = cli("compare", *matched, "--baseline", "ft").stderr
+    assert all(name in said for name in ("notes.txt", "x.partial", "board", "set-aside"))
+    assert cli("leaderboard", *matched, "--out", matched[0], "--force").exit_code == 0
+    with refused("lwf does not exist"):
+        found(*matched, tmp_path / "results/lwf")
+    with refused("has no finished result"):
+        found(*matched[:1], *matched[3:])
+    write(tmp_path / "results/ewc/result.json", "")
+    with refused("ewc/result.json"):
+        found(*matched)
+
+
 def test_published_rows_by_board_entry_or_folder():
     printed = cli("compare", "published:mixed", "--baseline", "ft", "--entries", "ewc").stdout
     assert "over 3 seeds" in printed

@@ -11,7 +11,7 @@ from scipy import stats
 
 import cicbench
 from cicbench.demo import shapes
-from helpers import REFERENCE_TRACK, cli, first_references, refused, write
+from helpers import REFERENCE_TRACK, first_references, refused, write
 
 ORDERS = ["round blocky pointed", "blocky round pointed", "pointed round blocky"]
 SEEDS = [2, 1, 1]
@@ -70,7 +70,7 @@ def test_a_row_is_the_mean_and_sd_of_each_orders_mean(runs, results, tmp_path):
     assert "over 3 task orders" in (tmp_path / "t.tex").read_text("utf-8")
     assert "3 task orders" in cicbench.cite(results).paragraph
     assert set(cicbench.results_frame(results)["order"]) == set(ORDERS)
-    with refused("blocky is the last task in one of the orders"):
+    with refused("blocky is the last task"):
         cicbench.report_table(results, columns="forgetting@blocky")
 
 
@@ -134,22 +134,49 @@ def test_another_recipe_is_no_other_order(results, world, tmp_path):
         cicbench.report_table([results[0], scored(bench, tmp_path / "entry", "a")])
 
 
-def test_only_a_sweep_may_tune_each_order_by_itself(benches, tmp_path):
-    tuned = [
-        scored(bench, tmp_path / "entry", "a", settings={"rate": number}, out=out)
-        for number, bench in enumerate(benches)
-        for out in [tmp_path / f"sweep/order-{number}/results/a-seed0"]
-    ]
-    with refused("differ in settings.rate"):
-        cicbench.report_table(tuned)
-    assert cli("report", "table", tmp_path / "sweep", "--out", tmp_path / "t.md").exit_code == 0
-    assert "a was tuned for each order, so they differ in rate" in (tmp_path / "t.md").read_text()
+def by_each_order(benches, folder, declare):
+    """One entry in two orders, which declares what `declare` gives for 1 and for 2."""
+    return [scored(bench, folder, "a", **declare(n)) for n, bench in enumerate(benches[:2], 1)]
 
 
-def test_a_sweeps_orders_do_not_pool_other_code(benches, tmp_path):
-    for number, bench in enumerate(benches):
-        out = tmp_path / f"sweep/order-{number}/results/a-seed0"
-        digests = {"sweep.files": {"mine.py": str(number)}}
-        scored(bench, tmp_path / "entry", "a", digests=digests, out=out)
-    with refused("differ in sweep.files (mine.py)"):
-        cicbench.report_table(tmp_path / "sweep")
+def test_orders_may_differ_in_what_both_tuned_and_in_what_follows(benches, tmp_path):
+    def declare(n):
+        settings = {"replay": {"memory": 10 * n}}
+        tuned = ["settings.replay.memory"]
+        return {"settings": settings, "tuned": tuned, "old_data": True, "memory": 10 * n}
+
+    tuned = by_each_order(benches, tmp_path / "entry", declare)
+    (line,) = cicbench.report_table(tuned, tmp_path / "t.md").itertuples()
+    assert line.bleu4 == pytest.approx(np.mean([each.summary.final["bleu4"] for each in tuned]))
+    assert "20 images of each task" in line.track
+    assert (
+        "tuned for each order, so they differ in replay.memory" in (tmp_path / "t.md").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("declare", "key"),
+    [
+        (lambda n: {"settings": {"rate": n}}, "settings.rate"),
+        (lambda n: {"settings": {"rate": n}, "tuned": ["settings.rate"][: n - 1]}, "settings.rate"),
+        (lambda n: {"settings": {"rate": n, "b": n}, "tuned": ["settings.rate"]}, "in settings.b."),
+        (lambda n: {"made_examples": n == 1, "tuned": ["settings.rate"]}, "made_examples"),
+        (
+            lambda n: {
+                "settings": {"rate": n},
+                "tuned": ["settings.rate"],
+                "digests": {"sweep.files": {"mine.py": str(n)}},
+            },
+            "in sweep.files (mine.py).",
+        ),
+    ],
+)
+def test_orders_may_differ_in_nothing_else(benches, tmp_path, declare, key):
+    with refused(key):
+        cicbench.report_table(by_each_order(benches, tmp_path / "entry", declare))
+
+
+def test_seeds_of_one_order_may_not_differ_in_a_tuned_setting(entered):
+    seeds = [entered("a", seed=n, settings={"rate": n}, tuned=["settings.rate"]) for n in (0, 1)]
+    with refused("settings.rate"):
+        cicbench.report_table(seeds)

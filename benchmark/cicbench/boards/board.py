@@ -1,48 +1,45 @@
 """A leaderboard: its folder, its CSVs and its LaTeX."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from cicbench.boards import paper
-from cicbench.boards.pages import Sample, illustrated, samples_of, write_pages
+from cicbench.boards import pages, paper
+from cicbench.boards.samples import samples_of
 from cicbench.boards.site import SUMMARY_FILE, summary_of
-from cicbench.errors import CicbenchError
 from cicbench.features.image_folders import Folders
 from cicbench.files import StrPath
 from cicbench.metrics.metric import GivenMetrics
-from cicbench.metrics.registry import featured, find_metrics
+from cicbench.metrics.registry import featured
 from cicbench.notices import notice
 from cicbench.report.figures import draw_board_plots
-from cicbench.report.latex import PLAIN_RULES, as_latex, tabulars
-from cicbench.report.table import cells_of, marked_name
+from cicbench.report.latex import as_latex, latex_table
+from cicbench.report.table import paper_table
+from cicbench.scoring.result import Result
 from cicbench.scoring.verification import Verifier
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.recipe import BEFORE_NAME
-from cicbench.statistics import notes
 from cicbench.statistics.columns import (
     DECLARED,
     FINAL,
     MEASURES,
-    SCORE_DIGITS,
-    Column,
     all_columns,
+    find_columns,
     measured,
     values_of,
 )
-from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.finding import Results, open_results
-from cicbench.statistics.scores import Scores, scores_of
+from cicbench.statistics.notes import data_notes
+from cicbench.statistics.reading import read_scores
+from cicbench.statistics.scores import Scores
 from cicbench.storage.formats import json_bytes
 from cicbench.storage.outputs import output_folder
 from cicbench.storage.tables import write_csv
-from cicbench.ui.tables import Cell, Table
+from cicbench.ui.tables import Table
 
 Benches = Benchmark | StrPath | Sequence[Benchmark | StrPath]
 
@@ -50,6 +47,7 @@ KIND = "a leaderboard"
 _CONTINUAL = ("learning_score", "mean_over_stages", "backward_transfer", "zero_shot")
 _SPREAD = ("_sd", "_low", "_high")
 _MOST_TASKS_IN_FULL = 5
+_TEXT_WIDTH = 4.75  # in inches, of LaTeX's article class
 
 
 def build_leaderboard(
@@ -61,19 +59,23 @@ def build_leaderboard(
     metrics: GivenMetrics = (),
     images: Folders | None = None,
     note: str = "",
+    title: str = "",
+    closed: bool = False,
+    allow_changed_code: bool = False,
     force: bool = False,
 ) -> pd.DataFrame:
-    """Write one board, of results or RESULT folders, and give its leaderboard.csv as a frame.
+    """Write one board, of results or RESULT folders, and return its leaderboard.csv as a frame.
 
-    With the benchmark as `verify`, every stored caption is scored again, and a result whose
-    figures differ is refused. Give a list if there are several task orders.
-    A user's metric is verified only if it is among `metrics`, and one
-    that needs the image files only with `images`. The pages name any that was not.
+    With the benchmark as `verify`, every stored caption is scored again, and a result whose scores
+    differ is refused. Pass a list if there are several task orders. A user's metric is verified
+    only if it is among `metrics`, and one that needs the image files only with `images`. The pages
+    name any that was not. With both `verify` and `images`, index.html also shows photographs.
 
-    With `images`, index.html also shows each sample's photograph and a reference caption. A `note`
-    is shown at the top of both pages.
+    A `note` is shown at the top of both pages, and a `title` replaces the benchmark's name. A
+    `closed` board has no steps for submitting. `allow_changed_code` aggregates seeds that differ
+    only in the user's code.
     """
-    scores = publish_board(results, out, rank_by, verify, metrics, images, note, force)
+    scores = publish_board(**locals())
     return _overview(scores).frame().assign(**scores.qualifiers)
 
 
@@ -85,56 +87,52 @@ def publish_board(
     metrics: GivenMetrics = (),
     images: Folders | None = None,
     note: str = "",
+    title: str = "",
+    closed: bool = False,
+    allow_changed_code: bool = False,
     force: bool = False,
 ) -> Scores:
-    """Write a board as `build_leaderboard` does, and give its ranked scores."""
+    """Write a board as `build_leaderboard` does, and return its ranked scores."""
     benches = [verify] if isinstance(verify, Benchmark | str | PathLike) else list(verify or ())
-    if not benches and (metrics or images):
-        raise CicbenchError(
-            "--metric and --images need the benchmark, so give --verify too. A board "
-            "shows every metric that its results have, and `evaluate` adds one to a result."
-        )
+    opened = {bench.fingerprint: bench for bench in map(as_benchmark, benches)}
+
+    def verified() -> Iterator[tuple[str, Result]]:
+        for origin, result in open_results(results):
+            yield origin, result
+            if opened:
+                verifier.verify(result, origin)
+
     with output_folder(out, KIND, force=force) as folder:
-        opened = {bench.fingerprint: bench for bench in map(as_benchmark, benches)}
-        given = find_metrics(metrics)
-        with Verifier([*opened.values()], given, images) if opened else nullcontext() as verifier:
-            scores = scores_of(open_results(results), verifier=verifier).ranked(rank_by)
-        if unused := [metric.key for metric in given if metric.key not in scores.metrics]:
-            raise CicbenchError(
-                f"No result has {unused[0]}, so --metric has nothing to verify. Leave it out, or "
-                "add it to each result with `cicbench evaluate BENCH RESULT --metric NAME`."
-            )
-        if len(opened) > len(scores.orders):
-            raise CicbenchError("No result is of one of the benchmarks in --verify. Leave it out.")
-        samples = samples_of(scores)
-        if images and samples:
-            bench = opened[scores.common.fingerprint]
-            samples = illustrated(samples, bench, scores.common.split, images)
-            notice(
-                "index.html holds photographs and reference captions, so their terms apply to it."
-            )
-        write_board(scores, folder, samples, note)
-    for text in notes.lone_entries(scores):
-        notice(text)
+        with Verifier([*opened.values()], metrics, images) as verifier:
+            scores = read_scores(verified(), allow_changed_code=allow_changed_code).ranked(rank_by)
+        unverified = verifier.unchecked if opened else None
+        scores = replace(scores, title=title or scores.title, unverified=unverified)
+        write_board(scores, folder, opened.get(scores.common.fingerprint), images, note, closed)
+    if opened and images:
+        notice("index.html holds photographs and reference captions, so their terms apply to it.")
     return scores
 
 
 def write_board(
-    scores: Scores, folder: Path, samples: Sequence[Sample] | None = None, note: str = ""
+    scores: Scores,
+    folder: Path,
+    bench: Benchmark | None = None,
+    images: Folders | None = None,
+    note: str = "",
+    closed: bool = False,
 ) -> None:
     """Write the files of a board, from scores that are ranked."""
-    tables = {"leaderboard": _overview(scores), "per_metric": _per_metric(scores)}
-    frames = {name: table.frame() for name, table in tables.items()}
+    frames = {"leaderboard": _overview(scores).frame(), "per_metric": _per_metric(scores).frame()}
     by_order = [_per_task(scores.in_order(order)).frame() for order in scores.orders]
     frames["per_task"] = pd.concat(by_order).drop(columns=["order"] * (len(by_order) == 1))
-    if from_paper := paper.differences(scores):
-        frames["paper"] = paper.values_table(scores, from_paper).frame()
+    if (from_paper := paper.differences(scores)).rows:
+        frames["paper"] = from_paper.frame()
     for name, frame in frames.items():
         write_csv(frame.assign(**scores.qualifiers), folder / f"{name}.csv")
-    (folder / "table.tex").write_bytes(_latex(scores).encode())
-    (folder / SUMMARY_FILE).write_bytes(json_bytes(summary_of(scores)))
-    plots = draw_board_plots(scores, folder)
-    write_pages(scores, folder, plots, samples_of(scores) if samples is None else samples, note)
+    (folder / "table.tex").write_bytes("".join(_latex(scores)).encode())
+    (folder / SUMMARY_FILE).write_bytes(json_bytes(summary_of(scores, note, closed)))
+    plots, samples = draw_board_plots(scores, folder), list(samples_of(scores, bench, images))
+    pages.write_pages(scores, folder, plots, samples=samples, note=note, closed=closed)
 
 
 def _overview(scores: Scores) -> Table:
@@ -163,10 +161,12 @@ def _per_metric(scores: Scores) -> Table:
     keys += [measure.key for measure in MEASURES if measure.key not in keys]
     known, lines = all_columns(scores), []
     for entry in scores.entries:
+        facts = values_of(scores, entry, [known["name"], known["signature"]])
         for metric in scores.metrics:
-            columns = [replace(measured(scores, m, metric), key=m.key) for m in (FINAL, *MEASURES)]
-            columns += [known["name"], known["signature"]]
-            lines.append(values_of(scores, entry, columns) | {"metric": metric})
+            columns = {m.key: measured(scores, m, metric) for m in (FINAL, *MEASURES)}
+            line = values_of(scores, entry, [replace(columns.pop("forgetting"), key="forgetting")])
+            line |= {key: each.value(scores, entry) for key, each in columns.items()}
+            lines.append(line | facts | {"metric": metric})
     return Table.of_lines(keys, lines)
 
 
@@ -186,51 +186,14 @@ def _per_task(scores: Scores) -> Table:
     return Table("", ["name", "stage", "task", *metrics, "forgetting", "signature", "order"], rows)
 
 
-def _latex(scores: Scores) -> str:
-    """table.tex: as in the paper, each task's scores after the last one, with an entry a column.
-
-    The tables use booktabs if it is loaded, and need no package. A large track takes several.
-    """
-    common = scores.common
-    lines = [
-        f"% {as_latex(common.benchmark)}, {as_latex(scores.split)} images, after the last task: "
-        f"{notes.status_of(common)}.",
-        f"% Fingerprint {as_latex(notes.fingerprints(scores))}. Forgetting is in BLEU-4.",
-        PLAIN_RULES,
-    ]
-    tracks = [(track, [*own]) for track, own in groupby(scores.entries, lambda each: each.track)]
-    for track, entries in tracks or [("unranked", [])]:
-        title = as_latex(f"{common.benchmark}, {scores.split}. Track: {track}")
-        for part in tabulars(_by_task(scores, entries)):
-            lines += [rf"\noindent {title}\par\nopagebreak\smallskip\noindent", part]
-            lines.append(r"\par\medskip")
-        if any(entry.has_little_image_use for entry in entries):
-            lines.append(rf"\noindent {as_latex(notes.LITTLE_IMAGE_USE_NOTE)}\par\medskip")
-    lines += [rf"\noindent {as_latex(text)}\par" for text in notes.about_the_data(scores)]
-    return "\n".join(lines) + "\n"
-
-
-def _by_task(scores: Scores, entries: list[PooledEntry]) -> Table:
-    groups, rows = [""], [["seeds", *(Cell(str(entry.seeds)) for entry in entries), Cell()]]
-    for group, name, column in _lines(scores):
-        cells = cells_of(scores, [*entries, scores.floor], column, SCORE_DIGITS)
-        groups.append(group)
-        rows.append([name, *(cell._replace(sd="") for cell in cells)])
-    header = ["", *(marked_name(scores, entry) for entry in entries), "floor"]
-    return Table("", header, rows, groups=groups)
-
-
-def _lines(scores: Scores) -> list[tuple[str, str, Column]]:
-    """A long sequence has one line for each task, in the ranking's metric, so that it fits."""
-    tasks, known = scores.tasks, all_columns(scores)
-    shown = [known[key] for key in (*notes.shown_metrics(scores), "forgetting")]
-    means = [("mean", column.heading, column) for column in shown]
-    if len(tasks) > _MOST_TASKS_IN_FULL:
-        ranked = known[scores.ranked_by]
-        return [(ranked.heading, task, ranked.on(task)) for task in tasks] + means
-    return [
-        (task, column.heading, column.on(task))
-        for task in tasks
-        for column in shown
-        if (task, column.key) != (tasks[-1], "forgetting")
-    ] + means
+def _latex(scores: Scores) -> Iterator[str]:
+    """table.tex: each track's final scores. A long sequence has only one metric by task."""
+    keys = [*pages.shown_metrics(scores), "forgetting"]
+    by_task = keys if len(scores.tasks) <= _MOST_TASKS_IN_FULL else [scores.ranked_by]
+    columns = find_columns([*keys, *(f"{key}@tasks" for key in by_task)], scores, "table.tex")
+    for rows in pages.by_track(scores):
+        table = paper_table(track := replace(scores, entries=rows), columns, 4)
+        title = f"{scores.title}, {scores.split} images ({scores.status}). Track: {rows[0].track}"
+        about = " ".join([table.about, *data_notes(track)])
+        yield f"% Fingerprint {as_latex(scores.fingerprints)}\n"
+        yield latex_table(table._replace(title=title, about=about), _TEXT_WIDTH, in_float=False)

@@ -1,9 +1,15 @@
 import json
-from pathlib import Path
+from typing import Any
 
 import click
 
 from cicbench.cli import options
+
+allow_changed_code = click.option(
+    "--allow-changed-code",
+    is_flag=True,
+    help="Aggregate seeds that differ only in your own code, and say so in the output.",
+)
 
 
 @click.command("compare")
@@ -17,16 +23,15 @@ from cicbench.cli import options
     help="Such as cider, cider_forgetting or cider@TASK; by default bleu4. May be repeated.",
 )
 @options.entries
+@allow_changed_code
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
-def command(
-    results: tuple[Path, ...], baseline: str, metrics: tuple[str, ...], entries: str, as_json: bool
-) -> None:
+def command(metrics: tuple[str, ...], as_json: bool, **choices: Any) -> None:
     """Test whether each entry differs from a baseline."""
     from cicbench.statistics.comparison import Comparison
     from cicbench.storage.tables import lines_of
     from cicbench.ui.terminal import print_tables
 
-    comparison = Comparison.of_results(results, baseline, ",".join(metrics), entries)
+    comparison = Comparison.of_results(metrics=",".join(metrics), **choices)
     if as_json:
         click.echo(json.dumps(lines_of(comparison.frame())))
     else:

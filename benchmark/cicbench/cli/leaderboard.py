@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cicbench.cli import options
+from cicbench.cli.compare import allow_changed_code
 
 if TYPE_CHECKING:
     from cicbench.statistics.scores import Scores
@@ -27,30 +28,27 @@ if TYPE_CHECKING:
     "needs them."
 )
 @click.option("--note", metavar="TEXT", default="", help="A note for the top of the pages.")
+@click.option("--title", metavar="NAME", default="", help="A name in place of the benchmark's.")
+@click.option("--closed", is_flag=True, help="Leave out the steps for submitting an entry.")
+@allow_changed_code
 @options.force
 def command(results: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Rank results of one benchmark, as CSVs, plots, pages and LaTeX."""
     from cicbench.boards.board import publish_board
-    from cicbench.statistics.notes import verification
+    from cicbench.boards.notes import verification
 
     board = publish_board(results, out, **choices)
     print_board(board)
     if board.unverified is not None:
-        click.echo(
-            verification(board) if board.unverified else "Every result follows from its captions."
-        )
+        click.echo(verification(board))
     click.echo(f"Leaderboard written to {out}; open {out / 'index.html'}")
 
 
 def print_board(scores: "Scores") -> None:
+    from cicbench.boards.notes import footnotes
     from cicbench.boards.pages import track_tables
-    from cicbench.statistics.columns import LIKE_ABOVE
-    from cicbench.statistics.notes import warnings
     from cicbench.ui.terminal import print_tables
 
     print_tables(*track_tables(scores, brief=True))
-    for note in warnings(scores):
+    for note in footnotes(scores):
         click.echo(f"{note}\n")
-    if any(entry.is_like_above for entry in scores.entries):
-        metric = scores.metrics[scores.ranked_by].name
-        click.echo(f"{LIKE_ABOVE} cannot be told from the entry above in {metric}.\n")

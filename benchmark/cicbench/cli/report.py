@@ -4,20 +4,16 @@ from typing import Any
 import click
 
 from cicbench.cli import options
+from cicbench.cli.compare import allow_changed_code
 
 
 def _as_labels(
     context: click.Context, _: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for name, sign, label in (text.partition("=") for text in given):
-        if not (name and label.strip()):
-            raise click.BadParameter(
-                f"write NAME=TEXT, such as ewc=EWC, and not '{name}{sign}{label}'."
-            )
-        if labels.setdefault(name, label) != label:
-            raise click.BadParameter(f"{name} has two labels. Leave one out.")
-    return labels
+    pairs = [text.partition("=")[::2] for text in given]
+    if not all(name and label.strip() for name, label in pairs):
+        raise click.BadParameter("write NAME=TEXT, such as ewc=EWC.")
+    return dict(pairs)
 
 
 _labels = click.option(
@@ -31,7 +27,10 @@ _labels = click.option(
 
 
 def _width(default: float) -> options.Decorator:
-    return click.option("--width", default=default, show_default=True, help="In inches.")
+    inches = click.FloatRange(2, 20)
+    return click.option(
+        "--width", type=inches, default=default, show_default=True, help="In inches."
+    )
 
 
 @click.group("report")
@@ -51,14 +50,15 @@ def command() -> None:
     "cider@TASK or cider@tasks; training_minutes, parameters, parameters_per_task, memory or "
     "memory_mb.",
 )
-@click.option("--baseline", metavar="NAME", help="Mark each real difference from this entry.")
+@click.option(
+    "--baseline", metavar="NAME", help="Mark each significant difference from this entry."
+)
 @options.entries
 @_labels
-@click.option("--digits", type=int, help="Of a score, after the point.  [default: 3]")
-@click.option(
-    "--width", type=float, help="In inches. A wider LaTeX table is folded.  [default: 6.75]"
-)
+@click.option("--digits", type=click.IntRange(1), default=3, show_default=True, help="Of a score.")
+@_width(6.75)
 @click.option("--no-notes", is_flag=True, help="Print the notes, for a caption of your own.")
+@allow_changed_code
 @options.force
 def table(results: tuple[Path, ...], out: Path, no_notes: bool, **choices: Any) -> None:
     """Write a table of entries, as mean ± sd over their seeds."""
@@ -72,12 +72,15 @@ def table(results: tuple[Path, ...], out: Path, no_notes: bool, **choices: Any) 
 @click.argument("kind")
 @options.results
 @options.out("FILE", help="A .pdf, .svg or .png file.")
-@click.option("--metric", metavar="KEY", help="The metric to draw.  [default: bleu4]")
+@click.option(
+    "--metric", metavar="KEY", default="bleu4", show_default=True, help="The metric to draw."
+)
 @click.option("--over", metavar="KEY", help="The setting of the setting plot, such as memory.")
 @options.entries
 @click.option("--tasks", metavar="TASK,...", default="", help="The panels of stages and epochs.")
 @_labels
 @_width(3.25)
+@allow_changed_code
 @options.force
 def plot(kind: str, results: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Draw one of a board's plots at a paper's column width.
@@ -100,12 +103,13 @@ def plot(kind: str, results: tuple[Path, ...], out: Path, **choices: Any) -> Non
     "--image", "image_ids", metavar="ID", multiple=True, help="An image to show. May be repeated."
 )
 @click.option("--most-forgotten", is_flag=True, help="Show the images whose CIDEr fell most.")
-@click.option("--seed", type=int, help="Draws the images at random.  [default: 0]")
-@click.option("--count", type=int, help="The number of images.  [default: 3]")
+@click.option("--seed", default=0, show_default=True, help="Picks the images at random.")
+@click.option("--count", type=click.IntRange(1), default=3, show_default=True, help="Of images.")
 @click.option("--tasks", metavar="TASK,...", default="", help="By default, all but the last.")
 @options.entries
 @_labels
 @_width(6.75)
+@allow_changed_code
 @options.force
 def examples(results: tuple[Path, ...], **choices: Any) -> None:
     """Show photographs with each entry's caption, when just learned and at the end."""
@@ -119,9 +123,10 @@ def examples(results: tuple[Path, ...], **choices: Any) -> None:
 @options.results
 @options.out("FILE", required=False, help="A .tex file for the paragraph, with a .bib beside it.")
 @options.entries
+@allow_changed_code
 @options.force
 def cite(results: tuple[Path, ...], out: Path | None, **choices: Any) -> None:
-    """Give a paragraph that states the benchmark, fingerprint and signature, with BibTeX."""
+    """Write a paragraph that states the benchmark, fingerprint and signature, with BibTeX."""
     from cicbench.report.citation import cite
 
     citation = cite(results, out, **choices)

@@ -39,42 +39,43 @@ class Resamples(NamedTuple):
 
 
 def resample(
-    metrics: Sequence[Metric], entry: Cells, floor: Cells, tasks: int
+    metrics: Sequence[Metric], entry: Cells, floor: Cells, tasks: int, count: int = RESAMPLES
 ) -> dict[str, Resamples]:
-    """Score each metric in each resample of the images.
+    """Score each metric in `count` resamples of the images.
 
     A resample draws each task's images once, for all stages and all entries, so that differences
     between them are paired.
     """
-    found = {m.key: Resamples(*np.full((3, 1 + RESAMPLES, tasks), np.nan)) for m in metrics}
+    found = {m.key: Resamples(*np.full((3, 1 + count, tasks), np.nan)) for m in metrics}
     for task in range(tasks):
         cells = entry.get((tasks - 1, task)), entry.get((task, task)), floor.get((task, task))
         for part, statistics in zip(Resamples._fields, cells, strict=True):
             if statistics is None:
                 continue
-            table = np.column_stack(list(statistics.values()))
-            sums = dict(zip(statistics, (weights(task, len(table)) @ table).T, strict=True))
+            table = np.array(list(statistics.values()))
+            images = table.shape[1]
+            sums = dict(zip(statistics, table @ weights(task, images, count).T, strict=True))
             for metric in metrics:
-                scores = pooled(metric, sums, len(table))
+                scores = pooled(metric, sums, images)
                 if part == "baseline":
-                    scores[pooled(metric, sums, len(table), "is_baseline") == 0] = np.nan
+                    scores[pooled(metric, sums, images, "is_baseline") == 0] = np.nan
                 getattr(found[metric.key], part)[:, task] = scores
     return found
 
 
 @lru_cache(maxsize=16)
-def weights(stream: int, items: int) -> Floats:
+def weights(stream: int, items: int, count: int = RESAMPLES) -> Floats:
     """How often each item counts: once in the first row, and then as each resample drew it."""
     # NumPy keeps RandomState's stream the same for ever, unlike Generator's.
-    draw = np.random.RandomState([_SEED, stream])
-    counts = np.ones((1 + RESAMPLES, items))
-    for row in counts[1:]:
-        row[:] = np.bincount(draw.randint(items, size=items, dtype=np.int64), minlength=items)
+    rng = np.random.RandomState([_SEED, stream])
+    counts = np.ones((1 + count, items))
+    for row, drawn in enumerate(rng.randint(items, size=(count, items), dtype=np.int32), start=1):
+        counts[row] = np.bincount(drawn, minlength=items)
     return counts
 
 
 def stream_of(*purpose: object) -> int:
-    """Things that are resampled for the same purpose are drawn alike, and so are paired."""
+    """Derive a random stream from a purpose, so that resamples with one purpose are paired."""
     return zlib.crc32(repr(purpose).encode())
 
 

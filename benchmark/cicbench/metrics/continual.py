@@ -9,10 +9,6 @@ import numpy as np
 
 from cicbench.metrics.ngrams import Floats
 
-UNDEFINED_FORGETTING = (
-    "Forgetting is undefined with one task or a missing stage, and if no task but the last had a "
-    "4-gram match when just learned."
-)
 FORGETTING_FORMULA = "100 × (1 − Σ final BLEU-4 / Σ BLEU-4 when just learned)"
 _LEAST_BASELINE = 0.01  # as a share of the learning score
 
@@ -32,7 +28,7 @@ def final_score(matrix: Floats) -> Floats:
 
 
 def learning_score(matrix: Floats) -> Floats:
-    """The mean over j of R[j][j]."""
+    """The score on each task just after learning it: the mean over j of R[j][j]."""
     return over_tasks(_just_learned(matrix))
 
 
@@ -53,7 +49,7 @@ def means_so_far(matrix: Floats) -> Floats:
 
 
 def mean_over_stages(matrix: Floats) -> Floats:
-    """The mean over i of the mean of R[i][j] for j ≤ i."""
+    """The average incremental score: the mean over i of the mean of R[i][j] for j ≤ i."""
     return over_tasks(means_so_far(matrix))
 
 
@@ -65,9 +61,9 @@ def forward_transfer(matrix: Floats, before: Floats) -> Floats:
 def forgetting(
     matrix: Floats, final: Floats, baseline: Floats, higher_is_better: bool = True
 ) -> Forgetting:
-    """Give the forgetting of a matrix, whose last row and diagonal are also given in resamples.
+    """Compute the forgetting of a matrix, whose last row and diagonal are also given in resamples.
 
-    `final` and `baseline` are those of `Resamples`. A task has no figure of its own where its
+    `final` and `baseline` are those of `Resamples`. A task has no value of its own where its
     baseline is NaN, or under 1% of the learning score. It still counts in the mean.
     """
     # Where a resample has no baseline, the task scored 0 or less, but for BLEU's smoothing.

@@ -15,7 +15,6 @@ from cicbench.metrics.image_use import ImageUse
 from cicbench.metrics.meteor import Meteor
 from cicbench.metrics.metric import GivenMetric, GivenMetrics, Metric
 from cicbench.metrics.ngrams import ORDERS
-from cicbench.metrics.pooling import blaming
 from cicbench.metrics.rouge import RougeL
 from cicbench.metrics.similarity import Similarity
 from cicbench.plugins import find_class
@@ -78,8 +77,7 @@ def _find(given: GivenMetric) -> Metric:
     else:
         reload_if_edited(given)
         kind = find_class(given, Metric, {}, "metric")
-        with blaming(kind, "__init__"):
-            metric = kind()
+        metric = kind()
     if code := describe(metric).code:
         _check_outside(metric, code)
     return metric

@@ -1,24 +1,25 @@
-"""Intervals and tests that allow for the luck of training and of the test images.
+"""Intervals and tests that allow for variance between seeds and between test images.
 
 Runs are given as (runs, 1 + resamples): a score, and that score in each resample of the images.
 The images give a bootstrap margin, and the runs give that of Student's t. The two add in squares
-(Banerjee, 1960). Resampling three seeds, or one t-test on the summed variances, claims too much.
+(Banerjee, 1960). A bootstrap of three seeds, or one t-test on the summed variances, is too narrow.
 """
 
 import math
+from bisect import bisect_left
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads scipy.special on first use
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
-from scipy.special import ndtr, ndtri, stdtrit
 
 from cicbench.metrics.bootstrap import Interval, interval
 from cicbench.metrics.ngrams import Floats
 
 LEVEL = 0.05
-_Z = float(ndtri(1 - LEVEL / 2))
-_LARGEST_Z = 8.0  # so p is never below 1e-15
+_Z = NormalDist().inv_cdf(1 - LEVEL / 2)
+_Z_STEP, _Z_STEPS = 2.0**-42, 2**45  # z is at most 8, so p is never below 1e-15
 _ROUNDING = 1e-12
 
 
@@ -32,12 +33,12 @@ class Difference(NamedTuple):
 
 
 def score_interval(seeds: Floats) -> Interval:
-    """Give the 95% interval of a mean over seeds. A single run's is that of its images alone."""
+    """Compute the 95% interval of a mean over seeds. A single run's is that of its images alone."""
     if len(seeds) == 1:
         return interval(seeds[0, 1:])
     mean = seeds.mean(axis=0)
-    found = _tested(mean[0], _image_error(mean), *_seed_error(seeds[:, 0]))
-    return None if math.isnan(found.low) else (found.low, found.high)
+    margin = _margin(_Z, _image_error(mean), *_seed_error(seeds[:, 0]))
+    return None if math.isnan(margin) else (float(mean[0] - margin), float(mean[0] + margin))
 
 
 def difference(ours: Floats, theirs: Floats) -> Difference:
@@ -47,9 +48,9 @@ def difference(ours: Floats, theirs: Floats) -> Difference:
 
 
 def over_orders(orders: Floats) -> Difference:
-    """Test the mean of each task order's figure, or of each order's difference, against 0.
+    """Test the mean of each task order's score, or of each order's difference, against 0.
 
-    Orders share their images, so the luck of the images is not taken to cancel between them.
+    Orders share their images, so the sampling error of the images does not average out over them.
     """
     of_images = float(np.mean([_image_error(order) for order in orders]))
     return _tested(orders[:, 0].mean(), of_images, *_seed_error(orders[:, 0]))
@@ -61,25 +62,28 @@ def _image_error(resampled: Floats) -> float:
     return (bounds[1] - bounds[0]) / (2 * _Z) if bounds else math.nan
 
 
+def _margin(z: float, of_images: float, of_seeds: float, degrees: float) -> float:
+    """Compute the half-width of the interval whose level is that of the normal quantile `z`."""
+    return math.hypot(z * of_images, scipy.special.stdtrit(degrees, _tail(z)) * of_seeds)
+
+
+def _tail(z: float) -> float:
+    return math.erfc(z / math.sqrt(2)) / 2
+
+
 def _tested(gap: float, of_images: float, of_seeds: float, degrees: float) -> Difference:
-    """Give the 95% interval, and as p the two-sided level at which it would just reach 0."""
+    """Compute the 95% interval, and as p the two-sided level at which it would just reach 0."""
     if math.isnan((gap := float(gap)) + of_images):
         return Difference(gap)
-
-    def margin(z: float) -> float:
-        return math.hypot(z * of_images, stdtrit(degrees, ndtr(-z)) * of_seeds)
-
-    if abs(gap) <= margin(0) + _ROUNDING:
-        z = 0.0
-    elif abs(gap) >= margin(_LARGEST_Z):
-        z = _LARGEST_Z
-    else:
-        z = brentq(lambda z: margin(z) - abs(gap), 0, _LARGEST_Z)
-    return Difference(gap, gap - margin(_Z), gap + margin(_Z), float(2 * ndtr(-z)))
+    errors, size = (of_images, of_seeds, degrees), abs(gap) if abs(gap) > _ROUNDING else 0
+    # Importing scipy.optimize would take longer than all the tests of a command.
+    steps = bisect_left(range(_Z_STEPS), size, key=lambda step: _margin(step * _Z_STEP, *errors))
+    margin = _margin(_Z, *errors)
+    return Difference(gap, gap - margin, gap + margin, 2 * _tail(steps * _Z_STEP))
 
 
 def _seed_error(*sides: Floats) -> tuple[float, float]:
-    """Give the standard error that the seeds add to a figure, and its degrees of freedom."""
+    """Compute the standard error that the seeds add to a score, and its degrees of freedom."""
     repeated = [scores for scores in sides if len(scores) > 1]
     # A single run is taken to vary as much as the other side's runs do.
     single = len(sides) - len(repeated)

@@ -10,20 +10,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from cicbench.errors import CicbenchError, counted, nearest
+from cicbench.errors import CicbenchError, nearest
 from cicbench.features.image_folders import Folders, paths_of
 from cicbench.files import StrPath
 from cicbench.images import open_image
-from cicbench.report.latex import check_width
 from cicbench.scoring.result import Result
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import seeded_order
 from cicbench.statistics.finding import Names, Results, listed, open_results
-from cicbench.statistics.scores import Scores, scores_of
+from cicbench.statistics.reading import read_scores
 from cicbench.storage.outputs import output_file
 from cicbench.ui import plots
 
-_MOST_IMAGES = 30
 _POINTS = 7
 _LINE = 1.25 * _POINTS / 72  # this and the other lengths are in inches
 _GAP = 0.07
@@ -48,24 +46,26 @@ def report_examples(
     *,
     image_ids: Names = (),
     most_forgotten: bool = False,
-    seed: int | None = None,
-    count: int | None = None,
+    seed: int = 0,
+    count: int = 3,
     tasks: Names = (),
     entries: Names = (),
     labels: Mapping[str, str] | None = None,
     width: float = 6.75,
+    allow_changed_code: bool = False,
     force: bool = False,
 ) -> Figure:
     """Draw photographs with a human caption and each entry's, when just learned and at the end.
 
-    Name the images in `image_ids`. Otherwise `count` images, 3 by default, are taken from `tasks`:
-    the `most_forgotten`, or at random with `seed`. The figure says how they were chosen.
+    Name the images in `image_ids`. Otherwise `count` images are taken from `tasks`: the
+    `most_forgotten`, or at random with `seed`. The figure says how they were chosen.
+    `allow_changed_code` accepts seeds that differ only in the user's code.
     """
     named, tasks, entries = listed(image_ids), listed(tasks), listed(entries)
-    _check_choice(named, most_forgotten, seed, count, tasks)
-    check_width(width)
     bench, given = as_benchmark(bench), dict(open_results(results, entries))
-    scores = scores_of(given.items(), entries, labels)
+    scores = read_scores(
+        given.items(), entries, labels, columns=(), allow_changed_code=allow_changed_code
+    )
     if tuple(bench.task_names) in scores.orders:
         scores = scores.in_order(tuple(bench.task_names))
     common = scores.common
@@ -74,7 +74,7 @@ def report_examples(
     firsts = [given[entry.runs[0].origin] for entry in scores.entries]
     table = bench.images(common.split).set_index("image_id", drop=False)
     # The last task is just learned at the end, so it shows no change.
-    tasks, count = tasks or common.tasks[:-1] or common.tasks, count or 3
+    tasks = tasks or common.tasks[:-1] or common.tasks
     if named:
         chosen, how = _named(named, table, common.split), "The images were named by the authors."
     elif most_forgotten:
@@ -84,8 +84,8 @@ def report_examples(
             "entries shown."
         )
     else:
-        chosen = _drawn(table, tasks, count, seed or 0)
-        how = f"The images were drawn at random, with seed {seed or 0}."
+        chosen = _sampled(table, tasks, count, seed)
+        how = f"The images were drawn at random, with seed {seed}."
     if scores.split != "test":
         how += f" They are {scores.split} images."
     files = paths_of(bench, chosen, images)
@@ -102,23 +102,14 @@ def report_examples(
         )
         for key, task, file in zip(chosen, table["task"][chosen], files, strict=True)
     ]
-    scores.labels.check_used()
-    drawing = _draw(examples, how + _runs(scores), width)
+    scores.labels.check_spelling()
+    if any(entry.seeds > 1 for entry in scores.entries):
+        how += " An entry with several runs is shown by that of its lowest seed."
+    drawing = _draw(examples, how, width)
     with output_file(out, plots.FORMATS, force) as path:
         if path:
             plots.save(drawing, path, f"{common.benchmark}: examples. {how}")
     return drawing
-
-
-def _check_choice(
-    named: list[str], most_forgotten: bool, seed: int | None, count: int | None, tasks: list[str]
-) -> None:
-    if bool(named) + most_forgotten + (seed is not None) > 1:
-        raise CicbenchError("Choose the images in one way: --image, --most-forgotten or --seed.")
-    if named and (count is not None or tasks):
-        raise CicbenchError("--image names the images, so leave out --count and --tasks.")
-    if len(named) > _MOST_IMAGES or not (count is None or 1 <= count <= _MOST_IMAGES):
-        raise CicbenchError(f"A figure shows from 1 to {counted(_MOST_IMAGES, 'image')}.")
 
 
 def _named(names: list[str], table: pd.DataFrame, split: str) -> list[str]:
@@ -132,7 +123,7 @@ def _named(names: list[str], table: pd.DataFrame, split: str) -> list[str]:
     return [ids[name] for name in names]
 
 
-def _drawn(table: pd.DataFrame, tasks: list[str], count: int, seed: int) -> list[str]:
+def _sampled(table: pd.DataFrame, tasks: list[str], count: int, seed: int) -> list[str]:
     """Take one image of each task in turn, from tasks that are spread over the sequence."""
     if count < len(tasks):
         tasks = [tasks[math.floor(place * len(tasks) / count)] for place in range(count)]
@@ -156,14 +147,6 @@ def _most_forgotten(results: Sequence[Result], tasks: list[str]) -> list[str]:
     return mean[mean > 0].sort_values(ascending=False, kind="stable").index.tolist()
 
 
-def _runs(scores: Scores) -> str:
-    """Say whose captions these are, where an entry has several seeds."""
-    numbers = {entry.runs[0].seed for entry in scores.entries if entry.seeds > 1}
-    if len(numbers) == 1:
-        return f" An entry with several runs is shown by that of seed {numbers.pop()}."
-    return " An entry with several runs is shown by that of its lowest seed." * bool(numbers)
-
-
 class _Text(NamedTuple):
     text: str
     left: float
@@ -182,9 +165,8 @@ class _Sheet:
         wrapped = [_wrapped(cell) for cell in cells]
         for cell, lines in zip(cells, wrapped, strict=True):
             for number, line in enumerate(lines):
-                self.lines.append(
-                    (cell.left, self.depth + _LINE * (number + 0.8), line, cell.style)
-                )
+                depth = self.depth + _LINE * (number + 0.8)
+                self.lines.append((cell.left, depth, line, cell.style))
         self.depth += _LINE * (max(map(len, wrapped)) + 0.25)
 
 

@@ -10,11 +10,12 @@ from matplotlib.figure import Figure
 from cicbench.errors import CicbenchError, unknown
 from cicbench.files import StrPath
 from cicbench.notices import notice
-from cicbench.report.latex import check_width
 from cicbench.report.plotter import KINDS, NothingToDrawError, Plotter
 from cicbench.report.setting_plot import SettingPlotter, apart_by_setting
 from cicbench.statistics.finding import Names, Results, listed, open_results
-from cicbench.statistics.scores import Scores, scores_of
+from cicbench.statistics.notes import data_notes
+from cicbench.statistics.reading import read_scores
+from cicbench.statistics.scores import Scores
 from cicbench.storage.outputs import output_file
 from cicbench.ui import plots
 
@@ -22,7 +23,7 @@ MOST_SHOWN = 12
 
 
 def draw_board_plots(scores: Scores, folder: Path) -> dict[str, str]:
-    """Write each plot that the board has something for, and give their titles by name."""
+    """Write each plot that the board has something for, and return their titles by name."""
     count, titles = len(scores.entries), {}
     remark = f" (the first {MOST_SHOWN} of {count} entries)" * (count > MOST_SHOWN)
     shown = replace(scores, entries=scores.entries[:MOST_SHOWN])
@@ -31,6 +32,7 @@ def draw_board_plots(scores: Scores, folder: Path) -> dict[str, str]:
         with suppress(NothingToDrawError):
             plot = plotter.draw(kind)
             titles[kind] = plot.title
+            plots.fix_layout(plot.figure)
             for ending in ("png", "svg"):
                 plots.save(plot.figure, folder / f"{kind}.{ending}", plot.title)
     return titles
@@ -41,61 +43,44 @@ def report_plot(
     results: Results,
     out: StrPath | None = None,
     *,
-    metric: str | None = None,
+    metric: str = "bleu4",
     over: str | None = None,
     entries: Names = (),
     tasks: Names = (),
     labels: Mapping[str, str] | None = None,
     width: float = 3.25,
+    allow_changed_code: bool = False,
     force: bool = False,
 ) -> Figure:
     """Draw one of a board's plots for a paper, and write it to `out`: a .pdf, .svg or .png file.
 
     `kind` is summary, stages, forgetting, matrices, epochs or units. It may also be setting, for
-    the final score against the setting `over`. `metric` is BLEU-4 by default. `tasks` picks the
-    panels of stages and epochs. `labels` renames entries, tasks and the metric. `width` is in
-    inches.
+    the final score against the setting `over`. `tasks` picks the panels of stages and epochs.
+    `labels` renames entries, tasks and the metric. `width` is in inches. `allow_changed_code`
+    aggregates seeds that differ only in the user's code.
     """
-    _check_options(kind, metric, over, tasks := listed(tasks))
-    check_width(width)
+    if kind not in (*KINDS, "setting"):
+        raise unknown("plot", kind, [*KINDS, "setting"])
+    if (kind == "setting") != bool(over):
+        raise CicbenchError("The setting plot, and no other, needs a setting, as in --over memory.")
+    names, tasks = listed(entries), listed(tasks)
     with output_file(out, plots.FORMATS, force) as path:
-        found = open_results(results, listed(entries))
+        found = open_results(results, names)
         if over:
-            scores = scores_of(apart_by_setting(found, over), labels=labels)
-        else:
-            scores = scores_of(found, listed(entries), labels)
+            found, names = apart_by_setting(found, over), []
+        scores = read_scores(found, names, labels, allow_changed_code=allow_changed_code)
         scores.check_tasks(tasks)
-        metric = scores.find_metric(metric or "bleu4", "--metric")
+        metric = scores.find_metric(metric, "--metric")
         if over:
-            plotter: Plotter = SettingPlotter(scores, metric, width, over)
+            plotter: Plotter = SettingPlotter(scores, metric, width, over, allow_changed_code)
         else:
             plotter = Plotter(scores, metric, width, tasks)
         try:
             plot = plotter.draw(kind)
         except NothingToDrawError as reason:
             raise CicbenchError(f"The {kind} plot cannot be drawn, since {reason}.") from None
-        scores.labels.check_used()
-        if lacking := plotter.lacking(kind):
-            notice(
-                f"The plot lacks {', '.join(lacking)}, whose figures are undefined or not recorded."
-            )
+        scores.labels.check_spelling()
         if path:
             plots.save(plot.figure, path, plot.title)
-            notice(f"For the caption: {plot.title}.")
+            notice(" ".join([f"For the caption: {plot.title}.", *data_notes(scores)]))
     return plot.figure
-
-
-def _check_options(kind: str, metric: str | None, over: str | None, tasks: list[str]) -> None:
-    if kind not in (*KINDS, "setting"):
-        raise unknown("plot", kind, [*KINDS, "setting"])
-    if kind == "setting" and not over:
-        raise CicbenchError("The setting plot needs a setting, such as --over memory.")
-    if kind != "setting" and over:
-        raise CicbenchError("Only the setting plot is drawn over a setting. Leave out --over.")
-    if (kind == "units" and metric) or (kind == "epochs" and metric not in (None, "bleu4")):
-        raise CicbenchError(
-            f"The {kind} plot shows what training recorded, which is not {metric}. Leave out "
-            "--metric, or choose the stages plot."
-        )
-    if tasks and kind not in ("stages", "epochs"):
-        raise CicbenchError(f"The {kind} plot shows every task. Leave out --tasks.")

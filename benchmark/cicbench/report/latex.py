@@ -3,19 +3,16 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, product
+from itertools import groupby
 
 from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from cicbench.errors import CicbenchError
 from cicbench.ui.tables import Cell, Heading, Table
 
-PLAIN_RULES = (
-    r"\ifdefined\toprule\else\let\toprule\hline \let\midrule\hline \let\bottomrule\hline\fi"
+_WITHOUT_BOOKTABS = (
+    r"\ifdefined\toprule\else\let\toprule\hline \let\midrule\hline \let\bottomrule\hline"
+    r"\def\cmidrule(#1){\cline}\fi"
 )
-"""LaTeX that lets a table with one line of headings do without booktabs."""
-_PAGE_WIDTH = 6.75  # in inches, across both columns of a paper
-_ROWS_A_PAGE = 35
 # Generous widths in a 10 pt document, in points, by which a wide table is folded.
 _LETTER, _SMALL_LETTER, _PADDING, _POINTS_AN_INCH = 5.0, 4.1, 12, 72.27
 _LETTERS_A_HEADING = 14
@@ -51,37 +48,27 @@ def as_code(text: str) -> str:
     return r"\texttt{" + code.replace(r"{\textbar}", "|") + "}"
 
 
-def check_width(width: float) -> None:
-    if not 2 <= width <= 20:
-        raise CicbenchError(f"--width is in inches, from 2 to 20, and cannot be {width:g}.")
+def latex_table(table: Table, width: float, with_notes: bool = True, in_float: bool = True) -> str:
+    """Typeset a table whose first column has names, and whose other columns have `Cell`s.
 
-
-def latex_table(table: Table, width: float | None = None, with_notes: bool = True) -> str:
-    """Give a `tabular` for a float of the user's own.
-
-    The first column has names, and the rest have `Cell`s. The title is a comment, and so are the
-    notes if they are not wanted under the table.
+    It is folded into blocks of columns that fit in `width` inches. Outside a float, the title is
+    shown, and each block is its own `tabular`, so that a page may end between two.
     """
-    lines = [f"% {as_latex(table.title)}. It needs \\usepackage{{booktabs}}."]
-    lines += _tabular(table, _blocks(table, width or _PAGE_WIDTH))
-    notes = as_latex(table.about)
+    title, notes, blocks = as_latex(table.title), as_latex(table.about), _blocks(table, width)
+    lines = [f"% {title}. It uses booktabs if that is loaded.", _WITHOUT_BOOKTABS]
+    if in_float:
+        lines += _tabular(table, blocks)
+    else:
+        lines.append(rf"\par\bigskip{{\raggedright {title}\par}}\nopagebreak")
+        for block in blocks:
+            lines += [r"\par\smallskip\noindent", *_tabular(table, [block])]
     lines += [rf"\par\smallskip{{\footnotesize {notes}\par}}" if with_notes else f"% {notes}"]
     return "\n".join(lines) + "\n"
 
 
-def tabulars(table: Table) -> Iterator[str]:
-    """Give a `tabular` for each block of columns and each page of rows, so that any table fits."""
-    pages = range(0, len(table.rows), _ROWS_A_PAGE)
-    for block, start in product(_blocks(table, _PAGE_WIDTH), pages):
-        rows = slice(start, start + _ROWS_A_PAGE)
-        page = table._replace(rows=table.rows[rows], groups=table.groups[rows])
-        yield "\n".join(_tabular(page, [block]))
-
-
 def _tabular(table: Table, blocks: Sequence[range]) -> Iterator[str]:
     # A mean and its spread are two columns, so that means line up with or without one.
-    layout = "l" * bool(table.groups) + "l" + "r@{}l" * len(blocks[0])
-    yield rf"\begin{{tabular}}{{@{{}}{layout}@{{}}}}"
+    yield rf"\begin{{tabular}}{{@{{}}l{'r@{}l' * len(blocks[0])}@{{}}}}"
     for block in blocks:
         yield r"\toprule" if block is blocks[0] else r"\midrule"
         yield from _block(table, block)
@@ -89,12 +76,10 @@ def _tabular(table: Table, blocks: Sequence[range]) -> Iterator[str]:
 
 
 def _blocks(table: Table, width: float) -> list[range]:
-    """Fold the columns of figures into the fewest equal blocks that fit in `width` inches."""
+    """Fold the columns of numbers into the fewest equal blocks that fit in `width` inches."""
     (corner, *headings), (names, *columns) = table.headings, zip(*table.rows, strict=True)
     widths = [_width(*each) for each in zip(headings, columns, strict=True)]
     room = width * _POINTS_AN_INCH - _LETTER * max(map(len, [corner.name, *names]))
-    if table.groups:
-        room -= _PADDING + _LETTER * max(map(len, table.groups))
     for count in range(1, len(widths) + 1):
         across = -(-len(widths) // count)
         if sum(max(widths[place::across]) for place in range(across)) <= room:
@@ -105,25 +90,22 @@ def _blocks(table: Table, width: float) -> list[range]:
 
 def _block(table: Table, block: range) -> Iterator[str]:
     headings = [table.headings[place] for place in block]
-    left = [""] * bool(table.groups) + [as_latex(table.headings[0].name)]
     if any(heading.part for heading in headings):
-        yield from _upper_headings(headings, len(left))
-    yield _table_line([*left, *(_spanning(h.part or h.name + h.arrow) for h in headings)])
-    for number, row in enumerate(table.rows):
-        group = table.groups[number : number + 1]
-        if is_first := number == 0 or group != table.groups[number - 1 : number]:
-            yield r"\midrule"
+        yield from _upper_headings(headings)
+    corner = as_latex(table.headings[0].name)
+    yield _table_line([corner, *(_spanning(h.part or h.name + h.arrow) for h in headings)])
+    yield r"\midrule"
+    for row in table.rows:
         # Braces keep a name's leading [ or * from being read as part of the line before.
-        texts = [f"{{{as_latex(text)}}}" for text in [*(g * is_first for g in group), row[0]]]
-        yield _table_line(texts + [_latex_cell(row[place]) for place in block])
+        yield _table_line([f"{{{as_latex(row[0])}}}", *(_latex_cell(row[at]) for at in block)])
 
 
 def _table_line(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _upper_headings(headings: Sequence[Heading], skipped: int) -> Iterator[str]:
-    cells, rules, start = [""] * skipped, [], skipped + 1
+def _upper_headings(headings: Sequence[Heading]) -> Iterator[str]:
+    cells, rules, start = [""], [], 2
     for name, members in groupby(headings, lambda h: h.name + h.arrow if h.part else ""):
         count = len(list(members))
         cells.append(_spanning(name, count))

@@ -56,7 +56,7 @@ class Plotter:
         remark: str = "",
     ):
         self._scores, self._metric, self._remark = scores, metric, remark
-        self._common, self._columns = scores.common, all_columns(scores)
+        self._columns = all_columns(scores)
         self._choices, self._bands = (width, tasks), f", with bands of ± sd over {scores.varied}"
         self._entries = [entry for entry in scores.entries if not entry.is_floor]
         self._with_panels = [scores.tasks.index(task) for task in tasks or scores.tasks]
@@ -85,24 +85,12 @@ class Plotter:
                     named = some(map(scores.labels, order), _FEW_TASKS)
                     surface.suptitle(f"order: {named}", size="medium", weight="bold")
                     height += part._size[1] + 0.3
-            title = f"{scores.common.benchmark}: {title}{self._remark}"
+            title = f"{scores.title}: {title}{self._remark}"
             height += 0 if self._is_for_paper else 0.4
             figure.set_size_inches(width * self._scale, height * self._scale)
             if not self._is_for_paper:
                 plots.set_title(figure, title)
         return Plot(title, figure)
-
-    def lacking(self, kind: str) -> list[str]:
-        """Name the entries that have nothing to show in a plot."""
-        return [entry.name for entry in self._entries if not self._is_shown(entry, kind)]
-
-    def _is_shown(self, entry: PooledEntry, kind: str) -> bool:
-        if kind == "epochs":
-            return bool(_validation_curves(entry, self._scores.tasks))
-        if kind == "units":
-            return bool(_unit_shares(entry))
-        key = f"{self._metric}_forgetting" if kind == "forgetting" else self._metric
-        return self._columns[key].value(self._scores, entry) is not None
 
     @property
     def _metric_name(self) -> str:
@@ -162,24 +150,18 @@ class Plotter:
                 axes.set_xlim(0.5, count + 0.5)
 
     def _epochs(self) -> None:
-        tasks = self._common.tasks
-        curves = [
-            (entry, found) for entry in self._entries if (found := _validation_curves(entry, tasks))
-        ]
+        tasks = self._scores.tasks
+        curves = [(e, found) for e in self._entries if (found := _validation_curves(e, tasks))]
         if not curves:
-            raise NothingToDrawError(
-                "it needs the history of a run that was told each image's task"
-            )
-        title = f"validation {self._plain_name} on each task, epoch by epoch"
+            raise NothingToDrawError("it needs the history of a run with task identity")
+        score = f"validation {self._scores.labels('bleu4', 'BLEU-4')}"  # all that training records
+        title = f"{score} on each task, epoch by epoch"
         names = [self._name(entry) for entry, _ in curves]
-        axis_names = "while learning task", f"validation {self._plain_name}"
-        with self._by_task(title, names, *axis_names, -0.5) as panels:
+        with self._by_task(title, names, "while learning task", score, -0.5) as panels:
             for task, axes in panels.items():
                 for entry, found in curves:
-                    curve, style = (
-                        found[tasks[task]],
-                        self._style(entry, 2.5 if self._is_short else 1.5),
-                    )
+                    curve = found[tasks[task]]
+                    style = self._style(entry, 2.5 if self._is_short else 1.5)
                     axes.plot([*curve], [*curve.values()], **style)
                 axes.axvspan(task, task + 1, color="0.94", zorder=0)
                 axes.set_xlim(0, len(tasks) + 0.05)
@@ -202,7 +184,7 @@ class Plotter:
         height = 0.2 + (side + 0.3 + below) * -(-len(entries) // columns)
         title = f"{self._metric_name} on each task (across) after learning each (down)"
         canvas = self._canvas(title, width, height)
-        panels = plots.panels(canvas, len(entries), columns, sharey=True)
+        panels = plots.panels(canvas, len(entries), columns, True, not self._is_short)
         for axes, matrix, entry in zip(panels, matrices, entries, strict=True):
             form, room = (".3f", np.inf) if self._is_short else (None, np.inf if is_named else 0)
             image = plots.heat_map(axes, matrix, tasks, top, form, room)
@@ -214,7 +196,8 @@ class Plotter:
 
     def _forgetting(self) -> None:
         scores, metric, columns = self._scores, self._metric, self._columns
-        entries = [entry for entry in self._entries if self._is_shown(entry, "forgetting")]
+        forgetting = columns[f"{metric}_forgetting"]
+        entries = [each for each in self._entries if forgetting.value(scores, each) is not None]
         if not entries:
             raise NothingToDrawError(f"no entry's forgetting in {self._metric_name} is defined")
         title = f"forgetting in {self._metric_name}, with its 95% interval, against learning score"
@@ -224,25 +207,20 @@ class Plotter:
         canvas = self._canvas(title, self._width, self._height(), names)
         axes, marks = canvas.subplots(), []
         for entry in entries:
-            learned = _or_nan(columns[f"{metric}_learning_score"].value(scores, entry))
-            lost, _, low, high = columns[f"{metric}_forgetting"].estimate(scores, entry)
-            style = self._style(entry, 8)
-            style["linestyle"] = ""
-            marks += axes.plot(learned, _or_nan(lost), **style)
+            learned = columns[f"{metric}_learning_score"].value(scores, entry)
+            lost, _, low, high = forgetting.estimate(scores, entry)
+            style = self._style(entry, 8) | {"linestyle": ""}
+            marks += axes.plot(np.array([learned], float), np.array([lost], float), **style)
             if low is not None and high is not None:
                 axes.vlines(learned, low, high, color=style["color"], linewidth=self._scale)
-        marks.append(
-            axes.axvline(_or_nan(columns[metric].value(scores, scores.floor)), **FLOOR_STYLE)
-        )
+        marks.append(axes.axvline(self._matrix(scores.floor)[-1].mean(), **FLOOR_STYLE))
         better = "right" if scores.metrics[metric].higher_is_better else "left"
         axes.set_xlabel(f"learning score in {self._metric_name} ({better} is better)")
         axes.set_ylabel("forgetting % (lower is better)")
         self._legend(canvas, marks, names)
 
     def _units(self) -> None:
-        layers = [
-            (entry, *layer) for entry in self._entries for layer in _unit_shares(entry).items()
-        ]
+        layers = [(e, *layer) for e in self._entries for layer in _unit_shares(e).items()]
         if not layers:
             raise NothingToDrawError("it needs the history of a run that reserves units for tasks")
         if len(self._scores.tasks) > plots.MOST_NAMED_TASKS:
@@ -268,7 +246,7 @@ class Plotter:
     def _by_task(
         self, title: str, names: list[str], across: str, up: str, shift: float = 0
     ) -> Iterator[dict[int, Axes]]:
-        """Give a panel for each task, and finish their axes once the block has drawn the lines."""
+        """Yield a panel for each task, and finish their axes once the block has drawn the lines."""
         tasks, shown = self._tasks, self._with_panels
         if len(shown) > plots.MOST_NAMED_TASKS:
             raise NothingToDrawError(
@@ -285,7 +263,7 @@ class Plotter:
         each = (width - _MARGIN) / columns
         panel = min(3, 0.8 * each + 1.1) if self._is_short else min(2.4, 0.55 * each + 0.45)
         canvas = self._canvas(title, width, 0.3 + panel * -(-len(shown) // columns), names)
-        panels = plots.panels(canvas, len(shown), columns, sharey=True)
+        panels = plots.panels(canvas, len(shown), columns, True, not self._is_short)
         yield dict(zip(shown, panels, strict=True))
         for axes, heading in zip(panels, headings, strict=True):
             axes.set_title(heading)
@@ -299,7 +277,7 @@ class Plotter:
     def _canvas(
         self, title: str, width: float, height: float, legend: Sequence[str] = ()
     ) -> Canvas:
-        """Note a plot's title and its size without the legend, and give what to draw on."""
+        """Note a plot's title and its size without the legend, and return what to draw on."""
         if legend:
             height += 0.15 + 0.21 * -(-len(legend) // _legend_columns(legend, width))
         self._title, self._size = title, (width, height)
@@ -359,7 +337,7 @@ def _unit_shares(entry: PooledEntry) -> dict[str, dict[str, list[tuple[float, fl
 
 
 def _columns(count: int, room: float, least: float) -> int:
-    """Give the fewest columns that need no more rows than the most that fit."""
+    """Find the fewest columns that need no more rows than the most that fit."""
     rows = -(-count // max(1, int(room / least)))
     return -(-count // rows)
 
@@ -371,7 +349,3 @@ def _legend_columns(names: Sequence[str], width: float) -> int:
         for count in range(1, len(names) + 1)
         if count == 1 or sum(map(np.max, np.array_split(lengths, count))) <= width
     )
-
-
-def _or_nan(value: float | None) -> float:
-    return np.nan if value is None else value

@@ -1,17 +1,19 @@
 """Results and histories as tables to print."""
 
+import msgspec
 import numpy as np
 
-from cicbench.metrics.bootstrap import Interval
-from cicbench.metrics.continual import forward_transfer, means_so_far
+from cicbench.metrics.continual import means_so_far
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import featured
-from cicbench.scoring.result import FLOOR_NAME, Result, split_name
+from cicbench.scoring.result import FLOOR_NAME, Result
+from cicbench.statistics.columns import FINAL, MEASURES, measured
+from cicbench.statistics.reading import read_scores
+from cicbench.statistics.scores import Scores
 from cicbench.storage.history import History
 from cicbench.ui.tables import Table, figure_text
 
 _WORDS_SHOWN = 10
-_MOST_TASKS_ACROSS = 6
 
 
 def training_table(history: History) -> Table:
@@ -29,109 +31,63 @@ def training_table(history: History) -> Table:
 
 
 def result_tables(result: Result) -> list[Table]:
-    is_short = len(result.tasks) <= _MOST_TASKS_ACROSS
-    tables = [(_matrix if is_short else _by_task)(result, key) for key in featured(result.metrics)]
-    tables += [
-        _summary(result),
-        _intervals(result),
-        *([_forgotten(result)] if result.forgotten else []),
-    ]
-    falls = [
-        [task, fall.image_id, fall.before, fall.after]
-        for task, forgotten in result.forgotten.items()
-        for fall in forgotten.images[: 2 if is_short else 1]
-    ]
-    header = ["task", "image", "just learned", "at the end"]
-    return tables + ([Table("Captions whose CIDEr fell most", header, falls)] if falls else [])
+    whole = msgspec.structs.replace(result, limit=None)  # a quick look is printed too
+    scores = read_scores([(result.name, whole)], columns=result.metrics, intervals=False)
+    tables = [_by_task(scores, key) for key in featured(result.metrics)]
+    tables += [_means(scores), _intervals(result), *_forgotten(result)]
+    return [table for table in tables if table.rows]
 
 
-def _title(result: Result, metric: str) -> str:
-    name, split = result.metrics[metric].name, split_name(result.split)
-    return f"{result.label}: {name} on each task's {split} images"
+def _by_task(scores: Scores, metric: str) -> Table:
+    (entry,), tasks = scores.entries, scores.tasks
+    (stages,), (given,) = scores.stages(entry, metric), scores.stages(entry, "bleu4")
+    last = np.flatnonzero(~np.isnan(given).all(axis=1))[-1]
+    columns = {"before any task": stages[0]} if scores.common.before else {}
+    columns["just learned"] = stages[1:].diagonal()
+    if last:
+        columns["at the end" if last == len(tasks) else f"after {tasks[last - 1]}"] = stages[last]
+    columns[FLOOR_NAME] = scores.stages(scores.floor, metric)[0, -1]
+    columns["mean so far"] = means_so_far(stages[1:])
+    lines = zip(tasks, *columns.values(), strict=True)
+    rows = [[task, *(figure_text(defined(each)) for each in line)] for task, *line in lines]
+    name = scores.metrics[metric].name
+    title = f"{scores.label(entry)}: {name} on each task's {scores.split} images"
+    return Table(title, ["task", *columns], rows)
 
 
-def _matrix(result: Result, metric: str) -> Table:
-    before = result.before
-    rows = [["before any task", *map(figure_text, before.scores[metric])]] if before else []
-    for stage, name in enumerate(result.tasks):
-        was_given = [score is not None for score in result.scores["bleu4"][stage]]
-        scores = zip(result.scores[metric][stage], was_given, strict=True)
-        cells = [figure_text(score) if given else "" for score, given in scores]
-        rows += [[f"after {name}", *cells]] if any(was_given) else []
-    rows.append([FLOOR_NAME, *map(figure_text, result.floor.scores[metric])])
-    title = _title(result, metric)
-    return Table(title, ["", *result.tasks], rows)
-
-
-def _by_task(result: Result, metric: str) -> Table:
-    """The matrix of a long sequence is too wide for a terminal, so this gives a task a line."""
-    matrix = np.array(result.scores[metric], float)
-    columns = {"before any task": result.before.scores[metric]} if result.before else {}
-    so_far = means_so_far(matrix)
-    for name, scores in {"just learned": matrix.diagonal(), "at the end": matrix[-1]}.items():
-        columns[name] = list(map(defined, scores))
-    columns |= {FLOOR_NAME: result.floor.scores[metric], "mean so far": list(map(defined, so_far))}
-    lines = zip(result.tasks, *columns.values(), strict=True)
-    title = _title(result, metric)
-    return Table(title, ["task", *columns], [[task, *map(figure_text, s)] for task, *s in lines])
-
-
-def _summary(result: Result) -> Table:
-    summary = result.summary
-    lines = {
-        "final score": summary.final,
-        "learning score": summary.learning,
-        "mean over stages": summary.mean_over_stages,
-        "backward transfer": summary.backward_transfer,
-        "next-task score": summary.zero_shot,
-        FLOOR_NAME: result.floor.mean,
-    }
-    if result.before:
-        lines["before any task"] = result.before.mean
-        lines["gain over that"] = {metric: result.gain(metric) for metric in result.metrics}
-        lines["forward transfer"] = {
-            key: defined(forward_transfer(np.array(matrix, float), np.array(before, float)))
-            for key, matrix in result.scores.items()
-            for before in [result.before.scores[key]]
-        }
-    if result.whole:
-        lines["final, as one corpus"] = result.whole
+def _means(scores: Scores) -> Table:
+    (entry,) = scores.entries
+    lines = [("final score", FINAL, entry), (FLOOR_NAME, FINAL, scores.floor)]
+    lines += [(measure.heading, measure, entry) for measure in MEASURES]
     rows = [
-        [name, *(figure_text(scores.get(key)) for key in result.metrics)]
-        for name, scores in lines.items()
+        [name, *(measured(scores, measure, key).text(scores, row) for key in scores.metrics)]
+        for name, measure, row in lines
     ]
-    header = ["", *(metric.name for metric in result.metrics.values())]
-    return Table(f"Means over the tasks, on the {split_name(result.split)} images", header, rows)
+    header = ["", *(metric.name for metric in scores.metrics.values())]
+    title = f"Means over the tasks, on the {scores.split} images"
+    return Table(title, header, [row for row in rows if any(row[1:])])
 
 
 def _intervals(result: Result) -> Table:
-    summary = result.summary
-
-    def row(name: str, value: float | None, interval: Interval, digits: int) -> list[str]:
-        bounds = interval or (None, None)
-        return [name, *(figure_text(number, digits) for number in (value, *bounds))]
-
-    names = {key: result.metrics[key].name for key in featured(result.metrics)}
-    rows = [row(f"final {names[k]}", summary.final[k], summary.intervals[k], 4) for k in names]
-    for key, name in names.items():
-        title = "forgetting %" if key == "bleu4" else f"forgetting % in {name}"
-        rows += [
-            row(title, summary.forgetting_by_metric[key], summary.forgetting_intervals[key], 1)
-        ]
+    summary, rows = result.summary, []
+    for key in featured(result.metrics):
+        name = result.metrics[key].name
+        final = summary.final[key], *(summary.intervals[key] or (None, None))
+        lost = summary.forgetting_by_metric[key], *(summary.forgetting_intervals[key] or [None] * 2)
+        heading = "forgetting %" + f" in {name}" * (key != "bleu4")
+        rows.append([f"final {name}", *map(figure_text, final)])
+        rows.append([heading, *(figure_text(each, 1) for each in lost)])
     title = f"95% intervals over images. Forgetting is {summary.forgetting_formula}"
     return Table(title, ["", "score", "low", "high"], rows)
 
 
-def _forgotten(result: Result) -> Table:
-    by_task = dict(zip(result.tasks, result.summary.forgetting_by_task, strict=False))
-    rows = [
-        [
-            task,
-            figure_text(by_task[task], 1),
-            len(lost.words),
-            ", ".join([*lost.words][:_WORDS_SHOWN]),
-        ]
-        for task, lost in result.forgotten.items()
+def _forgotten(result: Result) -> list[Table]:
+    words, falls = list[list[object]](), []
+    for task, lost in result.forgotten.items():
+        share = figure_text(result.summary.forgetting_by_task[result.tasks.index(task)], 1)
+        words.append([task, share, len(lost.words), ", ".join([*lost.words][:_WORDS_SHOWN])])
+        falls += [[task, fall.image_id, fall.before, fall.after] for fall in lost.images[:1]]
+    return [
+        Table("What was forgotten", ["task", "forgetting %", "words lost", "most common"], words),
+        Table("Captions whose CIDEr fell most", ["task", "image", "just learned", "final"], falls),
     ]
-    headings = ["task", "forgetting %", "words lost", "the most common of them"]
-    return Table("What was forgotten", headings, rows)

@@ -13,7 +13,7 @@ from cicbench.scoring.declaration import MEASURED_KEYS, Declaration, marked
 from cicbench.scoring.result import FLOOR_NAME, Result
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
-from cicbench.storage.run_spec import flat_settings
+from cicbench.storage.run_spec import CODE_KEYS, flat_settings
 
 _LEAST_RANGE_FOR_LOGARITHMS = 50
 
@@ -21,7 +21,7 @@ _LEAST_RANGE_FOR_LOGARITHMS = 50
 def apart_by_setting(
     results: Iterable[tuple[str, Result]], key: str
 ) -> Iterator[tuple[str, Result]]:
-    """Give results of one name a name for each value of the setting, so that they do not pool."""
+    """Rename results by their value of the setting, so that two values are two entries."""
     known, is_found = set[str](), False
     for origin, result in results:
         known.update(name.rpartition(".")[2] for name in _settings(result.declaration))
@@ -36,19 +36,24 @@ def apart_by_setting(
 class SettingPlotter(Plotter):
     """An entry that lacks the setting is drawn as a level line."""
 
-    def __init__(self, scores: Scores, metric: str, width: float, key: str):
+    def __init__(
+        self, scores: Scores, metric: str, width: float, key: str, allow_changed_code: bool
+    ):
         super().__init__(scores, metric, width)
         self._key = key
         settings = {entry: _values(entry.declaration, key) for entry in self._entries}
         self._values = {entry: next(iter(own.values())) for entry, own in settings.items() if own}
-        self._names = {name for own in settings.values() for name in own}
+        self._free = ["name", "fingerprint", "features_digest", *MEASURED_KEYS]
+        self._free += [name for own in settings.values() for name in own]
+        self._free += ["settings.first_task_epochs"] * (key == "epochs")
+        self._free += CODE_KEYS * allow_changed_code
 
     def _setting(self) -> None:
         scores, column, methods = self._scores, self._columns[self._metric], self._methods()
         places = self._places()
         title = f"final {self._metric_name} against {self._key}"
         title += self._bands * any(len(entry.runs) > 1 for entry in self._entries)
-        names = [*(self._method_name(own, methods) for own in methods), scores.labels(FLOOR_NAME)]
+        names = [*map(self._line_name, methods), scores.labels(FLOOR_NAME)]
         canvas = self._canvas(title, self._width, self._height(), names)
         axes, marks = canvas.subplots(), []
         for number, own in enumerate(methods):
@@ -76,7 +81,7 @@ class SettingPlotter(Plotter):
         self._legend(canvas, marks, names)
 
     def _places(self) -> dict[Any, float]:
-        """Give each value's place along the axis. Values that are no numbers are spaced evenly."""
+        """Find each value's place along the axis. Values that are no numbers are spaced evenly."""
         values = set(self._values.values())
         if all(type(value) in (int, float) for value in values):
             return {value: value for value in sorted(values)}
@@ -99,31 +104,17 @@ class SettingPlotter(Plotter):
         values = {self._values.get(one), self._values.get(other)}
         if None in values or len(values) == 1 or not (one.declaration and other.declaration):
             return False
-        following = {"name", "fingerprint", "features_digest", *MEASURED_KEYS, *self._names}
-        following |= {"settings.first_task_epochs"} if self._key == "epochs" else set()
-        return not one.declaration.differences(other.declaration, following)
+        return not one.declaration.differences(other.declaration, self._free)
 
-    def _method_name(self, own: list[PooledEntry], methods: list[list[PooledEntry]]) -> str:
-        """Name a line by its entries' one name, its learner, or their names without numbers."""
-        names = list(dict.fromkeys(map(_given_name, own)))
-        learners = [_settings(each[0].declaration).get("settings.learner") for each in methods]
-        learner = learners[methods.index(own)]
-        if len(names) == 1:
-            name = names[0]
-        elif learner and learners.count(learner) == 1:
-            name = str(learner)
-        else:
-            stems = dict.fromkeys(each.rstrip("0123456789-_=. ") or each for each in names)
-            name = ", ".join(stems)
-        return marked(self._scores.labels(name), own[0].saw_images)
-
-
-def _given_name(entry: PooledEntry) -> str:
-    return entry.declaration.name if entry.declaration else entry.name
+    def _line_name(self, entries: list[PooledEntry]) -> str:
+        """List its entries' names. Entries with the same label are listed once."""
+        names = (each.declaration.name if each.declaration else each.name for each in entries)
+        labels = dict.fromkeys(map(self._scores.labels, names))
+        return marked(", ".join(labels), entries[0].saw_images)
 
 
 def _settings(declaration: Declaration | None) -> dict[str, Any]:
-    """Give all that an entry declares, by the names that `Declaration.differences` uses."""
+    """Return all that an entry declares, by the names that `Declaration.differences` uses."""
     if declaration is None:
         return {}
     declared = flat_settings(declaration.spec.facts | {"settings": declaration.settings})

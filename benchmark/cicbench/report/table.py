@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from cicbench.errors import CicbenchError, counted, some
+from cicbench.errors import counted
 from cicbench.files import StrPath
 from cicbench.metrics.significance import LEVEL
 from cicbench.notices import notice
-from cicbench.report.latex import check_width, latex_table
+from cicbench.report.latex import latex_table
 from cicbench.statistics.columns import (
     LITTLE_IMAGE_USE,
     SCORE_DIGITS,
@@ -19,15 +19,15 @@ from cicbench.statistics.columns import (
 )
 from cicbench.statistics.comparison import Comparison, with_baseline
 from cicbench.statistics.entries import PooledEntry
-from cicbench.statistics.finding import Names, Results, listed
-from cicbench.statistics.notes import about_the_data, fingerprints
-from cicbench.statistics.scores import Scores, read_scores
+from cicbench.statistics.finding import Names, Results, listed, open_results
+from cicbench.statistics.notes import data_notes
+from cicbench.statistics.reading import read_scores
+from cicbench.statistics.scores import Scores
 from cicbench.storage.outputs import output_file, write_whole
 from cicbench.storage.tables import write_csv
 from cicbench.ui.tables import Cell, Heading, Table, as_markdown, figure_text
 
 DEFAULT_COLUMNS = "bleu4,image_use,cider,forgetting"
-_DEFAULT_DIGITS = 3
 
 
 def report_table(
@@ -38,73 +38,48 @@ def report_table(
     baseline: str | None = None,
     entries: Names = (),
     labels: Mapping[str, str] | None = None,
-    digits: int | None = None,
-    width: float | None = None,
+    digits: int = 3,
+    width: float = 6.75,
     notes: bool = True,
+    allow_changed_code: bool = False,
     force: bool = False,
 ) -> pd.DataFrame:
-    """Give a table of entries, and write it to `out` if that is a .tex, .md or .csv file.
+    """Build a table of entries, and write it to `out` if that is a .tex, .md or .csv file.
 
     The frame has each column's mean over the seeds and its `_sd`. With a `baseline`, a column that
     can be tested also has `_p`, corrected for the whole table. `labels` renames entries, tasks and
-    columns. A score is shown with 3 `digits` by default. A LaTeX table that would be wider than
-    `width` inches, by default 6.75, is folded into blocks.
+    columns. A LaTeX table that would be wider than `width` inches is folded into blocks.
+    `allow_changed_code` aggregates seeds that differ only in the user's code.
     """
+    names, keys = with_baseline(listed(entries), baseline), listed(columns or DEFAULT_COLUMNS)
     with output_file(out, (".tex", ".md", ".csv"), force) as path:
-        ending = path.suffix.lower() if path else ".csv"
-        scores = read_scores(results, with_baseline(listed(entries), baseline), labels)
-        chosen = find_columns(listed(columns) or listed(DEFAULT_COLUMNS), scores, "--columns")
-        _check_options(ending, chosen, baseline, digits, width, notes)
+        scores = read_scores(
+            open_results(results, names),
+            names,
+            labels,
+            columns=keys,
+            intervals=baseline is not None,
+            allow_changed_code=allow_changed_code,
+        )
+        chosen = find_columns(keys, scores, "--columns")
         testable = [column for column in chosen if column.is_testable]
         comparison = None if baseline is None else Comparison(scores, baseline, testable)
-        frame, caveats = _frame(scores, chosen, comparison), _caveats(scores, chosen, comparison)
-        if ending == ".csv":
-            scores.labels.check_used()
-            if path:
-                write_csv(frame, path)
+        frame = _frame(scores, chosen, comparison)
+        table = paper_table(scores, chosen, digits, comparison)
+        caveats = [*(comparison.caveats() if comparison else ()), *data_notes(scores)]
+        caveats += _tracks(scores) + _devices(scores, chosen)
+        table = table._replace(about=" ".join([table.about, *caveats]))
+        scores.labels.check_spelling()
+        ending = path.suffix.lower() if path else ".csv"
+        if path and ending == ".csv":
+            write_csv(frame, path)
         elif path:
-            caveats.insert(0, _legend(scores, chosen, comparison))
-            table = _table(scores, chosen, comparison, digits or _DEFAULT_DIGITS)
-            table = table._replace(about=" ".join(caveats))
-            scores.labels.check_used()
-            is_latex = ending == ".tex"
-            text = latex_table(table, width, notes) if is_latex else _markdown(table, notes)
+            text = latex_table(table, width, notes) if ending == ".tex" else _markdown(table, notes)
             write_whole(path, text.encode())
-    for column in chosen:
-        if lacking := [each.name for each in scores.entries if column.value(scores, each) is None]:
-            notice(f"{column.key} is undefined or was not recorded for {some(lacking)}.")
     if ending == ".csv" or not notes:
-        for text in caveats:
+        for text in caveats if ending == ".csv" else [table.about]:
             notice(text)
     return frame
-
-
-def _check_options(
-    ending: str,
-    columns: Sequence[Column],
-    baseline: str | None,
-    digits: int | None,
-    width: float | None,
-    notes: bool,
-) -> None:
-    if width is not None:
-        check_width(width)
-    if digits is not None and not 1 <= digits <= 8:
-        raise CicbenchError(f"--digits is from 1 to 8, and cannot be {digits}.")
-    if baseline is not None and not any(column.is_testable for column in columns):
-        raise CicbenchError(
-            "--baseline: none of these columns can be tested. Add a metric or its forgetting."
-        )
-    has_scores = any(column.digits == SCORE_DIGITS for column in columns)
-    ignored = {
-        "--width, which only folds a .tex file": width is not None and ending != ".tex",
-        "--digits, since a CSV or a frame is not rounded": digits and ending == ".csv",
-        "--digits, which rounds scores and none of these columns": digits and not has_scores,
-        "--no-notes, since only a .tex or .md file has notes": not notes and ending == ".csv",
-    }
-    for option, is_ignored in ignored.items():
-        if is_ignored:
-            raise CicbenchError(f"Leave out {option}.")
 
 
 def _frame(
@@ -112,18 +87,15 @@ def _frame(
 ) -> pd.DataFrame:
     known, keys = all_columns(scores), ["name", "track", "seeds"]
     keys += ["identical_seeds"] * any(entry.identical_seeds for entry in scores.entries)
-    lines = [
-        values_of(scores, each, [*map(known.__getitem__, keys), *columns])
-        for each in scores.entries
-    ]
-    figures = []
+    shown = [*(known[key] for key in keys), *columns]
+    lines, numbers = [values_of(scores, entry, shown) for entry in scores.entries], []
     for column in columns:
-        figures += [column.key, f"{column.key}_sd"]
+        numbers += [column.key, f"{column.key}_sd"]
         if comparison and column.is_testable:
-            figures.append(f"{column.key}_p")
+            numbers.append(f"{column.key}_p")
             for line, entry in zip(lines, scores.entries, strict=True):
-                line[figures[-1]] = comparison.p(entry, column)
-    frame = Table.of_lines(keys + figures, lines).frame().astype(dict.fromkeys(figures, float))
+                line[numbers[-1]] = comparison.p(entry, column)
+    frame = Table.of_lines(keys + numbers, lines).frame().astype(dict.fromkeys(numbers, float))
     return frame.assign(**scores.qualifiers)
 
 
@@ -131,23 +103,24 @@ def _markdown(table: Table, with_notes: bool) -> str:
     return table.markdown(arrows=True) + f"\n\n{as_markdown(table.about)}" * with_notes + "\n"
 
 
-def _table(
-    scores: Scores, columns: Sequence[Column], comparison: Comparison | None, digits: int
+def paper_table(
+    scores: Scores, columns: Sequence[Column], digits: int, comparison: Comparison | None = None
 ) -> Table:
-    entries, common = scores.entries, scores.common
+    entries = scores.entries
     corner = "method" if scores.split == "test" else f"method ({scores.split} scores)"
     header = [Heading(corner), *(_heading(scores, column) for column in columns)]
-    cells = [cells_of(scores, entries, column, digits, comparison) for column in columns]
-    if len({entry.seeds for entry in entries}) > 1:
+    cells = [_cells(scores, column, digits, comparison) for column in columns]
+    if len(_seed_counts(scores)) > 1:
         header.insert(1, Heading("seeds"))
-        cells.insert(0, [Cell(str(entry.seeds)) for entry in entries])
-    names = [marked_name(scores, entry) for entry in entries]
-    source = f"{common.benchmark}, {scores.split} images, fingerprint {fingerprints(scores)}"
-    return Table(source, header, list(zip(names, *cells, strict=True)))
+        cells.insert(0, [Cell("" if entry.is_floor else str(entry.seeds)) for entry in entries])
+    names = [scores.label(e) + f" {LITTLE_IMAGE_USE}" * e.has_little_image_use for e in entries]
+    title = f"{scores.title}, {scores.split} images, fingerprint {scores.fingerprints}"
+    rows = list(zip(names, *cells, strict=True))
+    return Table(title, header, rows, _legend(scores, columns, comparison))
 
 
-def marked_name(scores: Scores, entry: PooledEntry) -> str:
-    return scores.label(entry) + f" {LITTLE_IMAGE_USE}" * entry.has_little_image_use
+def _seed_counts(scores: Scores) -> set[int]:
+    return {entry.seeds for entry in scores.entries if not entry.is_floor} or {1}
 
 
 def _heading(scores: Scores, column: Column) -> Heading:
@@ -156,16 +129,12 @@ def _heading(scores: Scores, column: Column) -> Heading:
     return Heading(name, column.higher_is_better, task)
 
 
-def cells_of(
-    scores: Scores,
-    entries: Sequence[PooledEntry],
-    column: Column,
-    digits: int,
-    comparison: Comparison | None = None,
+def _cells(
+    scores: Scores, column: Column, digits: int, comparison: Comparison | None
 ) -> list[Cell]:
-    """Give each entry's cell. Entries that tie for the best in the digits shown are all in bold."""
+    """Format each entry's cell. Entries that tie for the best in the digits shown are all bold."""
     digits = digits if column.digits == SCORE_DIGITS else column.digits or 0
-    found = {entry: column.estimate(scores, entry) for entry in entries}
+    found = {entry: column.estimate(scores, entry) for entry in scores.entries}
     rivals = [x.value for entry, x in found.items() if _competes(entry) and x.value is not None]
     best = None
     if column.higher_is_better is not None and len(rivals) > 1:
@@ -184,7 +153,7 @@ def cells_of(
             is_marked=p is not None and p < LEVEL,
         )
 
-    return list(map(cell, entries))
+    return list(map(cell, found))
 
 
 def _competes(entry: PooledEntry) -> bool:
@@ -195,10 +164,9 @@ def _competes(entry: PooledEntry) -> bool:
 
 def _legend(scores: Scores, columns: Sequence[Column], comparison: Comparison | None) -> str:
     """Say what a cell and its marks mean."""
-    entries = scores.entries
-    counts = {entry.seeds for entry in entries}
+    entries, counts = scores.entries, _seed_counts(scores)
     seeds = counted(max(counts), "seed") if len(counts) == 1 else "seeds"
-    text = "Each figure is of a single run." if counts == {1} else f"Mean ± sd over {seeds}."
+    text = "Each score is of a single run." if counts == {1} else f"Mean ± sd over {seeds}."
     if len(scores.orders) > 1:
         each = f"each is the mean of its {seeds}" if counts != {1} else "each has a single run"
         text = f"Mean ± sd over {len(scores.orders)} task orders, of which {each}."
@@ -214,29 +182,17 @@ def _legend(scores: Scores, columns: Sequence[Column], comparison: Comparison | 
     if comparison and untested:
         text += f" There is no test of {', '.join(_heading(scores, c).name for c in untested)}."
     if any(entry.has_little_image_use for entry in entries):
-        text += (
-            f" {LITTLE_IMAGE_USE} marks an entry whose final captions hardly depend on the image."
-        )
+        text += f" {LITTLE_IMAGE_USE} marks an entry whose final captions hardly use the image."
     return text
 
 
-def _caveats(scores: Scores, columns: Sequence[Column], comparison: Comparison | None) -> list[str]:
-    tests = comparison.caveats() if comparison else []
-    return tests + about_the_data(scores) + _tracks(scores) + _devices(scores, columns)
-
-
 def _tracks(scores: Scores) -> list[str]:
-    """Entries of different tracks had different means, which a reader must be told."""
-    kinds: dict[str, dict[str, list[str]]] = {}
+    """Entries of different tracks had different resources, which a reader must be told."""
+    tracks: dict[str, list[str]] = {}
     for entry in scores.entries:
         is_bound = entry.declaration and entry.declaration.role == "bound"
-        of_kind = kinds.setdefault("bound" if is_bound else entry.placing.track, {})
-        of_kind.setdefault(entry.track, []).append(scores.label(entry))
-    groups = [
-        f"{kind if len(tracks) == 1 else track}: {', '.join(names)}"
-        for kind, tracks in kinds.items()
-        for track, names in tracks.items()
-    ]
+        tracks.setdefault("bound" if is_bound else entry.track, []).append(scores.label(entry))
+    groups = [f"{track}: {', '.join(names)}" for track, names in tracks.items()]
     return [f"The tracks differ ({'; '.join(groups)})."] * (len(groups) > 1)
 
 

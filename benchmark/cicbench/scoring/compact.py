@@ -5,7 +5,7 @@ file leaves out all that follows from the captions or from another column.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cicbench.errors import CicbenchError
-from cicbench.metrics.ngrams import ORDERS
+from cicbench.metrics.ngrams import ORDERS, Floats
 from cicbench.metrics.registry import BUILT_IN
 from cicbench.storage.tables import read_parquet, write_parquet
 
@@ -44,9 +44,9 @@ def compacted(statistics: pd.DataFrame, tasks: Sequence[str]) -> pd.DataFrame:
 
 def write_compact(statistics: pd.DataFrame, path: Path, benchmark: str) -> None:
     """Write each column that can be as whole numbers, under the name `column/denominator`."""
-    numbers, implied, columns = statistics.select_dtypes(float), _ngrams(statistics), {}
-    for name in map(str, numbers):
-        values = numbers[name].to_numpy()
+    numbers = {str(name): each.to_numpy() for name, each in statistics.select_dtypes(float).items()}
+    implied, columns = _ngrams(numbers), {}
+    for name, values in numbers.items():
         if name in implied and _is_close(values, implied[name]):
             continue
         for denominator in [_DENOMINATORS[name]] if name in _DENOMINATORS else _OF_COUNTS:
@@ -63,31 +63,29 @@ def write_compact(statistics: pd.DataFrame, path: Path, benchmark: str) -> None:
 
 def read_compact(path: Path, captions: pd.DataFrame, tasks: Sequence[str]) -> pd.DataFrame:
     """The rows are those of the needed captions, and then the floor's for the same images."""
-    keys = captions[["stage", "task", "image_id"]]
-    entry, final = keys[is_needed(keys, tasks)], keys[keys["stage"] == tasks[-1]]
-    floor = final.assign(stage=final["task"], system="floor")
-    rows = pd.concat([entry.assign(system="entry"), floor], ignore_index=True)
-    stored = read_parquet(path, {}).to_pandas()
-    if len(stored) != len(rows) or not all(map(pd.api.types.is_numeric_dtype, stored.dtypes)):
+    entry = np.flatnonzero(is_needed(captions, tasks))
+    rows = np.concatenate([entry, np.flatnonzero(captions["stage"] == tasks[-1])])
+    stored, numbers = read_parquet(path, {}), {}
+    if len(stored) != len(rows):
         raise CicbenchError(f"{path} is not of the captions beside it. Evaluate the result again.")
-    for heading in stored:
-        name, _, denominator = heading.rpartition("/")
-        is_fraction = "." not in name and denominator.isdecimal()
-        rows[name if is_fraction else heading] = stored[heading] / (
-            int(denominator) if is_fraction else 1
-        )
-    return rows.assign(**{name: each for name, each in _ngrams(rows).items() if name not in rows})
+    for heading, column in zip(stored.column_names, stored.columns, strict=True):
+        name, _, denominator = heading.partition("/") if "." not in heading else (heading, "", "")
+        numbers[name] = column.to_numpy() / int(denominator or 1)
+    keys = {key: captions[key].array.take(rows) for key in ("stage", "task", "image_id")}
+    keys["stage"][len(entry) :] = keys["task"][len(entry) :]
+    system = pd.Series(["entry", "floor"]).array.repeat([len(entry), len(rows) - len(entry)])
+    return pd.DataFrame({**keys, "system": system, **numbers, **_ngrams(numbers) | numbers})
 
 
-def _ngrams(statistics: pd.DataFrame) -> dict[str, pd.Series]:
-    """Give the counts of n-grams that follow from the captions' lengths."""
+def _ngrams(statistics: Mapping[str, Floats]) -> dict[str, Floats]:
+    """Compute the counts of n-grams that follow from the captions' lengths."""
     return {
-        f"{prefix}ngrams{order}": (statistics[f"{prefix}length"] - order + 1).clip(lower=0)
+        f"{prefix}ngrams{order}": np.maximum(statistics[f"{prefix}length"] - order + 1, 0)
         for prefix in ("", "shifted_")
         if f"{prefix}length" in statistics
         for order in ORDERS
     }
 
 
-def _is_close(one: np.ndarray, other: np.ndarray | pd.Series) -> bool:
+def _is_close(one: Floats, other: Floats) -> bool:
     return np.allclose(one, other, rtol=0, atol=_ROUNDING)

@@ -18,7 +18,7 @@ class _Named(msgspec.Struct):
 
 
 def resolved(given: StrPath) -> list[Path]:
-    """Give the folders of a published board, entry or result. Any other path is itself."""
+    """Find the folders of a published board, entry or result. Any other path is itself."""
     text = Path(given).as_posix()
     if not text.startswith(_PREFIX):
         return [Path(given)]
@@ -38,7 +38,7 @@ def resolved(given: StrPath) -> list[Path]:
 
 
 def one_result(given: StrPath) -> Path:
-    """Give the folder of a single result. A published entry stands for its first seed."""
+    """Find the folder of a single result. A published entry stands for its first seed."""
     first, *others = resolved(given)
     if others and "/" not in Path(given).as_posix():
         raise CicbenchError(f"{given} is a whole board. Name one result, as {given}/{first.name}.")

@@ -1,9 +1,9 @@
 """A RESULT, in memory and as a folder."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,15 +14,14 @@ from cicbench.errors import CicbenchError
 from cicbench.files import StrPath
 from cicbench.metrics.bootstrap import RESAMPLES, Cells, Resamples, resample
 from cicbench.metrics.description import Description, check_key
-from cicbench.metrics.ngrams import ORDERS
+from cicbench.metrics.ngrams import ORDERS, Integers
 from cicbench.metrics.pooling import ByMetric
-from cicbench.metrics.registry import ALWAYS_SCORED, BUILT_IN, in_order
+from cicbench.metrics.registry import BUILT_IN, in_order
 from cicbench.parsing import convert
 from cicbench.scoring.compact import SMALLEST, read_compact, write_compact
 from cicbench.scoring.declaration import Declaration, marked
 from cicbench.scoring.published import one_result
 from cicbench.scoring.signature import RETOKENIZED, signature_fields
-from cicbench.scoring.stages import BEFORE
 from cicbench.scoring.summary import Matrix, Summary, summarise
 from cicbench.scoring.tracks import Track, placing
 from cicbench.splits.digests import short
@@ -123,26 +122,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
             check_key(key)
             if bool(metric.code) == (key in BUILT_IN):
                 raise ValueError(f"its metric {key} is not this release's. Evaluate it again")
-        summary, stages = self.summary, [each for each in (self.floor, self.before) if each]
-        by_task, means = [each.scores for each in stages], [each.mean for each in stages]
-        means += [summary.final, summary.learning, summary.backward_transfer, summary.zero_shot]
-        by_lists: list[dict[str, Any]] = [*by_task, self.scores]
-        needed, known = {*self.metrics, *ALWAYS_SCORED}, {*self.metrics, *BUILT_IN}
-        if needed != set(self.metrics) or not all(
-            needed <= scores.keys() <= known for scores in (*means, *by_lists)
-        ):
-            raise ValueError("a metric is missing or unknown. Evaluate it again")
-        row = [None] * len(self.tasks)
+        summary, row = self.summary, [None] * len(self.tasks)
+        means = [summary.final, summary.learning, summary.backward_transfer, summary.zero_shot]
         for scores in (*means, summary.mean_over_stages, summary.forgetting_by_metric):
             self._fill(scores, None)
-        for by_metric in by_task:
-            self._fill(by_metric, row)
+        for stage in filter(None, (self.floor, self.before)):
+            self._fill(stage.mean, None)
+            self._fill(stage.scores, row)
         self._fill(self.scores, [row] * len(row))
-        lists: list[Sized] = [each for part in by_lists for each in part.values()]
-        lists += [row for matrix in self.scores.values() for row in matrix]
-        lists += [self.floor.captions, [*summary.forgetting_by_task, None]]
-        if any(len(each) != len(self.tasks) for each in lists):
-            raise ValueError("its scores are not one for each of its tasks. Evaluate it again")
 
     def _fill(self, by_metric: dict[str, Any], undefined: object) -> None:
         """Make each metric that was not scored read as undefined, and put all in one order."""
@@ -165,10 +152,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
     def gain(self, metric: str) -> float | None:
         """The gain of the final score over the stage before any task."""
-        final, before = (
-            self.summary.final.get(metric),
-            self.before.mean.get(metric) if self.before else None,
-        )
+        final = self.summary.final.get(metric)
+        before = self.before.mean.get(metric) if self.before else None
         return None if final is None or before is None else final - before
 
 
@@ -189,16 +174,30 @@ def split_name(split: str) -> str:
     return "validation" if split == "val" else split
 
 
-def cells_of(statistics: pd.DataFrame, tasks: Sequence[str], system: str) -> Cells:
-    """Give the statistics of each R[i][j] of the `entry` or of the `floor`."""
-    place = {BEFORE_NAME: BEFORE} | {name: index for index, name in enumerate(tasks)}
-    numbers = statistics.drop(columns=ROW_KEYS)
-    values = numbers.to_numpy(float)
+def stage_indices(names: pd.Series, tasks: Sequence[str]) -> Integers:
+    """Convert a column of task names to indices. The stage before any task is -1."""
+    codes, distinct = names.array.factorize()
+    return np.array([[BEFORE_NAME, *tasks].index(name) - 1 for name in distinct], np.int64)[codes]
+
+
+def cells_of(
+    statistics: pd.DataFrame, tasks: Sequence[str], system: str, unused: tuple[str, ...] = ()
+) -> Cells:
+    """Split the statistics of the `entry` or of the `floor` by the cells R[i][j].
+
+    Columns whose names start with one of `unused` are left out.
+    """
+    names = [
+        name for name in statistics.columns if name not in ROW_KEYS and not name.startswith(unused)
+    ]
+    values = statistics[names].to_numpy(float).T
+    stage, task = (stage_indices(statistics[key], tasks) for key in ("stage", "task"))
+    rows, cell = np.flatnonzero(statistics["system"] == system), stage * len(tasks) + task
+    rows = rows[np.argsort(cell[rows], kind="stable")]
+    cells, starts = np.unique(cell[rows], return_index=True)
     return {
-        (place[stage], place[task]): dict(zip(numbers.columns, values[rows].T, strict=True))
-        for key, rows in statistics.groupby(ROW_KEYS[:3]).indices.items()
-        for owner, stage, task in [cast(tuple[str, str, str], key)]
-        if owner == system and stage in place and task in tasks
+        divmod(int(each), len(tasks)): dict(zip(names, values[:, own], strict=True))
+        for each, own in zip(cells, np.split(rows, starts)[1:], strict=True)
     }
 
 
@@ -209,7 +208,7 @@ def has_same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
 def resamples_table(
     metrics: Mapping[str, Description], resamples: Mapping[str, Resamples]
 ) -> pd.DataFrame:
-    """Only its own code can pool a user's metric, so a result keeps what that code gave."""
+    """Tabulate the resamples of users' metrics, which only their own code can compute."""
     return pd.DataFrame(
         {
             f"{key}.{part}": scores.ravel()
@@ -220,24 +219,25 @@ def resamples_table(
     )
 
 
-def resamples_of(result: Result, origin: object) -> dict[str, Resamples]:
-    """Give each of a result's metrics in each resample, with no model and no user's code."""
-    tasks, table = result.tasks, result.resamples
-    entry, floor = (cells_of(result.statistics, tasks, system) for system in ("entry", "floor"))
-    if not (entry and floor):
-        system = "floor" if entry else "entry"
-        raise CicbenchError(f"{origin} has no statistics of its {system}. Evaluate it again.")
-    built_in = [BUILT_IN[key] for key, metric in result.metrics.items() if not metric.code]
-    try:
-        found = resample(built_in, entry, floor, len(tasks))
-        for key in result.metrics.keys() - found.keys():
-            columns = (table[f"{key}.{part}"].to_numpy(float) for part in Resamples._fields)
-            found[key] = Resamples(*(each.reshape(1 + RESAMPLES, len(tasks)) for each in columns))
-    except (CicbenchError, KeyError, ValueError) as error:
-        raise CicbenchError(
-            f"{origin} lacks the stored numbers of one of its metrics ({error.__cause__ or error})"
-            ". Evaluate it again."
-        ) from error
+def resamples_of(
+    result: Result,
+    origin: object,
+    keys: Collection[str] = (),
+    systems: Collection[str] = ("entry", "floor"),
+    count: int = RESAMPLES,
+) -> dict[str, Resamples]:
+    """Resample the metrics in `keys`, by default all, with no model and no user's code."""
+    tasks, keys = result.tasks, keys or result.metrics
+    # A built-in metric's columns start with its key, but for the counts of BLEU and of image use.
+    unused = (*(BUILT_IN.keys() - set(keys)), *["shifted_"] * ("image_use" not in keys))
+    cells = {system: cells_of(result.statistics, tasks, system, unused) for system in systems}
+    if not all(cells.values()):
+        raise CicbenchError(f"{origin} lacks some of its statistics. Evaluate it again.")
+    built_in = [BUILT_IN[key] for key in keys if key in BUILT_IN]
+    found = resample(built_in, cells.get("entry", {}), cells.get("floor", {}), len(tasks), count)
+    for key in set(keys) - found.keys():
+        columns = (result.resamples[f"{key}.{part}"].to_numpy(float) for part in Resamples._fields)
+        found[key] = Resamples(*(each.reshape(-1, len(tasks))[: 1 + count] for each in columns))
     return {
         key: found[key].as_scored(result.scores[key], result.floor.scores[key]) for key in found
     }
@@ -326,12 +326,12 @@ def _read_record(folder: Path) -> tuple[Record, list[str]]:
 
 
 def _derived_again(result: Result, outdated: list[str], origin: object) -> Result:
-    """Compute these figures, which follow from the rest of the result, by today's rules."""
+    """Recompute these fields, which follow from the rest of the result, by today's rules."""
     fields: dict[str, Any] = msgspec.structs.asdict(result)
     if names := set(outdated).intersection(Summary.__struct_fields__):
         derived = summarise(result.metrics, result.scores, resamples_of(result, origin))
-        figures = {name: getattr(derived, name) for name in names}
-        fields["summary"] = msgspec.structs.replace(result.summary, **figures)
+        values = {name: getattr(derived, name) for name in names}
+        fields["summary"] = msgspec.structs.replace(result.summary, **values)
     if "track" in outdated:
         fields["track"], fields["track_reason"] = placing(
             result.declaration, result.tasks, result.captions, fields["summary"], result.limit

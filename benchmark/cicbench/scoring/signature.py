@@ -26,7 +26,7 @@ def signature(cleaned: bool = False, **fields: object) -> str:
 
 
 def metric_fields(metrics: Mapping[str, Description]) -> str:
-    """Give a signature's ending. The release alone defines the metrics that need no asking."""
+    """Return a signature's fields for optional metrics. The release defines the other ones."""
     return _written({key: m.signed for key, m in metrics.items() if key not in ALWAYS_EVALUATED})
 
 

@@ -11,9 +11,10 @@ from cicbench.metrics.significance import Difference, holm
 from cicbench.notices import notice
 from cicbench.statistics.columns import Column, all_columns, find_columns
 from cicbench.statistics.entries import PooledEntry
-from cicbench.statistics.finding import Names, Results, listed
-from cicbench.statistics.notes import about_the_data
-from cicbench.statistics.scores import Scores, read_scores
+from cicbench.statistics.finding import Names, Results, listed, open_results
+from cicbench.statistics.notes import data_notes
+from cicbench.statistics.reading import read_scores
+from cicbench.statistics.scores import Scores
 from cicbench.ui.tables import Table, figure_text, interval_text
 
 _COVERS = ("images only", "images, and one side's seeds", "images and seeds")
@@ -21,15 +22,21 @@ _COVERS = ("images only", "images, and one side's seeds", "images and seeds")
 
 
 def compare(
-    results: Results, baseline: str, metrics: Names = "bleu4", *, entries: Names = ()
+    results: Results,
+    baseline: str,
+    metrics: Names = "bleu4",
+    *,
+    entries: Names = (),
+    allow_changed_code: bool = False,
 ) -> pd.DataFrame:
     """Test each entry against the baseline, in metrics such as `cider` or `cider_forgetting`.
 
     The frame has a row for each `name` and `metric`. `difference` is the entry's mean minus the
     baseline's, and `low` to `high` is its 95% interval. `p` is corrected for all the rows by Holm's
-    method, and `p_uncorrected` is not. `covers` says whose luck the test allows for.
+    method, and `p_uncorrected` is not. `covers` names the sources of variance in the test.
+    `allow_changed_code` aggregates seeds that differ only in the user's code.
     """
-    return Comparison.of_results(results, baseline, metrics, entries).frame()
+    return Comparison.of_results(results, baseline, metrics, entries, allow_changed_code).frame()
 
 
 class _Test(NamedTuple):
@@ -58,22 +65,29 @@ class Comparison:
 
     @classmethod
     def of_results(
-        cls, results: Results, baseline: str, metrics: Names, entries: Names
+        cls,
+        results: Results,
+        baseline: str,
+        metrics: Names,
+        entries: Names,
+        allow_changed_code: bool,
     ) -> "Comparison":
-        scores = read_scores(results, with_baseline(listed(entries), baseline))
-        columns = find_columns(listed(metrics) or ["bleu4"], scores, "--metric")
+        names, keys = with_baseline(listed(entries), baseline), listed(metrics) or ["bleu4"]
+        found = open_results(results, names)
+        scores = read_scores(found, names, columns=keys, allow_changed_code=allow_changed_code)
+        columns = find_columns(keys, scores, "--metric")
         if untestable := [column.key for column in columns if not column.is_testable]:
             raise CicbenchError(
                 f"--metric: {untestable[0]} cannot be tested. Choose a metric or its forgetting, "
                 "such as cider or cider_forgetting."
             )
         comparison = cls(scores, baseline, columns)
-        for text in comparison.caveats() + about_the_data(scores):
+        for text in (*comparison.caveats(), *data_notes(scores)):
             notice(text)
         return comparison
 
     def p(self, entry: PooledEntry, column: Column) -> float | None:
-        """Give the corrected p-value, if there is such a test."""
+        """Return the corrected p-value, if there is such a test."""
         test = self._tests.get((entry.name, column.key))
         return defined(test.corrected_p) if test else None
 
@@ -82,18 +96,18 @@ class Comparison:
         return f"corrected for {counted(count, 'comparison')} by Holm's method"
 
     def caveats(self) -> list[str]:
-        """Say where a test cannot cover the luck of training, or could not be made."""
+        """Say where a test cannot cover variance between seeds, or could not be made."""
         label, texts = self._scores.label, []
         if single := [label(each) for each in self._others if self._covers(each) == _COVERS[0]]:
             texts.append(
                 f"With one seed on each side, the test of {', '.join(single)} covers the images "
-                "only, and not the luck of training."
+                "only, and not variance between seeds."
             )
         if mixed := [each for each in self._others if self._covers(each) == _COVERS[1]]:
             lone = mixed if self.baseline.seeds > 1 else [self.baseline]
             texts.append(
                 f"With only one seed of {', '.join(map(label, lone))}, the test assumes the same "
-                "spread between seeds as on the other side."
+                "variance between seeds as on the other side."
             )
         for column in self._columns:
             if untested := [
@@ -116,11 +130,8 @@ class Comparison:
             ]
             for entry, column, found, corrected_p in self._tests.values()
         ]
-        return (
-            Table("", [*header, "baseline", "seeds", "covers"], rows)
-            .frame()
-            .assign(**self._scores.qualifiers)
-        )
+        table = Table("", [*header, "baseline", "seeds", "covers"], rows)
+        return table.frame().assign(**self._scores.qualifiers)
 
     def tables(self) -> list[Table]:
         return list(map(self._table, self._columns))

@@ -1,16 +1,15 @@
 """Which results are runs of one entry, and the track in which that entry stands."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
-from pathlib import Path
 from typing import get_args
 
 from cicbench.errors import CicbenchError
-from cicbench.scoring.declaration import Declaration
-from cicbench.scoring.result import FLOOR_NAME, Record, Result, record_of
+from cicbench.metrics.ngrams import Floats
+from cicbench.scoring.declaration import MEASURED_KEYS, Declaration
+from cicbench.scoring.result import FLOOR_NAME, Record
 from cicbench.scoring.tracks import (
     IGNORES_IMAGES,
     Placing,
@@ -18,49 +17,37 @@ from cicbench.scoring.tracks import (
     declared_placing,
     ends_with_little_image_use,
     ignores_images,
-    never_changes,
-    wording,
 )
 from cicbench.splits.recipe import reordered_name
 from cicbench.storage.history import History
+from cicbench.storage.run_spec import CODE_KEYS
 
 TRACK_ORDER = get_args(Track)
 TaskOrder = tuple[str, ...]
-_SAMPLES_A_TASK = 2
+CHANGED_CODE_HINT = "If the change to the code is harmless, give --allow-changed-code."
 _FOLLOW_THE_ORDER = ("bench", "fingerprint", "features_digest", "parameters", "parameters_per_task")
 
 
 @dataclass(frozen=True)
 class ScoredRun:
-    """What is kept of one result. The rest is let go, so that many results fit in memory."""
+    """The part of a result that is kept, so that many results fit in memory."""
 
     origin: str
-    """What to call it in a message."""
-    index: int
-    """Its place in the arrays of `Scores`."""
+    """Its name in messages."""
     record: Record
     history: History | None
-    samples: dict[tuple[str, str, str], str]
-    """A few captions, by stage, task and image id. Every result gives the same images."""
     digest: bytes
     """Of its captions of the learned tasks, at every stage."""
-    is_unchanged: bool
+    stages: dict[str, Floats]
+    """By metric, its scores before any task and after each, as (1 + tasks, tasks)."""
+    resampled: dict[str, Floats]
+    """By metric, `final` and `baseline` of `Resamples`, as (2, 1 + resamples, tasks)."""
+    samples: dict[tuple[str, str, str], str] = field(default_factory=dict)
+    """A few captions, by stage, task and image id. Every result has the same images here."""
+    is_unchanged: bool = False
     """Whether it has several stages, and every image has one caption in all of them."""
     identical_seeds: tuple[int | None, ...] = ()
-    """The other seeds that gave these very captions."""
-
-    @classmethod
-    def of_result(cls, result: Result, origin: str, index: int) -> "ScoredRun":
-        captions = result.captions
-        images = captions.drop_duplicates(["task", "image_id"]).groupby("task")["image_id"]
-        chosen = [key for _, ids in images for key in sorted(ids, key=_digest)[:_SAMPLES_A_TASK]]
-        rows = captions[captions["image_id"].isin(chosen)][["stage", "task", "image_id", "text"]]
-        samples = {(stage, task, key): text for stage, task, key, text in rows.to_numpy()}
-        places = {task: place for place, task in enumerate(result.tasks)}
-        stage_at, task_at = (captions[key].astype(str).map(places) for key in ("stage", "task"))
-        digest = wording(captions["text"][stage_at >= task_at])
-        is_unchanged = never_changes(captions, result.tasks)
-        return cls(origin, index, record_of(result), result.history, samples, digest, is_unchanged)
+    """The other seeds that have exactly these captions."""
 
     @property
     def seed(self) -> int | None:
@@ -70,12 +57,6 @@ class ScoredRun:
     def order(self) -> TaskOrder:
         """Its tasks, as it learned them."""
         return tuple(self.record.tasks)
-
-    @property
-    def sweep(self) -> Path | None:
-        """The folder of the sweep whose test result it is."""
-        folder = Path(self.origin).absolute()
-        return folder.parents[2] if folder.match("order-*/results/*") else None
 
     @property
     def placing(self) -> Placing:
@@ -94,9 +75,11 @@ class PooledEntry:
     track: str
     """The name of its table on a board."""
     declaration: Declaration | None = None
+    has_changed_code: bool = False
+    """Whether its runs differ in the user's code, which the user has allowed."""
     rank: int | None = None
     is_like_above: bool | None = None
-    """Whether it cannot be told from the ranked entry above it."""
+    """Whether it is not significantly different from the ranked entry above it."""
 
     @property
     def is_floor(self) -> bool:
@@ -119,7 +102,7 @@ class PooledEntry:
 
     @property
     def covers(self) -> str:
-        """Whose luck its intervals allow for."""
+        """The sources of variance that its intervals allow for."""
         if len(self.orders) > 1:
             return "images and orders"
         return "images and seeds" if self.seeds > 1 else "images only"
@@ -127,10 +110,8 @@ class PooledEntry:
     @property
     def tuned_by_order(self) -> list[str]:
         """The settings for which a sweep picked different values in different orders."""
-        pairs = combinations(self.runs, 2)
-        return sorted(
-            {key.removeprefix("settings.") for pair in pairs for key in _differences(*pair)}
-        )
+        keys = {key for pair in combinations(self.runs, 2) for key in _tuned_differently(*pair)}
+        return sorted(key.removeprefix("settings.") for key in keys)
 
     @property
     def saw_images(self) -> bool | None:
@@ -144,7 +125,7 @@ class PooledEntry:
 
 
 def sort_key(run: ScoredRun) -> tuple[object, ...]:
-    """A recipe's own order comes first, and of two copies the one that has more."""
+    """Sort a recipe's own order first and, of two copies, the one with more scores."""
     record = run.record
     is_reordered = record.benchmark == reordered_name(record.benchmark)
     return (
@@ -157,29 +138,49 @@ def sort_key(run: ScoredRun) -> tuple[object, ...]:
     )
 
 
-def pool(runs: Iterable[ScoredRun]) -> list[PooledEntry]:
+def aggregate(runs: Iterable[ScoredRun], allow_changed_code: bool) -> list[PooledEntry]:
     """Join the runs of each name into one entry, and refuse any that are not of one method."""
     by_name: dict[str, list[ScoredRun]] = {}
     for run in runs:
         if run.record.name == FLOOR_NAME and run.record.source != "floor":
             raise CicbenchError(f"{run.origin} has the floor's name. Give it another --name.")
         by_name.setdefault(run.record.name, []).append(run)
-    entries = [_entry(name, own) for name, own in by_name.items()]
+    entries = [_entry(name, own, allow_changed_code) for name, own in by_name.items()]
     spellings = {track.casefold(): track for track in sorted(entry.track for entry in entries)}
     return [replace(entry, track=spellings[entry.track.casefold()]) for entry in entries]
 
 
-def _entry(name: str, runs: list[ScoredRun]) -> PooledEntry:
+def _entry(name: str, runs: list[ScoredRun], allow_changed_code: bool) -> PooledEntry:
+    has_changed_code = False
     for one, other in combinations(runs, 2):
-        _check_runs_of_one_entry(one, other)
+        tuned = _tuned_differently(one, other)
+        free = [*tuned, *MEASURED_KEYS] if tuned else []
+        if differences := _differences(one, other, *free):
+            has_changed_code = not _differences(one, other, *free, *CODE_KEYS)
+            if not (has_changed_code and allow_changed_code):
+                raise CicbenchError(
+                    f"{one.origin} and {other.origin} are both called '{name}', but differ in "
+                    f"{', '.join(differences)}. Evaluate one again with another --name."
+                    + f" {CHANGED_CODE_HINT}"
+                    * has_changed_code
+                )
+        _check_seeds(one, other)
     runs = _distinct(runs)
     # The rule on image use holds for the mean over the runs. The others hold for each run.
-    least = max(runs, key=lambda run: TRACK_ORDER.index(run.placing.track))
+    least = max(runs, key=_resources)
     summaries = [run.record.summary for run in runs]
     is_blind = least.placing.track != "unranked" and ignores_images(summaries)
     placing = IGNORES_IMAGES if is_blind else least.placing
     declared = least.record.declaration
-    return PooledEntry(name, runs, placing, _track_name(placing.track, declared), declared)
+    track = _track_name(placing.track, declared)
+    return PooledEntry(name, runs, placing, track, declared, has_changed_code)
+
+
+def _resources(run: ScoredRun) -> tuple[int, int]:
+    """An entry stands in the track of the run that had the most, such as the largest memory."""
+    declared = run.record.declaration
+    memory = (declared.memory_total or declared.memory or 0) if declared else 0
+    return TRACK_ORDER.index(run.placing.track), memory
 
 
 def _track_name(track: Track, declared: Declaration | None) -> str:
@@ -191,7 +192,7 @@ def _track_name(track: Track, declared: Declaration | None) -> str:
 
 
 def _distinct(runs: list[ScoredRun]) -> list[ScoredRun]:
-    """Runs with identical captions count once, since they show nothing of the luck of training."""
+    """Runs with identical captions count once, since they show no variance between seeds."""
     alike: dict[object, list[ScoredRun]] = {}
     for run in sorted(runs, key=sort_key):
         alike.setdefault((run.order, run.digest), []).append(run)
@@ -202,17 +203,8 @@ def _distinct(runs: list[ScoredRun]) -> list[ScoredRun]:
     return distinct
 
 
-def _check_runs_of_one_entry(one: ScoredRun, other: ScoredRun) -> None:
+def _check_seeds(one: ScoredRun, other: ScoredRun) -> None:
     both, name = f"{one.origin} and {other.origin}", one.record.name
-    differences = _differences(one, other)
-    # A sweep tunes each order by itself, so their settings may differ.
-    may_be_tuned = one.order != other.order and one.sweep and one.sweep == other.sweep
-    is_tuned = may_be_tuned and any(key.startswith("settings.") for key in differences)
-    if differences and not is_tuned:
-        raise CicbenchError(
-            f"{both} are both called '{name}', but differ in {', '.join(differences)}. "
-            "Evaluate one again with another --name."
-        )
     if one.order != other.order or one.digest == other.digest:
         return
     if one.seed == other.seed:
@@ -228,12 +220,17 @@ def _check_runs_of_one_entry(one: ScoredRun, other: ScoredRun) -> None:
         )
 
 
-def _differences(one: ScoredRun, other: ScoredRun) -> list[str]:
+def _differences(one: ScoredRun, other: ScoredRun, *ignored: str) -> list[str]:
     ours, theirs = one.record.declaration, other.record.declaration
     if ours is None or theirs is None:
         return [] if ours is theirs else ["having a declaration"]
-    return ours.differences(theirs, () if one.order == other.order else _FOLLOW_THE_ORDER)
+    return ours.differences(theirs, ignored + _FOLLOW_THE_ORDER * (one.order != other.order))
 
 
-def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()
+def _tuned_differently(one: ScoredRun, other: ScoredRun) -> list[str]:
+    """Find the settings that two task orders both tuned on validation, to different values."""
+    ours, theirs = one.record.declaration, other.record.declaration
+    if one.order == other.order or not (ours and theirs):
+        return []
+    both = set(ours.tuned or ()).intersection(theirs.tuned or ())
+    return [key for key in both if _differences(one, other, key) != _differences(one, other)]

@@ -4,8 +4,9 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from cicbench.errors import CicbenchError, unknown
+from cicbench.errors import CicbenchError, some, unknown
 from cicbench.files import StrPath
+from cicbench.notices import notice
 from cicbench.scoring.published import resolved
 from cicbench.scoring.result import RECORD_FILE, Result, load_result, read_record
 from cicbench.storage.outputs import PARTIAL, SET_ASIDE
@@ -21,16 +22,24 @@ def listed(names: Names) -> list[str]:
 
 
 def open_results(results: Results, entries: Collection[str] = ()) -> Iterator[tuple[str, Result]]:
-    """Give each result with what to call it in a message. `entries` keeps those names only."""
-    given = [results] if isinstance(results, Result | str | os.PathLike) else results
+    """Load each result, with its name for messages. `entries` keeps those names only."""
+    given = [results] if isinstance(results, Result | str | os.PathLike) else list(results)
     found: dict[str, Result | Path] = {}
+    skipped = []
     for number, each in enumerate(given, start=1):
         if isinstance(each, Result):
             found[f"result {number}"] = each
+        elif folders := [one for at in resolved(each) for one in _results_at(at, len(given) > 1)]:
+            found |= {str(folder): folder for folder in folders}
         else:
-            found |= {
-                str(folder): folder for at in resolved(each) for folder in _result_folders(at)
-            }
+            skipped.append(each)
+    if not found:
+        raise CicbenchError(
+            f"{some(skipped) or 'The list'} has no finished result. Give the folders that "
+            "`cicbench evaluate` wrote, or one that holds them."
+        )
+    for each in skipped:
+        notice(f"Skipped {each}, which holds no finished result.")
     if entries:
         names = {origin: _name(each) for origin, each in found.items()}
         if absent := [name for name in entries if name not in names.values()]:
@@ -44,33 +53,29 @@ def _name(result: Result | Path) -> str:
     return (result if isinstance(result, Result) else read_record(result)).name
 
 
-def _result_folders(given: Path) -> list[Path]:
-    if not given.is_dir():
-        return [given]  # opening it says what is wrong
-    if found := list(_search(given, set())):
-        return found
-    raise CicbenchError(
-        f"{given} has no finished result: no folder in it has a {RECORD_FILE}. Give the folders "
-        "that `cicbench evaluate` wrote, or one that holds them."
-    )
+def _results_at(path: Path, is_one_of_many: bool) -> Iterable[Path]:
+    """A shell's `results/*` also lists notes, boards, and unfinished or replaced work."""
+    if not path.exists():
+        raise CicbenchError(f"{path} does not exist. Give a folder that `cicbench evaluate` wrote.")
+    if path.is_file():
+        return [path.parent] * (path.name == RECORD_FILE and _is_result(path.parent))
+    return [] if is_one_of_many and _is_discarded(path) else _search(path, set())
 
 
 def _search(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Give the results at any depth in a folder. Links are followed, but never in a circle."""
+    """Find the results at any depth in a folder. Links are followed, but never in a circle."""
     visited.add(folder.resolve())
     if _is_result(folder):
         yield folder
     for inner in sorted(folder.iterdir()):
-        if inner.is_dir() and inner.resolve() not in visited and not _is_passed_over(inner):
+        is_tuning = inner.absolute().match("order-*/validation")
+        is_skipped = is_tuning or inner.name.startswith(".") or _is_discarded(inner)
+        if inner.is_dir() and inner.resolve() not in visited and not is_skipped:
             yield from _search(inner, visited)
 
 
-def _is_passed_over(folder: Path) -> bool:
-    """These hold work that is unfinished or replaced, or the trials by which a sweep tunes."""
-    is_tuning = folder.absolute().match("order-*/validation")
-    return (
-        is_tuning or folder.name == SET_ASIDE or folder.name[0] == "." or folder.suffix == PARTIAL
-    )
+def _is_discarded(folder: Path) -> bool:
+    return folder.name == SET_ASIDE or folder.suffix == PARTIAL
 
 
 def _is_result(folder: Path) -> bool:

@@ -10,22 +10,24 @@ import pandas as pd
 from cicbench.boards.board import KIND, write_board
 from cicbench.metrics.registry import COCO_KEYS, featured
 from cicbench.statistics.columns import all_columns, values_of
-from cicbench.statistics.scores import Scores, read_scores
+from cicbench.statistics.finding import Results, open_results
+from cicbench.statistics.reading import read_scores
+from cicbench.statistics.scores import Scores
 from cicbench.storage.outputs import output_folder
 from cicbench.storage.tables import lines_of, write_csv
 from cicbench.sweep.order import Order
-from cicbench.ui.tables import Table, figure_text, interval_text
+from cicbench.ui.tables import Table, figure_text
 
 MEAN = "mean"
 
 
 def summarise(orders: Sequence[Order], folder: Path) -> pd.DataFrame:
-    """Write each order's board and the sweep's tables, and give summary.csv."""
+    """Write each order's board and the sweep's tables, and return summary.csv."""
     boards = {}
     for order in orders:
         results = [order.result(trial) for trial in order.trials() if trial.split == "test"]
         if finished := [result for result in results if result]:
-            boards[order.folder.name] = read_scores(finished).ranked("bleu4")
+            boards[order.folder.name] = _scores(finished).ranked("bleu4")
             with output_folder(order.folder / "board", KIND, force=True) as partial_board:
                 write_board(boards[order.folder.name], partial_board)
     table = summary(boards, len(orders), orders[0].plan.baseline)
@@ -35,12 +37,17 @@ def summarise(orders: Sequence[Order], folder: Path) -> pd.DataFrame:
     return table
 
 
+def _scores(results: Results, names: Sequence[str] = ()) -> Scores:
+    """A sweep keeps a run of changed code only if the user has allowed it. Its board says so."""
+    return read_scores(open_results(results, names), names, allow_changed_code=True)
+
+
 def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.DataFrame:
     """summary.csv: each entry in each order and, where it is in all of several, its mean."""
     scored = {key for board in boards.values() for key in board.metrics}
     compared = [*featured(scored.union(COCO_KEYS)), "forgetting"]
-    figures = [*compared, "learning_score", "floor_bleu4"]
-    figures += [f"{key}_difference{end}" for key in compared for end in ("", "_low", "_high")]
+    numbers = [*compared, "learning_score", "floor_bleu4"]
+    numbers += [f"{key}_difference{end}" for key in compared for end in ("", "_low", "_high")]
     records = [
         line | {"order": order, "tasks": " ".join(scores.tasks)}
         for order, scores in boards.items()
@@ -50,10 +57,10 @@ def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.Data
     in_all = [name for name, count in counts.items() if count == orders > 1]
     if in_all:
         entries = [entry for scores in boards.values() for entry in scores.entries]
-        pooled = read_scores([run.origin for entry in entries for run in entry.runs], in_all)
+        pooled = _scores([run.origin for entry in entries for run in entry.runs], in_all)
         records += [line | {"order": MEAN} for line in _lines(pooled, compared, baseline)]
-    columns = ["order", "tasks", "name", "track", "seeds", "baseline", *figures]
-    return pd.DataFrame(records, columns=columns).astype(dict.fromkeys(figures, float))
+    columns = ["order", "tasks", "name", "track", "seeds", "baseline", *numbers]
+    return pd.DataFrame(records, columns=columns).astype(dict.fromkeys(numbers, float))
 
 
 def _lines(scores: Scores, compared: list[str], baseline: str) -> Iterator[dict[str, Any]]:
@@ -90,30 +97,14 @@ def tuning(orders: Sequence[Order]) -> pd.DataFrame:
 
 
 def summary_table(frame: pd.DataFrame) -> Table:
-    lines = lines_of(frame)
-    header = [
-        "order",
-        "name",
-        "seeds",
-        "BLEU-4",
-        "image use",
-        "floor",
-        "CIDEr",
-        "forgetting %",
-        "learning score",
-    ]
-    header += [f"BLEU-4 difference from {lines[0]['baseline']}", "95% interval"] * bool(
-        lines[0]["baseline"]
-    )
+    """Format the main columns of summary.csv, under the names that they have there."""
+    keys = ["bleu4", "image_use", "floor_bleu4", "cider", "forgetting", "learning_score"]
+    keys += ["bleu4_difference", "bleu4_difference_low", "bleu4_difference_high"]
+    keys, names = [key for key in keys if frame[key].notna().any()], ["order", "name", "seeds"]
     rows = [
-        [
-            *(line[key] for key in ("order", "name", "seeds")),
-            *(figure_text(line[key]) for key in ("bleu4", "image_use", "floor_bleu4", "cider")),
-            figure_text(line["forgetting"], 1),
-            figure_text(line["learning_score"]),
-            figure_text(line["bleu4_difference"], absent=""),
-            interval_text(line["bleu4_difference_low"], line["bleu4_difference_high"]),
-        ][: len(header)]
-        for line in lines
+        [*map(line.get, names), *(figure_text(line[key], absent="") for key in keys)]
+        for line in lines_of(frame)
     ]
-    return Table("Final scores on test", header, rows)
+    base = frame["baseline"].iloc[0]
+    title = "Final scores on test" + f", with 95% intervals of differences from {base}" * bool(base)
+    return Table(title, [*names, *(key.removeprefix("bleu4_") for key in keys)], rows)

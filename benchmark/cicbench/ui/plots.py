@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import FontProperties
 from matplotlib.image import AxesImage
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
@@ -31,12 +33,14 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 11,
+    "axes.titley": 1,  # finding a place for each title would measure every tick again
     "font.size": 10,
     "legend.frameon": False,
     "pdf.fonttype": 42,  # embedded TrueType, since publishers refuse the default, Type 3
     "savefig.dpi": 110,
     "svg.fonttype": "none",  # text stays text, to select and to edit
     "svg.hashsalt": "cicbench",  # the same plot is the same file
+    "text.hinting": "no_hinting",  # much faster, and text is as wide in a PNG as in an SVG
     "text.parse_math": False,
     "text.usetex": False,
 }
@@ -82,7 +86,7 @@ class _Drawing(Figure):
 
 @contextmanager
 def styled(width: float, height: float, title: str | None = None) -> Iterator[Figure]:
-    """Give a figure to draw on, in inches. One with no title is for a paper, and has small type."""
+    """Open a figure to draw on, in inches. One with no title is for a paper, and has small type."""
     style = _STYLE if title is not None else _STYLE | _PAPER_STYLE
     with matplotlib.rc_context(style):
         drawing = _Drawing((width, height), layout="constrained")
@@ -101,8 +105,20 @@ def save(drawing: Figure, path: Path, title: str) -> None:
     """Write the format that the name ends in, with no date, so that one plot is one file."""
     kind, file = path.suffix.lower(), io.BytesIO()
     metadata = {"Title": title} | dict.fromkeys(_LEFT_OUT[kind])
-    drawing.savefig(file, format=kind[1:], metadata=metadata)
+    # On flat colours, run-length coding is almost as small as the default, and twice as fast.
+    options = {"pil_kwargs": {"compress_type": zlib.Z_RLE}} if kind == ".png" else {}
+    drawing.savefig(file, format=kind[1:], metadata=metadata, **options)
     write_whole(path, file.getvalue())
+
+
+def fix_layout(drawing: Figure) -> None:
+    """Lay a figure out once, which saving would otherwise do again for each format."""
+    for axis in (axis for axes in drawing.axes for axis in (axes.xaxis, axes.yaxis)):
+        if not axis.get_label_text():
+            axis.set_label_coords(0, 0)  # placing even an empty label measures every tick
+    with matplotlib.rc_context(_STYLE):
+        ConstrainedLayoutEngine().execute(drawing)
+        drawing.set_layout_engine(None)
 
 
 @contextmanager
@@ -119,9 +135,19 @@ def text_width(text: str, points: float, **font: Any) -> float:
     return float(text_to_path.get_text_width_height_descent(text, properties, False)[0]) / 72
 
 
-def panels(drawing: Figure | SubFigure, count: int, columns: int, **sharing: Any) -> list[Axes]:
-    """`count` axes, in rows of up to `columns`."""
-    grid = drawing.subplots(-(-count // columns), min(count, columns), squeeze=False, **sharing)
+def panels(
+    drawing: Figure | SubFigure,
+    count: int,
+    columns: int,
+    sharey: bool = False,
+    sharex: bool = False,
+) -> list[Axes]:
+    """`count` axes, in rows of up to `columns`. A shared axis is drawn only on the outside."""
+    grid = drawing.subplots(-(-count // columns), min(count, columns), squeeze=False, sharey=sharey)
+    for inner in grid[:, 1:].flat:
+        inner.yaxis.set_visible(not sharey)  # ticks take most of the time to draw
+    for inner in grid.flat[: max(0, count - columns)]:
+        inner.xaxis.set_visible(not sharex)
     for spare in grid.flat[count:]:
         spare.remove()
     return list(grid.flat[:count])
@@ -132,6 +158,8 @@ def mark_tasks(axis: Axis, names: Sequence[str], room: float = math.inf, shift: 
 
     The tasks are named if that fits in `room`, in inches for the screen, and else numbered.
     """
+    if not axis.get_visible():
+        return
     each, is_across = room / len(names), isinstance(axis, XAxis)
     if len(names) <= MOST_NAMED_TASKS and each >= (0.26 if is_across else 0.15):
         axis.set_ticks(np.arange(len(names)) + 1 + shift, names)
@@ -157,7 +185,8 @@ def heat_map(
     colour bar, and the columns are numbered. `room` is that of `mark_tasks`, for the rows.
     """
     edges = 0.5, len(names) + 0.5
-    image = axes.imshow(matrix, cmap="Blues", vmin=0, vmax=top, extent=(*edges, *edges[::-1]))
+    cells: Any = {"extent": (*edges, *edges[::-1]), "interpolation_stage": "data"}
+    image = axes.imshow(matrix, "Blues", vmin=0, vmax=top, interpolation="nearest", **cells)
     numbered = [f"{name} ({number})" for number, name in enumerate(names, start=1)]
     mark_tasks(axes.xaxis, names, math.inf if form else 0)
     mark_tasks(axes.yaxis, names if form else numbered, room)

@@ -1,6 +1,6 @@
 """The one table that cicbench shows.
 
-It renders itself as Markdown and as a frame for a CSV. `ui.terminal` prints it, `reporting.latex`
+It renders itself as Markdown and as a frame for a CSV. `ui.terminal` prints it, `report.latex`
 sets it in LaTeX, and a board's page has the HTML.
 """
 
@@ -23,7 +23,6 @@ class Heading(NamedTuple):
     """A task, say. In LaTeX, neighbours with the same `name` then stand under it together."""
     key: str = ""
     """What the code calls the column. A user's metric may have the same name as another."""
-    meaning: str = ""
 
     @property
     def arrow(self) -> str:
@@ -32,10 +31,6 @@ class Heading(NamedTuple):
     @property
     def better(self) -> str:
         return {True: "higher", False: "lower", None: ""}[self.higher_is_better]
-
-    @property
-    def explanation(self) -> str:
-        return f"{self.meaning} {self.better.title()} is better." if self.better else self.meaning
 
     def __str__(self) -> str:
         return f"{self.name} on {self.part}" if self.part else self.name
@@ -62,8 +57,6 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Any]]
     about: str = ""
     """What a reader should know of it."""
-    groups: Sequence[str] = ()
-    """For each row, the heading that it shares with its neighbours. Only LaTeX shows them."""
 
     @classmethod
     def of_lines(cls, keys: Sequence[str], lines: Iterable[Mapping[str, object]]) -> Table:
@@ -90,7 +83,7 @@ class Table(NamedTuple):
         return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
 
     def frame(self) -> pd.DataFrame:
-        """Give the values, in which whole numbers stay whole beside an empty cell."""
+        """Return the values, in which whole numbers stay whole beside an empty cell."""
         import pandas as pd  # slow to import, and `score` does without it
 
         columns = {}

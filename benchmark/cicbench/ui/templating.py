@@ -3,11 +3,13 @@
 import base64
 import gzip
 import io
+import shlex
 from pathlib import Path
 
 import jinja2
 from PIL import Image
 
+from cicbench import hub
 from cicbench.ui.tables import as_markdown
 
 _pages = jinja2.Environment(
@@ -19,15 +21,21 @@ _pages = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _pages.filters["markdown"] = as_markdown
+_pages.filters["shell"] = shlex.quote
+_pages.filters["short_name"] = hub.short_name
 _pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
+def render(template: str, **values: object) -> str:
+    return _pages.get_template(template).render(values)
+
+
 def write_page(path: Path, template: str, **values: object) -> None:
-    path.write_bytes(_pages.get_template(template).render(values).encode())
+    path.write_bytes(render(template, **values).encode())
 
 
 def photograph_address(image: Image.Image, longest_side: int) -> str:
-    """Give an address that holds the photograph itself, shrunk to fit, so a page needs no file."""
+    """Shrink a photograph and encode it as a data URL, so that a page needs no other file."""
     small, file = image.copy(), io.BytesIO()
     small.thumbnail((longest_side, longest_side))
     small.save(file, "JPEG", quality=85)
@@ -35,5 +43,5 @@ def photograph_address(image: Image.Image, longest_side: int) -> str:
 
 
 def packed(data: bytes) -> str:
-    """Give a file as short text, which a page's script can unpack."""
-    return base64.b64encode(gzip.compress(data, mtime=0)).decode()
+    """Compress a file into Base64, which a page's script can unpack."""
+    return base64.b64encode(gzip.compress(data, 6, mtime=0)).decode()

@@ -28,7 +28,12 @@ def print_tables(*tables: Table) -> None:
             drawn = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
             for at in columns:
                 side: Literal["left", "right"] = "right" if table.is_numeric(at) else "left"
-                drawn.add_column(header[at], justify=side, overflow="fold", min_width=widths[at])
+                # rich overruns the width if it has to narrow columns that are at their least.
+                is_least = console.is_terminal and all(len(row[at]) <= widths[at] for row in rows)
+                most = widths[at] if is_least else None
+                drawn.add_column(
+                    header[at], justify=side, overflow="fold", min_width=widths[at], width=most
+                )
             for row in rows:
                 drawn.add_row(*(row[at] for at in columns))
             console.print(drawn, crop=False)
