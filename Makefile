@@ -27,27 +27,34 @@ DATA ?= data
 BENCHES ?= $(DATA)/benches
 SOURCES_flickr8k := flickr8k flickr30k
 SOURCES_mixed := flickr8k flickr30k rsicd
+SOURCES_coco-part := coco-part
+RECIPE_coco-part := coco-paper
 SOURCES_coco-karpathy := coco coco-karpathy
 SOURCES_coco-long := coco coco-karpathy
 sources = $(or $(SOURCES_$1),$(firstword $(subst -, ,$1)))
 
 # The front page lists the headline board first.
-FIRST := flickr8k-topics rsicd mixed flickr8k
+FIRST := flickr8k-topics rsicd mixed flickr8k flickr30k
 ALL_BOARDS = $(notdir $(wildcard leaderboard/results/*))
 LISTED = $(filter $(ALL_BOARDS),$(FIRST)) $(filter-out $(FIRST),$(ALL_BOARDS))
 note = $(foreach file,$(wildcard leaderboard/notes/$1.txt),--note "$$(cat $(file))")
+options = $(foreach file,$(wildcard leaderboard/notes/$1.options),$$(cat $(file)))
+# This script writes the paper's page, and that of the coco board while it has no rows.
+PAGES := $(wildcard leaderboard/pages.py)
 
 boards: $(BOARDS:%=board-%)
-	$(PYTHON) -m cicbench site $(LISTED:%=leaderboard/%) $(call note,index) \
-		--out leaderboard/index.html --force
+	$(if $(PAGES),$(PYTHON) $(PAGES))
+	$(PYTHON) -m cicbench site $(addprefix leaderboard/,$(LISTED) $(if $(PAGES),paper coco)) \
+		$(call note,index) --out leaderboard/index.html --force
 
 board-%: | $(BENCHES)/%
 	$(PYTHON) -m cicbench leaderboard leaderboard/results/$*/* --verify $(BENCHES)/$* \
-		$(call note,$*) --out leaderboard/$* --force
+		$(call note,$*) $(call options,$*) --out leaderboard/$* --force
 
 .PRECIOUS: $(BENCHES)/%
 $(BENCHES)/%:
-	$(PYTHON) -m cicbench split $* $(addprefix --source $(DATA)/,$(call sources,$*)) --out $@
+	$(PYTHON) -m cicbench split $(or $(RECIPE_$*),$*) \
+		$(addprefix --source $(DATA)/,$(call sources,$*)) --out $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

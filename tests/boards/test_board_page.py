@@ -11,13 +11,13 @@ import pytest
 from playwright.sync_api import expect
 
 import cicbench
+from cicbench.boards.notes import TEXTS
 from cicbench.learners.registry import LEARNERS
 from cicbench.scoring.result import FLOOR_NAME
-from cicbench.statistics import glossary
 from helpers import REFERENCE_TRACK, ROOT, cli, first_references, write
 
 FLICKR8K = ROOT / "leaderboard/flickr8k"
-PUBLISHED = sorted(path.parent for path in ROOT.glob("leaderboard/*/index.html"))
+PUBLISHED = sorted(path.parent for path in ROOT.glob("leaderboard/*/leaderboard.csv"))
 
 
 def visit(page, board, width=1280):
@@ -48,21 +48,11 @@ def first_track(board):
 def test_it_opens_with_the_leader_and_how_far_to_trust_its_lead(entered, show, page):
     sure, half, less = entered("sure", 1), entered("half"), entered("less", 0.42)
     checks = [entered(name, share, role="check") for name, share in (("top", 1), ("low", 0.1))]
-    gap = cicbench.compare([sure, half], "half").iloc[0]
     for results, pattern in [
-        ([less, half], "half leads in BLEU-4 .*, but cannot be told from less. It "),
-        (
-            [sure, half],
-            r"sure leads in BLEU-4 \(1.000\), ahead of half \(0.609\). That lead is more than the "
-            f"luck of the images, .* {gap.low:.3f} to {gap.high:.3f}. It beats the image-blind",
-        ),
-        (
-            [half, less, *checks],
-            "It beats the check low .* It is beaten by the check top .* No ranked entry scores as "
-            "well as top.$",
-        ),
-        ([sure, entered("twin", 1)], "sure and twin share the lead"),
-        ([sure], "sure has no rival"),
+        ([less, half], "half leads, .* but is not significantly different from less.$"),
+        ([sure, half], "sure leads, with 1.000 in BLEU-4.$"),
+        ([half, less, *checks], "No ranked entry scores as well as top.$"),
+        ([sure], "sure is alone"),
     ]:
         show(results)
         opening, result = texts(page, "body > p")[:2]
@@ -75,7 +65,7 @@ def test_every_column_track_and_learner_is_explained_beside_its_table(page):
     explained = {}
     for track in page.locator(".track").all():
         kind = track.locator("h2").inner_text().split()[1]
-        expect(track.locator("p").first).to_have_text(glossary.TRACKS[kind])
+        expect(track.locator("p").first).to_have_text(TEXTS["tracks"][kind])
         track.get_by_text("What the columns mean").click()
         terms = dict(zip(texts(track, "dt"), texts(track, "dd"), strict=True))
         assert set(texts(track, "th")) - {"name"} <= terms.keys()
@@ -84,7 +74,7 @@ def test_every_column_track_and_learner_is_explained_beside_its_table(page):
         assert explained[heading].endswith("Higher is better.")
     assert explained["forgetting %"].endswith("Lower is better.")
     assert page.inner_text("body").count("trains on each task in turn") == 1
-    assert "not told which task" in explained["ft-no-task"]
+    assert "task_identity = true" in explained["ft-no-task"]
     assert "not ranked because it is a bound" in explained["joint"]
 
 
@@ -110,16 +100,14 @@ def test_what_a_pretrained_model_saw_is_unknown_unless_declared(entered, show, p
         "leaky (saw the images)": ["yes"],
         "scratch": [],
     }
-    expect(page.locator(".entries dt:text-is('silent') + dd")).to_contain_text("unknown whether")
 
 
-def test_a_routed_entry_is_explained_and_so_is_its_being_alone(entered, show, page):
+def test_a_routed_entry_is_explained_and_so_is_its_track(entered, show, page):
     routed = entered("routed", task_identity=False)
     routed = msgspec.structs.replace(routed, router_accuracy_by_task=[0.8, 0.8, 0.92])
     show([routed, entered("a"), entered("b")])
-    expect(page.locator(".entries dt:text-is('routed') + dd")).to_contain_text("right for 84%")
-    (alone,) = [text for text in texts(page, "li") if "alone in its track" in text]
-    assert re.fullmatch("routed .* needs task_identity = true.", alone)
+    expect(page.locator("dt:text-is('router accuracy') + dd")).to_have_text("84%")
+    expect(page.locator(".entries dt:text-is('routed') + dd")).to_contain_text("task_identity")
 
 
 def test_alone_it_still_gives_its_files_and_says_how_to_cite_and_submit(page, tmp_path):
@@ -239,7 +227,8 @@ def test_the_front_page_has_every_board_and_each_links_back(page):
     visit(page, ROOT / "leaderboard", 390)
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     names = texts(page, "#methods thead a")
-    assert sorted(names) == sorted(texts(page, "#boards h2")) == [b.name for b in PUBLISHED]
+    assert sorted(names) == [board.name for board in PUBLISHED]
+    assert set(texts(page, "#boards h2")) == {*names, "The paper's tables", "coco"}
     rows = [texts(row, "td") for row in page.locator("#methods tr:has(td.name)").all()]
     for column, name in enumerate(names, start=1):
         board = pd.read_csv(ROOT / "leaderboard" / name / "leaderboard.csv")
@@ -251,6 +240,19 @@ def test_the_front_page_has_every_board_and_each_links_back(page):
         assert headline in page.inner_text("#boards")
 
 
+def test_a_reader_of_the_paper_finds_its_numbers_ours_and_the_steps_for_a_row(page):
+    visit(page, ROOT / "leaderboard", 390)
+    page.locator("#boards").get_by_role("link", name="The paper's tables").click()
+    expect(page.locator("blockquote").first).to_contain_text("cicbench did not measure them")
+    assert cut_off(page) == []
+    page.get_by_role("link", name="The coco-part board").click()
+    expect(page.locator("h1")).to_have_text("coco-part leaderboard")
+    expect(page.locator("aside")).to_contain_text("not comparable with the paper")
+    page.go_back()
+    page.get_by_role("link", name="steps for adding a COCO row").click()
+    expect(page.locator("ol")).to_contain_text("cicbench split coco")
+
+
 def test_a_front_page_for_boards_of_ones_own(entered, board_of, page, tmp_path):
     for folder in ("a #1", "b"):
         board_of([entered("<i>mine</i>")], f"site/{folder}")
@@ -259,7 +261,7 @@ def test_a_front_page_for_boards_of_ones_own(entered, board_of, page, tmp_path):
     command = ["site", *sorted(tmp_path.glob("site/*")), "--out", tmp_path / "site/index.html"]
     assert cli(*command, "--note", "<b>Ours</b>").exit_code == 0
     assert "already exists" in cli(*command).output
-    assert "lacks board.json" in cli(*command, tmp_path, "--force").output
+    assert "board.json" in cli(*command, tmp_path, "--force").output
     visit(page, (tmp_path / "site").rename(tmp_path / "moved"))
     assert texts(page, "td.name") == ["<i>mine</i>", FLOOR_NAME]
     assert "<b>Ours</b>" in texts(page, "p")

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -14,10 +15,15 @@ import pytest
 
 import cicbench
 from cicbench.boards.paper import reported
+from cicbench.cli.leaderboard import command
 from helpers import ROOT, cli, write
 
 BOARDS = ROOT / "leaderboard"
 PACKED = re.compile('<script id="packed" type="application/json">(.*?)</script>')
+
+
+def beside(name):
+    return "".join(path.read_text("utf-8") for path in BOARDS.glob(name))
 
 
 def without_copies(path):
@@ -28,11 +34,16 @@ def without_copies(path):
 @pytest.mark.parametrize("results", sorted(BOARDS.glob("results/*")), ids=lambda path: path.name)
 def test_each_board_verifies_and_is_up_to_date(results, real, java, tmp_path):
     committed, fresh = BOARDS / results.name, tmp_path / "board"
-    bench = None if "coco" in results.name else real(results.name)  # ours has spliced captions
-    note = "".join(path.read_text("utf-8") for path in BOARDS.glob(f"notes/{results.name}.txt"))
-    board = cicbench.build_leaderboard(sorted(results.iterdir()), fresh, verify=bench, note=note)
+    # The data for the tests has the whole of COCO only with spliced captions.
+    bench = (
+        real(results.name) if results.name == "coco-part" or "coco" not in results.name else None
+    )
+    note, options = (beside(f"notes/{results.name}.{ending}") for ending in ("txt", "options"))
+    given = command.make_context(None, [str(results), "--out", str(fresh), *options.split()]).params
+    board = cicbench.build_leaderboard(**given | {"verify": bench, "note": note})
     assert all("split:test" in signature for signature in board["signature"])
-    assert board[["image_use", "similarity"]].notna().all(axis=None)
+    assert board["image_use"].notna().all()
+    assert board["similarity"].notna().all() or "--closed" in options
     assert not bench or "not verified" not in (fresh / "README.md").read_text("utf-8")
     assert {p.name for p in committed.iterdir()} == {p.name for p in fresh.iterdir()}
     for path in fresh.iterdir():
@@ -44,9 +55,9 @@ def test_each_board_verifies_and_is_up_to_date(results, real, java, tmp_path):
             assert without_copies(committed / path.name) == without_copies(path)
 
 
-@pytest.mark.parametrize("path", sorted(BOARDS.glob("*/index.html")), ids=lambda p: p.parent.name)
+@pytest.mark.parametrize("path", sorted(BOARDS.glob("*/table.tex")), ids=lambda p: p.parent.name)
 def test_each_page_holds_its_boards_files_and_nothing_of_the_dataset(path):
-    source = path.read_text("utf-8")
+    source = path.with_name("index.html").read_text("utf-8")
     for name, copy in json.loads(PACKED.search(source)[1]).items():
         assert gzip.decompress(base64.b64decode(copy)) == (path.parent / name).read_bytes(), name
     assert not re.search('"(photograph|reference)":"[^"]', source)
@@ -69,11 +80,13 @@ def test_make_builds_a_board_for_a_new_folder_of_results(world, result, tmp_path
         pytest.skip("needs make")
     shutil.copytree(world / "result", tmp_path / "leaderboard/results/bench/ft")
     write(tmp_path / "leaderboard/notes/bench.txt", 'It costs "$HOME".')
-    command = ["make", "-f", ROOT / "Makefile", "boards", f"BENCHES={world}"]
-    subprocess.run([*command, f"PYTHON={sys.executable}"], cwd=tmp_path, check=True)
+    write(tmp_path / "leaderboard/notes/bench.options", "--title ours\n")
+    make = ["make", "-f", ROOT / "Makefile", "boards", f"BENCHES={world}"]
+    subprocess.run([*make, f"PYTHON={sys.executable}"], cwd=tmp_path, check=True)
     page = (tmp_path / "leaderboard/bench/README.md").read_text("utf-8")
     assert r'> It costs "\$HOME".' in page
     assert "scored again" in page
+    assert page.startswith("# ours leaderboard")
     assert 'href="bench/index.html"' in (tmp_path / "leaderboard/index.html").read_text("utf-8")
 
 
@@ -105,20 +118,47 @@ def test_the_readme_repeats_the_board():
         assert cells.split(" | ") == [f"{line['seeds']:.0f}", *scores, forgetting]
 
 
-def test_the_papers_page_has_the_figures_that_boards_compare_with():
-    page = (BOARDS / "paper/README.md").read_text("utf-8")
-    rows = re.findall(r"^\| \w+ \| (0\..*) \|$", page, re.MULTILINE)
-    figures = [
-        [figure for by_task in table.values() for figure in by_task[task].values()]
-        for table in map(reported, ["coco-paper", "flickr30k-paper"])
-        for task in table["ft"]
+def write_pages(site):
+    runpy.run_path(str(BOARDS / "pages.py"))["write_pages"](site)
+
+
+def test_the_pages_of_the_paper_and_of_coco_are_up_to_date(tmp_path):
+    for path in BOARDS.glob("coco-part"):
+        shutil.copytree(path, tmp_path / path.name)
+    (tmp_path / "results").symlink_to(BOARDS / "results")
+    write_pages(tmp_path)
+    for path in (*tmp_path.glob("paper/*"), *tmp_path.glob("coco/*")):
+        assert path.read_bytes() == (BOARDS / path.relative_to(tmp_path)).read_bytes(), path
+
+
+def test_the_papers_page_has_its_scores_and_ours_in_the_same_cells(tmp_path):
+    coco, flickr = reported("coco-paper"), reported("flickr30k-paper")
+    ours = [
+        {"name": name, "stage": stage, "task": task} | {k: v + shift for k, v in scores.items()}
+        for name, by_task in coco.items()
+        for stage, shift in (("interior", 1), ("food", 2))
+        for task, scores in by_task.items()
     ]
-    assert [list(map(float, re.split(" [/|] ", row))) for row in rows] == figures
+    write(tmp_path / "coco-part/per_task.csv", pd.DataFrame(ours).to_csv())
+    write(tmp_path / "coco-part/leaderboard.csv", "name,seeds\nft,3\newc,3\nlwf,3\nratt,3\nx,1")
+    write_pages(tmp_path)
+    sections = (tmp_path / "paper/README.md").read_text("utf-8").split("\n## ")[1:4]
+    for text, table, shift in zip(sections, (coco, coco, flickr), (0, 1, 0), strict=True):
+        expected = [
+            table[name][task][key] + shift
+            for task, keys in table["ft"].items()
+            for key in keys
+            for name in ("ft", "ewc", "lwf", "ratt")
+        ]
+        assert list(map(float, re.findall(r"\| (-?[\d.]+) ", text))) == pytest.approx(expected)
+        assert ("Not measured by cicbench" in text) == (shift == 0)
+    assert "mean of 3 seeds" in sections[1]
+    assert 'href="../coco-part/index.html"' in (tmp_path / "paper/index.html").read_text("utf-8")
 
 
 def test_a_board_names_the_pretrained_model_that_an_entry_trains(tmp_path):
     cicbench.build_leaderboard([BOARDS / "results/mixed/ft-seed0"], tmp_path / "board")
-    assert "built on SmolVLM-256M-Instruct." in (tmp_path / "board/README.md").read_text("utf-8")
+    assert "Base: SmolVLM-256M-Instruct." in (tmp_path / "board/README.md").read_text("utf-8")
 
 
 def test_an_entry_that_forgets_nothing_has_no_interval_around_that():
