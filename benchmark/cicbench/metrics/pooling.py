@@ -15,10 +15,8 @@ from cicbench.plugins import is_outside, reference_to
 ByMetric = dict[str, float | None]
 """A score for each metric's key. None is undefined, or not scored."""
 
-_HINTS = {
-    "statistics": "Return a list with one number for each image.",
-    "pool": "Each sum is an array with a value for each resample, so use NumPy's functions.",
-}
+_IMAGES_HINT = "Return a list with one number for each image."
+_POOL_HINT = "Each sum is an array with a value for each resample, so use NumPy's functions."
 
 
 def statistics_of(
@@ -102,6 +100,6 @@ def _numbers(values: Any, count: int, metric: Metric, method: str) -> Floats:
         found = f"{type(values).__name__} of shape {array.shape} and type {array.dtype}"
         raise CicbenchError(
             f"{_fault(metric, method)} a {found}, in place of {counted(count, 'number')}. "
-            + _HINTS.get(method, _HINTS["pool"])
+            + (_IMAGES_HINT if method == "statistics" else _POOL_HINT)
         )
     return array.astype(np.float64)

@@ -74,7 +74,8 @@ def report_table(
         if path and ending == ".csv":
             write_csv(frame, path)
         elif path:
-            text = latex_table(table, width, notes) if ending == ".tex" else _markdown(table, notes)
+            markdown = table.markdown(arrows=True) + f"\n\n{as_markdown(table.about)}" * notes
+            text = latex_table(table, width, notes) if ending == ".tex" else f"{markdown}\n"
             write_whole(path, text.encode())
     if ending == ".csv" or not notes:
         for text in caveats if ending == ".csv" else [table.about]:
@@ -97,10 +98,6 @@ def _frame(
                 line[numbers[-1]] = comparison.p(entry, column)
     frame = Table.of_lines(keys + numbers, lines).frame().astype(dict.fromkeys(numbers, float))
     return frame.assign(**scores.qualifiers)
-
-
-def _markdown(table: Table, with_notes: bool) -> str:
-    return table.markdown(arrows=True) + f"\n\n{as_markdown(table.about)}" * with_notes + "\n"
 
 
 def paper_table(

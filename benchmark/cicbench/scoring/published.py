@@ -13,10 +13,6 @@ _IN_A_WHEEL = Path(__file__).parents[1] / "published"
 _IN_A_CLONE = Path(__file__).parents[3] / "leaderboard" / "results"
 
 
-class _Named(msgspec.Struct):
-    name: str
-
-
 def resolved(given: StrPath) -> list[Path]:
     """Find the folders of a published board, entry or result. Any other path is itself."""
     text = Path(given).as_posix()
@@ -28,7 +24,7 @@ def resolved(given: StrPath) -> list[Path]:
     if board not in boards:
         raise CicbenchError(f"{text}: there is no such board. Choose from: {', '.join(boards)}.")
     entries = {
-        path.parent: msgspec.json.decode(path.read_bytes(), type=_Named).name
+        path.parent: msgspec.json.decode(path.read_bytes())["name"]
         for path in sorted((root / board).glob("*/result.json"))
     }
     if found := [each for each, entry in entries.items() if name in ("", entry, each.name)]:
