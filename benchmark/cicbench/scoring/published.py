@@ -13,12 +13,8 @@ _IN_A_WHEEL = Path(__file__).parents[1] / "published"
 _IN_A_CLONE = Path(__file__).parents[3] / "leaderboard" / "results"
 
 
-class _Named(msgspec.Struct):
-    name: str
-
-
 def resolved(given: StrPath) -> list[Path]:
-    """Give the folders of a published board, entry or result. Any other path is itself."""
+    """Find the folders of a published board, entry or result. Any other path is itself."""
     text = Path(given).as_posix()
     if not text.startswith(_PREFIX):
         return [Path(given)]
@@ -28,7 +24,7 @@ def resolved(given: StrPath) -> list[Path]:
     if board not in boards:
         raise CicbenchError(f"{text}: there is no such board. Choose from: {', '.join(boards)}.")
     entries = {
-        path.parent: msgspec.json.decode(path.read_bytes(), type=_Named).name
+        path.parent: msgspec.json.decode(path.read_bytes())["name"]
         for path in sorted((root / board).glob("*/result.json"))
     }
     if found := [each for each, entry in entries.items() if name in ("", entry, each.name)]:
@@ -38,7 +34,7 @@ def resolved(given: StrPath) -> list[Path]:
 
 
 def one_result(given: StrPath) -> Path:
-    """Give the folder of a single result. A published entry stands for its first seed."""
+    """Find the folder of a single result. A published entry stands for its first seed."""
     first, *others = resolved(given)
     if others and "/" not in Path(given).as_posix():
         raise CicbenchError(f"{given} is a whole board. Name one result, as {given}/{first.name}.")
