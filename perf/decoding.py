@@ -39,7 +39,7 @@ def measure(data: Path, scratch: Path) -> None:
         batch = torch.from_numpy(features.array("pooled")[rows])
         plain = PlainCaptioner(len(header.words), torch.tensor(list(task.vocabulary.values())))
         plain.load_state_dict(model.state_dict())
-        ours = partial(model.write, batch, task.index)
+        ours = partial(model.generate_ids, batch, task.index)
         peer = partial(plain.decode, batch, header.max_words + 2)
         rounds = [(seconds(ours), seconds(peer)) for _ in range(5)]
         own += min(each for each, _ in rounds)

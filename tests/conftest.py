@@ -69,6 +69,13 @@ def empty_cache(tmp_path_factory):
     os.environ["CICBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def references_may_be_entered(request, monkeypatch):
+    """Tests make entries of a known quality out of references, which a real entry must not do."""
+    if not request.node.get_closest_marker("real_ranking"):
+        monkeypatch.setattr("cicbench.scoring.tracks._MOST_EQUAL_TO_A_REFERENCE", 1.0)
+
+
 @pytest.fixture(scope="session")
 def data():
     if not os.environ.get("CICBENCH_TEST_DATA"):

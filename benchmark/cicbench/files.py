@@ -79,7 +79,10 @@ def encoding_of(data: bytes) -> str:
     """Detect an encoding. Binary data has none, and then fails to decode as ASCII."""
     import chardet  # slow to import
 
-    return chardet.detect(data, max_bytes=len(data) or 1)["encoding"] or "ascii"
+    # Among all eras, it takes a Windows file with few accents for one of DOS or of the old Mac OS.
+    era, size = chardet.EncodingEra.MODERN_WEB, len(data) or 1
+    found = chardet.detect(data, encoding_era=era, max_bytes=size, prefer_superset=True)
+    return found["encoding"] or "ascii"
 
 
 def decode(data: bytes, origin: object, encoding: str | None = None) -> str:

@@ -149,8 +149,6 @@ def test_what_is_read_gets_the_clean_score(tmp_path, name, side):
     given = list(map(by_image, sides))
     clean = cicbench.score(*given)
     saves = {"UTF-8": str.encode} | SAVED_FORMS
-    if name in ("chat.json", "karpathy.json"):
-        del saves["Windows-1252"]  # chardet takes these deeply indented files for cp437
     for save in saves.values():
         given[side] = saved(tmp_path, name, sides[side], save)
         assert cicbench.score(*given) == clean

@@ -194,3 +194,32 @@ def test_a_photograph_in_train_and_test_is_counted(bench, world, result, tmp_pat
         cicbench.evaluate(bench, run, model=lambda *_: model, images=data).repeated_images,
     ]
     assert (counts, result.repeated_images) == ([3, 3, 3], 0)
+
+
+@pytest.mark.real_ranking
+@pytest.mark.parametrize(("share", "track"), [(0.4, "reference"), (0.7, "unranked")])
+def test_references_in_place_of_captions_are_not_ranked(entered, share, track):
+    assert entered("mine", share).track == track
+
+
+@pytest.mark.parametrize(("parameters", "track"), [(2000, "reference"), (2001, "open")])
+def test_a_model_above_the_recipes_size_is_in_the_open_track(world, tmp_path, parameters, track):
+    text = (world / "recipe.toml").read_text() + "\n[published]\nmax_parameters = 2000\n"
+    order = ["pointed", "round", "blocky"]
+    bench = cicbench.build_benchmark(write(tmp_path / "r.toml", text), world / "data", order=order)
+    declared = REFERENCE_TRACK | {"parameters": parameters}
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", name="large", **declared)
+    for task in bench:
+        entry.add(task, of_learned_tasks(first_references(bench), task))
+    result = cicbench.evaluate(bench, entry.path)
+    assert result.track == track
+    assert ("at most 2,000 parameters" in result.track_reason) == (track == "open")
+
+
+def test_the_size_limit_holds_for_a_result_that_did_not_record_it(tmp_path):
+    folder = shutil.copytree(ROOT / "leaderboard/results/flickr8k-topics/ft-seed0", tmp_path / "ft")
+    record = json.loads((folder / "result.json").read_text())
+    assert cicbench.load_result(folder).track == "reference"
+    record["declaration"]["parameters"] = 2_400_001
+    write(folder / "result.json", record)
+    assert cicbench.load_result(folder).track == "open"

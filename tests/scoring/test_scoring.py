@@ -181,7 +181,7 @@ HYPOTHESES = ["a café dog runs", "", "two birds fly by"]
 @pytest.mark.parametrize("form", SAVED_FORMS)
 def test_line_aligned_files_keep_blank_lines_and_odd_spaces(tmp_path, form):
     def saved(name, lines):
-        space = "  " if "1252" in form else "\u2028"  # chardet misreads a lone no-break space
+        space = "\xa0" if "1252" in form else "\u2028"
         text = "".join(line.replace(" ", space, 1).replace(" ", "\r") + "\n" for line in lines)
         return write(tmp_path / name, SAVED_FORMS[form](text))
 

@@ -111,9 +111,9 @@ def rival_columns(
         texts = {_text_of(cell, own) for cell, own in zip(cells, captions, strict=True)} - {""}
         is_reference, phrases = _REFERENCE_HEADING.search(name), list(filter(_PHRASE.search, texts))
         if from_model:
-            is_rival = not is_reference and (phrases[1:] or (texts and "pred" in name))
+            is_rival = not is_reference and bool(phrases[1:] or (texts and "pred" in name))
         else:
-            is_rival = phrases and (is_reference or "answer" in name or is_prompt)
+            is_rival = bool(phrases and (is_reference or "answer" in name or is_prompt))
         if is_rival and not _METADATA_HEADING.search(name):
             rivals.append(heading)
     return rivals

@@ -105,7 +105,7 @@ def _open(path: Path) -> Any:
         import h5py
 
         return h5py.File(path)
-    return np.lib.npyio.NpzFile(path, allow_pickle=False)
+    return np.lib.npyio.NpzFile(path.open("rb"), own_fid=True, allow_pickle=False)
 
 
 def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[str, int]:

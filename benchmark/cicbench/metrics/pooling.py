@@ -42,10 +42,6 @@ def defined(value: float | Floats) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def check(metric: Metric) -> None:
-    metric.check()
-
-
 @contextmanager
 def started(metrics: Sequence[Metric]) -> Iterator[None]:
     with ExitStack() as stack:

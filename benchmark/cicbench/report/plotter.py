@@ -209,7 +209,7 @@ class Plotter:
         for entry in entries:
             learned = columns[f"{metric}_learning_score"].value(scores, entry)
             lost, _, low, high = forgetting.estimate(scores, entry)
-            style = self._style(entry, 8) | {"linestyle": ""}
+            style: Any = self._style(entry, 8) | {"linestyle": ""}
             marks += axes.plot(np.array([learned], float), np.array([lost], float), **style)
             if low is not None and high is not None:
                 axes.vlines(learned, low, high, color=style["color"], linewidth=self._scale)

@@ -107,7 +107,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         msgspec.structs.force_setattr(self, "decoding", decoding)
         is_original = images.lower() in ("", "original")
         msgspec.structs.force_setattr(self, "images", "original" if is_original else images)
-        if self.is_of_a_run and self.task_identity is False:
+        if self.trained_by_cicbench and self.task_identity is False:
             was_told = self.settings.get("train_task_identity", True)
             msgspec.structs.force_setattr(self, "trained_with_task", was_told)
 
@@ -170,10 +170,6 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         return stage in (self.confirmed_stages or ())
 
     @property
-    def is_of_a_run(self) -> bool:
-        return self.trained_by_cicbench
-
-    @property
     def spec(self) -> RunSpec:
         """Everything in it that determines the captions."""
         facts = msgspec.structs.asdict(self)
@@ -197,12 +193,12 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         """Name the keys that keep two results from being seeds of one entry."""
         # A run's role, size and data follow from its settings, and its precision from its machine.
         of_runs = ["role", "parameters", "old_data", "settings.precision"]
-        free = of_runs if self.is_of_a_run and other.is_of_a_run else []
+        free = of_runs if self.trained_by_cicbench and other.trained_by_cicbench else []
         free += ["seed", "view_seed", "features_precision", *ignored]
         ours, theirs = (each.spec.without(*free) for each in (self, other))
         return ours.differences(theirs)
 
-    def reasons_for_open_track(self) -> list[str]:
+    def reasons_for_open_track(self, max_parameters: int | None = None) -> list[str]:
         """List the requirements of the reference and memory tracks that it does not meet."""
         is_compact = (
             self.parameters is not None
@@ -217,6 +213,8 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
             "old_data = false": self.old_data is False or self.has_memory,
             "parameters_per_task at most 1% of parameters": is_compact,
         }
+        if max_parameters and self.parameters:
+            conditions[f"at most {max_parameters:,} parameters"] = self.parameters <= max_parameters
         return [condition for condition, holds in conditions.items() if not holds]
 
 
@@ -238,7 +236,7 @@ def read_declaration(folder: Path) -> Declaration | None:
     fields = upgraded_declaration(read_toml(path), folder) | read_amendments(folder)
     declaration = convert(fields, Declaration, path)
     trained_with = folder / "settings.toml"
-    is_run = declaration.is_of_a_run and trained_with.is_file()
+    is_run = declaration.trained_by_cicbench and trained_with.is_file()
     own = (
         {key.rpartition(".")[2] for key in flat_settings(read_toml(trained_with))} if is_run else ()
     )

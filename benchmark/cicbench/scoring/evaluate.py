@@ -206,7 +206,7 @@ def _means_captions(path: Path, features: StrPath | None) -> bool:
 
 def _is_run(path: Path) -> bool:
     declared = read_declaration(path)
-    return declared is not None and declared.is_of_a_run
+    return declared is not None and declared.trained_by_cicbench
 
 
 def _is_result(path: Path) -> bool:

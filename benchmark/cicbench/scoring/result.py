@@ -114,6 +114,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """How many of the scored images are also training images. None is not known."""
     limit: int | None = None
     """For a quick look, how many images of each task were scored."""
+    max_parameters: int | None = None
+    """The benchmark's limit on the size of an entry in the reference and memory tracks."""
     compact: bool = False
     """Whether its statistics are only those that `compact.compacted` keeps."""
 
@@ -177,7 +179,8 @@ def split_name(split: str) -> str:
 def stage_indices(names: pd.Series, tasks: Sequence[str]) -> Integers:
     """Convert a column of task names to indices. The stage before any task is -1."""
     codes, distinct = names.array.factorize()
-    return np.array([[BEFORE_NAME, *tasks].index(name) - 1 for name in distinct], np.int64)[codes]
+    indices = np.array([[BEFORE_NAME, *tasks].index(name) - 1 for name in distinct], np.int64)
+    return np.asarray(indices[codes])
 
 
 def cells_of(
@@ -335,7 +338,8 @@ def _derived_again(result: Result, outdated: list[str], origin: object) -> Resul
         values = {name: getattr(derived, name) for name in names}
         fields["summary"] = msgspec.structs.replace(result.summary, **values)
     if "track" in outdated:
+        scored = result.tasks, result.captions, result.statistics, fields["summary"]
         fields["track"], fields["track_reason"] = placing(
-            result.declaration, result.tasks, result.captions, fields["summary"], result.limit
+            result.declaration, *scored, result.limit, result.max_parameters
         )
     return Result(**fields)

@@ -113,7 +113,15 @@ def result_of(
     described = {key: described[key] for key in in_order(described)}
     summary, captions = summarise(described, scores, resamples), submission.frame()
     declaration = submission.declaration if submission.is_declared else None
-    track, reason = placing(declaration, bench.task_names, captions, summary, scored.limit)
+    track, reason = placing(
+        declaration,
+        bench.task_names,
+        captions,
+        statistics,
+        summary,
+        scored.limit,
+        bench.max_parameters,
+    )
     return Result(
         name=submission.declaration.name,
         signature=_signature(submission, described),
@@ -141,6 +149,7 @@ def result_of(
         router_accuracy_by_task=submission.router_accuracy_by_task,
         repeated_images=submission.repeated_images,
         limit=scored.limit,
+        max_parameters=bench.max_parameters,
         compact=submission.compact,
         captions=captions,
         statistics=statistics,

@@ -233,7 +233,7 @@ def open_folder(path: Path, scored: ScoredImages, source: Source, problems: Prob
         if declared and declared.fingerprint:
             origin = path / DECLARATION_FILE
             scored.bench.check_same("another benchmark", declared.fingerprint, origin)
-        if declared and declared.is_of_a_run:  # a user's history.json may be anything
+        if declared and declared.trained_by_cicbench:  # a user's history.json may be anything
             history = read_history(path)
     submission = Submission(
         origin=path,
@@ -245,7 +245,7 @@ def open_folder(path: Path, scored: ScoredImages, source: Source, problems: Prob
     )
     if declared is None:
         submission.declare(name=path.resolve().name.removesuffix(".safetensors"))
-    elif declared.is_of_a_run and declared.decoding == "greedy":
+    elif declared.trained_by_cicbench and declared.decoding == "greedy":
         submission.declare(decoding="")  # that is how `train` decodes, and this may be other code
     return submission
 

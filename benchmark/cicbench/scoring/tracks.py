@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from cicbench.metrics.pooling import ByMetric
@@ -17,6 +18,7 @@ Track = Literal["reference", "memory", "open", "unranked"]
 
 _LEAST_TO_RANK = 0.1
 _LEAST_UNMARKED = 0.25
+_MOST_EQUAL_TO_A_REFERENCE = 0.5
 _MARKS = dict.fromkeys(map(ord, f" {string.punctuation}"))
 
 
@@ -33,13 +35,15 @@ def placing(
     declaration: Declaration | None,
     tasks: Sequence[str],
     captions: pd.DataFrame,
+    statistics: pd.DataFrame,
     summary: Summary,
     limit: int | None,
+    max_parameters: int | None,
 ) -> Placing:
     """Return one result's track."""
     if limit:
         return Placing("unranked", f"it is a quick look at {limit} images of each task")
-    declared = declared_placing(declaration)
+    declared = declared_placing(declaration, max_parameters)
     if declared.track == "unranked":
         return declared
     texts = {stage: rows["text"].tolist() for stage, rows in captions.groupby("stage")}
@@ -47,11 +51,19 @@ def placing(
         return Placing("unranked", f"it lacks the stage after {', '.join(absent)}")
     if texts.get(BEFORE_NAME) == texts[tasks[-1]]:
         return Placing("unranked", "it ends with the captions that it had before any task")
+    if not (declaration and declaration.trained_by_cicbench) and _has_references(statistics, tasks):
+        return Placing("unranked", "most of its captions equal one of their image's references")
     if ignores_images([summary]):
         return IGNORES_IMAGES
     if never_changes(captions, tasks):
         return Placing("unranked", "its captions are the same at every stage")
     return declared
+
+
+def _has_references(statistics: pd.DataFrame, tasks: Sequence[str]) -> bool:
+    """Whether the references seem to have been exported in place of the model's captions."""
+    is_final = (statistics["system"] == "entry") & (statistics["stage"] == tasks[-1])
+    return bool(np.isclose(statistics["rouge_l"][is_final], 1).mean() > _MOST_EQUAL_TO_A_REFERENCE)
 
 
 def never_changes(captions: pd.DataFrame, tasks: Sequence[str]) -> bool:
@@ -66,13 +78,13 @@ def wording(texts: pd.Series) -> bytes:
     return hashlib.sha256("\n".join(texts.tolist()).lower().translate(_MARKS).encode()).digest()
 
 
-def declared_placing(declaration: Declaration | None) -> Placing:
+def declared_placing(declaration: Declaration | None, max_parameters: int | None = None) -> Placing:
     """Return the track that a declaration asks for, whatever the captions are."""
     if declaration is None:
         return Placing("unranked", f"it has no {DECLARATION_FILE}")
     if declaration.role != "entry":
         return Placing("unranked", f"it is a {declaration.role}")
-    if wanted := declaration.reasons_for_open_track():
+    if wanted := declaration.reasons_for_open_track(max_parameters):
         return Placing("open", f"the reference track needs {', '.join(wanted)}")
     return Placing("memory" if declaration.has_memory else "reference")
 

@@ -28,6 +28,7 @@ from cicbench.scoring.summary import summarise
 from cicbench.splits.benchmark import Benchmark
 from cicbench.storage.upgrades import text_rules_of
 
+_NOT_FROM_THE_CAPTIONS = ("format", "declaration", "recipe_digest", "max_parameters")
 _TOLERANCE = 1e-9  # other processors sum in another order
 
 
@@ -147,9 +148,7 @@ def _comparable(result: Result, stored: Result) -> dict[str, Any]:
         own = signature_fields(metric_fields(stored.metrics))
         signed |= {key: own[key] for key in own.keys() & signed.keys()}
     values["whole"] = {key: result.whole.get(key) for key in stored.whole}
-    return (
-        values | {"signature": signed} | dict.fromkeys(("format", "declaration", "recipe_digest"))
-    )
+    return values | {"signature": signed} | dict.fromkeys(_NOT_FROM_THE_CAPTIONS)
 
 
 def _differences(

@@ -71,9 +71,6 @@ class Shares(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     test: Share = 0.1
 
 
-_DEFAULT_SHARES = Shares()
-
-
 class Published(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
     """The digests that a rebuilt benchmark should have, as far as known, and its size limit."""
 
@@ -110,7 +107,7 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     rule: Literal["disjoint", "incremental"] = "disjoint"
     tasks: Annotated[tuple[TaskRecipe, ...], msgspec.Meta(min_length=1)]
     caps: Caps = Caps()
-    shares: Shares = _DEFAULT_SHARES
+    shares: Shares = Shares()
     blur: Share = 0.0
     seed: int = 0
     min_mentions: Positive | msgspec.UnsetType = msgspec.UNSET
@@ -162,11 +159,6 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
     @property
     def has_words(self) -> bool:
         return any(task.words for task in self.tasks)
-
-    @property
-    def gives_shares(self) -> bool:
-        """Whether its file has `[shares]`, even with the default values."""
-        return self.shares is not _DEFAULT_SHARES
 
     @property
     def protocol(self) -> TextProtocol:

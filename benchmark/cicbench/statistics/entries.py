@@ -62,7 +62,8 @@ class ScoredRun:
     def placing(self) -> Placing:
         """Where it would be ranked, were it not for the rule on image use."""
         placing = Placing(self.record.track, self.record.track_reason)
-        return declared_placing(self.record.declaration) if placing == IGNORES_IMAGES else placing
+        declared = declared_placing(self.record.declaration, self.record.max_parameters)
+        return declared if placing == IGNORES_IMAGES else placing
 
 
 @dataclass(frozen=True, eq=False)

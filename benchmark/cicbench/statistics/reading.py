@@ -107,8 +107,8 @@ def _scored_run(
     ids = captions["image_id"].array
     chosen = [key for n in range(len(tasks)) for key in _sampled(*ids[task == n].unique().tolist())]
     rows = captions[ids.isin(chosen)]
-    keys = zip(*(rows[key].tolist() for key in ("stage", "task", "image_id")), strict=True)
-    samples = dict(zip(keys, rows["text"].tolist(), strict=True))
+    cells = zip(*(rows[key].tolist() for key in ("stage", "task", "image_id")), strict=True)
+    samples = dict(zip(cells, rows["text"].tolist(), strict=True))
     # The samples nearly always show a change, which saves comparing all the captions.
     words = {
         (i, *filter(str.isalnum, text.lower())) for (s, _, i), text in samples.items() if s in tasks

@@ -65,6 +65,12 @@ def upgrade_result(record: dict[str, Any], folder: Path) -> list[str]:
         # Mean forgetting was the mean of the tasks' own values.
         outdated += ["forgetting", "forgetting_by_task", "forgetting_by_metric"]
         outdated += ["forgetting_formula", "forgetting_intervals", "intervals"]
+    if record["format"] < 4:
+        declared = record["declaration"] or {}
+        limit = record["max_parameters"] = unrecorded_size_limit(record["benchmark"])
+        is_too_large = limit and (declared.get("parameters") or 0) > limit
+        if is_too_large or not declared.get("trained_by_cicbench"):  # it may have the references
+            outdated.append("track")
     return outdated
 
 

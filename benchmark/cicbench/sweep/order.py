@@ -100,7 +100,9 @@ class Order:
         if record.declaration is None:
             return ["having no declaration"]
         facts: dict[str, object] = {"name": entry.name, "split": trial.split}
-        if record.declaration.is_of_a_run or not entry.task_identity:  # a program may need none
+        if (
+            record.declaration.trained_by_cicbench or not entry.task_identity
+        ):  # a program may need none
             facts["task_identity"] = entry.task_identity
         found = trial.candidate.method.comparable(self.work[result])
         keys = (self._spec(trial) | RunSpec(facts=facts)).differences(found)

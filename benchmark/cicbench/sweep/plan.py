@@ -15,7 +15,6 @@ from cicbench.files import StrPath
 from cicbench.hub import HF_PREFIX, short_name
 from cicbench.metrics.description import describe
 from cicbench.metrics.metric import Metric
-from cicbench.metrics.pooling import check
 from cicbench.metrics.registry import find_metrics
 from cicbench.models.decoders.pixels import FROM_PIXELS
 from cicbench.parsing import convert
@@ -161,7 +160,7 @@ class PlanMetrics:
     def check(self) -> None:
         """Refuse now, not after hours of training, if a metric lacks something."""
         for metric in self._all:
-            check(metric)
+            metric.check()
             if metric.needs_images and not self._images:
                 raise CicbenchError(
                     f"The metric {metric.key} needs the image files. Give the plan `images`."

@@ -36,7 +36,7 @@ from cicbench.scoring.declaration import (
 from cicbench.splits.benchmark import Benchmark, load_benchmark
 from cicbench.storage.formats import as_stored, toml_bytes
 from cicbench.storage.outputs import locked, write_whole
-from cicbench.storage.run_spec import RunSpec
+from cicbench.storage.run_spec import Digests, RunSpec
 
 PLACEHOLDERS = ("bench", "out", "seed", "features", "settings", "split")
 _LARGEST_SCRIPT = 2**20
@@ -76,7 +76,7 @@ class Program(msgspec.Struct, frozen=True):
 
     def spec(self) -> RunSpec:
         """Describe its command, its settings and its inputs as they are now."""
-        folder, words, digests = Path(self.folder), [], {}
+        folder, words, digests = Path(self.folder), [], Digests()
         folders = [folder, Path.cwd()]
         for flag, word in pairwise(["", *self.words]):
             digests |= module_digests(f"{word}.__main__", folders) if flag == "-m" else {}

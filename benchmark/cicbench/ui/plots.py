@@ -106,7 +106,7 @@ def save(drawing: Figure, path: Path, title: str) -> None:
     kind, file = path.suffix.lower(), io.BytesIO()
     metadata = {"Title": title} | dict.fromkeys(_LEFT_OUT[kind])
     # On flat colours, run-length coding is almost as small as the default, and twice as fast.
-    options = {"pil_kwargs": {"compress_type": zlib.Z_RLE}} if kind == ".png" else {}
+    options: Any = {"pil_kwargs": {"compress_type": zlib.Z_RLE}} if kind == ".png" else {}
     drawing.savefig(file, format=kind[1:], metadata=metadata, **options)
     write_whole(path, file.getvalue())
 
