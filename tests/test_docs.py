@@ -32,6 +32,7 @@ def blocks(page, language):
 def in_a_demo_folder(world, tmp_path, monkeypatch):
     for name in ("bench", "data", "features"):
         shutil.copytree(world / name, tmp_path / name)
+    shutil.copy(world / "recipe.toml", tmp_path)
     monkeypatch.chdir(tmp_path)
 
 
@@ -106,7 +107,8 @@ def test_from_results_to_a_paper(entered, tmp_path):
 def test_the_tutorial(entered, tmp_path, monkeypatch):
     """The shapes stand in for Flickr8k and its published rows, with shorter runs."""
     for name in ("ft", "ewc"):
-        entered(name, out=tmp_path / f"published/flickr8k-topics/{name}")
+        for seed in range(2):
+            entered(name, seed=seed, out=tmp_path / f"published/flickr8k-topics/{name}-{seed}")
     monkeypatch.setattr("cicbench.scoring.published._IN_A_WHEEL", tmp_path / "published")
     monkeypatch.setattr("cicbench.training.config.preset", tiny := lambda *_: ("tiny", SHORT))
     monkeypatch.setattr("cicbench.sweep.entries.preset", tiny)
@@ -115,7 +117,9 @@ def test_the_tutorial(entered, tmp_path, monkeypatch):
     for number in range(1, len(blocks("tutorial.md", "sh"))):
         run_block("tutorial.md", number)
     tried = pd.read_csv("sweep/tuning.csv")
-    assert (len(tried), tried["picked"].sum()) == (2, 1)
+    assert (len(tried), tried["picked"].sum()) == (3, 1)
+    tests = cicbench.compare(["published:flickr8k-topics", "sweep"], baseline="ft")
+    assert tests["p"].notna().all()
     assert "Ours" in (tmp_path / "paper/table.tex").read_text("utf-8")
 
 
@@ -123,7 +127,8 @@ def test_the_tutorial(entered, tmp_path, monkeypatch):
 def test_a_sweep(tmp_path):
     write(tmp_path / "plan.toml", *blocks("sweeps.md", "toml"))
     run_block("sweeps.md", 0)
-    assert (tmp_path / "sweep/tuning.csv").read_text().count("order-1,ewc,strength=") == 2
+    assert pd.read_csv("sweep/tuning.csv")["name"].tolist() == ["ft"] * 3 + ["ewc"] * 3
+    assert "ewc-no-penalty" in (tmp_path / "table.tex").read_text("utf-8")
 
 
 def test_a_learner_and_a_decoder_of_your_own(tmp_path):

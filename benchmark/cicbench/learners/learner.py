@@ -130,5 +130,5 @@ class Learner:
         """
 
     def used_units(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Give, for each layer, which units a task's tensors use. Boards plot this, if given."""
+        """Return, for each layer, which units a task's tensors use. Boards plot this, if given."""
         return {}

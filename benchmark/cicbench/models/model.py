@@ -142,7 +142,7 @@ class Model(nn.Module):
         return {name: (shape[0], shape[1]) for name, shape in trained.items() if len(shape) == 2}
 
     def adapted(self, site: str, a: Tensor, b: Tensor) -> Tensors:
-        """Give, by name, the parameters that would add B·A at a site. Nothing is changed yet."""
+        """Return, by name, the parameters that would add B·A at a site. Nothing is changed yet."""
         weights, change = self.get_parameter(site).clone(), b @ a
         weights[: len(b), : a.shape[1]] += change  # later tasks may have added rows for their words
         return {site: weights}
