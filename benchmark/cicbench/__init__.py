@@ -5,5 +5,5 @@ The public names are those in __init__.pyi. Each is imported on first use, to ke
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
