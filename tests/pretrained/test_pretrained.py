@@ -18,7 +18,7 @@ from cicbench.training.context import prepare
 from helpers import captions_of, cli, refused, same_weights, weights
 
 FAMILIES = ["smolvlm", "llava"]
-LEARNERS = ["ft", "ewc", "lwf", "replay", "derpp", "adapters", "olora", "joint"]
+LEARNERS = ["ft", "ewc", "lwf", "replay", "derpp", "adapters", "olora", "joint", "si", "magmax"]
 ALIKE = ["a dog on a road", "a cat on a road", "a dog", "a dog on a road", "a dog on a bench", "a"]
 
 

@@ -44,7 +44,7 @@ def in_the_clone(monkeypatch):
 
 @pytest.mark.parametrize(
     ("learner", "settings"),
-    [("ewc", {}), ("lwf", {"freeze_embeddings": False}), (SI, {})],
+    [("ewc", {}), ("lwf", {"freeze_embeddings": False}), (SI, {}), ("si", {})],
 )
 def test_at_strength_zero_a_learner_is_fine_tuning(train, learner, settings):
     tuned = train()
@@ -123,6 +123,8 @@ def test_what_a_learner_reads(train, bench, monkeypatch, learner):
     of_earlier = {"joint": ["train", "val"], "replay": ["train"], "derpp": ["train"]}.get(
         learner, []
     )
+    if learner == "gfr":  # the loop itself checks that no made example is an old image
+        of_earlier = ["train"]
     expected = {(task, task, split) for task in names for split in ("train", "val")}
     expected |= {(t, old, s) for i, t in enumerate(names) for old in names[:i] for s in of_earlier}
     assert {read for read in reads if read[0]} == expected
@@ -305,7 +307,7 @@ def test_tensorboard(train):
     + [
         (each, decoder)
         for each in LEARNERS_FROM_SCRATCH
-        if each != "ratt"
+        if each not in ("ratt", "nscl")
         for decoder in ("attention", TRANSFORMER)
     ],
 )

@@ -22,7 +22,8 @@ def _parse_settings(
 @click.option(
     "--learner",
     default="ft",
-    help="ft (the default), ewc, lwf, ratt, replay, derpp, adapters, olora, joint or module:Class.",
+    help="ft (the default), ewc, lwf, ratt, si, nscl, magmax, gfr, replay, derpp, adapters, olora, "
+    "joint, separate or module:Class.",
 )
 @click.option("--decoder", help="lstm (the default), attention, gpt2, hf:MODEL or module:Class.")
 @options.out("RUN", required=False)

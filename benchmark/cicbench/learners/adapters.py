@@ -43,7 +43,7 @@ class Adapters(Learner):
             self.state[f"A.{name}"] = torch.randn(self.settings.rank, columns) / columns**0.5
             self.state[f"B.{name}"] = torch.zeros(rows, self.settings.rank)
         if isinstance(model, Decoder):
-            trained = {name: w for name, w in model.named_parameters() if w.requires_grad}
+            trained = model.trainable_parameters()
             biases = [name for name in trained if "bias" in name.rpartition(".")[2]]
             self.state |= {f"offset.{name}": torch.zeros_like(trained[name]) for name in biases}
             self._word_rows = [trained[name] for name in _WORD_ROWS if name in trained]
@@ -89,6 +89,5 @@ def _adapted(model: Model, adapter: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if kind == "B":
             tensors |= model.adapted(name, adapter[f"A.{name}"], tensor)
         elif kind == "offset":
-            tensors[name] = model.get_parameter(name).clone()
-            tensors[name][: len(tensor)] += tensor  # later tasks have added their words' biases
+            tensors[name] = model.get_parameter(name) + model.padded(name, tensor)
     return tensors

@@ -24,9 +24,7 @@ class Ewc(Learner):
 
     def start_task(self, model: Model, lesson: Lesson) -> None:
         self._old = {name: model.get_parameter(name).detach().clone() for name in self.state}
-        for name, fisher in self.state.items():
-            self.state[name] = torch.zeros_like(self._old[name])  # 0 for new words' rows
-            self.state[name][tuple(map(slice, fisher.shape))] = fisher
+        self.state = {name: model.padded(name, fisher) for name, fisher in self.state.items()}
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         loss = super().loss(model, batch)
@@ -47,7 +45,7 @@ def fisher_information(model: Model, lesson: Lesson) -> dict[str, Tensor]:
     square of a batch's summed gradient is then an unbiased estimate of the sum of their squares.
     """
     rng = torch.Generator(model.device).manual_seed(lesson.seed_for("F"))
-    parameters = {name: w for name, w in model.named_parameters() if w.requires_grad}
+    parameters = model.trainable_parameters()
     squares = {name: torch.zeros_like(weights) for name, weights in parameters.items()}
     tokens = 0
     for batch in lesson.batches():

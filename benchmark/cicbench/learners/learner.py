@@ -44,6 +44,8 @@ class Lesson:
     `features` is a tensor or an array like one row of a batch's, and `task` is the index of the
     task whose words the text is in. The learner's `old_data` says whether they replay old data.
     """
+    kept_epoch: Epoch | None = None
+    """In `end_task`, the epoch whose weights the model has. It is None if there was no epoch."""
 
     def seed_for(self, purpose: str) -> int:
         """Return a seed that depends only on the run's seed, this task and the purpose."""
@@ -65,6 +67,8 @@ class Learner:
     """Set this to False if the learner brings in weights that were trained elsewhere."""
     needs_lstm: ClassVar[bool] = False
     """Whether the learner is defined only for the plain LSTM captioner."""
+    needs_methods: ClassVar[Sequence[str]] = ()
+    """The methods that the decoder must have, such as "sample" or "layer_inputs"."""
     needs_pretrained: ClassVar[bool] = False
     """Whether the learner is defined only for a pretrained model."""
     has_own_adapters: ClassVar[bool] = False
@@ -91,6 +95,9 @@ class Learner:
 
         A resumed run calls this again, so attributes that are set here need no saving.
         """
+
+    def start_epoch(self, model: Model, lesson: Lesson) -> None:
+        """This is called before each epoch, after the random generators are seeded for it."""
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         """Return the loss of one step."""

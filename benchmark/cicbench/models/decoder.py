@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from cicbench.errors import CicbenchError
 from cicbench.models.batches import MAKE_EXAMPLES, Batch, Example, Targets, to_device
-from cicbench.models.generation import NextLogits, State, beam_search, greedy
+from cicbench.models.generation import NextLogits, State, beam_search, greedy, sampled
 from cicbench.models.model import Architecture, Model, Prediction
 from cicbench.models.settings import Width
 from cicbench.text.vocabulary import END, PAD, START, UNK
@@ -123,7 +123,9 @@ class Decoder(Model):
         return weight.index_select(0, words), bias.index_select(0, words)
 
     @torch.inference_mode()
-    def generate_ids(self, features: Tensor, task: int | None, beam: int = 1) -> list[list[int]]:
+    def generate_ids(
+        self, features: Tensor, task: int | None, beam: int = 1, temperature: float = 0.0
+    ) -> list[list[int]]:
         """Generate each caption as word ids, from one task's words or, with None, all so far."""
         built = self.architecture
         word_ids = range(len(built.words)) if task is None else built.task_words[task]
@@ -137,12 +139,20 @@ class Decoder(Model):
             next_logits = partial(_full_pass, self, allowed)
             state = features, allowed.new_zeros(len(features), 0)
         search = greedy if beam == 1 else partial(beam_search, beam=beam)
+        search = partial(sampled, temperature=temperature) if temperature else search
         generated = search(next_logits, state, len(ids) - 1, built.max_words)
         return [[ids[word] for word in caption if word] for caption in generated.tolist()]
 
     def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:
+        return self._texts(self.generate_ids(features, task, beam))
+
+    def sample(self, features: Tensor, task: int | None, temperature: float = 1.0) -> list[str]:
+        """Sample a caption for each row of features, with torch's global random generator."""
+        return self._texts(self.generate_ids(features, task, temperature=temperature))
+
+    def _texts(self, captions: list[list[int]]) -> list[str]:
         words, join = self.architecture.words, self.architecture.protocol.join
-        return [join([words[i] for i in ids]) for ids in self.generate_ids(features, task, beam)]
+        return [join([words[i] for i in ids]) for ids in captions]
 
 
 def _incremental(model: Decoder, ids: Tensor) -> NextLogits:

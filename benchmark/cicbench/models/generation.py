@@ -1,4 +1,4 @@
-"""Greedy decoding and beam search, over any function that scores the next word.
+"""Greedy decoding, sampling and beam search, over any function that scores the next word.
 
 A word is an index into the words that may be generated. Index 0 ends a caption.
 """
@@ -32,6 +32,18 @@ def greedy(next_logits: NextLogits, state: State, start: int, max_words: int) ->
             )
             state = tuple(kept)
     return generated
+
+
+def sampled(
+    next_logits: NextLogits, state: State, start: int, max_words: int, temperature: float
+) -> Tensor:
+    """As `greedy`, but sample each word from the softmax, by the Gumbel-max trick."""
+
+    def with_noise(words: Tensor, state: State) -> tuple[Tensor, State]:
+        logits, state = next_logits(words, state)
+        return logits / temperature - torch.rand_like(logits).log_().neg_().log_(), state
+
+    return greedy(with_noise, state, start, max_words)
 
 
 def beam_search(

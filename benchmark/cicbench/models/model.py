@@ -136,9 +136,24 @@ class Model(nn.Module):
                 owner, _, leaf = name.rpartition(".")
                 setattr(self.get_submodule(owner), leaf, saved.to(self.device, copy=True))
 
+    def trainable_parameters(self) -> Tensors:
+        """Return the parameters that require a gradient, by name."""
+        return {name: weights for name, weights in self.named_parameters() if weights.requires_grad}
+
+    def padded(self, name: str, tensor: Tensor, fill: Tensor | None = None) -> Tensor:
+        """Return a copy of an earlier task's tensor, in the shape that this parameter has now.
+
+        The rows of new words are 0, or those of `fill`.
+        """
+        grown = (
+            torch.zeros_like(self.get_parameter(name)) if fill is None else fill.detach().clone()
+        )
+        grown[tuple(map(slice, tensor.shape))] = tensor
+        return grown
+
     def adapter_sites(self) -> dict[str, tuple[int, int]]:
         """Name the weight matrices that a low-rank adapter may change, with their shapes."""
-        trained = {name: w.shape for name, w in self.named_parameters() if w.requires_grad}
+        trained = {name: weights.shape for name, weights in self.trainable_parameters().items()}
         return {name: (shape[0], shape[1]) for name, shape in trained.items() if len(shape) == 2}
 
     def adapted(self, site: str, a: Tensor, b: Tensor) -> Tensors:

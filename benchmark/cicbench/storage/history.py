@@ -16,9 +16,9 @@ class Epoch(msgspec.Struct, kw_only=True):
     task: str
     """The name of the task being learned."""
     epoch: int
-    """The epoch's number within the task, from 1."""
-    train_loss: float
-    """The cross-entropy without the learner's penalty, as a mean over the batches."""
+    """The epoch's number within the task, from 1. It is 0 if the task had no epoch."""
+    train_loss: float | None
+    """The cross-entropy without the learner's penalty, as a mean over the batches, if any."""
     val_loss: float | None
     """The cross-entropy for each validation token, or None with no validation images."""
     val_bleu4: float | None

@@ -39,6 +39,11 @@ def check_state(learner: Learner, name: str) -> None:
             )
 
 
+def has_trainable_tensors(learner: Learner, model: Model) -> bool:
+    held = arrays_in([model, vars(learner)])
+    return any(isinstance(each, Tensor) and each.requires_grad for each in held)
+
+
 def check_optimized(loss: Tensor, optimizer: Optimizer, learner: Learner) -> None:
     """Refuse a parameter that receives gradients but is in no optimizer, the learner's included."""
     held = {**vars(learner), **{f"state[{key!r}]": each for key, each in learner.state.items()}}

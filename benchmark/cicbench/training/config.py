@@ -130,6 +130,11 @@ def configure(
             f"{name.upper()} is defined only for the plain LSTM captioner. "
             "Use --decoder lstm, or another learner."
         )
+    if lacking := [method for method in kind.needs_methods if not hasattr(decoder, method)]:
+        raise CicbenchError(
+            f"{name} needs a decoder with the method `{lacking[0]}`, and {decoder.__name__} has "
+            "none. Use --decoder lstm, or another learner."
+        )
     if kind.needs_pretrained and decoder.from_scratch is not False:
         raise CicbenchError(
             f"{name} is defined only for a pretrained model. Use --decoder gpt2 or hf:MODEL."

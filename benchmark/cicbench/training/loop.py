@@ -70,7 +70,7 @@ class Logbook:
 
     def epoch(self, record: Epoch) -> None:
         line = self.heading(record.epoch, record.train_loss)
-        scalars = {"train_loss": record.train_loss}
+        scalars = {} if record.train_loss is None else {"train_loss": record.train_loss}
         if record.val_loss is not None and record.val_bleu4 is not None:
             line += f", validation loss {record.val_loss:.3f} and BLEU-4 {record.val_bleu4:.4f}"
             scalars |= {"val_loss": record.val_loss, "val_bleu4": record.val_bleu4}
@@ -131,8 +131,9 @@ class TaskLoop:
         validator = Validator(self._data, self._task.index, self.lesson.validation_tasks)
         with started(validator.metrics):
             self._count_old(validator.picking_examples)
-            snapshot.restore(self._train(validator), self.model, self._learner)
-            self.lesson.memory.load_state_dict(self.progress.best_memory)
+            if self._epochs and checks.has_trainable_tensors(self._learner, self.model):
+                snapshot.restore(self._train(validator), self.model, self._learner)
+                self.lesson.memory.load_state_dict(self.progress.best_memory)
             self._end_task(validator)
         self._update_measures()
         self.progress.learner_attributes = {}
@@ -170,6 +171,8 @@ class TaskLoop:
         """Call the learner's hook, and validate again if that has changed the model."""
         self.model.eval()
         tensors = {name: each.detach().clone() for name, each in self._saved_tensors().items()}
+        kept = next((each for each in self._own_epochs() if each.kept), None)
+        self.lesson.kept_epoch = kept and validator.for_learner(kept)
         self._reseed("end")
         with switched(torch.backends.cudnn, "enabled", False):  # it has no backward in eval mode
             self._learner.end_task(self.model, self.lesson)
@@ -182,8 +185,9 @@ class TaskLoop:
                 "would score another model. Return that from `task_tensors`, and apply it in "
                 "`use_task`."
             )
-        if not is_same:
-            kept = next(each for each in self._own_epochs() if each.kept)
+        if kept is None:
+            self._record(validator.epoch(self._trained(), 0, None), is_kept=True)
+        elif not is_same:
             record = validator.epoch(self._trained(), kept.epoch, kept.train_loss)
             record.after_end_task = True
             self._record(record, is_kept=True)
@@ -201,6 +205,7 @@ class TaskLoop:
 
     def _train_epoch(self, epoch: int, log: Logbook, bar: Bar) -> float:
         self._reseed(epoch)
+        self._learner.start_epoch(self.model, self.lesson)
         model, context, steps = self.model.train(), self._context, self._steps
         whole = torch.zeros((), device=context.device)
         passes: list[tuple[Batch, Prediction]] = []

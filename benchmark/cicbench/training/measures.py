@@ -53,7 +53,14 @@ class Measures(msgspec.Struct):
     def count_parameters(self, bare: Model, now: Checkpoint, before: Checkpoint | None) -> None:
         """A task adds the learner's tensors and the model's growth, but not its new words' rows."""
         kept = _numbers_kept(now)
+        # A learner that keeps each task's whole model has the latest one only once.
+        copies = [
+            tensor
+            for tensor in now.task_tensors[-1].values()
+            if any(w.shape == tensor.shape and w.equal(tensor) for w in now.weights.values())
+        ]
         self.parameters = sum(map(Tensor.numel, bare.parameters())) + kept
+        self.parameters -= sum(map(Tensor.numel, copies))
         if before is None:
             shared = sum(w.numel() for name, w in now.task_tensors[0].items() if is_shared(name))
             self.parameters_per_task = kept - shared

@@ -41,8 +41,9 @@ class Settings:
 
     batch_size: Count
     learning_rate: Positive
-    epochs: Count
-    first_task_epochs: Count
+    epochs: CountOrZero
+    """With 0, the learner goes straight to `end_task`."""
+    first_task_epochs: CountOrZero
     """Follows `epochs`, unless it is given with it or after it."""
     max_words: MostWords
     """The longest caption that is decoded. Training captions are never cut."""

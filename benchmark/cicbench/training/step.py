@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cicbench.devices import autocast
+from cicbench.errors import CicbenchError
 from cicbench.learners.learner import Learner
 from cicbench.models.batches import Batch
 from cicbench.models.model import Model
@@ -38,6 +39,12 @@ class TrainingStep:
         self.optimizer.zero_grad()
         with autocast(self._model.device, self._precision):
             loss = self._learner.loss(self._model, batch)
+        if not loss.requires_grad:
+            raise CicbenchError(
+                f"The loss of {type(self._learner).__name__} has no gradient. If the learner takes "
+                "no gradient step, call model.requires_grad_(False) in `start_task`, or set "
+                "epochs=0. It then goes straight to `end_task`."
+            )
         loss.backward()
         protected = self._adjust_gradients()
         if self._settings.clip_norm:

@@ -63,7 +63,7 @@ class Validator:
     def picking_examples(self) -> list[Example]:
         return [example for held_out in self._picking for example in held_out.examples]
 
-    def epoch(self, trained: TrainedModel, number: int, train_loss: float) -> Epoch:
+    def epoch(self, trained: TrainedModel, number: int, train_loss: float | None) -> Epoch:
         scores = {each.task.name: self._scores(trained, each) for each in self._sets}
         bleu4 = {name: each["bleu4"] or 0.0 for name, each in scores.items()}
         picking = self._picking

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cicbench.models.batches import Batch
 from cicbench.models.decoder import Decoder, DecoderSettings, Step
 from cicbench.models.generation import State
 from cicbench.models.model import Architecture
@@ -48,12 +49,23 @@ class LstmDecoder(Decoder):
         self.predicts_start = self._options.image_at == "start"
 
     def hidden_states(self, features: Tensor, embedded: Tensor) -> Tensor:
-        image, embedded = self._embedded_image(features)[:, None], self._drop(embedded)
-        inputs = torch.cat([image, embedded], 1) if self.predicts_start else image + embedded
+        inputs = self._lstm_inputs(features, embedded)
         # Asked for bfloat16, cuDNN would use float16, whose small gradients vanish.
         with torch.autocast("cuda", enabled=False):
             states: Tensor = self.lstm(inputs)[0]
         return self._drop(states)
+
+    def layer_inputs(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the inputs of each weight matrix, with a row for each image or each real token."""
+        inputs = self._lstm_inputs(batch.features, self.embedding(batch.inputs))
+        states = self.lstm(inputs)[0]
+        by_step = {
+            "lstm.weight_ih_l0": inputs,
+            "lstm.weight_hh_l0": functional.pad(states, (0, 0, 1, -1)),
+            "classifier.weight": states,
+        }
+        by_token = {name: each.flatten(0, 1)[batch.positions] for name, each in by_step.items()}
+        return {"image.weight": self._normalized(batch.features)} | by_token
 
     def first_state(self, features: Tensor) -> State:
         """With the image at every word, the state also holds its share of the weighted inputs."""
@@ -74,11 +86,17 @@ class LstmDecoder(Decoder):
 
         return step
 
+    def _lstm_inputs(self, features: Tensor, embedded: Tensor) -> Tensor:
+        image, embedded = self._embedded_image(features)[:, None], self._drop(embedded)
+        return torch.cat([image, embedded], 1) if self.predicts_start else image + embedded
+
     def _embedded_image(self, features: Tensor) -> Tensor:
-        if self._options.normalize_features:
-            features = functional.layer_norm(features, features.shape[-1:])
-        image: Tensor = self.image(self._drop(features))
+        image: Tensor = self.image(self._drop(self._normalized(features)))
         return image
+
+    def _normalized(self, features: Tensor) -> Tensor:
+        is_normalized = self._options.normalize_features
+        return functional.layer_norm(features, features.shape[-1:]) if is_normalized else features
 
     def _drop(self, values: Tensor) -> Tensor:
         return functional.dropout(values, self._options.dropout, self.training)
