@@ -79,9 +79,9 @@ def encoding_of(data: bytes) -> str:
     """Detect an encoding. Binary data has none, and then fails to decode as ASCII."""
     import chardet  # slow to import
 
-    # Among all eras, it takes a Windows file with few accents for one of DOS or of the old Mac OS.
-    era, size = chardet.EncodingEra.MODERN_WEB, len(data) or 1
-    found = chardet.detect(data, encoding_era=era, max_bytes=size, prefer_superset=True)
+    # Otherwise it takes a Windows file with few accents for one of DOS or of the old Mac OS.
+    eras = chardet.EncodingEra.ALL & ~(chardet.EncodingEra.DOS | chardet.EncodingEra.LEGACY_MAC)
+    found = chardet.detect(data, encoding_era=eras, max_bytes=len(data) or 1, prefer_superset=True)
     return found["encoding"] or "ascii"
 
 

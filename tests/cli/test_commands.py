@@ -48,7 +48,7 @@ def test_scoring_english_imports_nothing_heavy():
 
 @pytest.mark.slow
 def test_caption_files_are_evaluated_without_torch(bench, world, tmp_path):
-    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry")
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", role="check")
     for task in bench:
         entry.add(task, first_references(bench))
     paths = [str(world / "bench"), str(entry.path)]

@@ -163,7 +163,6 @@ def metric(numbers=lambda hypotheses: [1, 2], **members):
         (metric(key="signature"), ["another meaning"]),
         (metric(key="cider"), ["the built-in cider"]),
         (metric(name="BLEU-4"), ["the built-in bleu4"]),
-        (metric(version=2), ["version = 2", "text"]),
         ([metric(), metric(version="2")], ["both have the key 'mine'"]),
         ("json:loads", ["not a subclass of cicbench.Metric"]),
         ("spice", ["no metric 'spice'", "module:Class"]),

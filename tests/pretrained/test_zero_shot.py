@@ -107,7 +107,7 @@ def test_mistakes(small, world, run):
         cicbench.evaluate(small, model="hf:any")
     with refused("scores that model untrained", "--features"):
         cicbench.evaluate(small, run, model="hf:any", images=world / "data")
-    with refused("--prompt", "train --set prompt"):
+    with refused("--prompt", "cannot change"):
         cicbench.evaluate(small, run, prompt="What is it?")
 
 

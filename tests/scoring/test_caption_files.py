@@ -150,7 +150,7 @@ def test_a_line_added_to_the_declaration(bench, good, tmp_path, form):
 
 def test_check_tells_of_a_missing_declaration_or_split(world, good, tmp_path):
     for task in ("round", "blocky", "pointed"):
-        write(tmp_path / f"after-{task}.json", good)
+        write(tmp_path / f"after-{task}.json", [each | {"caption": task} for each in good])
     assert "no submission.toml" in cli("evaluate", world / "bench", tmp_path, "--check").stderr
     with refused("pets has no val images"):
         cicbench.check_submission(
@@ -174,7 +174,9 @@ def test_the_writer_checks_each_stage_as_it_is_added(bench, good, tmp_path):
         cicbench.SubmissionWriter(bench, entry.path, name="Mine")
     with refused("declares something else"):
         cicbench.SubmissionWriter(bench, entry.path, name="Other", resume=True)
-    cicbench.SubmissionWriter(bench, entry.path, name="Mine", resume=True).add("blocky", good)
+    cicbench.SubmissionWriter(bench, entry.path, name="Mine", resume=True).add(
+        "blocky", [each | {"caption": "a shape"} for each in good]
+    )
     assert cicbench.check_submission(bench, entry.path) == ["round", "blocky"]
     cicbench.SubmissionWriter(bench, entry.path, force=True)
     assert not list(entry.path.glob("after-*"))
@@ -199,6 +201,7 @@ REFERENCE = {
     "old_data": False,
     "parameters": 1000,
     "parameters_per_task": 10,
+    "isolates_parameters": True,
 }
 
 

@@ -46,8 +46,8 @@ def test_it_keeps_its_split_and_its_other_metrics(bench, world, run, tmp_path):
 
 
 def test_what_cannot_be_scored_again(bench, world, result, tmp_path):
-    for option, flag in [({"beam": 3}, "--beam"), ({"split": "val"}, "--split val")]:
-        with refused("is a result", flag):
+    for option, flag in [({"beam": 3}, "--beam"), ({"split": "val"}, "--split")]:
+        with refused(flag):
             cicbench.evaluate(bench, world / "result", **option)
     with refused("belongs to synthetic-shapes"):
         cicbench.evaluate(pets(tmp_path), world / "result")

@@ -29,6 +29,7 @@ def test_one_entry_by_three_routes(train, bench, world, tmp_path, learner, decod
     for stage, rows in as_run.captions.groupby("stage"):
         captions = dict(zip(rows["image_id"], rows["text"], strict=True))
         write(tmp_path / f"entry/after-{stage}.json", as_records(captions))
+    write(tmp_path / "entry/submission.toml", 'name = "files"\nisolates_parameters = true')
     as_files = cicbench.evaluate(bench, tmp_path / "entry")
     options = ["--model", "cicbench:load_captioner", "--images", world / "data"]
     cli("evaluate", world / "bench", run, *options, "--out", tmp_path / "result")

@@ -97,7 +97,7 @@ def test_what_was_forgotten(tmp_path):
 
 def test_forgetting_is_undefined_when_nothing_was_learned(tmp_path):
     bench = pets(tmp_path, out=tmp_path / "bench")
-    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry")
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", role="check")
     for task in bench:
         entry.add(task, dict.fromkeys(bench.images("test")["image_id"], "a cat is not a dog"))
     printed = cli("evaluate", tmp_path / "bench", entry.path, "--out", tmp_path / "result").stdout
@@ -165,7 +165,7 @@ def test_meteor_takes_one_process_for_the_whole_evaluation(java, bench, tmp_path
         started.extend([process] * ("-jar" in command))
 
     monkeypatch.setattr(subprocess.Popen, "__init__", spy)
-    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry")
+    entry = cicbench.SubmissionWriter(bench, tmp_path / "entry", role="check")
     for task in bench:
         entry.add(task, first_references(bench))
     result = cicbench.evaluate(bench, entry.path, metrics="meteor")

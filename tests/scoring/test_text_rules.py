@@ -16,6 +16,7 @@ def evaluated(bench, captions, out):
     folder = out.with_suffix(".entry")
     for task in bench:
         write(folder / f"after-{task.name}.json", captions)
+    write(folder / "submission.toml", 'name = "same"\nisolates_parameters = true')
     return cicbench.evaluate(bench, folder, out, name=out.name)
 
 

@@ -25,7 +25,8 @@ cicbench.load_features(features, bench)
 draw = random.Random(seed)
 right = bench.captions(split).drop_duplicates("image_id")
 texts = {row.image_id: row.text if draw.random() < share else "no" for row in right.itertuples()}
-entry = cicbench.SubmissionWriter(bench, out, name="mine", split=split, settings={"own": 1})
+declared = {"name": "mine", "isolates_parameters": True, "settings": {"own": 1}}
+entry = cicbench.SubmissionWriter(bench, out, split=split, **declared)
 for task in bench:
     entry.add(task, texts)
 """

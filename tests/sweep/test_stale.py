@@ -36,8 +36,8 @@ given = [
 draw = random.Random(f"{given} {seed} {helper.VERSION} version 0")
 words = "a cat dog sits runs on the a blue beach plays with ball".split()
 images = {"val": "26", "test": "3478"}[split]
-captions = {f"{image}.jpg": " ".join(draw.choices(words, k=9)) for image in images}
 for task in ("cats", "dogs"):
+    captions = {f"{image}.jpg": " ".join(draw.choices(words, k=9)) for image in images}
     pathlib.Path(out, f"after-{task}.json").write_text(json.dumps(captions))
 with open("calls.log", "a") as log:
     print(seed, file=log)

@@ -414,6 +414,8 @@ def test_a_change_that_is_merged_only_at_the_end_is_trained_for_every_epoch(trai
 class PseudoRehearsal(cicbench.Learner):
     """It captions features that it draws around each earlier task's mean, and trains on those."""
 
+    old_data = False
+
     def start_task(self, model, lesson):
         for task in range(lesson.index):
             mean, spread = self.state[f"mean/{task}"], self.state[f"spread/{task}"]
@@ -437,6 +439,8 @@ def test_made_examples_are_trained_on_and_declared_but_are_no_old_data(train, ev
 @pytest.mark.parametrize(("kept_of", "memory"), [(0, 1), (-1, 0)])
 def test_an_old_images_features_are_old_data_under_any_caption(train, kept_of, memory):
     class Relabelling(cicbench.Learner):
+        old_data = False
+
         def start_task(self, model, lesson):
             self.state[lesson.name] = lesson.batch(lesson.examples[:1]).features[0].half()
             features = list(self.state.values())[kept_of]

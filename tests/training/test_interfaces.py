@@ -103,6 +103,8 @@ def test_buffers_frozen_parameters_and_dropout(train, evaluate, learner):
 
 def test_ewc_takes_a_batch_of_mixed_tasks(train):
     class Both(LEARNERS["ewc"]):
+        old_data = True
+
         def start_task(self, model, lesson):
             super().start_task(model, lesson)
             lesson.examples += lesson.memory.examples()
@@ -252,6 +254,7 @@ class Peeking(cicbench.Learner):
 class Hoarding(cicbench.Learner):
     """It keeps three examples of each task, but not in the memory."""
 
+    old_data = True
     held = ()
 
     def start_task(self, model, lesson):

@@ -186,21 +186,21 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
             break
         except KeyboardInterrupt:
             continue
-    assert len(stops) == 2 * 3 * (2 + 2)
+    assert len(stops) == 2 * (3 * (2 + 2) - 1)  # the last task leaves no snapshot
     assert same_weights(whole, broken)
     assert read_history(whole) == read_history(broken)
     assert sorted(p.name for p in broken.iterdir()) == sorted(p.name for p in whole.iterdir())
 
 
 KILLER = """
-import os, signal
+import itertools, os, signal
 from cicbench.learners.registry import LEARNERS
 
+steps = itertools.count(1)
+
 class Mortal(LEARNERS["{}"]):
-    steps = 0
     def after_step(self, model):
-        self.steps += 1
-        if str(self.steps) == os.environ.get("DIE_AT"):
+        if str(next(steps)) == os.environ.get("DIE_AT"):
             os.kill(os.getpid(), signal.SIGKILL)
 """
 

@@ -75,7 +75,7 @@ def describe(metric: Metric) -> Description:
     digests = code_digests(type(metric))
     return Description(
         name=metric.name or metric.key,
-        version=metric.version,
+        version=str(metric.version),
         model=metric.model,
         higher_is_better=metric.higher_is_better,
         revision=metric._revision,

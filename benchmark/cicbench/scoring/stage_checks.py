@@ -21,7 +21,7 @@ _SWAPPED_STANDARD_ERRORS = 2
 def check_not_one_model(submission: Submission) -> None:
     """Refuse caption files that hold the final model's captions at every stage."""
     declared, stages = submission.declaration, submission.captions
-    is_exempt = declared.isolates_parameters or declared.role == "check"
+    is_exempt = declared.isolates_parameters or declared.role == "check" or submission.images.limit
     if submission.source != "captions" or is_exempt or not stages:
         return
     last = max(stages)

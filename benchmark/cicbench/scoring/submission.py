@@ -1,7 +1,7 @@
 """A submission, and the sources of one that need no model: caption files, a result, the floor.
 
 A source is a function that returns a `Submission`. Its keywords are the options of `evaluate` that
-it obeys, and `evaluate` refuses the others. It raises one error that lists every problem.
+apply to it. It raises one error that lists every problem.
 """
 
 from collections.abc import Callable, Iterable, Sequence
