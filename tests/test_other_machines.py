@@ -51,14 +51,14 @@ def test_only_a_copy_to_cuda_does_not_wait(monkeypatch, device, waits):
 @pytest.mark.slow
 def test_the_demo_renames_no_folder_that_has_a_mapped_file(tmp_path, monkeypatch):
     """Windows would refuse."""
-    renamed, rename = [], Path.rename
+    renamed, rename = [], os.rename
 
     def as_on_windows(folder, target):
         assert f"{folder}/" not in Path("/proc/self/maps").read_text()
-        renamed.append(folder.name)
+        renamed.append(Path(folder).name)
         return rename(folder, target)
 
-    monkeypatch.setattr(Path, "rename", as_on_windows)
+    monkeypatch.setattr(os, "rename", as_on_windows)
     monkeypatch.setattr(demo, "LEARNERS", ["ft"])
     monkeypatch.setattr(demo, "SETTINGS", TINY | {"epochs": 1})
     gc.disable()  # a map must not wait for the collector to close it

@@ -109,7 +109,7 @@ def test_verifying_allows_the_metrics_tolerance(
         "leaderboard", tmp_path / "result", "--verify", world / "bench", "--out", tmp_path / "b"
     )
     assert (ran.exit_code == 0) == passes
-    assert ("Every result follows" if passes else "scores.similarity[0][0]") in ran.output
+    assert ("was scored again" if passes else "scores.similarity[0][0]") in ran.output
 
 
 def test_a_model_or_an_extra_that_is_missing(bert, bench, world, result, tmp_path, monkeypatch):
@@ -199,7 +199,7 @@ def test_clipscore_is_verified_only_with_the_images(clip, bench, world, result, 
         "--force",
     ]
     assert "CLIPScore was not verified, for lack of the images" in cli(*command).stdout
-    assert "Every result follows" in cli(*command, "--images", images).stdout
+    assert "was scored again" in cli(*command, "--images", images).stdout
     for name in bench.images("test")["file_name"]:
         Image.new("RGB", (64, 64), "white").save(images / name)
     assert "scores.clipscore" in cli(*command, "--images", images).stderr

@@ -125,7 +125,7 @@ def test_a_sweep_picks_the_lowest_if_lower_is_better(code, world, tmp_path):
     result = cicbench.load_result(tmp_path / "out/order-1/results/ft-seed0")
     assert summary["spread"][0] == result.summary.final["spread"]
     write(path, path.read_text().replace("metrics = [", 'metrics = ["meteor", '))
-    with refused("in the metric meteor", "--metric NAME"):
+    with refused("in the metric meteor", "--redo-stale"):
         cicbench.run_sweep(path, tmp_path / "out")
 
 

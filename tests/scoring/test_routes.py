@@ -42,7 +42,7 @@ def test_one_entry_by_three_routes(train, bench, world, tmp_path, learner, decod
         "captions",
         "checkpoints",
     ]
-    assert as_files.track_reason == "it has no submission.toml"
+    assert as_files.source == "captions"
 
 
 def test_the_outside_example_by_both_routes(bench, world, tmp_path, monkeypatch):

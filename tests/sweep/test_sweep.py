@@ -397,6 +397,6 @@ def test_failures_on_slurm(world, tmp_path, own_learners, slurm):
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
 def test_a_plan_saved_another_way(world, tmp_path, form):
-    path = plan(tmp_path, world, [{"name": "Café señor"}])
+    path = plan(tmp_path, world, [{"name": "Café für zwei"}])
     write(path, SAVED_FORMS[form](path.read_text("utf-8")))
-    assert "Café señor" in cli("sweep", path, "--out", tmp_path / "out", "--dry-run").stdout
+    assert "Café für zwei" in cli("sweep", path, "--out", tmp_path / "out", "--dry-run").stdout
