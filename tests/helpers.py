@@ -135,6 +135,11 @@ def as_records(captions):
     return [{"image_id": image_id, "caption": text} for image_id, text in captions.items()]
 
 
+def after_tasks(result):
+    """Its captions without the stage before any task."""
+    return result.captions.query("stage != 'before'").reset_index(drop=True)
+
+
 def captions_of(result, stage, task):
     return result.captions.query(f"stage == '{stage}' and task == '{task}'")["text"].tolist()
 

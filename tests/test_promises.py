@@ -1,15 +1,18 @@
 """What users stored still opens. Never rewrite stored/: a new format gets a new folder."""
 
+import os
 import re
 import shutil
+import sys
 import tomllib
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import cicbench
 from cicbench.scoring.verification import Verifier
-from helpers import ROOT, refused, write
+from helpers import ROOT, cli, refused, write
 
 STORED = ROOT / "tests/stored"
 
@@ -22,7 +25,8 @@ def test_stored_files_open_and_score_the_same(folder, tmp_path):
         cicbench.load_result(folder / "result"),
     )
     again = cicbench.evaluate(bench, folder / "run", features=folder / "features", device="cpu")
-    assert again.captions.to_dict() == stored.captions.to_dict()
+    captions = again.captions[again.captions["stage"].isin(stored.captions["stage"])]
+    assert captions.to_dict("list") == stored.captions.to_dict("list")
     for key in stored.metrics:
         assert again.summary.final[key] == pytest.approx(stored.summary.final[key])
     assert (again.declaration, again.history) == (stored.declaration, stored.history)
@@ -79,3 +83,42 @@ def test_a_stored_sweep_goes_on_and_its_seeds_pool_with_new_ones(tmp_path, monke
         write(folder / name, (folder / name).read_text() + "SCALE=2\n")
     with refused("files (start.sh)", "learner_digest (stored_helper)"):
         cicbench.run_sweep(plan, "out")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
+def test_a_stored_sweeps_orders_keep_their_images_and_are_reported_apart(tmp_path, monkeypatch):
+    """Its second order has the incremental rule in reverse, as `--order` once applied it."""
+    monkeypatch.chdir(shutil.copytree(STORED / "format-3/orders", tmp_path / "orders"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+    def images(out):
+        benches = (cicbench.load_benchmark(f"{out}/order-{n}/bench") for n in (1, 2))
+        return [bench["cats"].image_ids("test") for bench in benches]
+
+    def work():
+        return {path: path.stat().st_mtime_ns for path in Path("out").glob("*/r*/*/*.json")}
+
+    stored, stored_images, done = pd.read_csv("out/summary.csv"), images("out"), work()
+    assert list(map(len, stored_images)) == [4, 8]  # the images of both pets go to the later task
+    summary = cicbench.run_sweep("plan.toml", "out")
+    assert summary["order"].tolist() == ["order-1", "order-2"]
+    assert summary["cider"].tolist() == pytest.approx(stored["cider"][:2].tolist())
+    assert work() == done
+
+    for command in ("compare --baseline program", "report table --out t.md", "leaderboard --out b"):
+        said = cli(*command.split(), "out")
+        assert (said.exit_code, "different images" in said.stderr) == (1, True)
+        folders = re.findall("^- (.*)", said.stderr, re.MULTILINE)
+        assert folders == ["out/order-1", "out/order-2"]
+    apart = [cicbench.report_table(folder)["cider"].item() for folder in folders]
+    assert apart == pytest.approx(summary["cider"].tolist())
+
+    fresh = cicbench.run_sweep("plan.toml", "fresh").set_index("order")["cider"]
+    assert images("fresh") == [stored_images[0]] * 2
+    assert fresh["mean"] == pytest.approx((fresh["order-1"] + fresh["order-2"]) / 2)
+
+    write(Path("plan.toml"), "seeds = [0, 1]\n" + Path("plan.toml").read_text())
+    summary = cicbench.run_sweep("plan.toml", "out")
+    assert summary[["order", "seeds"]].to_numpy().tolist() == [["order-1", 2], ["order-2", 2]]
+    assert (images("out"), work().items() > done.items()) == (stored_images, True)

@@ -11,6 +11,7 @@ from scipy import stats
 
 import cicbench
 from cicbench.boards import paper
+from cicbench.scoring.declaration import Costs
 from cicbench.scoring.result import FLOOR_NAME
 from cicbench.splits.recipe import load_recipe
 from helpers import REFERENCE_TRACK, cli, first_references, of_learned_tasks, pets, refused, write
@@ -25,12 +26,12 @@ def test_the_files_hold_the_results_numbers(world, result, tmp_path):
         assert tuple(board.loc["ft", [f"{key}_low", f"{key}_high"]]) == pytest.approx(interval)
     assert board.loc[FLOOR_NAME, "cider"] == pytest.approx(result.floor.mean["cider"])
     assert board["meteor"].isna().all()
-    cells = pd.read_csv(tmp_path / "board/per_task.csv").query("name == 'ft'")
+    cells = pd.read_csv(tmp_path / "board/per_task.csv").query("name == 'ft' and stage != 'before'")
     assert cells["cider"].to_numpy().reshape(3, 3) == pytest.approx(
         np.array(result.scores["cider"])
     )
     assert cells["forgetting"].dropna().tolist() == pytest.approx(result.summary.forgetting_by_task)
-    for plot in ("stages", "epochs", "matrices", "forgetting"):
+    for plot in ("stages", "epochs", "matrices", "forgetting", "storage"):
         assert (tmp_path / f"board/{plot}.png").read_bytes().startswith(b"\x89PNG")
         assert ">ft<" in (tmp_path / f"board/{plot}.svg").read_text()
     assert "single run" in (tmp_path / "board/README.md").read_text("utf-8")
@@ -69,22 +70,57 @@ def test_an_interval_follows_from_the_seeds_and_the_images(entered, board_of, tm
 
 
 def test_only_a_clear_lead_goes_unmarked(entered, board_of):
-    results = [entered("sure", 1), entered("half", 0.5), entered("half too", 0.5)]
+    shares = {"sure": 0.95, "half": 0.5, "half too": 0.5}
+    results = [entered(name, share, seed) for name, share in shares.items() for seed in range(3)]
     assert board_of(results)["like_above"].tolist() == [None, False, True, None]
-    lucky = [entered("lucky", share, seed) for seed, share in enumerate([1, 0.9, 0])]
-    assert board_of([*lucky, results[1]])["like_above"].tolist() == [None, True, None]
+    varied = [entered("varied", share, seed) for seed, share in enumerate([1, 0.9, 0])]
+    assert board_of([*varied, *results[3:6]])["like_above"].tolist() == [None, True, None]
+
+
+def test_one_run_gets_no_mark_and_no_claim(entered, board_of, tmp_path):
+    board = board_of([entered("a"), entered("b"), entered("b", seed=1)])
+    assert board["like_above"].isna().all()
+    page = (tmp_path / "board/README.md").read_text("utf-8")
+    assert "a second seed is needed to test its lead" in page
+    assert "A second seed is needed to test any difference from a." in page
+    assert "≈ |" not in page
+
+
+def test_memory_trials_and_the_weaker_claim(entered, board_of, tmp_path):
+    def run(seed, held, **declared):
+        result = entered("a", seed=seed, made_examples=True, **declared)
+        declaration = msgspec.structs.replace(result.declaration, costs=Costs(learner_bytes=held))
+        return msgspec.structs.replace(result, declaration=declaration)
+
+    seeds = [run(0, None, trials=4), run(1, 4000, old_data=None), run(2, 3000, trials=16)]
+    board_of([*seeds, entered("b", old_data=None)])
+    board = pd.read_csv(tmp_path / "board/leaderboard.csv").set_index("name")
+    assert board.loc["a", ["memory_mb", "trials", "track"]].tolist() == [0.004, 16, "open"]
+    assert board.loc["b", ["memory_mb", "trials"]].isna().all()
+    page = (tmp_path / "board/README.md").read_text("utf-8")
+    assert "| memory kept (MB) | tuning trials |" in page
+    assert "| 0.0040 | 16 |" in page
+    assert "Old data: not declared." in page
+    assert "not old data" not in page
+    unranked = [
+        entered("c", seed=n, role="bound", old_data=old) for n, old in enumerate([False, None])
+    ]
+    assert board_of(unranked).loc["c", "old_data"] is None
 
 
 def test_the_comparison_is_paired(entered, board_of):
     """A small lead on the same images is sure, though the two intervals overlap."""
     behind = entered("behind", 0.5)
+    repeat = msgspec.structs.replace(behind.declaration, seed=1)
     statistics = behind.statistics.assign(cider=behind.statistics["cider"] + 0.01)
     scores = behind.scores | {"cider": np.add(behind.scores["cider"], 0.01).tolist()}
     ahead = msgspec.structs.replace(behind, name="ahead", statistics=statistics, scores=scores)
-    board = board_of([ahead, behind], rank_by="cider")
+    results = [ahead, behind]
+    results += [msgspec.structs.replace(each, declaration=repeat) for each in results]
+    board = board_of(results, rank_by="cider")
     assert board.loc["ahead", "cider_low"] < board.loc["behind", "cider_high"]
     assert board.loc["behind", "like_above"] is False
-    (tested,) = cicbench.compare([ahead, behind], "behind", "cider").itertuples()
+    (tested,) = cicbench.compare(results, "behind", "cider").itertuples()
     assert (tested.low, tested.high) == pytest.approx((0.01, 0.01))
 
 
@@ -139,7 +175,7 @@ def edit_record(folder, change):
 
 def edit_table(path, column, value):
     frame = pd.read_parquet(path)
-    frame.loc[0, column] = value
+    frame.loc[(frame["stage"] != "before").idxmax(), column] = value
     frame.to_parquet(path)
 
 
@@ -198,7 +234,7 @@ def test_differences_from_the_paper(real, tmp_path):
     assert set(lines["name"]) == {"entry"}
     line = lines.loc["animals", "bleu4"]
     assert line["difference"] == pytest.approx(result.scores["bleu4"][3][1] - 0.1921)
-    assert line["difference_low"] < line["difference"] < line["difference_high"]
+    assert line[["difference_low", "difference_high"]].isna().all()  # it has one run
     assert lines.loc[("scene", "forgetting"), "difference"] == pytest.approx(2.5)
     assert list(paper.reported("coco-paper")["ft"]) == real("coco").task_names
 
@@ -228,7 +264,7 @@ def test_an_entry_that_never_changes_is_not_ranked(bench, board_of, tmp_path):
 
 
 def test_seeds_with_identical_captions_count_as_one_run(entered, board_of, tmp_path, capsys):
-    run, other, base = entered("a", 0.75), entered("a", 0.25, seed=5), entered("base")
+    run, other, base = entered("a", 0.75), entered("a", 0.25, seed=5), entered("base", role="check")
     copies = [
         msgspec.structs.replace(run, declaration=msgspec.structs.replace(run.declaration, seed=n))
         for n in (1, 2)
@@ -241,7 +277,7 @@ def test_seeds_with_identical_captions_count_as_one_run(entered, board_of, tmp_p
     assert "| a | 1 (+2 identical) |" in (tmp_path / "board/README.md").read_text("utf-8")
 
     (tested,) = cicbench.compare([run, *copies, base], "base").itertuples()
-    assert (tested.seeds, tested.covers) == (1, "images only")
+    assert (tested.seeds, tested.covers) == (1, "images (no randomness)")
     assert "count as one run" in capsys.readouterr().err
     table = cicbench.report_table([run, *copies, other], tmp_path / "t.md")
     finals = [each.summary.final["bleu4"] for each in (run, other)]

@@ -9,7 +9,7 @@ import pytest
 
 import cicbench
 from cicbench.scoring.result import FLOOR_NAME
-from helpers import REFERENCE_TRACK, ROOT, cli, coco_oracle, first_references
+from helpers import REFERENCE_TRACK, ROOT, after_tasks, cli, coco_oracle, first_references
 
 PUBLISHED = ROOT / "leaderboard/results/flickr8k"
 
@@ -57,7 +57,7 @@ def test_the_published_captions(real, name, expected):
 
 
 def test_the_share_of_distinct_captions(bench, result):
-    for (stage, task), texts in result.captions.groupby(["stage", "task"])["text"]:
+    for (stage, task), texts in after_tasks(result).groupby(["stage", "task"])["text"]:
         share = result.scores["distinct"][bench[stage].index][bench[task].index]
         assert share == pytest.approx(texts.nunique() / len(texts))
     scores = cicbench.score([["a"]] * 4, ["A dog.", "a dog", "a cat", ""], metrics="distinct")

@@ -161,6 +161,8 @@ def metric(numbers=lambda hypotheses: [1, 2], **members):
         (metric(key=""), ["cannot be a metric's key"]),
         (metric(key="My score"), ["'My score' cannot be"]),
         (metric(key="signature"), ["another meaning"]),
+        (metric(key="memory_mb"), ["another meaning"]),
+        (metric(key="trials"), ["another meaning"]),
         (metric(key="cider"), ["the built-in cider"]),
         (metric(name="BLEU-4"), ["the built-in bleu4"]),
         (metric(version=2), ["version = 2", "text"]),

@@ -17,18 +17,30 @@ def runs(scores, image_error=0.0):
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [([1, 2, 4], [0, 0.5, 0.2]), ([5, 5.1], [1, 9, 3, 2, 4]), ([1, 1.2, 1.1], [7, 7.2, 7.3])],
+    [
+        ([1, 2, 4], [0, 0.5, 0.2]),
+        ([5, 5.1, 5], [1, 9, 3, 2, 4]),
+        ([5, 6], [1, 3]),
+        ([1, 1.2, 1.1], [7, 7.2, 7.3]),
+    ],
 )
-def test_with_no_luck_of_images_it_is_welchs_test(ours, theirs):
+def test_with_no_variance_between_images_it_is_welchs_test(ours, theirs):
     welch = stats.ttest_ind(ours, theirs, equal_var=False)
     expected = (np.mean(ours) - np.mean(theirs), *welch.confidence_interval(), welch.pvalue)
     assert difference(runs(ours), runs(theirs)) == pytest.approx(expected, rel=1e-6)
 
 
-def test_a_single_run_is_taken_to_vary_as_the_others_do():
-    pooled = stats.ttest_ind([3], [1, 1.5, 2.2])
-    found = difference(runs([3]), runs([1, 1.5, 2.2]))
-    assert found[1:] == pytest.approx((*pooled.confidence_interval(), pooled.pvalue), rel=1e-6)
+def test_against_an_entry_with_no_randomness_it_is_the_one_sample_test():
+    found = difference(runs([1, 1.5, 2.2]), runs([3]))
+    expected = stats.ttest_1samp(np.subtract([1, 1.5, 2.2], 3), 0)
+    assert found[1:] == pytest.approx((*expected.confidence_interval(), expected.pvalue), rel=1e-6)
+
+
+def test_two_variable_seeds_against_many_seldom_differ():
+    """Welch's test errs in over 10% of these."""
+    rng = np.random.default_rng(0)
+    found = [difference(runs(rng.normal(0, 2, 2)), runs(rng.normal(0, 1, 10))) for _ in range(1000)]
+    assert np.mean([each.p < 0.05 for each in found]) < 0.05
 
 
 def test_with_one_seed_it_is_the_paired_test_of_the_images():
@@ -69,7 +81,7 @@ def test_a_scores_interval_is_students_and_the_images_in_squares(scores):
     assert over_orders(runs(scores, 0.5))[1:3] == expected
 
 
-def test_the_luck_of_images_does_not_cancel_between_orders():
+def test_the_variance_between_images_does_not_cancel_between_orders():
     opposed = np.vstack([runs([1], 0.5), runs([1], -0.5)])
     assert over_orders(opposed).high == pytest.approx(1 + 1.96 * 0.5, abs=0.01)
 

@@ -103,6 +103,60 @@ def test_costs(entered, tmp_path):
     assert "Training ran on a CPU" in out.read_text("utf-8")
 
 
+def test_a_table_has_no_star_for_one_run_unless_it_asks_for_the_images_only(entered, tmp_path):
+    results = [entered("low", 0.25), entered("high", 1)]
+    frame = cicbench.report_table(results, out := tmp_path / "t.md", baseline="low")
+    assert frame["bleu4_p"].isna().all()
+    assert "\\*" not in out.read_text("utf-8")
+    assert "second seed" in out.read_text("utf-8")
+    frame = cicbench.report_table(results, out, baseline="low", images_only=True, force=True)
+    assert cells(out)["high"][0].endswith(r"\*")
+    assert "images only" in out.read_text("utf-8")
+    assert set(frame["covers"]) == {"images only"}
+
+
+def test_only_an_entry_that_a_board_would_rank_is_bold(entered, tmp_path):
+    undeclared = msgspec.structs.replace(entered("best", 1), declaration=None, track="unranked")
+    results = [undeclared, entered("a", 0.75), entered("b", 0.25)]
+    cicbench.report_table(results, out := tmp_path / "t.md", columns="bleu4")
+    assert [name for name, row in cells(out).items() if "**" in row[0]] == ["a"]
+
+
+def test_settings_as_columns(entered, tmp_path):
+    results = [
+        entered("ewc", trials=8, settings={"rate": 1e-5, "ewc": {"strength": 300.0, "rate": 2}}),
+        entered("lwf", settings={"rate": 0.001, "lwf": {"strength": 1}, "image_at": "every_word"}),
+    ]
+    columns = "settings.rate,settings.strength,settings.ewc.strength,settings.image_at,trials"
+    frame = cicbench.report_table(results, out := tmp_path / "t.md", columns=columns)
+    assert cells(out)["ewc"] == ["1e-05", "300", "300", "–", "8"]
+    assert cells(out)["lwf"] == ["0.001", "1", "–", r"every\_word", "–"]
+    assert frame["settings.rate"].tolist() == [1e-5, 0.001]
+    cicbench.report_table(results, out := tmp_path / "t.tex", columns=columns)
+    assert r"& every{\_}word &" in out.read_text("utf-8")
+    with refused("Did you mean 'settings.rate'"):
+        cicbench.report_table(results, columns="settings.rat")
+    with refused("Give a.size or b.size"):
+        both = entered("c", settings={"a": {"size": 1}, "b": {"size": 2}})
+        cicbench.report_table(both, columns="settings.size")
+
+
+def test_the_score_against_the_memory_held():
+    folders = [PUBLISHED / name for name in ("ft-seed3", "replay-seed0", "lookup-4-seed0")]
+    records = [json.loads((each / "result.json").read_text("utf-8")) for each in folders[:2]]
+    (axes,) = cicbench.report_plot("storage", folders).axes
+    expected = [
+        [each["declaration"]["costs"]["learner_bytes"] / 1e6, each["summary"]["final"]["bleu4"]]
+        for each in records
+    ]
+    assert np.vstack([each.get_xydata() for each in axes.lines[:-1]]) == pytest.approx(
+        np.array(expected)
+    )
+    assert axes.get_xlim()[0] < expected[0][0] == 0
+    with refused("no entry records the memory"):
+        cicbench.report_plot("storage", folders[2])
+
+
 def test_a_wide_table_of_odd_names_compiles_and_fits(entered, tmp_path):
     if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
         pytest.skip("needs pdflatex and pdftotext")
@@ -314,7 +368,8 @@ def test_forward_transfer(entered):
 def test_validation_scores_say_so_everywhere(bench, world, board_of, tmp_path):
     references = first_references(bench, "val")
     for name in "ab":
-        entry = cicbench.SubmissionWriter(bench, tmp_path / name, name=name, split="val")
+        declared = {"name": name, "split": "val", "isolates_parameters": True}
+        entry = cicbench.SubmissionWriter(bench, tmp_path / name, **declared)
         for task in bench:
             entry.add(task, {key: f"{text} {name}" for key, text in references.items()})
         cicbench.evaluate(bench, entry.path, tmp_path / "results" / name, split="val")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cicbench
-from helpers import TINY, as_records, cli, refused, write
+from helpers import TINY, after_tasks, as_records, cli, refused, write
 
 
 def imported(bench, folder, changed_split=None):
@@ -90,7 +90,7 @@ def test_a_decoding_is_signed_only_if_it_was_seen_or_told(bench, world, run, eva
     through = partial(cicbench.evaluate, bench, run, images=world / "data")
     beam = through(model=partial(cicbench.load_captioner, beam=3))
     assert ("decoding:beam 3" in beam.signature, beam.track) == (True, "open")
-    assert evaluate(run, beam=3).captions.equals(beam.captions)
+    assert after_tasks(evaluate(run, beam=3)).equals(beam.captions)
     assert evaluate(run, beam=3).name == "ft-beam3"
 
     class Wrapped:
@@ -109,7 +109,7 @@ def test_a_beam_cannot_change_caption_files(world, result, tmp_path):
 
 def test_the_first_and_last_stage_swapped(bench, result, tmp_path):
     names = {"round": "pointed", "pointed": "round"}
-    for stage, rows in result.captions.groupby("stage"):
+    for stage, rows in after_tasks(result).groupby("stage"):
         captions = dict(rows[["image_id", "text"]].to_numpy())
         write(tmp_path / f"after-{names.get(stage, stage)}.json", as_records(captions))
     with refused("after-round and after-pointed", "swapped", "confirmed_stages"):
@@ -120,7 +120,7 @@ def test_the_first_and_last_stage_swapped(bench, result, tmp_path):
 
 
 def test_caption_files_with_keys_of_their_own(bench, result, tmp_path):
-    for stage, rows in result.captions.groupby("stage"):
+    for stage, rows in after_tasks(result).groupby("stage"):
         named = rows.rename(columns={"image_id": "which", "text": "said"}).assign(caption="a shape")
         named.to_csv(tmp_path / f"after-{stage}.csv", index=False)
     found = cicbench.evaluate(bench, tmp_path, id_key="which", caption_key="said")

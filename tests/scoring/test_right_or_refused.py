@@ -133,7 +133,11 @@ def test_features_mean_the_checkpoints(bench, run, result, evaluate, tmp_path):
     for stem in ["before", *(f"after-{task.name}" for task in bench)]:
         write(copy / f"{stem}.json", as_records(first_references(bench)))
     again = evaluate(copy)
-    assert (again.scores, again.before, again.source) == (result.scores, None, "checkpoints")
+    assert (again.scores, again.before, again.source) == (
+        result.scores,
+        result.before,
+        "checkpoints",
+    )
     with refused("is a RUN", "Give --features"):
         cicbench.evaluate(bench, copy)
 

@@ -11,7 +11,18 @@ import safetensors.torch
 import torch
 
 import cicbench
-from helpers import ROOT, TINY, as_records, cli, declared_track, refused, write
+from helpers import (
+    ROOT,
+    TINY,
+    TRANSFORMER,
+    after_tasks,
+    as_records,
+    captions_of,
+    cli,
+    declared_track,
+    refused,
+    write,
+)
 
 
 def same_scores(one, other):
@@ -26,22 +37,51 @@ def same_scores(one, other):
 def test_one_entry_by_three_routes(train, bench, world, tmp_path, learner, decoder):
     run = train(learner, decoder=decoder, epochs=4)
     as_run = cicbench.evaluate(bench, run, features=world / "features")
-    for stage, rows in as_run.captions.groupby("stage"):
+    for stage, rows in after_tasks(as_run).groupby("stage"):
         captions = dict(zip(rows["image_id"], rows["text"], strict=True))
         write(tmp_path / f"entry/after-{stage}.json", as_records(captions))
+    write(tmp_path / "entry/submission.toml", 'name = "files"\nisolates_parameters = true')
     as_files = cicbench.evaluate(bench, tmp_path / "entry")
     options = ["--model", "cicbench:load_captioner", "--images", world / "data"]
     cli("evaluate", world / "bench", run, *options, "--out", tmp_path / "result")
     as_model = cicbench.load_result(tmp_path / "result")
     assert same_scores(as_run, as_files)
     assert same_scores(as_run, as_model)
-    assert as_run.captions.equals(as_model.captions)
+    assert after_tasks(as_run).equals(as_model.captions)
     assert [r.source for r in (as_run, as_files, as_model)] == [
         "checkpoints",
         "captions",
         "checkpoints",
     ]
-    assert as_files.track_reason == "it has no submission.toml"
+
+
+@pytest.mark.parametrize("decoder", ["lstm", TRANSFORMER])
+def test_the_stage_before_is_the_model_that_training_began_with(
+    train, evaluate, decoder, monkeypatch
+):
+    monkeypatch.syspath_prepend(ROOT)
+    options = {"decoder": decoder, "epochs": 1, "seed": 3}
+    result = evaluate(train(**options), trust_code=True)
+    still = evaluate(train(out="still", learning_rate=1e-30, **options), trust_code=True)
+    for task in result.tasks:
+        assert captions_of(result, "before", task) == captions_of(still, "round", task)
+    r, before = result.scores["bleu1"], result.before.scores["bleu1"]
+    table = cicbench.report_table(result, columns="bleu1_forward_transfer")
+    expected = (r[0][1] - before[1] + r[1][2] - before[2]) / 2
+    assert table["bleu1_forward_transfer"].item() == pytest.approx(expected)
+
+
+def test_random_weights_scores_are_not_shown(bench, world, run, result, board_of, tmp_path):
+    given = ["--features", world / "features", "--out", tmp_path / "result"]
+    printed = cli("evaluate", world / "bench", run, *given).stdout
+    board_of(result)
+    for text in (printed, (tmp_path / "board/README.md").read_text("utf-8")):
+        assert "forward transfer" in text.lower()
+        assert "before any task" not in text
+    older = cicbench.evaluate(bench, run, model=cicbench.load_captioner, images=world / "data")
+    assert (older.before, older.track) == (None, result.track)
+    line = board_of([older, result]).loc["ft"]
+    assert (line["seeds"], line["before"]) == (1, result.before.mean["bleu4"])
 
 
 def test_the_outside_example_by_both_routes(bench, world, tmp_path, monkeypatch):
@@ -73,7 +113,7 @@ def test_a_model_is_told_only_tasks_that_it_has_learned(bench, world, tmp_path):
 
 
 def test_decoding_keeps_to_the_tasks_words(bench, result):
-    for (stage, task), rows in result.captions.groupby(["stage", "task"]):
+    for (stage, task), rows in after_tasks(result).groupby(["stage", "task"]):
         words = bench[min(bench[stage].index, bench[task].index)].vocabulary
         assert set(" ".join(rows["text"]).split()) <= set(list(words)[4:])
 

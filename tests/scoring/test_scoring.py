@@ -14,6 +14,7 @@ from helpers import (
     PETS_RECIPE,
     SAVED_FORMS,
     USUAL_METRICS,
+    after_tasks,
     as_records,
     cli,
     coco_oracle,
@@ -25,7 +26,7 @@ from helpers import (
 
 
 def test_each_cell_of_the_matrix_is_pycocoevalcaps_score(bench, result):
-    for (stage, task), rows in result.captions.groupby(["stage", "task"]):
+    for (stage, task), rows in after_tasks(result).groupby(["stage", "task"]):
         references = bench[task].captions("test").groupby("image_id")["tokens"].apply(list)
         expected = coco_oracle(references[rows["image_id"]], rows["text"].str.split())
         found = {m: result.scores[m][bench[stage].index][bench[task].index] for m in expected}

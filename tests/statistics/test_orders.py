@@ -78,7 +78,8 @@ def test_a_difference_is_paired_by_order(runs, results):
     ours, theirs = by_order(runs["b"]), by_order(runs["a"])
     low, high = stats.ttest_rel(ours, theirs).confidence_interval()
     alone = [
-        cicbench.compare(a + b, "a", "cider").iloc[0] for a, b in zip(*runs.values(), strict=True)
+        cicbench.compare(a + b, "a", "cider", images_only=True).iloc[0]
+        for a, b in zip(*runs.values(), strict=True)
     ]
     of_images = np.mean([each.high - each.difference for each in alone[1:]])
     (line,) = cicbench.compare(results, "a", "cider").itertuples()

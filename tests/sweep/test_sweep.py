@@ -102,10 +102,10 @@ def test_the_summary_across_orders(swept):
     assert (line["cider"], line["cider_difference"]) == pytest.approx(
         (ours.mean(), (ours - base).mean())
     )
-    # The same run under another name: only a paired interval is exactly 0.
-    assert summary.loc[
-        ("order-1", "../x"), ["bleu4_difference_low", "bleu4_difference_high"]
-    ].tolist() == [0, 0]
+    # The same run under another name. Its orders count as runs, but in one order it has no test.
+    bounds = summary.xs("../x", level="name")[["bleu4_difference_low", "bleu4_difference_high"]]
+    assert bounds.loc["mean"].tolist() == [0, 0]
+    assert bounds.loc["order-1"].isna().all()
 
 
 def test_results_are_kept_without_their_runs_unless_the_plan_has_changed(swept, tmp_path):

@@ -148,7 +148,7 @@ def _overview(scores: Scores) -> Table:
     for measure in (each for each in MEASURES if each.key not in keys):
         metrics = scores.metric_keys if measure.names_its_metric else ["bleu4"]
         keys += [measured(scores, measure, metric).key for metric in metrics]
-    known = all_columns(scores)
+    known, keys = all_columns(scores), [*keys, "memory_mb", "trials"]
     columns = [known[key] for key in keys if key in known]
     entries = [*scores.entries, scores.floor]
     return Table.of_lines(keys, (values_of(scores, entry, columns) for entry in entries))

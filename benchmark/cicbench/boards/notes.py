@@ -3,12 +3,12 @@
 import re
 import textwrap
 from importlib import resources
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from cicbench.scoring.tracks import IGNORES_IMAGES
 from cicbench.statistics.columns import all_columns
 from cicbench.statistics.entries import PooledEntry
-from cicbench.statistics.notes import data_notes
+from cicbench.statistics.notes import data_notes, second_seed_notes
 from cicbench.statistics.scores import Scores
 from cicbench.storage.formats import read_toml
 
@@ -35,6 +35,8 @@ def headline(scores: Scores) -> str:
     text += f", with {score}"
     if second and second.is_like_above:
         text += f", but is not significantly different from {scores.label(second)}"
+    elif second and second.is_like_above is None:
+        text += f", but a second seed is needed to test its lead over {scores.label(second)}"
     sign, everyone = 1 if column.higher_is_better else -1, [*scores.entries, scores.floor]
     means = {e: sign * mean for e in everyone if (mean := column.value(scores, e)) is not None}
     top = max(means[entry] for entry in ranked)
@@ -63,7 +65,10 @@ def footnotes(scores: Scores) -> list[str]:
         "no_forgetting": any(known["forgetting"].value(scores, e) is None for e in entries),
         "saw_images": any(entry.saw_images for entry in entries),
     }
-    return [*(text for key, text in TEXTS["marks"].items() if applies[key]), *data_notes(scores)]
+    rivals = (pair for pair in pairwise(entries) if pair[0].track == pair[1].track and pair[1].rank)
+    untested = second_seed_notes(scores, dict.fromkeys(chain.from_iterable(rivals)))
+    marks = [text for key, text in TEXTS["marks"].items() if applies[key]]
+    return [*marks, *untested, *data_notes(scores)]
 
 
 def learner_of(entry: PooledEntry) -> str:

@@ -24,6 +24,8 @@ from cicbench.ui.plots import MOST_NAMED_TASKS, colour
 from cicbench.ui.tables import Heading, Table, figure_text, interval_text
 from cicbench.ui.templating import packed, write_page
 
+_RESOURCES = ("memory_mb", "trials")
+
 
 def write_pages(scores: Scores, folder: Path, plots: dict[str, str], **values: Any) -> None:
     """Write both pages, given the titles of the `plots`, and the `samples`, `note` and `closed`.
@@ -98,6 +100,7 @@ def _track_columns(scores: Scores, entries: list[PooledEntry], brief: bool) -> l
         return f"{text} ({entry.covers})" if is_single else text
 
     rank = present("rank")
+    shows_before = any(run.record.shows_before for entry in entries for run in entry.runs)
     leading = ["bleu4", "image_use"] if ranked.key == "bleu4" else [ranked.key]
     others = [key for key in dict.fromkeys(featured(scores.metrics)) if key not in leading]
     of = f" of {ranked.heading}" * len(leading[1:])
@@ -110,7 +113,8 @@ def _track_columns(scores: Scores, entries: list[PooledEntry], brief: bool) -> l
         *(known[key] for key in leading),
         *([] if brief else spread),
         *(known[key] for key in (*others, "forgetting", "learning_score")),
-        *present("before", "gain"),
+        *(present("before", "gain") if shows_before else []),
+        *(present(*_RESOURCES) if brief else (known[key] for key in _RESOURCES)),
     ]
 
 

@@ -30,6 +30,7 @@ def differences(scores: Scores) -> Table:
         for task, values in by_task.items():
             for key, theirs in values.items():
                 ours, _, *bounds = known[key].on(task).estimate(scores, entry)
+                bounds = [None, None] if entry.needs_second_seed else bounds
                 gaps = [None if each is None else each - theirs for each in (ours, *bounds)]
                 if ours is not None:
                     rows.append(
@@ -50,10 +51,10 @@ def _is_ablation(settings: dict[str, Any], benchmark: str) -> bool:
 def text_tables(scores: Scores) -> list[Table]:
     """Format the differences as a table to read, if there are any."""
     known, rows = all_columns(scores), []
-    single = [scores.label(entry) for entry in scores.entries if entry.seeds == 1]
+    single = [scores.label(entry) for entry in scores.entries if entry.needs_second_seed]
     for name, task, key, *values, low, high, _, _ in differences(scores).rows:
         digits = known[key].digits or 0
-        interval = interval_text(low, high, digits) + " (images only)" * (name in single)
+        interval = "needs a second seed" if name in single else interval_text(low, high, digits)
         rows.append(
             [name, task, known[key].heading, *(figure_text(v, digits) for v in values), interval]
         )

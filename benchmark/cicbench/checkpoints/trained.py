@@ -60,10 +60,9 @@ class TrainedModel:
         return code is not None and find_learner(code.reference).needs_task
 
     @property
-    def starts_from_base(self) -> bool:
-        """Whether its run began with a pretrained model as it is, which `untrained` returns."""
-        is_warm = "init_digest" in self.header.declared.get("settings", {})
-        return self.decoder.from_scratch is False and not is_warm
+    def is_warm_started(self) -> bool:
+        """Whether its run began with another run's weights, which `untrained` cannot rebuild."""
+        return "init_digest" in self.header.declared.get("settings", {})
 
     def new_learner(self) -> Learner | None:
         """Make the learner that acts at test time, if there is one."""

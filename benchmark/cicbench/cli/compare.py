@@ -10,6 +10,12 @@ allow_changed_code = click.option(
     is_flag=True,
     help="Aggregate seeds that differ only in your own code, and say so in the output.",
 )
+images_only = click.option(
+    "--images-only",
+    is_flag=True,
+    help="Test the captions over the images alone. It needs no second seed, and shows that runs "
+    "differ, not that methods do.",
+)
 
 
 @click.command("compare")
@@ -20,9 +26,11 @@ allow_changed_code = click.option(
     "metrics",
     metavar="KEY",
     multiple=True,
-    help="Such as cider, cider_forgetting or cider@TASK; by default bleu4. May be repeated.",
+    help="Such as cider, cider_forgetting, cider_mean_over_stages or cider@TASK; by default "
+    "bleu4. May be repeated.",
 )
 @options.entries
+@images_only
 @allow_changed_code
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def command(metrics: tuple[str, ...], as_json: bool, **choices: Any) -> None:
@@ -36,7 +44,6 @@ def command(metrics: tuple[str, ...], as_json: bool, **choices: Any) -> None:
         click.echo(json.dumps(lines_of(comparison.frame())))
     else:
         print_tables(*comparison.tables())
-    click.echo(
-        f"p is two-sided, and {comparison.correction()}. The intervals are not corrected.",
-        err=as_json,
-    )
+    if comparison.count:
+        text = f"p is two-sided, and {comparison.correction()}. The intervals are not corrected."
+        click.echo(text, err=as_json)

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from cicbench.cli import options
-from cicbench.cli.compare import allow_changed_code
+from cicbench.cli.compare import allow_changed_code, images_only
 
 
 def _as_labels(
@@ -47,12 +47,13 @@ def command() -> None:
     default="bleu4,image_use,cider,forgetting",
     show_default=True,
     help="Any metric, as in cider, cider_forgetting, cider_whole, cider_learning_score, "
-    "cider@TASK or cider@tasks; training_minutes, parameters, parameters_per_task, memory or "
-    "memory_mb.",
+    "cider@TASK or cider@tasks; training_minutes, parameters, parameters_per_task, memory, "
+    "memory_mb or trials; or a setting, as in settings.learning_rate.",
 )
 @click.option(
     "--baseline", metavar="NAME", help="Mark each significant difference from this entry."
 )
+@images_only
 @options.entries
 @_labels
 @click.option("--digits", type=click.IntRange(1), default=3, show_default=True, help="Of a score.")
@@ -85,8 +86,8 @@ def table(results: tuple[Path, ...], out: Path, no_notes: bool, **choices: Any) 
 def plot(kind: str, results: tuple[Path, ...], out: Path, **choices: Any) -> None:
     """Draw one of a board's plots at a paper's column width.
 
-    KIND is summary, stages, forgetting, matrices, epochs or units. It may also be setting, for the
-    final score against the setting that --over names.
+    KIND is summary, stages, forgetting, matrices, epochs, units or storage. It may also be setting,
+    for the final score against the setting that --over names.
     """
     from cicbench.report.figures import report_plot
 

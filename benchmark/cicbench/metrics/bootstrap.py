@@ -52,15 +52,46 @@ def resample(
         for part, statistics in zip(Resamples._fields, cells, strict=True):
             if statistics is None:
                 continue
-            table = np.array(list(statistics.values()))
-            images = table.shape[1]
-            sums = dict(zip(statistics, table @ weights(task, images, count).T, strict=True))
+            sums, images = _sums(statistics, task, count)
             for metric in metrics:
                 scores = pooled(metric, sums, images)
                 if part == "baseline":
                     scores[pooled(metric, sums, images, "is_baseline") == 0] = np.nan
                 getattr(found[metric.key], part)[:, task] = scores
     return found
+
+
+def resample_stages(
+    stages: Floats, ends: Resamples, metric: Metric | None, cells: Cells
+) -> tuple[Floats, Floats]:
+    """Resample the scores before any task and after each, as (1 + resamples, 1 + tasks, tasks).
+
+    A compact result has statistics only for a task's two `ends`: when just learned, and final. So
+    has a user's metric, for which `metric` is None. Any other cell then deviates from its score
+    as the more variable end does: in step with it, or independently for the stage before any task.
+
+    Also return `stages` with NaN in those cells. They cannot be paired with another entry's.
+    """
+    count, tasks = len(ends.final) - 1, np.arange(stages.shape[1])
+    final, learned = ends.final - ends.final[0], ends.baseline - ends.baseline[0]
+    measured = np.full((1 + count, *stages.shape), np.nan)
+    measured[:, 1 + tasks, tasks], measured[:, -1] = learned, final
+    for (stage, task), statistics in cells.items():
+        if metric and (stage < 0 or task <= stage + 1):  # no score reads a later task
+            scores = pooled(metric, *_sums(statistics, task, count))
+            measured[:, 1 + stage, task] = scores - scores[0]
+    final, learned = measured[:, -1], measured[:, 1 + tasks, tasks]
+    wider = np.where(learned.std(axis=0) > final.std(axis=0), learned, final)
+    assumed = np.repeat(wider[:, None], len(stages), axis=1)
+    assumed[1:, 0] = np.roll(wider[1:], 1, axis=0)
+    return stages + np.where(np.isnan(measured[0]), assumed, measured), stages + measured[0]
+
+
+def _sums(statistics: Statistics, task: int, count: int) -> tuple[Statistics, int]:
+    """Sum a cell's statistics in each resample, and count its images."""
+    table = np.array(list(statistics.values()))
+    images = table.shape[1]
+    return dict(zip(statistics, table @ weights(task, images, count).T, strict=True)), images
 
 
 @lru_cache(maxsize=16)

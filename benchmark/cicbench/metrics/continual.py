@@ -3,6 +3,7 @@
 A matrix may have leading axes, such as one of resamples. NaN marks what is missing or undefined.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,15 @@ def mean_over_stages(matrix: Floats) -> Floats:
 def forward_transfer(matrix: Floats, before: Floats) -> Floats:
     """The mean over j > first of R[j − 1][j] minus task j's score before any training."""
     return zero_shot_score(matrix) - over_tasks(before[..., 1:])
+
+
+OF_STAGES: dict[str, Callable[[Floats], Floats]] = {
+    "learning_score": lambda stages: learning_score(stages[..., 1:, :]),
+    "backward_transfer": lambda stages: backward_transfer(stages[..., 1:, :]),
+    "mean_over_stages": lambda stages: mean_over_stages(stages[..., 1:, :]),
+    "forward_transfer": lambda stages: forward_transfer(stages[..., 1:, :], stages[..., 0, :]),
+}
+"""The scores that are tested on resamples of R, whose first row is here that before any task."""
 
 
 def forgetting(

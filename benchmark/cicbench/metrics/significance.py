@@ -22,6 +22,9 @@ _Z = NormalDist().inv_cdf(1 - LEVEL / 2)
 _Z_STEP, _Z_STEPS = 2.0**-42, 2**45  # z is at most 8, so p is never below 1e-15
 _ROUNDING = 1e-12
 
+_Errors = list[tuple[float, float]]
+"""Independent standard errors, each with its degrees of freedom."""
+
 
 class Difference(NamedTuple):
     """NaN is undefined."""
@@ -37,14 +40,17 @@ def score_interval(seeds: Floats) -> Interval:
     if len(seeds) == 1:
         return interval(seeds[0, 1:])
     mean = seeds.mean(axis=0)
-    margin = _margin(_Z, _image_error(mean), *_seed_error(seeds[:, 0]))
+    margin = _margin(_Z, _image_error(mean), _seed_errors(seeds[:, 0]))
     return None if math.isnan(margin) else (float(mean[0] - margin), float(mean[0] + margin))
 
 
 def difference(ours: Floats, theirs: Floats) -> Difference:
-    """Test the difference of two means over seeds, paired by image. The seeds' test is Welch's."""
+    """Test the difference of two means over seeds, paired by image. The seeds' test is Welch's.
+
+    A side with one run has no variance between seeds, so it must be an entry with no randomness.
+    """
     gaps = ours.mean(axis=0) - theirs.mean(axis=0)
-    return _tested(gaps[0], _image_error(gaps), *_seed_error(ours[:, 0], theirs[:, 0]))
+    return _tested(gaps[0], _image_error(gaps), _seed_errors(ours[:, 0], theirs[:, 0]))
 
 
 def over_orders(orders: Floats) -> Difference:
@@ -53,7 +59,12 @@ def over_orders(orders: Floats) -> Difference:
     Orders share their images, so the sampling error of the images does not average out over them.
     """
     of_images = float(np.mean([_image_error(order) for order in orders]))
-    return _tested(orders[:, 0].mean(), of_images, *_seed_error(orders[:, 0]))
+    return _tested(orders[:, 0].mean(), of_images, _seed_errors(orders[:, 0]))
+
+
+def unpaired(runs: Floats) -> Floats:
+    """Reverse the order of the resamples, which makes them independent of another entry's."""
+    return np.hstack([runs[:, :1], runs[:, :0:-1]])
 
 
 def _image_error(resampled: Floats) -> float:
@@ -62,35 +73,36 @@ def _image_error(resampled: Floats) -> float:
     return (bounds[1] - bounds[0]) / (2 * _Z) if bounds else math.nan
 
 
-def _margin(z: float, of_images: float, of_seeds: float, degrees: float) -> float:
+def _margin(z: float, of_images: float, of_seeds: _Errors) -> float:
     """Compute the half-width of the interval whose level is that of the normal quantile `z`."""
-    return math.hypot(z * of_images, scipy.special.stdtrit(degrees, _tail(z)) * of_seeds)
+    margins = (scipy.special.stdtrit(degrees, _tail(z)) * error for error, degrees in of_seeds)
+    return math.hypot(z * of_images, *margins)
 
 
 def _tail(z: float) -> float:
     return math.erfc(z / math.sqrt(2)) / 2
 
 
-def _tested(gap: float, of_images: float, of_seeds: float, degrees: float) -> Difference:
+def _tested(gap: float, of_images: float, of_seeds: _Errors) -> Difference:
     """Compute the 95% interval, and as p the two-sided level at which it would just reach 0."""
     if math.isnan((gap := float(gap)) + of_images):
         return Difference(gap)
-    errors, size = (of_images, of_seeds, degrees), abs(gap) if abs(gap) > _ROUNDING else 0
+    errors, size = (of_images, of_seeds), abs(gap) if abs(gap) > _ROUNDING else 0
     # Importing scipy.optimize would take longer than all the tests of a command.
     steps = bisect_left(range(_Z_STEPS), size, key=lambda step: _margin(step * _Z_STEP, *errors))
     margin = _margin(_Z, *errors)
     return Difference(gap, gap - margin, gap + margin, 2 * _tail(steps * _Z_STEP))
 
 
-def _seed_error(*sides: Floats) -> tuple[float, float]:
-    """Compute the standard error that the seeds add to a score, and its degrees of freedom."""
-    repeated = [scores for scores in sides if len(scores) > 1]
-    # A single run is taken to vary as much as the other side's runs do.
-    single = len(sides) - len(repeated)
-    parts = [(float(s.var(ddof=1)) * (1 / len(s) + single), len(s) - 1) for s in repeated]
+def _seed_errors(*sides: Floats) -> _Errors:
+    """Compute the standard error that the seeds add to a score, or to a difference of two."""
+    parts = [(float(s.var(ddof=1)) / len(s), len(s) - 1) for s in sides if len(s) > 1]
     if not (variance := sum(part for part, _ in parts)):
-        return 0, 1
-    return math.sqrt(variance), 1 / sum((part / variance) ** 2 / each for part, each in parts)
+        return []
+    # For two seeds against more, Welch's test has up to 12% false positives. Banerjee's has 5%.
+    if min(map(len, sides)) == 2 < max(map(len, sides)):
+        return [(math.sqrt(part), degrees) for part, degrees in parts]
+    return [(math.sqrt(variance), 1 / sum((part / variance) ** 2 / each for part, each in parts))]
 
 
 def holm(p_values: ArrayLike) -> Floats:

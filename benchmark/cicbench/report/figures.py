@@ -27,10 +27,13 @@ def draw_board_plots(scores: Scores, folder: Path) -> dict[str, str]:
     count, titles = len(scores.entries), {}
     remark = f" (the first {MOST_SHOWN} of {count} entries)" * (count > MOST_SHOWN)
     shown = replace(scores, entries=scores.entries[:MOST_SHOWN])
-    plotter = Plotter(shown, scores.ranked_by, remark=remark)
+    first, whole = (
+        Plotter(shown, scores.ranked_by, remark=remark),
+        Plotter(scores, scores.ranked_by),
+    )
     for kind in KINDS:
         with suppress(NothingToDrawError):
-            plot = plotter.draw(kind)
+            plot = (whole if kind == "storage" else first).draw(kind)  # an entry is one point there
             titles[kind] = plot.title
             plots.fix_layout(plot.figure)
             for ending in ("png", "svg"):
@@ -54,10 +57,10 @@ def report_plot(
 ) -> Figure:
     """Draw one of a board's plots for a paper, and write it to `out`: a .pdf, .svg or .png file.
 
-    `kind` is summary, stages, forgetting, matrices, epochs or units. It may also be setting, for
-    the final score against the setting `over`. `tasks` picks the panels of stages and epochs.
-    `labels` renames entries, tasks and the metric. `width` is in inches. `allow_changed_code`
-    aggregates seeds that differ only in the user's code.
+    `kind` is summary, stages, forgetting, matrices, epochs, units or storage. It may also be
+    setting, for the final score against the setting `over`. `tasks` picks the panels of stages and
+    epochs. `labels` renames entries, tasks and the metric. `width` is in inches.
+    `allow_changed_code` aggregates seeds that differ only in the user's code.
     """
     if kind not in (*KINDS, "setting"):
         raise unknown("plot", kind, [*KINDS, "setting"])

@@ -136,6 +136,8 @@ def _width(heading: Heading, cells: Sequence[Cell]) -> float:
 
 
 def _latex_cell(cell: Cell) -> str:
+    if cell.is_text and cell.mean:
+        return f"{as_latex(cell.mean)} & "
     mean = cell.mean.replace(",", "{,}")
     mean = rf"\mathbf{{{mean}}}" if cell.is_best else mean
     rest = rf"{{\scriptstyle\,\pm {cell.sd}}}" * bool(cell.sd) + "{}^{*}" * cell.is_marked

@@ -19,7 +19,7 @@ from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
 from cicbench.ui import plots
 
-KINDS = ("summary", "stages", "forgetting", "matrices", "epochs", "units")
+KINDS = ("summary", "stages", "forgetting", "matrices", "epochs", "units", "storage")
 _BY_STAGE = ("summary", "stages", "matrices", "epochs", "units")
 Canvas = Figure | SubFigure
 _FEW_TASKS = 5
@@ -217,6 +217,38 @@ class Plotter:
         better = "right" if scores.metrics[metric].higher_is_better else "left"
         axes.set_xlabel(f"learning score in {self._metric_name} ({better} is better)")
         axes.set_ylabel("forgetting % (lower is better)")
+        self._legend(canvas, marks, names)
+
+    def _storage(self) -> None:
+        scores, score, memory = (
+            self._scores,
+            self._columns[self._metric],
+            self._columns["memory_mb"],
+        )
+        sizes = {e: size for e in self._entries if (size := memory.value(scores, e)) is not None}
+        if not sizes:
+            raise NothingToDrawError("no entry records the memory that its learner held")
+        title = f"final {self._metric_name} against the memory that the learner held"
+        title += f", with ± sd over {scores.varied}" * any(len(e.runs) > 1 for e in sizes)
+        if absent := [self._name(entry) for entry in self._entries if entry not in sizes]:
+            title += f" (not recorded for {some(absent, 3)})"
+        names = [*map(self._name, sizes), scores.labels(FLOOR_NAME)]
+        canvas = self._canvas(title, self._width, self._height(), names)
+        axes, marks = canvas.subplots(), []
+        for entry, size in sizes.items():
+            mean, sd = np.array(score.estimate(scores, entry)[:2], float)
+            style: Any = self._style(entry, 8) | {"linestyle": "", "fillstyle": "none"}
+            marks += axes.plot([size], [mean], **style)
+            axes.vlines(size, mean - sd, mean + sd, color=style["color"], linewidth=self._scale)
+        marks.append(axes.axhline(score.value(scores, scores.floor), **FLOOR_STYLE))
+        # The axis is logarithmic, but linear from 0 to the first power of ten.
+        powers = np.log10([size for size in sizes.values() if size] or [1])
+        ticks = 10.0 ** np.arange(np.floor(powers.min()), np.ceil(powers.max()) + 1)
+        axes.set_xscale("symlog", linthresh=ticks[0], linscale=0.7)
+        axes.set_xticks([0, *ticks], [f"{tick:g}" for tick in (0, *ticks)])
+        axes.set_xlim(-ticks[0] / 3, ticks[-1] * 1.3)
+        axes.set_xlabel(scores.labels(memory.key, memory.heading))
+        axes.set_ylabel(f"final {self._metric_name}")
         self._legend(canvas, marks, names)
 
     def _units(self) -> None:

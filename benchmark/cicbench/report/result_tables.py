@@ -42,7 +42,7 @@ def _by_task(scores: Scores, metric: str) -> Table:
     (entry,), tasks = scores.entries, scores.tasks
     (stages,), (given,) = scores.stages(entry, metric), scores.stages(entry, "bleu4")
     last = np.flatnonzero(~np.isnan(given).all(axis=1))[-1]
-    columns = {"before any task": stages[0]} if scores.common.before else {}
+    columns = {"before any task": stages[0]} if scores.common.shows_before else {}
     columns["just learned"] = stages[1:].diagonal()
     if last:
         columns["at the end" if last == len(tasks) else f"after {tasks[last - 1]}"] = stages[last]
@@ -58,7 +58,8 @@ def _by_task(scores: Scores, metric: str) -> Table:
 def _means(scores: Scores) -> Table:
     (entry,) = scores.entries
     lines = [("final score", FINAL, entry), (FLOOR_NAME, FINAL, scores.floor)]
-    lines += [(measure.heading, measure, entry) for measure in MEASURES]
+    hidden = () if scores.common.shows_before else ("before", "gain")
+    lines += [(each.heading, each, entry) for each in MEASURES if each.key not in hidden]
     rows = [
         [name, *(measured(scores, measure, key).text(scores, row) for key in scores.metrics)]
         for name, measure, row in lines

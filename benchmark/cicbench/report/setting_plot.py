@@ -7,13 +7,14 @@ import msgspec
 import numpy as np
 from matplotlib.ticker import NullLocator
 
-from cicbench.errors import CicbenchError, unknown
+from cicbench.errors import unknown
 from cicbench.report.plotter import FLOOR_STYLE, Plotter
-from cicbench.scoring.declaration import MEASURED_KEYS, Declaration, marked
+from cicbench.scoring.declaration import MEASURED_KEYS, marked
 from cicbench.scoring.result import FLOOR_NAME, Result
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
-from cicbench.storage.run_spec import CODE_KEYS, flat_settings
+from cicbench.statistics.settings import declared_settings, find_setting
+from cicbench.storage.run_spec import CODE_KEYS
 
 _LEAST_RANGE_FOR_LOGARITHMS = 50
 
@@ -24,8 +25,8 @@ def apart_by_setting(
     """Rename results by their value of the setting, so that two values are two entries."""
     known, is_found = set[str](), False
     for origin, result in results:
-        known.update(name.rpartition(".")[2] for name in _settings(result.declaration))
-        values = list(_values(result.declaration, key).values())
+        known.update(name.rpartition(".")[2] for name in declared_settings(result.declaration))
+        values = list(find_setting(result.declaration, key, "--over").values())
         name = f"{result.name} with {key} = {values[0]}" if values else result.name
         is_found |= bool(values)
         yield origin, msgspec.structs.replace(result, name=name)
@@ -41,7 +42,7 @@ class SettingPlotter(Plotter):
     ):
         super().__init__(scores, metric, width)
         self._key = key
-        settings = {entry: _values(entry.declaration, key) for entry in self._entries}
+        settings = {each: find_setting(each.declaration, key, "--over") for each in self._entries}
         self._values = {entry: next(iter(own.values())) for entry, own in settings.items() if own}
         self._free = ["name", "fingerprint", "features_digest", *MEASURED_KEYS]
         self._free += [name for own in settings.values() for name in own]
@@ -111,30 +112,3 @@ class SettingPlotter(Plotter):
         names = (each.declaration.name if each.declaration else each.name for each in entries)
         labels = dict.fromkeys(map(self._scores.labels, names))
         return marked(", ".join(labels), entries[0].saw_images)
-
-
-def _settings(declaration: Declaration | None) -> dict[str, Any]:
-    """Return all that an entry declares, by the names that `Declaration.differences` uses."""
-    if declaration is None:
-        return {}
-    declared = flat_settings(declaration.spec.facts | {"settings": declaration.settings})
-    # Of the two budgets, the one that is not in force still has its default.
-    has_total = any(value for name, value in declared.items() if name.endswith("memory_total"))
-    idle = "memory" if has_total else "memory_total"
-    return {
-        name: str(value) if isinstance(value, list) else value
-        for name, value in declared.items()
-        if value is not None and name.rpartition(".")[2] != idle
-    }
-
-
-def _values(declaration: Declaration | None, key: str) -> dict[str, Any]:
-    """Find a setting by its name, with or without its learner's, as `memory` or `replay.memory`."""
-    declared = _settings(declaration)
-    found = {name: value for name, value in declared.items() if f".{name}".endswith(f".{key}")}
-    # The declared memory is what was kept, which is less than the setting if a task is small.
-    found = {name: value for name, value in found.items() if "." in name} or found
-    if len(set(found.values())) > 1:
-        names = " or ".join(name.removeprefix("settings.") for name in found)
-        raise CicbenchError(f"--over: {key} is the name of several settings. Give {names}.")
-    return found

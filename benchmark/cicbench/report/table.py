@@ -15,19 +15,22 @@ from cicbench.statistics.columns import (
     Column,
     all_columns,
     find_columns,
+    setting_text,
     values_of,
 )
-from cicbench.statistics.comparison import Comparison, with_baseline
+from cicbench.statistics.comparison import IMAGES_ONLY, Comparison, with_baseline
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.finding import Names, Results, listed, open_results
 from cicbench.statistics.notes import data_notes
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
+from cicbench.statistics.settings import settings_notes
 from cicbench.storage.outputs import output_file, write_whole
 from cicbench.storage.tables import write_csv
 from cicbench.ui.tables import Cell, Heading, Table, as_markdown, figure_text
 
 DEFAULT_COLUMNS = "bleu4,image_use,cider,forgetting"
+_ROUNDING = 1e-12
 
 
 def report_table(
@@ -36,6 +39,7 @@ def report_table(
     *,
     columns: Names = DEFAULT_COLUMNS,
     baseline: str | None = None,
+    images_only: bool = False,
     entries: Names = (),
     labels: Mapping[str, str] | None = None,
     digits: int = 3,
@@ -47,9 +51,12 @@ def report_table(
     """Build a table of entries, and write it to `out` if that is a .tex, .md or .csv file.
 
     The frame has each column's mean over the seeds and its `_sd`. With a `baseline`, a column that
-    can be tested also has `_p`, corrected for the whole table. `labels` renames entries, tasks and
-    columns. A LaTeX table that would be wider than `width` inches is folded into blocks.
-    `allow_changed_code` aggregates seeds that differ only in the user's code.
+    can be tested also has `_p`, corrected for the whole table. It is empty where a trained entry
+    has one run, unless `images_only` tests the captions over the images alone.
+
+    `labels` renames entries, tasks and columns. A LaTeX table that would be wider than `width`
+    inches is folded into blocks. `allow_changed_code` aggregates seeds that differ only in the
+    user's code.
     """
     names, keys = with_baseline(listed(entries), baseline), listed(columns or DEFAULT_COLUMNS)
     with output_file(out, (".tex", ".md", ".csv"), force) as path:
@@ -63,11 +70,13 @@ def report_table(
         )
         chosen = find_columns(keys, scores, "--columns")
         testable = [column for column in chosen if column.is_testable]
-        comparison = None if baseline is None else Comparison(scores, baseline, testable)
+        comparison = (
+            None if baseline is None else Comparison(scores, baseline, testable, images_only)
+        )
         frame = _frame(scores, chosen, comparison)
         table = paper_table(scores, chosen, digits, comparison)
         caveats = [*(comparison.caveats() if comparison else ()), *data_notes(scores)]
-        caveats += _tracks(scores) + _devices(scores, chosen)
+        caveats += _tracks(scores) + settings_notes(scores) + _devices(scores, chosen)
         table = table._replace(about=" ".join([table.about, *caveats]))
         scores.labels.check_spelling()
         ending = path.suffix.lower() if path else ".csv"
@@ -91,12 +100,15 @@ def _frame(
     shown = [*(known[key] for key in keys), *columns]
     lines, numbers = [values_of(scores, entry, shown) for entry in scores.entries], []
     for column in columns:
-        numbers += [column.key, f"{column.key}_sd"]
+        own = [] if column.digits is None else [column.key, f"{column.key}_sd"]
         if comparison and column.is_testable:
-            numbers.append(f"{column.key}_p")
+            own.append(f"{column.key}_p")
             for line, entry in zip(lines, scores.entries, strict=True):
-                line[numbers[-1]] = comparison.p(entry, column)
-    frame = Table.of_lines(keys + numbers, lines).frame().astype(dict.fromkeys(numbers, float))
+                line[own[-1]] = comparison.p(entry, column)
+        keys, numbers = keys + (own or [column.key]), numbers + own
+    frame = Table.of_lines(keys, lines).frame().astype(dict.fromkeys(numbers, float))
+    if comparison and comparison.is_images_only:
+        frame["covers"] = IMAGES_ONLY
     return frame.assign(**scores.qualifiers)
 
 
@@ -130,7 +142,11 @@ def _cells(
     scores: Scores, column: Column, digits: int, comparison: Comparison | None
 ) -> list[Cell]:
     """Format each entry's cell. Entries that tie for the best in the digits shown are all bold."""
-    digits = digits if column.digits == SCORE_DIGITS else column.digits or 0
+    if column.digits is None:
+        values = (column.value(scores, entry) for entry in scores.entries)
+        return [Cell("" if each is None else setting_text(each), is_text=True) for each in values]
+    is_score = column.digits == SCORE_DIGITS
+    digits = digits if is_score else column.digits
     found = {entry: column.estimate(scores, entry) for entry in scores.entries}
     rivals = [x.value for entry, x in found.items() if _competes(entry) and x.value is not None]
     best = None
@@ -141,11 +157,12 @@ def _cells(
         mean, sd, *_ = found[entry]
         if mean is None:
             return Cell()
-        is_exact = column.higher_is_better is None and not sd
+        is_exact = column.higher_is_better is None and (sd or 0) <= _ROUNDING * mean
         p = comparison.p(entry, column) if comparison else None
+        shown = digits if is_score else column.digits_of(mean)
         return Cell(
-            f"{mean:z,.{digits}f}",
-            "" if is_exact else figure_text(sd, digits, ""),
+            f"{mean:z,.{shown}f}",
+            "" if is_exact else figure_text(sd, shown, ""),
             is_best=_competes(entry) and figure_text(mean, digits) == best,
             is_marked=p is not None and p < LEVEL,
         )
@@ -154,9 +171,8 @@ def _cells(
 
 
 def _competes(entry: PooledEntry) -> bool:
-    """An entry with no declaration is not ranked on a board, but may be a paper's best."""
-    is_undeclared = entry.declaration is None and not entry.is_floor
-    return is_undeclared or entry.placing.track != "unranked"
+    """Whether a board would rank it. A model that learned nothing forgets the least."""
+    return entry.placing.track != "unranked"
 
 
 def _legend(scores: Scores, columns: Sequence[Column], comparison: Comparison | None) -> str:
@@ -170,10 +186,10 @@ def _legend(scores: Scores, columns: Sequence[Column], comparison: Comparison | 
     if sum(map(_competes, entries)) > 1 and any(c.higher_is_better is not None for c in columns):
         apart = [scores.label(entry) for entry in entries if not _competes(entry)]
         text += f" Bold is the best{' apart from ' * bool(apart)}{', '.join(apart)}."
-    if comparison:
+    if comparison and comparison.count:
         text += (
             f" * marks a difference from {scores.label(comparison.baseline)} at p < {LEVEL}, "
-            f"{comparison.correction()}."
+            f"{'over the images only, ' * comparison.is_images_only}{comparison.correction()}."
         )
     untested = [c for c in columns if not c.is_testable and c.higher_is_better is not None]
     if comparison and untested:

@@ -100,7 +100,7 @@ def from_checkpoints(
                     raise CicbenchError("Checkpoints need the images' features. Give --features.")
                 _check_features(stored, trained, scored, file.parent)
                 opener = partial(open_on, file, chosen)
-                has_before = stage == 0 and trained.starts_from_base
+                has_before = stage == 0 and not trained.is_warm_started
                 for each in [BEFORE, stage] if has_before else [stage]:
                     submission.models[each] = partial(run.captions, opener, each, stored, beam)
         if stored:
@@ -256,7 +256,7 @@ class _Run:
         trained = opener().untrained() if stage == BEFORE else opener()
         scored = self._submission.images
         for task, image_ids in _tasks_as_told(scored, stage):
-            told = task if self._is_told and stage != BEFORE else None
+            told = max(task, 0) if self._is_told else None  # the untrained model has one task
             with if_memory_runs_out("Captioning", _FEWER_AT_ONCE):
                 texts = trained.caption_stored(features, image_ids, told, beam)
             yield from zip(image_ids, texts, strict=True)

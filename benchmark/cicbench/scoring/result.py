@@ -144,6 +144,13 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         return self.declaration.pretraining_saw_images if self.declaration else None
 
     @property
+    def shows_before(self) -> bool:
+        """Whether it has a stage before any task that says more than that random weights fail."""
+        declared = self.declaration
+        is_random = declared and declared.trained_by_cicbench and declared.from_scratch is not False
+        return bool(self.before) and not is_random
+
+    @property
     def router_accuracy(self) -> float | None:
         """The router's accuracy as a mean over the tasks, or None if no router chose the task."""
         return fmean(self.router_accuracy_by_task) if self.router_accuracy_by_task else None

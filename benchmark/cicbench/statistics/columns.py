@@ -5,6 +5,7 @@ To add a continual score, add a `Measure` to `MEASURES`. It is then a column in 
 `boards/texts.toml` explains it under [measures].
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +21,7 @@ from cicbench.scoring.declaration import Costs, Declaration
 from cicbench.scoring.signature import metric_fields, signature_fields
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Estimate, Scores
+from cicbench.statistics.settings import declared_settings, find_setting
 from cicbench.ui.tables import figure_text
 
 LITTLE_IMAGE_USE = "†"
@@ -29,6 +31,7 @@ DECLARED = (
     *("task_identity", "old_data", "parameters", "parameters_per_task", "code"),
 )
 SCORE_DIGITS = 4
+_SETTING = "settings."
 
 Reader = Callable[[Scores, PooledEntry], Any]
 ByMetric = Callable[[Scores, PooledEntry, str], Floats]
@@ -47,16 +50,26 @@ class Column:
     higher_is_better: bool | None = None
     """None where no entry is called the best, as in a cost."""
     by_task: Reader | None = None
-    """Returns each task's value, with its resamples. Such a column can be tested."""
+    """Returns each task's value, with its resamples."""
+    is_testable: bool = False
+    continual: tuple[str, str] | None = None
+    """Its key in `ScoredRun.continual`."""
     task: str | None = None
     is_optional: bool = False
     """Whether an entry that lacks the value gets a blank, and not the word "undefined"."""
     describe: Reader | None = None
     """Returns the text for a reader, where that says more than the value."""
 
-    @property
-    def is_testable(self) -> bool:
-        return self.by_task is not None
+    def is_exact(self, entry: PooledEntry) -> bool:
+        """Whether its resamples all come from per-image statistics, so that they can be paired."""
+        found = (self.continual and run.continual.get(self.continual) for run in entry.runs)
+        return all(each.is_exact for each in found if each)
+
+    def digits_of(self, value: float | None) -> int:
+        """A small cost has two significant digits, so that it does not read as 0."""
+        if value and self.digits and self.higher_is_better is None:
+            return max(self.digits, 1 - math.floor(math.log10(value)))
+        return self.digits or 0
 
     def estimate(self, scores: Scores, entry: PooledEntry) -> Estimate:
         return scores.estimate(self.read, entry)
@@ -74,7 +87,7 @@ class Column:
         if not self.digits:
             return "" if value is None else value
         is_blank = self.is_optional or entry is scores.floor
-        return figure_text(value, self.digits, "" if is_blank else "undefined")
+        return figure_text(value, self.digits_of(value), "" if is_blank else "undefined")
 
     def on(self, task: str) -> "Column":
         """Return one task's part of a metric or of its forgetting."""
@@ -100,8 +113,16 @@ class Measure(NamedTuple):
     """Whether its key always does, so that leaderboard.csv has it in every metric."""
 
 
-def _of_matrix(formula: Callable[[Floats], Floats]) -> ByMetric:
-    return lambda scores, entry, metric: formula(scores.matrices(entry, metric))
+def _continual(key: str, heading: str, is_optional: bool = False) -> Measure:
+    """Build one of `continual.OF_STAGES`, which has resamples if they were asked for."""
+
+    def formula(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
+        values = continual.OF_STAGES[key](scores.stages(entry, metric))
+        found = [run.continual.get((metric, key)) for run in entry.runs]
+        resampled = [each.values[: scores.rows] for each in found if each]
+        return np.array(resampled) if len(resampled) == len(values) else values
+
+    return Measure(key, heading, formula, is_optional=is_optional)
 
 
 def _final(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
@@ -123,9 +144,8 @@ def _forgetting_by_task(scores: Scores, entry: PooledEntry, metric: str) -> Floa
     return np.insert(by_task, by_task.shape[-1], np.nan, axis=-1)  # the last task has none
 
 
-def _forward_transfer(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
-    stages = scores.stages(entry, metric)
-    return continual.forward_transfer(stages[:, 1:], stages[:, 0])
+def _zero_shot(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
+    return continual.zero_shot_score(scores.matrices(entry, metric))
 
 
 def _whole(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
@@ -144,15 +164,13 @@ def _gain(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
 FINAL = Measure("final_score", "", _final, by_task=Scores.resampled)
 MEASURES = [
     Measure("forgetting", "forgetting %", _forgetting, _forgetting_by_task, is_percent_lost=True),
-    Measure("learning_score", "learning score", _of_matrix(continual.learning_score)),
-    Measure("backward_transfer", "backward transfer", _of_matrix(continual.backward_transfer)),
-    Measure(
-        "mean_over_stages", "average incremental score", _of_matrix(continual.mean_over_stages)
-    ),
-    Measure("zero_shot", "next-task score", _of_matrix(continual.zero_shot_score)),
+    _continual("learning_score", "learning score"),
+    _continual("backward_transfer", "backward transfer"),
+    _continual("mean_over_stages", "average incremental score"),
+    Measure("zero_shot", "next-task score", _zero_shot),
     Measure("before", "before any task", _before, is_optional=True),
     Measure("gain", "gain", _gain, is_optional=True),
-    Measure("forward_transfer", "forward transfer", _forward_transfer, is_optional=True),
+    _continual("forward_transfer", "forward transfer", is_optional=True),
     Measure("whole", "whole-corpus score", _whole, is_optional=True, names_its_metric=True),
 ]
 
@@ -173,6 +191,8 @@ def measured(scores: Scores, measure: Measure, metric: str) -> Column:
         digits=1 if measure.is_percent_lost else SCORE_DIGITS,
         higher_is_better=described.higher_is_better and not measure.is_percent_lost,
         by_task=measure.by_task and partial(measure.by_task, metric=metric),  # type: ignore[call-arg]
+        is_testable=bool(measure.by_task) or measure.key in continual.OF_STAGES,
+        continual=(metric, measure.key),
         is_optional=measure.is_optional,
     )
 
@@ -185,6 +205,36 @@ def _cost(
         return np.asarray(np.array([each and cost(each) for each in declared], float) / unit)
 
     return Column(key, heading, read, digits=0 if unit == 1 else 1)
+
+
+def _memory_mb(_: Scores, entry: PooledEntry) -> list[float]:
+    """The most that the learner held in any run that measured it."""
+    declared = (entry.declaration and run.record.declaration for run in entry.runs)
+    held = [(each.costs or Costs()).learner_bytes for each in declared if each]
+    return [max((n for n in held if n is not None), default=np.nan) / 1e6] * len(entry.runs)
+
+
+def _trials(_: Scores, entry: PooledEntry) -> list[int | None]:
+    return [entry.declaration and entry.declaration.trials] * len(entry.runs)
+
+
+def _setting(key: str, scores: Scores, place: str) -> Column:
+    """Build a setting's column. An entry that was tuned for each order lists each value."""
+    name = key.removeprefix(_SETTING)
+
+    def read(_: Scores, entry: PooledEntry) -> object:
+        found = (find_setting(run.record.declaration, name, place) for run in entry.runs)
+        values = list(dict.fromkeys(value for each in found for value in each.values()))
+        return " / ".join(map(setting_text, values)) if values[1:] else next(iter(values), None)
+
+    if all(read(scores, entry) is None for entry in scores.entries):
+        known = {each for e in scores.entries for each in declared_settings(e.declaration)}
+        raise unknown("setting", key, [k for k in known if "." in k] or ["none"], place)
+    return Column(key, name.replace("_", " "), read)
+
+
+def setting_text(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _fact(key: str, read: Callable[[PooledEntry], object], **rest: Any) -> Column:
@@ -252,7 +302,8 @@ _OF_ANY_BENCHMARK = [
     _cost("parameters_per_task", "added parameters per task", lambda d: d.parameters_per_task),
     _cost("memory", "images kept per task", lambda d: 0 if d.old_data is False else d.memory),
     _cost("memory_total", "images kept in all", lambda d: d.memory_total),
-    _cost("memory_mb", "memory kept (MB)", lambda d: (d.costs or Costs()).learner_bytes, 1e6),
+    Column("memory_mb", "memory kept (MB)", _memory_mb, digits=1, is_optional=True),
+    Column("trials", "tuning trials", _trials, digits=0),
 ]
 
 
@@ -271,6 +322,9 @@ def find_columns(keys: Iterable[str], scores: Scores, place: str) -> list[Column
     known = {key: each for key, each in all_columns(scores).items() if each.digits is not None}
     tasks, found = scores.tasks, list[Column]()
     for given in keys:
+        if given.startswith(_SETTING):
+            found.append(_setting(given, scores, place))
+            continue
         key, at, task = given.partition("@")
         if key in tasks and key not in known and not at:
             key, at, task = "bleu4", "@", key
@@ -278,7 +332,7 @@ def find_columns(keys: Iterable[str], scores: Scores, place: str) -> list[Column
             raise unknown("score or column", key, [*known, *tasks], place)
         if named := [each for each in scores.metric_keys if f"{key}_".startswith(f"{each}_")]:
             scores.find_metric(max(named, key=len), place)
-        if at and not known[key].is_testable:
+        if at and not known[key].by_task:
             raise CicbenchError(f"{place}: only a metric and its forgetting have a value by task.")
         # The last task has had no time to be forgotten.
         last = [] if key in scores.metrics else [order[-1] for order in scores.orders]

@@ -12,13 +12,13 @@ from cicbench.notices import notice
 from cicbench.statistics.columns import Column, all_columns, find_columns
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.finding import Names, Results, listed, open_results
-from cicbench.statistics.notes import data_notes
+from cicbench.statistics.notes import data_notes, second_seed_notes
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
+from cicbench.statistics.settings import settings_notes
 from cicbench.ui.tables import Table, figure_text, interval_text
 
-_COVERS = ("images only", "images, and one side's seeds", "images and seeds")
-"""By how many of the two entries have several seeds."""
+IMAGES_ONLY = "images only"
 
 
 def compare(
@@ -27,6 +27,7 @@ def compare(
     metrics: Names = "bleu4",
     *,
     entries: Names = (),
+    images_only: bool = False,
     allow_changed_code: bool = False,
 ) -> pd.DataFrame:
     """Test each entry against the baseline, in metrics such as `cider` or `cider_forgetting`.
@@ -34,9 +35,12 @@ def compare(
     The frame has a row for each `name` and `metric`. `difference` is the entry's mean minus the
     baseline's, and `low` to `high` is its 95% interval. `p` is corrected for all the rows by Holm's
     method, and `p_uncorrected` is not. `covers` names the sources of variance in the test.
+
+    Where a trained entry has one run, there is a `difference` but no test. `images_only` tests the
+    captions over the images alone, which shows that two runs differ and not that two methods do.
     `allow_changed_code` aggregates seeds that differ only in the user's code.
     """
-    return Comparison.of_results(results, baseline, metrics, entries, allow_changed_code).frame()
+    return Comparison.of_results(**locals()).frame()
 
 
 class _Test(NamedTuple):
@@ -49,14 +53,14 @@ class _Test(NamedTuple):
 class Comparison:
     """The tests of every other entry against a baseline, corrected together."""
 
-    def __init__(self, scores: Scores, baseline: str, columns: Sequence[Column]):
-        self._scores, self._columns = scores, columns
+    def __init__(self, scores: Scores, baseline: str, columns: Sequence[Column], images_only: bool):
+        self._scores, self._columns, self.is_images_only = scores, columns, images_only
         self.baseline = scores.entry(baseline, "--baseline")
         self._others = [entry for entry in scores.entries if entry is not self.baseline]
         if not self._others:
             raise CicbenchError(f"There is nothing to compare with {baseline}. Give more results.")
         pairs = [(entry, column) for column in columns for entry in self._others]
-        found = [scores.difference(column.read, entry, self.baseline) for entry, column in pairs]
+        found = [self._difference(entry, column) for entry, column in pairs]
         corrected = holm([each.p for each in found])
         self._tests = {
             (entry.name, column.key): _Test(entry, column, each, p)
@@ -70,6 +74,7 @@ class Comparison:
         baseline: str,
         metrics: Names,
         entries: Names,
+        images_only: bool,
         allow_changed_code: bool,
     ) -> "Comparison":
         names, keys = with_baseline(listed(entries), baseline), listed(metrics) or ["bleu4"]
@@ -78,11 +83,11 @@ class Comparison:
         columns = find_columns(keys, scores, "--metric")
         if untestable := [column.key for column in columns if not column.is_testable]:
             raise CicbenchError(
-                f"--metric: {untestable[0]} cannot be tested. Choose a metric or its forgetting, "
-                "such as cider or cider_forgetting."
+                f"--metric: {untestable[0]} cannot be tested. Choose a metric or a continual "
+                "score, such as cider, cider_forgetting or cider_mean_over_stages."
             )
-        comparison = cls(scores, baseline, columns)
-        for text in (*comparison.caveats(), *data_notes(scores)):
+        comparison = cls(scores, baseline, columns, images_only)
+        for text in (*comparison.caveats(), *data_notes(scores), *settings_notes(scores)):
             notice(text)
         return comparison
 
@@ -91,33 +96,36 @@ class Comparison:
         test = self._tests.get((entry.name, column.key))
         return defined(test.corrected_p) if test else None
 
+    @property
+    def count(self) -> int:
+        """The number of tests that were made."""
+        return sum(defined(test.found.p) is not None for test in self._tests.values())
+
     def correction(self) -> str:
-        count = sum(defined(test.found.p) is not None for test in self._tests.values())
-        return f"corrected for {counted(count, 'comparison')} by Holm's method"
+        return f"corrected for {counted(self.count, 'comparison')} by Holm's method"
 
     def caveats(self) -> list[str]:
-        """Say where a test cannot cover variance between seeds, or could not be made."""
-        label, texts = self._scores.label, []
-        if single := [label(each) for each in self._others if self._covers(each) == _COVERS[0]]:
-            texts.append(
-                f"With one seed on each side, the test of {', '.join(single)} covers the images "
-                "only, and not variance between seeds."
-            )
-        if mixed := [each for each in self._others if self._covers(each) == _COVERS[1]]:
-            lone = mixed if self.baseline.seeds > 1 else [self.baseline]
-            texts.append(
-                f"With only one seed of {', '.join(map(label, lone))}, the test assumes the same "
-                "variance between seeds as on the other side."
-            )
+        """Say what the tests leave out, and which could not be made."""
+        label = self._scores.label
+        if self.is_images_only:
+            texts = [
+                "The tests cover the images only, and not variance between seeds. They show "
+                "whether these runs' captions differ, and not whether the methods do."
+            ]
+        else:
+            texts = second_seed_notes(self._scores, self._scores.entries)
         for column in self._columns:
-            if untested := [
-                label(test.entry)
-                for test in self._of(column)
-                if defined(test.found.p) is None and defined(test.found.difference) is not None
-            ]:
+            tests = [test for test in self._of(column) if not self._needs_second_seed(test.entry)]
+            tests = [test for test in tests if defined(test.found.difference) is not None]
+            if untested := [label(test.entry) for test in tests if defined(test.found.p) is None]:
                 texts.append(
                     f"There is no test of {self._name(column)} for {', '.join(untested)}, since "
                     "it is undefined in too many resamples of the images."
+                )
+            if not all(self._is_paired(test.entry, column) for test in tests):
+                texts.append(
+                    f"The test of {self._name(column)} is conservative where a result lacks the "
+                    "per-image statistics of some stages, as a compact one does."
                 )
         return texts
 
@@ -162,9 +170,23 @@ class Comparison:
         return [self._tests[entry.name, column.key] for entry in self._others]
 
     def _covers(self, entry: PooledEntry) -> str:
-        if len(self._scores.orders) > 1:
-            return entry.covers
-        return _COVERS[(entry.seeds > 1) + (self.baseline.seeds > 1)]
+        if self.is_images_only:
+            return IMAGES_ONLY
+        if self._needs_second_seed(entry):
+            return "no test: needs a second seed"
+        repeated = (each.covers for each in (entry, self.baseline) if len(each.runs) > 1)
+        return next(repeated, "images (no randomness)")
+
+    def _needs_second_seed(self, entry: PooledEntry) -> bool:
+        is_single = entry.needs_second_seed or self.baseline.needs_second_seed
+        return is_single and not self.is_images_only
+
+    def _is_paired(self, entry: PooledEntry, column: Column) -> bool:
+        return column.is_exact(entry) and column.is_exact(self.baseline)
+
+    def _difference(self, entry: PooledEntry, column: Column) -> Difference:
+        how = {"images_only": self.is_images_only, "is_paired": self._is_paired(entry, column)}
+        return self._scores.difference(column.read, entry, self.baseline, **how)
 
     def _name(self, column: Column) -> str:
         return column.heading + (f" on {self._scores.labels(column.task)}" if column.task else "")
@@ -176,4 +198,4 @@ def with_baseline(entries: list[str], baseline: str | None) -> list[str]:
 
 
 def _p_text(p: float | None) -> str:
-    return "<0.001" if p is not None and p < 0.001 else figure_text(p, 3)
+    return "<0.001" if p is not None and p < 0.001 else figure_text(p, 3, "")

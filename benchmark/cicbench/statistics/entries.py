@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import combinations
-from typing import get_args
+from typing import NamedTuple, get_args
+
+import msgspec
 
 from cicbench.errors import CicbenchError
 from cicbench.metrics.ngrams import Floats
@@ -28,6 +30,15 @@ CHANGED_CODE_HINT = "If the change to the code is harmless, give --allow-changed
 _FOLLOW_THE_ORDER = ("bench", "fingerprint", "features_digest", "parameters", "parameters_per_task")
 
 
+class ContinualResamples(NamedTuple):
+    """One of `continual.OF_STAGES` in one metric."""
+
+    values: Floats
+    """The score, and then that in each resample of the images."""
+    is_exact: bool
+    """Whether the result has the per-image statistics of every cell that the score reads."""
+
+
 @dataclass(frozen=True)
 class ScoredRun:
     """The part of a result that is kept, so that many results fit in memory."""
@@ -42,6 +53,8 @@ class ScoredRun:
     """By metric, its scores before any task and after each, as (1 + tasks, tasks)."""
     resampled: dict[str, Floats]
     """By metric, `final` and `baseline` of `Resamples`, as (2, 1 + resamples, tasks)."""
+    continual: dict[tuple[str, str], ContinualResamples] = field(default_factory=dict)
+    """By metric and continual score, for those that were asked for."""
     samples: dict[tuple[str, str, str], str] = field(default_factory=dict)
     """A few captions, by stage, task and image id. Every result has the same images here."""
     is_unchanged: bool = False
@@ -57,6 +70,20 @@ class ScoredRun:
     def order(self) -> TaskOrder:
         """Its tasks, as it learned them."""
         return tuple(self.record.tasks)
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether it is a check or an untrained pretrained model, or other seeds repeat it."""
+        declared = self.record.declaration or Declaration(name=self.record.name)
+        is_untrained = all(
+            (self.stages[k] == self.stages[k][0]).all() for k in ("bleu1", "rouge_l")
+        )
+        is_pretrained = declared.from_scratch is False
+        return (
+            declared.role == "check"
+            or (is_pretrained and is_untrained)
+            or bool(self.identical_seeds)
+        )
 
     @property
     def placing(self) -> Placing:
@@ -80,7 +107,7 @@ class PooledEntry:
     """Whether its runs differ in the user's code, which the user has allowed."""
     rank: int | None = None
     is_like_above: bool | None = None
-    """Whether it is not significantly different from the ranked entry above it."""
+    """Whether it is not significantly different from the ranked entry above. None is untested."""
 
     @property
     def is_floor(self) -> bool:
@@ -100,6 +127,11 @@ class PooledEntry:
         """The most seeds in an order that only repeat the captions of one of its runs."""
         repeats = Counter(run.order for run in self.runs for _ in run.identical_seeds)
         return max(repeats.values(), default=0)
+
+    @property
+    def needs_second_seed(self) -> bool:
+        """Whether its variance between seeds is unknown, so that no difference can be tested."""
+        return len(self.runs) == 1 and not self.runs[0].is_deterministic
 
     @property
     def covers(self) -> str:
@@ -136,6 +168,7 @@ def sort_key(run: ScoredRun) -> tuple[object, ...]:
         run.seed or 0,
         -len(record.metrics),
         -len(record.whole),
+        record.before is None,
     )
 
 
@@ -166,15 +199,23 @@ def _entry(name: str, runs: list[ScoredRun], allow_changed_code: bool) -> Pooled
                     * has_changed_code
                 )
         _check_seeds(one, other)
-    runs = _distinct(runs)
     # The rule on image use holds for the mean over the runs. The others hold for each run.
-    least = max(runs, key=_resources)
+    least = max(sorted(runs, key=sort_key), key=_resources)
+    declared = least.record.declaration and _weakest(least.record.declaration, runs)
+    runs = _distinct(runs)
     summaries = [run.record.summary for run in runs]
     is_blind = least.placing.track != "unranked" and ignores_images(summaries)
     placing = IGNORES_IMAGES if is_blind else least.placing
-    declared = least.record.declaration
     track = _track_name(placing.track, declared)
     return PooledEntry(name, runs, placing, track, declared, has_changed_code)
+
+
+def _weakest(declared: Declaration, runs: list[ScoredRun]) -> Declaration:
+    """Where the runs of an entry declare different things, take the weakest claim."""
+    own = [run.record.declaration or declared for run in runs]
+    old_data = max((each.old_data for each in own), key=[False, None, True].index)
+    trials = max(each.trials or 0 for each in own) or None
+    return msgspec.structs.replace(declared, old_data=old_data, trials=trials)
 
 
 def _resources(run: ScoredRun) -> tuple[int, int]:

@@ -1,10 +1,17 @@
 """The facts that every table, board and comparison states beside its scores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cicbench.errors import counted, some
 from cicbench.statistics.columns import repeated_images
+from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
+
+
+def second_seed_notes(scores: Scores, entries: Iterable[PooledEntry]) -> list[str]:
+    """Name those of these entries that have one run, and so are in no test."""
+    single = ", ".join(scores.label(entry) for entry in entries if entry.needs_second_seed)
+    return [f"A second seed is needed to test any difference from {single}."] * bool(single)
 
 
 def data_notes(scores: Scores) -> Iterator[str]:

@@ -1,10 +1,11 @@
 """Whether results are of one benchmark, in the same task order or in another."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, some
 from cicbench.scoring.result import Record, check_comparable
 from cicbench.scoring.signature import signature_fields
 from cicbench.splits.recipe import reordered_name
@@ -40,6 +41,21 @@ def _are_orders_of_one_benchmark(one: Record, other: Record) -> bool:
 def _floor(record: Record) -> np.ndarray:
     scores = [record.floor.scores[key] for key in ("bleu1", "rouge_l", "cider")]
     return np.array(scores, float)[:, np.argsort(record.tasks)]
+
+
+def check_same_images(runs: Sequence[ScoredRun]) -> None:
+    """Refuse orders whose tasks have other images, as `--order` once made under some rules."""
+    groups: dict[str, dict[str, None]] = {}
+    for run in runs:
+        is_of_sweep = Path(run.origin).match("order-*/results/*")
+        folder = str(Path(run.origin).parents[1]) if is_of_sweep else run.origin
+        groups.setdefault(run.record.membership, {})[folder] = None
+    if len(groups) > 1:
+        apart = "".join(f"\n- {some(folders)}" for folders in groups.values())
+        raise CicbenchError(
+            "These results are of task orders whose tasks have different images, so their scores "
+            f"cannot be aggregated. Run the command once for each of these:{apart}"
+        )
 
 
 def check_same_orders(entries: Sequence[PooledEntry], orders: Sequence[TaskOrder]) -> None:

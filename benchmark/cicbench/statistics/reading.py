@@ -1,7 +1,7 @@
 """Reading results into `Scores`, and refusing those that cannot be compared."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -10,11 +10,14 @@ import numpy as np
 import pandas as pd
 
 from cicbench.errors import CicbenchError, first_clash
-from cicbench.metrics.bootstrap import RESAMPLES
+from cicbench.metrics.bootstrap import RESAMPLES, Resamples, resample_stages
+from cicbench.metrics.continual import OF_STAGES
+from cicbench.metrics.ngrams import Floats
 from cicbench.metrics.registry import BUILT_IN, in_order
 from cicbench.scoring.result import (
     FLOOR_NAME,
     Result,
+    cells_of,
     check_whole,
     record_of,
     resamples_of,
@@ -24,6 +27,7 @@ from cicbench.scoring.tracks import Placing, never_changes, wording
 from cicbench.splits.recipe import BEFORE_NAME
 from cicbench.statistics.entries import (
     CHANGED_CODE_HINT,
+    ContinualResamples,
     PooledEntry,
     ScoredRun,
     TaskOrder,
@@ -31,7 +35,7 @@ from cicbench.statistics.entries import (
     sort_key,
 )
 from cicbench.statistics.finding import Results, open_results
-from cicbench.statistics.orders import check_same_benchmark, check_same_orders
+from cicbench.statistics.orders import check_same_benchmark, check_same_images, check_same_orders
 from cicbench.statistics.scores import Labels, Scores
 
 _SAMPLES_A_TASK = 2
@@ -50,6 +54,7 @@ def read_scores(
 
     Resampling takes most of the time. Given the keys of some `columns`, only their metrics and
     BLEU-4 are resampled, and what only a board shows is left out. Without `intervals`, none is.
+    A continual score other than forgetting is resampled only if it is among the `columns`.
     """
     runs, count = list[ScoredRun](), RESAMPLES if intervals else 0
     # By order and metric, the first result by `sort_key`, so that no digit depends on the input's.
@@ -62,6 +67,7 @@ def read_scores(
         for key in run.resampled:
             rival = firsts.get((run.order, key), (run, result))
             firsts[run.order, key] = min(rival, (run, result), key=lambda each: sort_key(each[0]))
+    check_same_images(runs)
     by_name = {entry.name: entry for entry in aggregate(runs, allow_changed_code)}
     runs.sort(key=sort_key)
     described = {key: each for run in runs[::-1] for key, each in run.record.metrics.items()}
@@ -94,19 +100,21 @@ def _scored_run(
         else dict.fromkeys(result.metrics, [None] * len(tasks))
     )
     stage, task = (stage_indices(captions[key], tasks) for key in ("stage", "task"))
+    stages = {key: np.array([before[key], *result.scores[key]], float) for key in result.metrics}
     run = ScoredRun(
         origin,
         record_of(result),
         result.history,
         wording(captions["text"][stage >= task]),
-        {key: np.array([before[key], *result.scores[key]], float) for key in result.metrics},
+        stages,
         {key: np.array([each.final, each.baseline]) for key, each in resamples.items()},
+        dict(_continual(result, stages, resamples, named)) if count else {},
     )
     if columns is not None:
         return run
     ids = captions["image_id"].array
     chosen = [key for n in range(len(tasks)) for key in _sampled(*ids[task == n].unique().tolist())]
-    rows = captions[ids.isin(chosen)]
+    rows = captions[ids.isin(chosen) & ((stage >= 0) | result.shows_before)]
     cells = zip(*(rows[key].tolist() for key in ("stage", "task", "image_id")), strict=True)
     samples = dict(zip(cells, rows["text"].tolist(), strict=True))
     # The samples nearly always show a change, which saves comparing all the captions.
@@ -115,6 +123,23 @@ def _scored_run(
     }
     is_unchanged = len(words) <= len(chosen) and never_changes(captions, tasks)
     return replace(run, samples=samples, is_unchanged=is_unchanged)
+
+
+def _continual(
+    result: Result,
+    stages: Mapping[str, Floats],
+    resamples: Mapping[str, Resamples],
+    columns: Collection[str],
+) -> Iterator[tuple[tuple[str, str], ContinualResamples]]:
+    """Resample the continual scores that these columns name."""
+    named = {*columns, *(f"bleu4_{key}" for key in columns)}
+    for metric, ends in resamples.items():
+        if wanted := [key for key in OF_STAGES if f"{metric}_{key}" in named]:
+            cells = cells_of(result.statistics, result.tasks, "entry")
+            resampled, exact = resample_stages(stages[metric], ends, BUILT_IN.get(metric), cells)
+            for key in wanted:
+                values, is_exact = OF_STAGES[key](resampled), not np.isnan(OF_STAGES[key](exact))
+                yield (metric, key), ContinualResamples(values, is_exact)
 
 
 @lru_cache

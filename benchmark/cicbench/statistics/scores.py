@@ -194,9 +194,27 @@ class Scores:
         found = significance.over_orders(runs)
         return Estimate(value, sd, defined(found.low), defined(found.high))
 
-    def difference(self, formula: Formula, entry: PooledEntry, other: PooledEntry) -> Difference:
-        """Test `entry` minus `other`, paired by image and by order. It needs the resamples."""
+    def difference(
+        self,
+        formula: Formula,
+        entry: PooledEntry,
+        other: PooledEntry,
+        *,
+        images_only: bool = False,
+        is_paired: bool = True,
+    ) -> Difference:
+        """Test `entry` minus `other`, paired by image and by order. It needs the resamples.
+
+        There is no test if either needs a second seed. `images_only` leaves the seeds out of it.
+        """
         ours, theirs = self._runs(formula, entry), self._runs(formula, other)
+        gap = float(ours[:, 0].mean() - theirs[:, 0].mean())
+        is_single = entry.needs_second_seed or other.needs_second_seed
+        if np.isnan(gap) or (is_single and not images_only):
+            return Difference(gap)
+        theirs = theirs if is_paired else significance.unpaired(theirs)
+        if images_only:
+            return significance.difference(ours.mean(axis=0)[None], theirs.mean(axis=0)[None])
         if len(self.orders) == 1:
             return significance.difference(ours, theirs)
         return significance.over_orders(ours - theirs)
@@ -234,6 +252,7 @@ class Scores:
                 else:
                     above = ranked[-1]
                     shared = above.rank if means[above.name] == means[entry.name] else rank
-                    is_behind = self.difference(signed, above, entry).low > 0
-                    ranked.append(replace(entry, rank=shared, is_like_above=not is_behind))
+                    low = defined(self.difference(signed, above, entry).low)
+                    is_like = None if low is None else low <= 0
+                    ranked.append(replace(entry, rank=shared, is_like_above=is_like))
         return replace(self, entries=ranked, ranked_by=metric)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from cicbench.boards.board import KIND, write_board
 from cicbench.metrics.registry import COCO_KEYS, featured
+from cicbench.notices import notice
 from cicbench.statistics.columns import all_columns, values_of
 from cicbench.statistics.finding import Results, open_results
 from cicbench.statistics.reading import read_scores
@@ -43,7 +44,10 @@ def _scores(results: Results, names: Sequence[str] = ()) -> Scores:
 
 
 def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.DataFrame:
-    """summary.csv: each entry in each order and, where it is in all of several, its mean."""
+    """summary.csv: each entry in each order and, where it is in all of several, its mean.
+
+    The orders of a sweep that an earlier release began may have other images, and then no mean.
+    """
     scored = {key for board in boards.values() for key in board.metrics}
     compared = [*featured(scored.union(COCO_KEYS)), "forgetting"]
     numbers = [*compared, "learning_score", "floor_bleu4"]
@@ -55,7 +59,9 @@ def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.Data
     ]
     counts = Counter(entry.name for scores in boards.values() for entry in scores.entries)
     in_all = [name for name, count in counts.items() if count == orders > 1]
-    if in_all:
+    if len({scores.common.membership for scores in boards.values()}) > 1:
+        notice("The orders' tasks have different images, so there is no mean over the orders.")
+    elif in_all:
         entries = [entry for scores in boards.values() for entry in scores.entries]
         pooled = _scores([run.origin for entry in entries for run in entry.runs], in_all)
         records += [line | {"order": MEAN} for line in _lines(pooled, compared, baseline)]
@@ -107,4 +113,6 @@ def summary_table(frame: pd.DataFrame) -> Table:
     ]
     base = frame["baseline"].iloc[0]
     title = "Final scores on test" + f", with 95% intervals of differences from {base}" * bool(base)
+    if (frame["bleu4_difference"].notna() & frame["bleu4_difference_low"].isna()).any():
+        title += ". Where an interval is missing, a second seed is needed"
     return Table(title, [*names, *(key.removeprefix("bleu4_") for key in keys)], rows)

@@ -44,6 +44,8 @@ class Cell(NamedTuple):
     sd: str = ""
     is_best: bool = False
     is_marked: bool = False
+    is_text: bool = False
+    """Whether `mean` is a setting as it was typed, which LaTeX must not read as a formula."""
 
     def __str__(self) -> str:
         return (self.mean or "–") + f" ± {self.sd}" * bool(self.sd) + " *" * self.is_marked
