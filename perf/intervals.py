@@ -45,6 +45,7 @@ SEED_VARIANCE = {
 """For each entry, the standard deviation between its runs of the share that is replaced."""
 IMAGES_ONLY = "1 seed against 1, with --images-only"
 _RUNS = 3
+_NO_RANDOMNESS = (0.0, 1)
 _MEAN_SHARE = 0.3
 _METRICS = [BUILT_IN["bleu4"], BUILT_IN["cider"]]
 _NUMBERS = [
@@ -63,7 +64,7 @@ class Rates(NamedTuple):
 
 
 def scores_of(cells: Cells, tasks: int) -> Floats:
-    """Compute a run's `SCORES`, as (scores, 1 + resamples). Without `before`, that stage is 0."""
+    """Compute a run's `SCORES`, as (scores, 1 + resamples)."""
     stages, bleu = np.zeros((1 + tasks, tasks)), _METRICS[0]
     for (stage, task), statistics in cells.items():
         stages[1 + stage, task] = pool(statistics, [bleu])["bleu4"]
@@ -102,10 +103,9 @@ class Simulation:
         self._learned = [captions(task, task) for task in range(len(tasks))]
         self._final = [captions(len(tasks) - 1, task) for task in range(len(tasks))]
 
-    def trial(self, spreads: Sequence[float]) -> list[Floats]:
-        """Return the runs of two trained entries, and the one of an entry with no randomness."""
+    def trial(self, entries: Sequence[tuple[float, int]]) -> list[Floats]:
+        """Return each entry's runs, given its spread and its number of runs."""
         images = [self._rng.integers(len(each), size=len(each)) for each in self._final]
-        entries = [*((spread, _RUNS) for spread in spreads), (0, 1)]
         return [self._entry(images, spread, runs) for spread, runs in entries]
 
     def _entry(self, images: list[np.ndarray], spread: float, runs: int) -> Floats:
@@ -131,15 +131,13 @@ class Simulation:
 def rates(simulation: Simulation, spreads: Sequence[float], trials: int) -> Rates:
     p_values, intervals, values = defaultdict(list), defaultdict(list), []
     for _ in range(trials):
-        ours, *others = simulation.trial(spreads)
+        ours, *others = simulation.trial([*((each, _RUNS) for each in spreads), _NO_RANDOMNESS])
         theirs, fixed = map(as_baseline, others)
         cases = {
             f"{m} seeds against {n}": (ours[:, :m], theirs[:, :n])
             for m, n in ((2, 2), (3, 3), (3, 2), (2, 3))
         }
         cases |= {f"{n} seeds against no randomness": (ours[:, :n], fixed) for n in (2, 3)}
-        if not any(spreads):
-            cases["no randomness in either"] = ours[:, :1], fixed
         cases[IMAGES_ONLY] = ours[:, :1], theirs[:, :1]
         for name, sides in cases.items():
             p_values[name].append([each.p for each in map(difference, *sides)])
@@ -159,12 +157,26 @@ def rates(simulation: Simulation, spreads: Sequence[float], trials: int) -> Rate
     return Rates(false_positives, coverage, np.var(values, axis=2, ddof=1).mean(axis=0) ** 0.5)
 
 
+def rates_without_randomness(simulation: Simulation, trials: int) -> Floats:
+    """Only the bootstrap tests two such entries. Its rate is near 5%, so it needs more trials."""
+    pairs = (simulation.trial([_NO_RANDOMNESS] * 2) for _ in range(trials))
+    p = [[each.p for each in map(difference, ours, as_baseline(theirs))] for ours, theirs in pairs]
+    return np.asarray((np.array(p) < LEVEL).mean(axis=0))
+
+
+def _per_cent(shares: Floats) -> str:
+    return " / ".join(f"{100 * share:.1f}" for share in shares)
+
+
 def compact_margins(results: Sequence[Result], bench: Benchmark) -> Floats:
     """For each pair of entries, divide a compact result's image margins by the exact ones."""
     scored, runs = ScoredImages(bench, results[0].split), defaultdict(list)
     for result in results:
         statistics = statistics_table(from_result(result, result.name, scored), _METRICS, {})
-        runs[result.name].append(scores_of(cells_of(statistics, result.tasks, "entry"), len(bench)))
+        cells = dict(cells_of(statistics, result.tasks, "entry"))
+        for task in range(len(bench)):  # a result that lacks this stage is taken to score 0 in it
+            cells.setdefault((BEFORE, task), {name: 0 * n for name, n in cells[task, task].items()})
+        runs[result.name].append(scores_of(cells, len(bench)))
     means = [np.mean(each, axis=0)[:, None] for each in runs.values()]
     exact, ratios = [SCORES.index(key) for key in _BOUNDED], []
     for ours, theirs in combinations(means, 2):
@@ -183,8 +195,8 @@ def main() -> None:
     if given.bench:
         ratios = compact_margins(results, load_benchmark(given.bench))
         for key, each in zip(_BOUNDED, ratios.T, strict=True):
-            spread = np.percentile(each, [0, 50, 100]).round(2)
-            print(f"{key}, least, median and most of {len(each)} pairs: {spread}")
+            extremes = np.percentile(each, [0, 50, 100]).round(2)
+            print(f"{key}, least, median and most of {len(each)} pairs: {extremes}")
         return
     simulation = Simulation(results)
     print(f"Per cent of {given.trials} trials, in {' / '.join(SCORES)}")
@@ -194,8 +206,9 @@ def main() -> None:
         print(f"Variance between seeds: {name}. The sd is {spread}")
         for what, by_runs in {"p < .05": found.false_positives, "covered": found.coverage}.items():
             for runs, shares in by_runs.items():
-                values = " / ".join(f"{100 * share:.1f}" for share in shares)
-                print(f"  {what}, {runs}: {values}", flush=True)
+                print(f"  {what}, {runs}: {_per_cent(shares)}", flush=True)
+    shares = rates_without_randomness(Simulation(results, seed=1), trials := 5 * given.trials)
+    print(f"No randomness in either entry, in {trials} trials. p < .05: {_per_cent(shares)}")
 
 
 if __name__ == "__main__":

@@ -98,7 +98,7 @@ def _frame(
     known, keys = all_columns(scores), ["name", "track", "seeds"]
     keys += ["identical_seeds"] * any(entry.identical_seeds for entry in scores.entries)
     shown = [*(known[key] for key in keys), *columns]
-    lines, numbers = [values_of(scores, entry, shown) for entry in scores.entries], []
+    lines, numbers = [values_of(scores, entry, shown) for entry in scores.entries], list[str]()
     for column in columns:
         own = [] if column.digits is None else [column.key, f"{column.key}_sd"]
         if comparison and column.is_testable:

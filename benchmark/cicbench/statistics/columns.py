@@ -215,7 +215,7 @@ def _memory_mb(_: Scores, entry: PooledEntry) -> list[float]:
 
 
 def _trials(_: Scores, entry: PooledEntry) -> list[int | None]:
-    return [entry.declaration and entry.declaration.trials] * len(entry.runs)
+    return [entry.declaration.trials if entry.declaration else None] * len(entry.runs)
 
 
 def _setting(key: str, scores: Scores, place: str) -> Column:
