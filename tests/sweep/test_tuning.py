@@ -7,7 +7,7 @@ import pytest
 
 import cicbench
 from cicbench.sweep.run import Sweep
-from helpers import TINY, plan, refused
+from helpers import TINY, plan, refused, write
 
 RATE = {"low": 1e-4, "high": 0.1, "log": True}
 ORDERS = [["round", "blocky", "pointed"], ["pointed", "round", "blocky"]]
@@ -100,3 +100,24 @@ def test_one_plan_tunes_two_learners_and_ablates_the_pick(world, tmp_path, jobs_
     assert {path: path.stat().st_mtime_ns for path in trained} == trained
     assert len(list(out.glob("order-1/runs/*-seed5"))) == 6
     assert cicbench.load_result(out / "order-2/results/ft-seed1").declaration.trials == 3
+
+
+def test_a_smaller_budget_hides_no_trial(world, tmp_path, jobs_in_this_process):
+    for trials in (3, 1):
+        entries = [{"tune": {"learning_rate": RATE}, "trials": trials}]
+        path = plan(tmp_path, world, entries, settings=TINY | {"epochs": 1})
+        cicbench.run_sweep(path, tmp_path / "out", redo_stale=True)
+    assert cicbench.load_result(tmp_path / "out/order-1/results/ft-seed0").declaration.trials == 3
+
+
+def test_a_new_size_limit_makes_the_results_stale(world, tmp_path, jobs_in_this_process):
+    keys = {"recipe": "recipe.toml", "sources": [str(world / "data")]}
+    keys |= {"features": str(world / "features"), "settings": TINY | {"epochs": 1}}
+    path, text = plan(tmp_path, world, [{}], **keys), (world / "recipe.toml").read_text()
+    write(tmp_path / "recipe.toml", text)
+    cicbench.run_sweep(path, tmp_path / "out")
+    write(tmp_path / "recipe.toml", f"{text}\n[published]\nmax_parameters = 10\n")
+    with refused("ft-seed0", "max_parameters"):
+        cicbench.run_sweep(path, tmp_path / "out")
+    cicbench.run_sweep(path, tmp_path / "out", redo_stale=True)
+    assert cicbench.load_result(tmp_path / "out/order-1/results/ft-seed0").max_parameters == 10

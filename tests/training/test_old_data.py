@@ -1,6 +1,10 @@
 """A learner declares whether it keeps old data, since no one else can know what a tensor means."""
 
+from collections import deque
+from dataclasses import make_dataclass
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -8,7 +12,7 @@ import cicbench
 from cicbench.learners.ewc import Ewc
 from cicbench.scoring.declaration import read_declaration
 from cicbench.scoring.tracks import declared_placing
-from helpers import TINY, plan, write
+from helpers import TINY, plan, refused, write
 
 
 class Stateless(cicbench.Learner):
@@ -104,6 +108,43 @@ def test_the_track_follows_the_declaration_and_the_measurement(
 
 def test_an_array_of_numpy_counts_as_storage(train):
     assert read_declaration(train(InAnArray, epochs=1)).costs.learner_bytes == 1_000_000
+
+
+class Buffer:
+    def __init__(self):
+        self.rows = deque([torch.zeros(250_000)])
+
+
+def test_storage_is_counted_in_any_container_and_any_attribute_can_be_saved(train):
+    class Holding(cicbench.Learner):
+        def start_task(self, model, lesson):
+            self.buffer, self.table = Buffer(), pd.DataFrame({"a": ["x", "y"], "b": ["z", "z"]})
+            self.column = self.buffer.rows[0].view(500, 500)[:, 0]
+
+    assert read_declaration(train(Holding, epochs=1)).costs.learner_bytes == 1_000_000
+
+
+@pytest.mark.parametrize("changed", ["settings", "lesson.examples"])
+def test_a_run_that_changed_its_settings_or_its_examples_does_not_resume(train, changed):
+    stops = [True]
+
+    class Annealing(cicbench.Learner):
+        Settings = make_dataclass("Settings", [("weight", float, 1.0)])
+
+        def start_epoch(self, model, lesson):
+            if len(stops) == 2:
+                stops.clear()
+                raise KeyboardInterrupt
+            stops.append(True)
+            if changed == "settings":
+                self.settings.weight /= 2
+            else:
+                lesson.examples = lesson.examples[10:]
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Annealing)
+    with refused("cannot resume", changed):
+        train(Annealing)
 
 
 ANCHOR = """

@@ -347,6 +347,10 @@ def _derived_again(result: Result, outdated: list[str], origin: object) -> Resul
     if "track" in outdated:
         scored = result.tasks, result.captions, result.statistics, fields["summary"]
         fields["track"], fields["track_reason"] = placing(
-            result.declaration, *scored, result.limit, result.max_parameters
+            result.declaration,
+            *scored,
+            result.limit,
+            result.max_parameters,
+            result.source == "captions",
         )
     return Result(**fields)

@@ -120,7 +120,8 @@ def result_of(
         statistics,
         summary,
         scored.limit,
-        bench.max_parameters,
+        bench.recipe.max_parameters,
+        submission.source == "captions",
     )
     return Result(
         name=submission.declaration.name,
@@ -149,7 +150,7 @@ def result_of(
         router_accuracy_by_task=submission.router_accuracy_by_task,
         repeated_images=submission.repeated_images,
         limit=scored.limit,
-        max_parameters=bench.max_parameters,
+        max_parameters=bench.recipe.max_parameters,
         compact=submission.compact,
         captions=captions,
         statistics=statistics,

@@ -39,6 +39,7 @@ def placing(
     summary: Summary,
     limit: int | None,
     max_parameters: int | None,
+    is_from_files: bool,
 ) -> Placing:
     """Return one result's track."""
     if limit:
@@ -51,7 +52,8 @@ def placing(
         return Placing("unranked", f"it lacks the stage after {', '.join(absent)}")
     if texts.get(BEFORE_NAME) == texts[tasks[-1]]:
         return Placing("unranked", "it ends with the captions that it had before any task")
-    if not (declaration and declaration.trained_by_cicbench) and _has_references(statistics, tasks):
+    is_own_model = declaration and declaration.trained_by_cicbench and not is_from_files
+    if not is_own_model and _has_references(statistics, tasks):
         return Placing("unranked", "most of its captions equal one of their image's references")
     if ignores_images([summary]):
         return IGNORES_IMAGES

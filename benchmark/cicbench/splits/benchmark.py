@@ -27,7 +27,7 @@ from cicbench.splits.recipe import Recipe
 from cicbench.storage.formats import FORMAT, json_bytes, read_manifest
 from cicbench.storage.run_spec import RunSpec, short_digest
 from cicbench.storage.tables import read_parquet, write_parquet
-from cicbench.storage.upgrades import RETOKENIZABLE, had_another_tokenizer, unrecorded_size_limit
+from cicbench.storage.upgrades import RETOKENIZABLE, had_another_tokenizer
 from cicbench.text.protocols import TextProtocol, Tokens
 
 if TYPE_CHECKING:
@@ -165,11 +165,6 @@ class Benchmark:
         if not self.retokenized:
             return self
         return Benchmark(self._manifest, self._tables, tokens_as_stored=True)
-
-    @property
-    def max_parameters(self) -> int | None:
-        """The most parameters that an entry of the reference or memory track may have."""
-        return self.recipe.published.max_parameters or unrecorded_size_limit(self.name)
 
     def check_same(self, name: str, fingerprint: str, origin: object) -> None:
         """Refuse something that was made for another benchmark."""

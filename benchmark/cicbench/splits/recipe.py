@@ -14,6 +14,7 @@ from cicbench.files import StrPath, read_text
 from cicbench.parsing import convert
 from cicbench.storage.formats import read_toml
 from cicbench.storage.run_spec import RunSpec
+from cicbench.storage.upgrades import unrecorded_size_limit
 from cicbench.text.protocols import ProtocolName, TextProtocol, text_protocol
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
@@ -175,10 +176,15 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
         return self.collection or (self.name if own_images else self.dataset)
 
     @property
+    def max_parameters(self) -> int | None:
+        """The most parameters that an entry of the reference or memory track may have."""
+        return self.published.max_parameters or unrecorded_size_limit(self.name)
+
+    @property
     def spec(self) -> RunSpec:
         """The keys that may change a result. The effect of `assigned_in` shows in the images."""
-        unset = {"published": Published(), "assigned_in": msgspec.UNSET}
-        return RunSpec(facts={"recipe": msgspec.structs.replace(self, **unset)})
+        own = msgspec.structs.replace(self, published=Published(), assigned_in=msgspec.UNSET)
+        return RunSpec(facts={"recipe": own, "max_parameters": self.max_parameters})
 
     def variant(self, order: Sequence[str], place: object) -> "Recipe":
         """Return the same tasks, with the same images, in another order of learning."""

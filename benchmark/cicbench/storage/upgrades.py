@@ -69,7 +69,8 @@ def upgrade_result(record: dict[str, Any], folder: Path) -> list[str]:
         declared = record["declaration"] or {}
         limit = record["max_parameters"] = unrecorded_size_limit(record["benchmark"])
         is_too_large = limit and (declared.get("parameters") or 0) > limit
-        if is_too_large or not declared.get("trained_by_cicbench"):  # it may have the references
+        is_own_model = declared.get("trained_by_cicbench") and record["source"] != "captions"
+        if is_too_large or not is_own_model:  # any other may have the references as its captions
             outdated.append("track")
     return outdated
 
@@ -82,7 +83,8 @@ def unrecorded_size_limit(benchmark: str) -> int | None:
 def as_stored_order(recipe: R, stored: Any) -> R:
     """A sweep goes on with a benchmark whose images were assigned in its order of learning."""
     wanted: Any = recipe
-    is_earlier = stored.task_names == wanted.task_names and not stored.assigned_in
+    is_same_order = (stored.name, stored.task_names) == (wanted.name, wanted.task_names)
+    is_earlier = is_same_order and not stored.assigned_in
     return msgspec.structs.replace(recipe, assigned_in=msgspec.UNSET) if is_earlier else recipe
 
 

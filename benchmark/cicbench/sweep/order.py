@@ -64,8 +64,8 @@ class Order:
         return candidates[known.index(best(known))] if known == scores else None
 
     def trials_spent(self, entry: SweepEntry) -> int:
-        """Count the settings that were tried for an entry, and for the one that it is `like`."""
-        own = len(self.candidates(entry)) if entry.is_tuned else 0
+        """Count the settings ever tried for an entry, and for the one that it is `like`."""
+        own = len(self.tuner(entry)._validated(entry, entry.tune_seeds[0]))
         inherited = self.trials_spent(entry.like) if entry.like else 0
         return own + inherited
 
@@ -90,8 +90,7 @@ class Order:
         if trial.split == "test":
             folder = self._new_result(trial)
             return folder if folder in self._records else None
-        pattern = f"validation/{trial.entry.slug}-{'[0-9a-f]' * 8}-seed{trial.seed}"
-        found = (folder for folder in self._records if folder.match(pattern))
+        found = self._validated(trial.entry, trial.seed)
         return next((each for each in found if self._matches(trial, self.work[each])), None)
 
     def differences(self, trial: Trial, result: Path) -> list[str]:
@@ -100,6 +99,7 @@ class Order:
         if record.declaration is None:
             return ["having no declaration"]
         facts: dict[str, object] = {"name": entry.name, "split": trial.split}
+        facts["max_parameters"] = self.bench.recipe.max_parameters
         if (
             record.declaration.trained_by_cicbench or not entry.task_identity
         ):  # a program may need none
@@ -181,7 +181,7 @@ class Order:
         specs = {}
         for folder, record in self._records.items():
             facts = {"benchmark": record.fingerprint, "tasks": record.tasks}
-            facts |= {"name": record.name, "split": record.split}
+            facts |= {key: getattr(record, key) for key in ("name", "split", "max_parameters")}
             declared = record.declaration.spec if record.declaration else RunSpec()
             specs[folder] = declared | RunSpec(facts=facts)
         for folder in self._folders_in("runs"):
@@ -200,6 +200,10 @@ class Order:
     def _records(self) -> dict[Path, Record]:
         folders = [*self._folders_in("results"), *self._folders_in("validation")]
         return {folder: read_record(folder) for folder in folders if folder.suffix != PARTIAL}
+
+    def _validated(self, entry: SweepEntry, seed: int) -> list[Path]:
+        pattern = f"validation/{entry.slug}-{'[0-9a-f]' * 8}-seed{seed}"
+        return [folder for folder in self._records if folder.match(pattern)]
 
     def _folders_in(self, name: str) -> list[Path]:
         return sorted(path for path in self.folder.glob(f"{name}/[!.]*-seed*") if path.is_dir())

@@ -1,14 +1,15 @@
-"""What a learner holds outside its `state`, which a resumed run must hold again."""
+"""What a learner holds: its size, and whether a resumed run holds it again."""
 
 import hashlib
 import random
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import is_dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from cicbench.code_digests import code_digests, digest_of
 from cicbench.learners.learner import Learner, Lesson
@@ -16,24 +17,32 @@ from cicbench.learners.memory import Memory
 from cicbench.models.model import Model
 from cicbench.plugins import is_outside
 
+Array = torch.Tensor | NDArray[Any]
+_SCALAR = None | int | float | str | bytes | np.generic
 
-def attribute_digests(learner: Learner, model: Model) -> dict[str, str]:
-    """Hash each attribute of a learner and of its classes. The lesson and the model are skipped."""
+
+def attribute_digests(learner: Learner, model: Model, lesson: Lesson) -> dict[str, str]:
+    """Hash all that a learner may change and that the loop does not save."""
+    held = attributes_of(learner) | {
+        "settings": learner.settings,
+        "lesson.examples": "\n".join(f"{each.image_id} {each.text}" for each in lesson.examples),
+    }
     skipped = {id(model), id(learner.state)}
-    return {k: digest_of(_content(v, skipped)) for k, v in attributes_of(learner).items()}
+    return {name: digest_of(_content(value, skipped)) for name, value in held.items()}
 
 
 def has_state(learner: Learner, model: Model) -> bool:
     """Whether it holds anything but its settings, the lesson, the model and single values."""
     held = [each for each in attributes_of(learner).values() if each is not model]
     return bool(learner.state) or any(
-        _parts(each) if not isinstance(each, torch.Tensor | np.ndarray) else each.ndim
+        each.ndim if isinstance(each, torch.Tensor | np.ndarray) else len(_parts(each))
         for each in held
-        if not isinstance(each, str | Lesson | Memory | type)
+        if not isinstance(each, str | Lesson | Memory)
     )
 
 
 def attributes_of(learner: Learner) -> dict[str, Any]:
+    """Return the attributes of a learner and of its classes, but for `state` and `settings`."""
     owners = [*filter(is_outside, reversed(type(learner).__mro__)), learner]
     return {
         name: value
@@ -43,26 +52,48 @@ def attributes_of(learner: Learner) -> dict[str, Any]:
     }
 
 
-def _content(value: Any, skipped: set[int]) -> object:
-    if isinstance(value, None | int | float | str | bytes | np.generic):
-        return value
+def arrays_in(value: Any, enclosing: Set[int] = frozenset()) -> Iterator[Array]:
+    if _is_array(value):
+        yield value
+    elif not (isinstance(value, _SCALAR) or id(value) in enclosing):
+        for part in _parts(value):
+            yield from arrays_in(part, enclosing | {id(value)})
+
+
+def _is_array(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
-        value = value.detach().to_dense().cpu().flatten().view(torch.uint8).numpy()
-    if isinstance(value, np.ndarray) and value.dtype != object:
+        return not value.is_sparse
+    return isinstance(value, np.ndarray) and value.dtype != object
+
+
+def _content(value: Any, skipped: set[int]) -> object:
+    if isinstance(value, _SCALAR):
+        return value
+    if _is_array(value):
+        if isinstance(value, torch.Tensor):
+            flat = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+            value = flat.view(torch.uint8).numpy()
         return hashlib.sha256(value.tobytes()).digest()
-    if id(value) in skipped or isinstance(value, type):
+    if id(value) in skipped:
         return None
     parts = [_content(part, skipped | {id(value)}) for part in _parts(value)]
     return sorted(map(repr, parts)) if isinstance(value, Set) else parts
 
 
 def _parts(value: Any) -> Collection[Any]:
+    if isinstance(value, type):
+        return []
     if isinstance(value, Lesson):
         return [value.index]  # the loop restores the current one, and no earlier one
     if isinstance(value, Model):
         return value.trained_tensors().values()  # without the frozen weights of a pretrained one
-    if hasattr(value, "state_dict"):  # a module, an optimizer or a memory
-        return [value.state_dict()]
+    if isinstance(value, torch.nn.Module):
+        return [*value.parameters(), *value.buffers()]
+    if isinstance(value, torch.Tensor):  # a sparse one
+        return [value.to_dense()]
+    for method in ("state_dict", "to_numpy"):  # an optimizer or a memory; a frame
+        if hasattr(value, method):
+            return [getattr(value, method)()]
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, Collection):

@@ -1,11 +1,8 @@
 """Checks that a learner trains what it means to, and that a checkpoint holds what it trained."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -15,18 +12,9 @@ from cicbench.learners.learner import Learner
 from cicbench.models.batches import Batch
 from cicbench.models.decoder import Decoder
 from cicbench.models.model import Model, Prediction
+from cicbench.training.attributes import arrays_in
 
 _TOLERANCE = 1e-3  # a learner may merge into the weights what it applied separately in training
-
-
-def arrays_in(value: object) -> Iterator[Tensor | NDArray[Any]]:
-    if isinstance(value, np.ndarray) or (isinstance(value, Tensor) and not value.is_sparse):
-        yield value
-    elif isinstance(value, nn.Module):
-        yield from (*value.parameters(), *value.buffers())
-    elif isinstance(value, dict | list | tuple):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from arrays_in(inner)
 
 
 def check_state(learner: Learner, name: str) -> None:

@@ -331,7 +331,7 @@ class TaskLoop:
 
     def _save_snapshot(self, best: Tensors) -> None:
         self._update_measures()
-        self.progress.learner_attributes = attribute_digests(self._learner, self.model)
+        self.progress.learner_attributes = attribute_digests(self._learner, self.model, self.lesson)
         now = snapshot.capture(self.model, self._learner)
         adam = snapshot.capture_optimizer(self._optimizer)
         Snapshot(self.progress, {"now": now, "best": best, "adam": adam}).save(self._snapshot_path)
@@ -351,7 +351,8 @@ class TaskLoop:
 
     def _check_restored(self) -> None:
         """Refuse to resume unless the learner holds what it held when the run was saved."""
-        saved, now = self.progress.learner_attributes, attribute_digests(self._learner, self.model)
+        saved = self.progress.learner_attributes
+        now = attribute_digests(self._learner, self.model, self.lesson)
         if lost := [name for name in saved if saved[name] != now.get(name)]:
             raise CicbenchError(
                 f"This run cannot resume: {self._name} held other values in {some(lost)} when the "

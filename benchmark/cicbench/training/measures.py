@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from cicbench.checkpoints.checkpoint import Checkpoint
@@ -17,8 +16,7 @@ from cicbench.models.batches import Example
 from cicbench.models.model import Model
 from cicbench.scoring.declaration import Costs
 from cicbench.storage.history import Units
-from cicbench.training.attributes import attributes_of, has_state
-from cicbench.training.checks import arrays_in
+from cicbench.training.attributes import Array, arrays_in, attributes_of, has_state
 
 
 class Measures(msgspec.Struct):
@@ -135,7 +133,7 @@ def use_of_units(tasks: Sequence[str], used: Sequence[Mapping[str, Tensor]]) -> 
     return records
 
 
-def _storage(array: Tensor | NDArray[Any]) -> tuple[int, int]:
+def _storage(array: Array) -> tuple[int, int]:
     """Return the address and the size of the memory behind an array."""
     if isinstance(array, Tensor):
         return array.untyped_storage().data_ptr(), array.untyped_storage().nbytes()
