@@ -12,7 +12,7 @@ import pytest
 
 import cicbench
 from cicbench.scoring.verification import Verifier
-from helpers import ROOT, cli, refused, write
+from helpers import ROOT, after_tasks, cli, refused, write
 
 STORED = ROOT / "tests/stored"
 
@@ -25,8 +25,7 @@ def test_stored_files_open_and_score_the_same(folder, tmp_path):
         cicbench.load_result(folder / "result"),
     )
     again = cicbench.evaluate(bench, folder / "run", features=folder / "features", device="cpu")
-    captions = again.captions[again.captions["stage"].isin(stored.captions["stage"])]
-    assert captions.to_dict("list") == stored.captions.to_dict("list")
+    assert after_tasks(again).to_dict("list") == after_tasks(stored).to_dict("list")
     for key in stored.metrics:
         assert again.summary.final[key] == pytest.approx(stored.summary.final[key])
     assert (again.declaration, again.history) == (stored.declaration, stored.history)

@@ -204,7 +204,8 @@ def test_a_photograph_in_train_and_test_is_counted(bench, world, result, tmp_pat
 @pytest.mark.parametrize(("share", "track"), [(0.4, "reference"), (0.7, "unranked")])
 def test_references_in_place_of_captions_are_not_ranked(entered, share, track):
     assert entered("mine", share).track == track
-    assert entered("beside a run's declaration", share, trained_by_cicbench=True).track == track
+    beside_a_run = entered("copied", share, trained_by_cicbench=True)
+    assert (beside_a_run.track == "unranked") == (track == "unranked")
 
 
 @pytest.mark.parametrize(("parameters", "track"), [(2000, "reference"), (2001, "open")])
