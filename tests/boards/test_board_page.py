@@ -47,10 +47,15 @@ def first_track(board):
 
 def test_it_opens_with_the_leader_and_how_far_to_trust_its_lead(entered, show, page):
     sure, half, less = entered("sure", 1), entered("half"), entered("less", 0.42)
+    seconds = [entered("half", seed=1), entered("less", 0.42, seed=1), entered("sure", 1, seed=1)]
     checks = [entered(name, share, role="check") for name, share in (("top", 1), ("low", 0.1))]
     for results, pattern in [
-        ([less, half], "half leads, .* but is not significantly different from less.$"),
-        ([sure, half], "sure leads, with 1.000 in BLEU-4.$"),
+        ([less, half], "half leads, .* but a second seed is needed to test its lead over less.$"),
+        (
+            [less, half, *seconds[:2]],
+            "half leads, .* but is not significantly different from less.$",
+        ),
+        ([sure, half, *seconds[::2]], "sure leads, with 1.000 in BLEU-4.$"),
         ([half, less, *checks], "No ranked entry scores as well as top.$"),
         ([sure], "sure is alone"),
     ]:
@@ -217,6 +222,7 @@ def test_the_steps_to_submit_can_be_followed_from_the_page_alone(
     assert fingerprint in cli(*(given.get(word, word) for word in split.split()[1:])).stdout
     (id_key, text_key), right, records = json.loads(example)[0], first_references(bench), []
     for task in bench:
+        records = [each | {text_key: f"{each[text_key]} here"} for each in records]
         records += [{id_key: key, text_key: right[key]} for key in task.image_ids("test")]
         write(tmp_path / f"mine/after-{task.name}.json", records)
     write(tmp_path / "mine/submission.toml", declaration)

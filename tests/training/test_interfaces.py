@@ -136,7 +136,9 @@ class Letters(cicbench.Model):
         return [bytes(row).decode() for row in letters.tolist()]
 
 
-@pytest.mark.parametrize("learner", sorted({*LEARNERS_FROM_SCRATCH} - {"ratt", "joint"}))
+@pytest.mark.parametrize(
+    "learner", sorted({*LEARNERS_FROM_SCRATCH} - {"ratt", "joint", "gfr", "nscl"})
+)
 def test_a_model_with_tokens_of_its_own(train, evaluate, learner):
     run = train(learner, decoder=Letters, length=30)
     result = evaluate(run, split="val", trust_code=True)

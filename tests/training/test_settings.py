@@ -66,7 +66,7 @@ def test_a_config_lies_between_the_preset_and_set(bench, world, tmp_path, form):
         ("ft", {"strength": 1}, ["no setting 'strength'"]),
         ("ft", {"ewc": {"strenght": 1}}, ["Did you mean 'strength'"]),
         ("ft", {"EWC": {"strength": 1}}, ["Did you mean 'ewc'"]),
-        ("ft", {"epochs": "0"}, ["--set", "epochs", ">= 1"]),
+        ("ft", {"epochs": "-1"}, ["--set", "epochs", ">= 0"]),
         ("ft", {"learning_rate": "nan"}, ["learning_rate"]),
         ("ewc", {"strength": "much"}, ["--set", "strength", "float"]),
         ("ft", {"decoder": "atention"}, ["Did you mean 'attention'"]),

@@ -60,9 +60,16 @@ class TrainedModel:
         return code is not None and find_learner(code.reference).needs_task
 
     @property
-    def is_warm_started(self) -> bool:
-        """Whether its run began with another run's weights, which `untrained` cannot rebuild."""
-        return "init_digest" in self.header.declared.get("settings", {})
+    def has_untrained_model(self) -> bool:
+        """Whether `untrained` is the model that its run began with, and can caption.
+
+        It is not after `--init`, or if an outside decoder has a buffer that only training sets.
+        """
+        if "init_digest" in self.header.declared.get("settings", {}):
+            return False
+        return not self.header.decoder.is_outside or (
+            self.checkpoint.weights.keys() <= self.untrained().checkpoint.weights.keys()
+        )
 
     def new_learner(self) -> Learner | None:
         """Make the learner that acts at test time, if there is one."""

@@ -100,7 +100,7 @@ def from_checkpoints(
                     raise CicbenchError("Checkpoints need the images' features. Give --features.")
                 _check_features(stored, trained, scored, file.parent)
                 opener = partial(open_on, file, chosen)
-                has_before = stage == 0 and not trained.is_warm_started
+                has_before = stage == 0 and trained.has_untrained_model
                 for each in [BEFORE, stage] if has_before else [stage]:
                     submission.models[each] = partial(run.captions, opener, each, stored, beam)
         if stored:
