@@ -10,6 +10,7 @@ import torch
 
 import cicbench
 from cicbench.demo import shapes
+from cicbench.scoring import tracks
 from cicbench.training.context import prepare
 from helpers import REFERENCE_TRACK, TINY, first_references
 
@@ -69,11 +70,16 @@ def empty_cache(tmp_path_factory):
     os.environ["CICBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
-@pytest.fixture(autouse=True)
-def references_may_be_entered(request, monkeypatch):
+@pytest.fixture(scope="session", autouse=True)
+def references_may_be_entered():
     """Tests make entries of a known quality out of references, which a real entry must not do."""
-    if not request.node.get_closest_marker("real_ranking"):
-        monkeypatch.setattr("cicbench.scoring.tracks._MOST_EQUAL_TO_A_REFERENCE", 1.0)
+    limit, tracks._MOST_EQUAL_TO_A_REFERENCE = tracks._MOST_EQUAL_TO_A_REFERENCE, 1.0
+    return limit
+
+
+@pytest.fixture
+def real_ranking(references_may_be_entered, monkeypatch):
+    monkeypatch.setattr(tracks, "_MOST_EQUAL_TO_A_REFERENCE", references_may_be_entered)
 
 
 @pytest.fixture(scope="session")

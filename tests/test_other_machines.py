@@ -34,8 +34,9 @@ def test_output_that_is_redirected_as_cp1252(entered, tmp_path):
             env=os.environ | {"PYTHONIOENCODING": encoding},
         ).decode(encoding)
 
-    entered("café − 犬", out=tmp_path / "a")
-    entered("b", out=tmp_path / "b")
+    for seed in range(2):
+        entered("café − 犬", seed=seed, out=tmp_path / f"a/{seed}")
+        entered("b", seed=seed, out=tmp_path / f"b/{seed}")
     whole, narrow = printed("utf-8"), printed("cp1252")
     assert "café − 犬" in whole
     assert r"café - \u72ac" in narrow

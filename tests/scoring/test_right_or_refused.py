@@ -200,7 +200,7 @@ def test_a_photograph_in_train_and_test_is_counted(bench, world, result, tmp_pat
     assert (counts, result.repeated_images) == ([3, 3, 3], 0)
 
 
-@pytest.mark.real_ranking
+@pytest.mark.usefixtures("real_ranking")
 @pytest.mark.parametrize(("share", "track"), [(0.4, "reference"), (0.7, "unranked")])
 def test_references_in_place_of_captions_are_not_ranked(entered, share, track):
     assert entered("mine", share).track == track

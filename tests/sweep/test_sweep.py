@@ -216,7 +216,7 @@ def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
     [
         ([{"learner": "rat"}], {}, ["entry 1", "Did you mean 'ratt'"]),
         ([{}, {"tune": {"epoch": [1]}}], {}, ["entry 2", "Did you mean 'epochs'"]),
-        ([{"tune": {"epochs": [1, 0]}}], {}, ["entry 1", ">= 1"]),
+        ([{"tune": {"epochs": [1, -1]}}], {}, ["entry 1", ">= 0"]),
         ([{"seed": 1}], {}, ["Did you mean 'seeds'"]),
         ([{}, {}], {}, ["two entries are called 'ft'"]),
         ([{}], {"seeds": [1, 1]}, ["1 is twice"]),
