@@ -28,6 +28,7 @@ def main(bench: cicbench.Benchmark, out: str) -> None:
         decoding="none",
         task_identity=True,
         old_data=False,
+        isolates_parameters=True,
     )
     for learned in bench:
         captions = {

@@ -373,7 +373,7 @@ def test_an_interrupted_job_on_slurm_goes_on(world, tmp_path, own_learners, slur
         assert sweep.wait(240) == 0
     logs = [log.read_text() for log in tmp_path.glob("slurm/jobs/*_log.err")]
     assert len(logs) == (1 if interruption == "requeue" else 2)
-    assert "Task round is already learned" in "".join(logs)
+    assert "Resuming round after epoch 2" in "".join(logs)
     for name in ("summary.csv", "order-1/board/per_task.csv"):
         assert (tmp_path / "slurm" / name).read_text() == (tmp_path / "local" / name).read_text()
 
