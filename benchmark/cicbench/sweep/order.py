@@ -100,9 +100,8 @@ class Order:
             return ["having no declaration"]
         facts: dict[str, object] = {"name": entry.name, "split": trial.split}
         facts["max_parameters"] = self.bench.recipe.max_parameters
-        if (
-            record.declaration.trained_by_cicbench or not entry.task_identity
-        ):  # a program may need none
+        # An outside program may need no task identity, whatever the plan allows it.
+        if record.declaration.trained_by_cicbench or not entry.task_identity:
             facts["task_identity"] = entry.task_identity
         found = trial.candidate.method.comparable(self.work[result])
         keys = (self._spec(trial) | RunSpec(facts=facts)).differences(found)

@@ -150,7 +150,7 @@ class TaskLoop:
             progress_bar(log.heading(done + 1), (self._epochs - done) * self._steps) as bar,
         ):
             for epoch in range(done + 1, self._epochs + 1):
-                kept = next((each for each in self._own_epochs() if each.kept), None)
+                kept = self._kept_epoch()
                 if kept and 0 < patience < epoch - kept.epoch:
                     notice(f"{self._task.name} ends early, with no gain since epoch {kept.epoch}.")
                     break
@@ -171,7 +171,7 @@ class TaskLoop:
         """Call the learner's hook, and validate again if that has changed the model."""
         self.model.eval()
         tensors = {name: each.detach().clone() for name, each in self._saved_tensors().items()}
-        kept = next((each for each in self._own_epochs() if each.kept), None)
+        kept = self._kept_epoch()
         self.lesson.kept_epoch = kept and validator.for_learner(kept)
         self._reseed("end")
         with switched(torch.backends.cudnn, "enabled", False):  # it has no backward in eval mode
@@ -301,6 +301,9 @@ class TaskLoop:
 
     def _own_epochs(self) -> list[Epoch]:
         return [each for each in self.progress.history.epochs if each.task == self._task.name]
+
+    def _kept_epoch(self) -> Epoch | None:
+        return next((each for each in self._own_epochs() if each.kept), None)
 
     def _count_old(self, examples: Sequence[Example]) -> None:
         self.progress.measures.count_old(examples, self._task.index)
