@@ -11,6 +11,11 @@ from helpers import TINY, weights
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
+LEARNERS = [
+    *("ft", "ewc", "lwf", "ratt", "replay", "derpp", "adapters", "joint"),
+    *("gfr", "magmax", "nscl", "si", "separate"),
+]
+
 
 def train(bench, world, out, learner, precision="float32", **settings):
     options = {"learner": learner, "device": "cuda", "precision": precision}
@@ -18,7 +23,7 @@ def train(bench, world, out, learner, precision="float32", **settings):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("learner", ["ft", "ewc", "lwf", "ratt", "derpp", "adapters"])
+@pytest.mark.parametrize("learner", LEARNERS)
 def test_a_run_learns_and_scores_alike_on_the_cpu(learner, precision, bench, world, tmp_path):
     run = train(bench, world, tmp_path / "run", learner, precision, epochs=16)
     on_gpu, on_cpu = (
@@ -30,7 +35,7 @@ def test_a_run_learns_and_scores_alike_on_the_cpu(learner, precision, bench, wor
     assert on_gpu.declaration.costs.device == torch.cuda.get_device_name()
 
 
-@pytest.mark.parametrize("learner", ["ewc", "ratt", "adapters"])
+@pytest.mark.parametrize("learner", ["ewc", "ratt", "adapters", "gfr", "nscl", "si", "magmax"])
 def test_a_stopped_run_resumes(learner, bench, world, tmp_path, monkeypatch):
     whole = weights(train(bench, world, tmp_path / "whole", learner, batch_size=1000))
     steps, step = itertools.count(), torch.optim.Adam.step
