@@ -2,6 +2,7 @@
 
 import json
 import os
+import pydoc
 import re
 import shlex
 import shutil
@@ -188,6 +189,25 @@ def test_a_torch_loop():
     names = {}
     exec(*blocks("python.md", "python"), names)
     assert names["batch"]["features"].shape == (32, 16)
+    task, batch = names["task"], names["batch"]
+    assert max(task.vocabulary.values()) >= len(task.vocabulary)
+    tokens = dict(task.captions("train")[["text", "tokens"]].to_numpy())
+    for text, token_ids in zip(batch["text"], batch["token_ids"], strict=True):
+        assert names["to_text"](token_ids).split() == list(tokens[text])
+
+
+@pytest.mark.parametrize(
+    ("kind", "members"),
+    [
+        (cicbench.Batch, ["positions", "targets"]),
+        (cicbench.Lesson, cicbench.Lesson.__annotations__),
+        (cicbench.Learner, ["state", *cicbench.Learner.__annotations__]),
+    ],
+)
+def test_help_explains_attributes(kind, members):
+    """help() shows a class's docstring, but none that follows an attribute."""
+    text = pydoc.getdoc(kind)
+    assert [name for name in members if not re.search(rf"^ *(`{name}`|{name}:) ", text, re.M)] == []
 
 
 def test_your_own_images(tmp_path):

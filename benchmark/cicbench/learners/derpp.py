@@ -80,7 +80,7 @@ def _key(example: Example) -> tuple[str, str]:
 
 
 def _flat_logits(model: Model, batch: Batch) -> Tensor:
-    """Tasks differ in their number of words, so their logits fit together only in one row."""
+    """Flatten and concatenate the logits, since tasks have vocabularies of different sizes."""
     groups = model(batch).logits
     if isinstance(model, Decoder) and not model.architecture.task_identity:
         # Words have been added since a task's logits were stored.

@@ -23,13 +23,13 @@ class GfrSettings:
     strength: NonNegative = 1.0
     """λ, the weight of the cross-entropy with the previous model."""
     rank: Count = 64
-    """The principal axes of each task's Gaussian, up to a quarter of its number of images."""
+    """The rank of each task's Gaussian. It is capped at a quarter of the task's images."""
     per_task: Count = 300
-    """The features that are generated for each earlier task in each epoch."""
+    """The number of features that are generated for each earlier task in each epoch."""
     replay_batch_size: Count = 24
-    """How many of those each step distils on."""
+    """The number of generated examples in each step's distillation loss."""
     task_offsets: bool = True
-    """Give each task a vector that is added to the word embeddings, and a bias for each word."""
+    """Whether each task has its own offset to the word embeddings, and its own word biases."""
 
 
 class Gfr(Learner):

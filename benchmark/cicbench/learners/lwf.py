@@ -23,8 +23,8 @@ class LwfSettings:
 class Lwf(Learner):
     """Adds λ times the cross-entropy between the previous model's softmax and the current one's.
 
-    In a word-level model it is over all earlier tasks' words, and the teacher reads the student's
-    embeddings. In any other it is over the whole vocabulary.
+    In a word-level model, the softmax covers all earlier tasks' words, and the teacher reads the
+    student's embeddings. In any other model, it covers the whole vocabulary.
     """
 
     Settings = LwfSettings

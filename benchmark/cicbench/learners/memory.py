@@ -1,4 +1,4 @@
-"""The old examples that a learner keeps."""
+"""The replay buffer."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ from cicbench.models.settings import Count, CountOrZero
 
 
 class Memory:
-    """Training images, each with all its captions. A learner gets this as `lesson.memory`.
+    """A replay buffer of training images, each with all its captions. It is `lesson.memory`.
 
-    The loop saves it, and declares the most images that were kept of any one task.
+    The loop saves it. The run declares, as `memory`, the most images that it kept of any one task.
+    To declare one budget for all tasks instead, call `keep_within` or set `total`.
     """
 
     def __init__(
@@ -27,7 +28,6 @@ class Memory:
         self._task, self._examples_of, self._rng = task, examples_of, rng
         self._by_image = by_image
         self.total: int | None = None
-        """The budget for all tasks, which the run declares. `keep_within` sets it, or you do."""
         self._examples: dict[int, list[Example]] = {}
         self._everything: list[Example] = []
 
@@ -42,15 +42,15 @@ class Memory:
         self._hold(self._task, wanted)
 
     def keep_random(self, images: int, seed: int) -> None:
-        """Add a seeded choice of this many of the current task's training images."""
+        """Add this many random training images of the current task."""
         image_ids = sorted({example.image_id for example in self._examples_of(self._task)})
         chosen = np.random.default_rng(seed).permutation(len(image_ids))[:images]
         self.keep(image_ids[place] for place in chosen)
 
     def keep_within(self, total: int, seed: int) -> None:
-        """Hold at most this many images in all, in shares as equal as the tasks' sizes allow.
+        """Add random images of the current task, and keep at most `total` images over all tasks.
 
-        The current task's are a seeded choice, and earlier tasks give up theirs to make room.
+        Earlier tasks' images are dropped to make room, so that the shares are as equal as possible.
         """
         rng = np.random.default_rng(seed)
         by_task = [self.image_ids(task) for task in range(self._task)]
@@ -62,23 +62,24 @@ class Memory:
             self._hold(task, chosen.intersection(image_ids))
 
     def drop(self, image_ids: Iterable[str]) -> None:
-        """Let images go for good."""
+        """Remove images permanently."""
         dropped = set(image_ids)
         for task in list(self._examples):
             self._hold(task, set(self.image_ids(task)) - dropped)
 
     def examples(self, task: int | None = None) -> list[Example]:
-        """Return the examples that are kept of one task, or of all tasks in their order."""
+        """Return the stored examples of one task, or of all tasks in their order."""
         return list(self._everything if task is None else self._examples.get(task, []))
 
     def image_ids(self, task: int | None = None) -> list[str]:
-        """Return the ids of the images that are kept of one task, or of all."""
+        """Return the ids of the stored images of one task, or of all tasks."""
         return list(dict.fromkeys(example.image_id for example in self.examples(task)))
 
     def sample(self, count: int) -> list[Example]:
-        """Draw this many different examples, or all if there are fewer. The run's seed decides.
+        """Sample `count` examples without replacement, or return all if there are fewer.
 
-        With the setting `group_by_image`, an image's captions are drawn together.
+        The run's seed determines the sample. With `group_by_image`, an image's captions are
+        sampled together.
         """
         if self._by_image:
             return shuffled_by_image(self._everything, self._rng())[:count]
@@ -91,7 +92,7 @@ class Memory:
         return {task: self.image_ids(task) for task in self._examples}
 
     def load_state_dict(self, kept: Mapping[int, list[str]]) -> None:
-        """Go back to what `state_dict` gave. The loop calls this."""
+        """Restore what `state_dict` returned. The loop calls this."""
         for task in {*self._examples, *kept}:
             self._hold(task, set(kept.get(task, ())))
 
@@ -103,7 +104,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class MemorySettings:
-    """The settings of a learner that keeps a random choice of old images."""
+    """The settings `memory` and `memory_total`, for a learner that stores random old images."""
 
     memory: Count = 100
     """How many training images are kept of each task, with all their captions."""
@@ -111,7 +112,7 @@ class MemorySettings:
     """If above 0, it replaces `memory` with one budget of images for all tasks together."""
 
     def fill(self, memory: Memory, seed: int) -> None:
-        """Take the current task's share of images into the memory."""
+        """Add the current task's share of images to the memory."""
         if self.memory_total:
             memory.keep_within(self.memory_total, seed)
         else:

@@ -19,7 +19,7 @@ _WORD_ROWS = ("embedding.weight", "classifier.weight", "classifier.bias")
 @dataclass(frozen=True)
 class NsclSettings:
     null_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.05
-    """The null space has the smallest eigenvalues whose sum is at most this share of them all."""
+    """The null space takes the smallest eigenvalues, up to this fraction of the trace."""
 
 
 class Nscl(Learner):

@@ -1,7 +1,7 @@
 """Recurrent attention to transient tasks (Del Chiaro et al., 2020).
 
 Each task learns gates a = σ(s·e) on the LSTM's inputs (x) and hidden units (h). p is the maximum
-of earlier tasks' gates, and a weight between two things that they use stops learning.
+of earlier tasks' gates, and a weight is frozen if they use both units that it connects.
 """
 
 import math

@@ -1,6 +1,6 @@
 """Predicting an image's task from its frozen pooled features, by linear discriminant analysis.
 
-It lets a learner with tensors for each task caption with no task identity. No example is kept:
+With it, a learner that has task-specific tensors needs no task identity. No example is kept:
 each task adds its mean to a list, and its scatter to one running matrix.
 """
 
