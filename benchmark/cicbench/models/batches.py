@@ -50,6 +50,9 @@ def _no_tokens() -> Tensor:
 class Batch:
     """Some examples as tensors on the model's device, sorted by task.
 
+    `features` and `examples` have one row for each caption. `inputs` has the padded ids of
+    `<start>` and the words. `progress` runs from 0 at an epoch's first batch to 1 at its last.
+
     A `Decoder` fills in `inputs`, `positions` and `targets`. Other models may leave them empty.
 
     `positions` drops the padding. A decoder computes states of the shape (captions, steps, size),
