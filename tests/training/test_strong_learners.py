@@ -126,10 +126,27 @@ def test_gfr_against_its_formulas(train, world, bench):
             axes = self.state[f"axes.{lesson.index}"].numpy()
             top = vectors[:, -3:] * values[-3:] @ vectors[:, -3:].T
             np.testing.assert_allclose(axes.T @ axes, top, atol=1e-3)
+            variance = self.state[f"residual.{lesson.index}"] ** 2
+            np.testing.assert_allclose(variance, real.var(0) - top.diagonal(), atol=1e-3)
             np.testing.assert_allclose(self.state[f"mean.{lesson.index}"], real.mean(0), atol=1e-5)
 
     train(Watched, strength=0.5, rank=3, per_task=30, replay_batch_size=20, **EVERY_WORD)
     assert (checked.total(), checked.keys()) == (2 * 20, {0, 1})
+
+
+def test_gfr_drops_units_for_real_examples_and_not_for_generated_ones(train):
+    modes = set()
+
+    class Watched(LEARNERS["gfr"]):
+        def loss(self, model, batch):
+            def note(module, given):
+                modes.add((given[0] is batch, module.training))
+
+            with model.register_forward_pre_hook(note):
+                return super().loss(model, batch)
+
+    train(Watched, dropout=0.3, per_task=8)
+    assert modes == {(True, True), (False, False)}
 
 
 def test_gfr_keeps_no_old_data_and_forgets_less_than_fine_tuning(train, evaluate, result):

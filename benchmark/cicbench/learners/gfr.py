@@ -1,7 +1,9 @@
 """Generative feature replay (Liu et al., 2020), with distillation (van de Ven and Tolias, 2018).
 
 Liu et al. train a generator of features for a classifier. Here each task's generator is a
-low-rank Gaussian, and the previous model samples the caption of each generated feature.
+Gaussian with a low-rank plus diagonal covariance, and the previous model samples the caption of
+each generated feature. The student is distilled without dropout. With dropout it would learn a
+blurred copy of its teacher, and each task would blur the earlier ones further.
 """
 
 import copy
@@ -10,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from cicbench import Batch, Count, Decoder, Epoch, Example, Learner, Lesson, Model, NonNegative
@@ -33,7 +35,10 @@ class GfrSettings:
 
 
 class Gfr(Learner):
-    """`state` has each task's `mean.<task>`, `axes.<task>`, `input.<task>` and `bias.<task>`."""
+    """`state` has each task's Gaussian (`mean`, `axes`, `residual`) and offsets (`input`, `bias`).
+
+    `residual` is each feature's standard deviation outside the principal axes.
+    """
 
     Settings = GfrSettings
     settings: GfrSettings
@@ -55,8 +60,9 @@ class Gfr(Learner):
     def start_epoch(self, model: Model, lesson: Lesson) -> None:
         for task in range(lesson.index):
             mean, axes = self.state[f"mean.{task}"], self.state[f"axes.{task}"]
-            noise = torch.randn(self.settings.per_task, len(axes)).to(model.device)
+            noise = torch.randn(self.settings.per_task, len(axes), device=model.device)
             features = mean + torch.tensordot(noise, axes, 1)
+            features += torch.randn_like(features) * self.state[f"residual.{task}"]
             teacher = copy.deepcopy(self._teacher).to(model.device)
             self.use_task(teacher, [self._old_offsets], task)
             pairs = zip(teacher.sample(features, task), features.cpu(), strict=True)
@@ -77,7 +83,10 @@ class Gfr(Learner):
                 logits.masked_fill(targets.words >= self._lesson.old_words, -torch.inf).softmax(1)
                 for logits, targets in zip(taught, replayed.targets, strict=True)
             ]
+        for module in model.modules():  # cuDNN has no backward pass for an RNN in eval mode
+            module.training = isinstance(module, nn.RNNBase)
         distillation = _cross_entropy(_logits(model, offsets, replayed), soft_targets)
+        model.train()
         return loss + self.settings.strength * distillation
 
     def end_epoch(self, model: Model, epoch: Epoch) -> None:
@@ -89,11 +98,10 @@ class Gfr(Learner):
         mean = features.mean(0)
         _, lengths, directions = torch.linalg.svd((features - mean).flatten(1), full_matrices=False)
         rank = min(self.settings.rank, len(features) // _IMAGES_FOR_EACH_AXIS)
-        axes = (lengths[:, None] / len(features) ** 0.5 * directions)[:rank]
-        self.state[f"mean.{lesson.index}"] = mean.to(model.device)
-        self.state[f"axes.{lesson.index}"] = axes.unflatten(1, mean.shape).to(
-            model.device, copy=True
-        )
+        axes = (lengths[:, None] / len(features) ** 0.5 * directions).unflatten(1, mean.shape)
+        gaussian = {"mean": mean, "axes": axes[:rank], "residual": axes[rank:].norm(dim=0)}
+        for name, tensor in gaussian.items():
+            self.state[f"{name}.{lesson.index}"] = tensor.to(model.device, copy=True)
 
     def task_tensors(self, model: Model) -> dict[str, Tensor]:
         """The offsets are shared tensors, since distillation goes on training the earlier ones."""
