@@ -23,7 +23,7 @@ meteor = click.option(
     help="The same as --metric meteor.",
 )
 device = click.option(
-    "--device", default="auto", help="cpu, cuda, cuda:1... By default CUDA when present."
+    "--device", default="auto", help="cpu, cuda, cuda:1, mps... By default a GPU when present."
 )
 images_are = click.option(
     "--images-are",
