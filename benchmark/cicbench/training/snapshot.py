@@ -111,6 +111,8 @@ def capture_optimizer(optimizer: torch.optim.Optimizer) -> Tensors:
 
 
 def restore_optimizer(captured: Tensors, optimizer: torch.optim.Optimizer) -> None:
+    # The optimizer moves what belongs on the device. Unless it is fused, `step` does not.
+    captured = {key: tensor.cpu() for key, tensor in captured.items()}
     indexes = {key.partition("/")[0] for key in captured}
     state = {int(index): _part(captured, index) for index in indexes}
     optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
