@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from cicbench.errors import CicbenchError, missing_extra
+from cicbench.errors import CicbenchError, is_out_of_memory, missing_extra
 from cicbench.files import content_digest
 
 HF_PREFIX = "hf:"
@@ -81,6 +81,8 @@ def load(kind: str, model: str, **options: Any) -> Any:
             f"The model in {name} has changed since it was used here. Put its files back, or "
             "encode and train again."
         )
+    if "Model" in kind:  # transformers would otherwise download compiled kernels, which are code
+        options["use_kernels"] = False
     with _loading(name) as transformers:
         return getattr(transformers, kind).from_pretrained(
             name, revision=revision or "main", trust_remote_code=False, **options
@@ -109,12 +111,15 @@ def _loading(name: str) -> Iterator[Any]:
         yield transformers
     except ImportError as error:  # a processor or a tokenizer may need a package of its own
         raise CicbenchError(f"Cannot load the model {name}: {str(error).strip()}") from error
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the errors of a broken download share no narrower base
+        if is_out_of_memory(error):
+            raise
         reason = str(error).strip().partition("\n")[0]
         fix = _CONVERT if "safetensors" in reason else ""
         raise CicbenchError(
             f"Cannot load the model {name}: {reason}\nCheck its name. Its first use needs access "
-            f"to huggingface.co, or HF_HOME set to a cache that has it.{fix}"
+            "to huggingface.co, or HF_HOME set to a cache that has it. If a download broke off, "
+            f"run the same command again: finished files are kept.{fix}"
         ) from error
 
 
