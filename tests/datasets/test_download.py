@@ -2,6 +2,7 @@ import hashlib
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,6 +32,7 @@ def server(world, tmp_path, monkeypatch):
         remote = {url: hashlib.sha256(archive.read_bytes()).hexdigest()}
         monkeypatch.setattr(download, "REMOTES", dict.fromkeys(PUBLISHED, remote))
         monkeypatch.setenv("CICBENCH_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield archive, requests
         http.shutdown()
@@ -52,8 +54,17 @@ def test_a_wrong_file_is_refused_and_not_kept(server, world, tmp_path):
 
 def test_a_missing_file(server, world):
     server[0].unlink()
-    with refused("coco.zip", "404"):
+    with refused("coco.zip", "404", "same command again", "--source"):
         cicbench.build_benchmark(world / "recipe.toml", download=True)
+
+
+def test_a_download_that_breaks_off_is_retried(server, world, bench, monkeypatch):
+    def send(handler, source, connection):
+        connection.write(source.read(10 if len(server[1]) < 3 else -1))
+
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "copyfile", send)
+    built = cicbench.build_benchmark(world / "recipe.toml", download=True)
+    assert (built.fingerprint, len(server[1])) == (bench.fingerprint, 3)
 
 
 def test_a_damaged_zip_with_no_digest_is_not_kept(server, world, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import pooch
 from cicbench.errors import CicbenchError
 from cicbench.storage.outputs import cache_folder
 
+_RETRIES = 3
 _COCO = "http://images.cocodataset.org/annotations"
 _ENTITIES = "https://github.com/BryanPlummer/flickr30k_entities/raw/master"
 _KARPATHY = "https://github.com/kelvinxu/arctic-captions/raw/master/splits"
@@ -46,14 +47,14 @@ def download(name: str) -> Path:
     pooch.get_logger().setLevel("WARNING")
     for url, sha256 in REMOTES[name].items():
         file_name = url.rpartition("/")[2]
+        remote = pooch.Pooch(folder, "", {file_name: sha256}, {file_name: url}, _RETRIES)
         try:
-            pooch.retrieve(
-                url, sha256, file_name, folder, _check_zip, progressbar=sys.stderr.isatty()
-            )
+            remote.fetch(file_name, _check_zip, progressbar=sys.stderr.isatty())
         except (OSError, ValueError) as error:  # the network's errors, and a wrong digest
             raise CicbenchError(
                 f"Cannot download {url}: {error}\n"
-                "Try again, or fetch it yourself and give it with --source."
+                "Run the same command again: finished files are kept. Or download it yourself, "
+                "and give it with --source."
             ) from error
     return folder
 
