@@ -159,6 +159,14 @@ class PretrainedModel(Model):
         self.lora.eval()
         return self
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`to` calls this. The cached base follows, so that later models share the moved weights."""
+        super()._apply(fn, recurse)
+        for weights in self.parameters():
+            if isinstance(weights, FrozenWeight):
+                weights.cached.data = weights.data
+        return self
+
     def trained_tensors(self) -> Tensors:
         weights = {n: w for n, w in self.named_parameters() if not isinstance(w, FrozenWeight)}
         buffers = {n: b for n, b in self.named_buffers() if not n.startswith("lora.")}
@@ -268,22 +276,27 @@ def _checkpointed(
 
 
 class FrozenWeight(nn.Parameter):
-    """A weight that copies of a model share, as a teacher does with its student."""
+    """A weight whose copies share its memory, until one of them is moved to another device."""
+
+    cached: nn.Parameter
+    """The weight of the cached base that this is a copy of."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
+        twin = type(self)(self.data, requires_grad=False)
+        twin.cached = getattr(self, "cached", self)
+        return twin
 
 
-def frozen_base(kind: str, model: str, precision: str) -> Any:
+def frozen_base(kind: str, model: str, precision: str, device: torch.device | None = None) -> Any:
     """Return a copy of the base model that has its own modules and hooks, but shared weights."""
     base, sample = _loaded(kind, model, precision)
-    if any(w.requires_grad for w in base.parameters()) or not torch.equal(_sample(base), sample):
+    if not torch.equal(_sample(base), sample):
         _loaded.cache_clear()
         raise CicbenchError(
             f"The learner unfroze or modified the base model {hub.short_name(model)}, which "
             "no checkpoint holds. Train only the model's `trained_tensors`, or an adapter."
         )
-    return copy.deepcopy(base)
+    return copy.deepcopy(base.to(device))
 
 
 @lru_cache(maxsize=1)

@@ -248,7 +248,7 @@ class _StopForward(Exception):
 @without_tf32()
 def pooled_pixels(settings: PixelSettings, device: torch.device, images: Sequence[Path]) -> Tensor:
     """Compute the mean of the frozen vision tower's states for each image, for the router."""
-    base = frozen_base(VISION_LANGUAGE_MODEL, settings.base, settings.base_precision).to(device)
+    base = frozen_base(VISION_LANGUAGE_MODEL, settings.base, settings.base_precision, device)
     rows = []
 
     def keep(_: nn.Module, __: Any, output: Any) -> None:
