@@ -368,13 +368,10 @@ def encoder_like(made_by: Provenance, device: torch.device) -> Encoder:
             f"The features of {made_by.encoder} were imported, so cicbench cannot make them from "
             "an image. Caption from the stored features, as `cicbench evaluate --features` does."
         )
-    return open_encoder(
-        made_by.encoder,
-        device,
-        made_by.precision,
-        made_by.transform,
-        made_by.image_size or None,
-    )
+    # Emulated, bfloat16 is several times slower than float32, and they differ only in rounding.
+    precision = "auto" if made_by.precision == "bfloat16" else made_by.precision
+    size = made_by.image_size or None
+    return open_encoder(made_by.encoder, device, precision, made_by.transform, size)
 
 
 def load_encoder(method: str, device: str = "auto") -> Encoder:
