@@ -1,28 +1,43 @@
 """What other machines do differently, as far as it can be tried on Linux."""
 
+import errno
+import fcntl
 import gc
+import importlib.metadata
 import os
+import socket
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 import torch
 from packaging.requirements import Requirement
 
+import cicbench
 from cicbench.demo import run as demo
 from cicbench.devices import choose_precision
+from cicbench.files import acquire_lock
 from cicbench.models.batches import to_device
 from helpers import ROOT, TINY
 
 
-def test_numpy_has_64_bit_integers_on_windows_too():
+@pytest.mark.parametrize(
+    ("name", "too_old"),
+    [
+        ("numpy", "1.26.4"),  # it has 32-bit integers on Windows
+        ("spacy", "3.8.0"),  # it does not import with NumPy 2
+        ("filelock", "3.29.0"),  # it has no lease
+    ],
+)
+def test_lower_bounds(name, too_old):
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
-    [numpy] = (each for each in map(Requirement, wanted) if each.name == "numpy")
-    assert "1.26.4" not in numpy.specifier
-    assert np.__version__ in numpy.specifier
+    [found] = (each for each in map(Requirement, wanted) if each.name == name)
+    assert too_old not in found.specifier
+    assert importlib.metadata.version(name) in found.specifier
 
 
 @pytest.mark.slow
@@ -76,3 +91,39 @@ def test_bfloat16_is_chosen_only_where_the_processor_has_it(monkeypatch):
     assert choose_precision("auto", cpu) == ("bfloat16" if has_it and can_tell else "float32")
     monkeypatch.delattr(torch.cpu, "get_capabilities", raising=False)
     assert choose_precision("auto", cpu) == "float32"
+
+
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+@pytest.mark.parametrize("stored", ["float32", "bfloat16"])
+def test_new_images_are_encoded_in_bfloat16_only_if_the_hardware_has_it(
+    stored, has_bfloat16, world, monkeypatch
+):
+    monkeypatch.setattr("cicbench.devices.has_bfloat16", lambda device: has_bfloat16)
+    method = cicbench.Features(world / "features").method.replace("float32", stored)
+    assert cicbench.load_encoder(method, "cpu").precision == (stored if has_bfloat16 else "float32")
+
+
+@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK])
+def without_flock(request, monkeypatch):
+    def flock(*_):
+        raise OSError(request.param, os.strerror(request.param))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    monkeypatch.setattr("cicbench.files.LEASE_SECONDS", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_flock")
+def test_with_no_flock_a_lock_is_held_only_while_its_job_lives(tmp_path):
+    lock = acquire_lock(tmp_path / "lock")
+    with pytest.raises(filelock.Timeout):
+        acquire_lock(tmp_path / "lock")
+    # What a killed job leaves on another node, whose processes cannot be seen from here.
+    marker = Path(lock.lock_file)
+    left = marker.read_text().replace(socket.gethostname(), "another-node")
+    assert "another-node" in left
+    lock.release()
+    marker.write_text(left)
+    lock = acquire_lock(tmp_path / "lock")
+    assert "another-node" not in marker.read_text()
+    lock.release()

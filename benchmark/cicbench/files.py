@@ -1,5 +1,6 @@
 """Files to bytes and text, with errors that name the file."""
 
+import errno
 import gc
 import hashlib
 import os
@@ -12,6 +13,7 @@ from functools import cache
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
+import filelock
 import zipp
 
 from cicbench.errors import CicbenchError
@@ -19,6 +21,7 @@ from cicbench.errors import CicbenchError
 StrPath = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 2**30
+LEASE_SECONDS = 30
 
 
 class WrongFileError(CicbenchError):
@@ -124,3 +127,20 @@ def content_digest(path: Path) -> str:
 def _sha256(path: Path, *version: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def acquire_lock(path: Path) -> filelock.BaseFileLock:
+    """Take a lock that ends with its process, or raise `filelock.Timeout` if another holds it.
+
+    Some clusters' file systems have no `flock`. There the holder keeps renewing a lease, and a job
+    that was requeued on another node takes it over once it has expired.
+    """
+    try:
+        (lock := filelock.FileLock(path, fallback_to_soft=False)).acquire(timeout=0)
+        return lock
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
+            raise
+    lease = filelock.SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS)
+    lease.acquire(timeout=1.5 * LEASE_SECONDS)
+    return lease
