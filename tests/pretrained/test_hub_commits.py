@@ -5,6 +5,7 @@ import shutil
 
 import huggingface_hub.constants
 import pytest
+import transformers
 
 import cicbench
 from cicbench import hub
@@ -46,14 +47,25 @@ def test_a_new_commit_is_stale_only_if_it_changes_the_models_files(
 def test_a_models_files_are_hashed_by_content_whatever_their_blobs_are_called(
     tmp_path, monkeypatch
 ):
-    """A cache may link a file to a blob that is named by another hash than its SHA-256."""
+    """A shared store links a blob on to a file that is named by its Xet hash."""
     snapshot = tmp_path / "models--us--tiny/snapshots" / ("a" * 40)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     snapshot.mkdir(parents=True)
-    (snapshot / "model.safetensors").symlink_to(write(tmp_path / ("0" * 64), b"weights"))
     sha = hashlib.sha256(b"weights")
+    blob = tmp_path / sha.hexdigest()
+    blob.symlink_to(write(tmp_path / ("0" * 64), b"weights"))
+    (snapshot / "model.safetensors").symlink_to(blob)
     assert hub.file_digests(f"us/tiny@{snapshot.name}") == {
         "model.safetensors": sha.hexdigest()[:16]
     }
     assert hub.pinned(str(snapshot)).endswith(hashlib.sha256(sha.digest()).hexdigest()[:40])
+
+
+def test_a_download_that_breaks_off_says_how_to_go_on(monkeypatch):
+    def break_off(*_, **__):
+        raise RuntimeError("the connection was reset")  # as the Xet client does
+
+    monkeypatch.setattr(transformers.utils, "cached_file", break_off)
+    with refused("us/tiny", "connection was reset", "same command again"):
+        hub.pinned("us/tiny")

@@ -9,7 +9,6 @@ import pooch
 from cicbench.errors import CicbenchError
 from cicbench.storage.outputs import cache_folder
 
-_RETRIES = 3
 _COCO = "http://images.cocodataset.org/annotations"
 _ENTITIES = "https://github.com/BryanPlummer/flickr30k_entities/raw/master"
 _KARPATHY = "https://github.com/kelvinxu/arctic-captions/raw/master/splits"
@@ -47,7 +46,9 @@ def download(name: str) -> Path:
     pooch.get_logger().setLevel("WARNING")
     for url, sha256 in REMOTES[name].items():
         file_name = url.rpartition("/")[2]
-        remote = pooch.Pooch(folder, "", {file_name: sha256}, {file_name: url}, _RETRIES)
+        remote = pooch.Pooch(
+            folder, url.removesuffix(file_name), {file_name: sha256}, retry_if_failed=3
+        )
         try:
             remote.fetch(file_name, _check_zip, progressbar=sys.stderr.isatty())
         except (OSError, ValueError) as error:  # the network's errors, and a wrong digest

@@ -160,7 +160,7 @@ class PretrainedModel(Model):
         return self
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`to` calls this. The cached base follows, so that later models share the moved weights."""
+        """`to` calls this. The cached base follows, so that later models share what is moved."""
         super()._apply(fn, recurse)
         for weights in self.parameters():
             if isinstance(weights, FrozenWeight):
