@@ -1,4 +1,4 @@
-"""Where torch computes, and in which precision."""
+"""Choosing the device and the precision."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress

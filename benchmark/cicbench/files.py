@@ -1,4 +1,4 @@
-"""Files to bytes and text, with errors that name the file."""
+"""Reading, hashing and locking files, with errors that name the file."""
 
 import errno
 import gc
@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources.abc import Traversable
 from pathlib import Path
+from typing import Any
 
-import filelock
 import zipp
 
 from cicbench.errors import CicbenchError
@@ -129,14 +129,17 @@ def _sha256(path: Path, *version: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def acquire_lock(path: Path) -> filelock.BaseFileLock:
+def acquire_lock(path: Path) -> Any:
     """Take a lock that ends with its process, or raise `filelock.Timeout` if another holds it.
 
     Some clusters' file systems have no `flock`. There the holder keeps renewing a lease, and a job
     that was requeued on another node takes it over once it has expired.
     """
+    import filelock  # slow to import
+
+    lock = filelock.FileLock(path, fallback_to_soft=False)
     try:
-        (lock := filelock.FileLock(path, fallback_to_soft=False)).acquire(timeout=0)
+        lock.acquire(timeout=0)
         return lock
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):

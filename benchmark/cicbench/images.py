@@ -1,13 +1,17 @@
 """Opening an image file, as a viewer shows it."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from cicbench.errors import CicbenchError, Problems
 from cicbench.files import StrPath
+
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
 
 _MAX_ASPECT_RATIO = 100  # an encoder enlarges the shorter side, and the longer grows with it
 # Pillow brings the levels of these PNGs to 8 bits, but not the level that is marked transparent.
@@ -25,14 +29,24 @@ def open_image(path: StrPath) -> Image.Image:
     return decode_image(path).image
 
 
-def check_readable(paths: Iterable[StrPath]) -> None:
-    """Raise one error that names every unreadable file."""
+def load_each(load: Callable[[Item], Loaded], images: Iterable[Item]) -> list[Loaded]:
+    """Load images in threads, and raise one error that names every unreadable file."""
     problems = Problems()
-    for path in paths:
+
+    def attempt(image: Item) -> list[Loaded]:
         with problems.collecting():
-            open_image(path)
+            return [load(image)]
+        return []
+
+    with ThreadPoolExecutor() as pool:
+        loaded = [each for found in pool.map(attempt, images) for each in found]
     if problems.found:
-        raise CicbenchError("\n".join(problems.found))
+        raise CicbenchError("\n".join(sorted(problems.found)))
+    return loaded
+
+
+def check_readable(paths: Iterable[StrPath]) -> None:
+    load_each(lambda path: open_image(path).size, paths)
 
 
 def decode_image(path: StrPath) -> DecodedImage:

@@ -46,29 +46,25 @@ def draw_attention(
     captions = []
     with output_folder(out, "attention pictures", force=force) as folder:
         for number, path in enumerate(image_paths, start=1):
-            (encoded,) = captioner.encoder.encode([path], True)
-            if trained.needs_task and not header.task_identity:
+            encoded = captioner.encoder.encode([path], grid=True)
+            if trained.routes(index):
                 index = int(trained.route(encoded["pooled"]))
             model, grid = cast(AttentionDecoder, trained.model_for(index)), encoded["grid"]
-            cells = grid.flatten(1, 2).to(model.device)
+            cells = grid.flatten(1, 2).to(model.device).float()
             (words,) = model.generate_ids(cells, index, captioner.beam)
             with torch.inference_mode():
                 read = model.embedding(torch.tensor([[START, *words]], device=model.device))
                 weights = model.attention(cells, read)[0].unflatten(1, grid.shape[1:3]).cpu()
             captions.append(model.architecture.protocol.join([header.words[i] for i in words]))
-            written = [header.words[word] for word in [*words, END][: header.max_words]]
-            _draw(
-                open_image(path),
-                transform,
-                list(zip(written, weights, strict=False)),
-                f"{path.name} (trained on {header.benchmark}): {captions[-1]}",
-                folder / f"{number}-{path.stem}.png",
-            )
+            tokens = [header.words[word] for word in [*words, END][: header.max_words]]
+            title = f"{path.name} (trained on {header.benchmark}): {captions[-1]}"
+            maps = list(zip(tokens, weights, strict=False))
+            _draw(open_image(path), transform, maps, title, folder / f"{number}-{path.stem}.png")
     return captions
 
 
 def crop_box(width: int, height: int, transform: Transform) -> tuple[float, float, float, float]:
-    """The left, top, right and bottom of what the encoder sees, in the image's own pixels."""
+    """Return the left, top, right and bottom of the encoder's crop, in the image's pixels."""
     _, crop_height, crop_width = transform.input_size
     scale_x = math.floor(crop_width / transform.crop_pct) / width
     scale_y = math.floor(crop_height / transform.crop_pct) / height

@@ -19,7 +19,7 @@ from cicbench.files import StrPath
 from cicbench.models.decoders.pixels import pooled_pixels
 
 LATEST = ""
-"""This stands for the name of the latest task learned."""
+"""Stands for the name of the last task learned."""
 
 
 class CheckpointCaptioner:
@@ -40,10 +40,9 @@ class CheckpointCaptioner:
             return self.trained.caption(np.array(paths, object), pooled, index, self.beam)
         size, captions = max(1, IMAGES_AT_ONCE // self.beam), []
         for start in range(0, len(image_paths), size):
-            batches = list(self.encoder.encode(image_paths[start : start + size], kind == "grid"))
-            own, pooled = (torch.cat([batch[key] for batch in batches]) for key in (kind, "pooled"))
-            own = own.flatten(1, 2) if kind == "grid" else own
-            captions += self.trained.caption(own, pooled, index, self.beam)
+            arrays = self.encoder.encode(image_paths[start : start + size], kind == "grid")
+            features = arrays[kind].flatten(1, 2) if kind == "grid" else arrays[kind]
+            captions += self.trained.caption(features, arrays["pooled"], index, self.beam)
         return captions
 
     def task_index(self, task: str) -> int:

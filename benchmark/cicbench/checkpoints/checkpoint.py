@@ -27,6 +27,7 @@ from cicbench.text.protocols import ProtocolName, text_protocol
 CHECKPOINT_FORMAT = 3
 MAX_CHECKPOINT_BYTES = 4 * 2**30
 METADATA_KEY = "cicbench"
+_ROUTER = "router/"
 INSTEAD = (
     "Submit a checkpoint that `cicbench train` wrote or, for a model of your own, its captions "
     "as after-<task>.json files, or its loader with --model."
@@ -58,9 +59,9 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     tasks: Annotated[list[LearnedTask], msgspec.Meta(min_length=1)]
     language: str = ""
     task_identity: bool = True
-    """Whether training was told the task. If it was not, captioning never is."""
+    """Whether training had the task identity. If not, captioning never has it either."""
     has_own_adapters: bool = False
-    """Whether the learner brought all that was trained, so that there is no LoRA beside it."""
+    """Whether only the learner's own adapters were trained, so that there is no LoRA."""
     decoder: Code
     feature_size: Annotated[int, msgspec.Meta(ge=1, le=2**20)]
     feature_digests: dict[str, str] = {}
@@ -70,7 +71,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     router: list[str] = []
     """The names of the router's tensors."""
     declared: dict[str, Any] = {}
-    """The keys of the run's declaration that training knew or measured."""
+    """The keys of the run's declaration that were set or measured in training."""
 
     @property
     def task_names(self) -> list[str]:
@@ -157,7 +158,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     header, tensors = checkpoint.header, dict(checkpoint.weights)
     for task, kept in zip(header.tasks, checkpoint.task_tensors, strict=True):
         tensors |= {_task_key(task.name, name): tensor for name, tensor in kept.items()}
-    tensors |= {_router_key(name): tensor for name, tensor in checkpoint.router.items()}
+    tensors |= {_ROUTER + name: tensor for name, tensor in checkpoint.router.items()}
     save_tensors(path, tensors, header)
 
 
@@ -167,14 +168,11 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
     with _open(path) as file:
         tensors: Tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         header = _header(file.metadata() or {}, tensors, path)
-    try:
-        task_tensors = [
-            {name: tensors.pop(_task_key(task.name, name)) for name in task.tensors}
-            for task in header.tasks
-        ]
-        router = {name: tensors.pop(_router_key(name)) for name in header.router}
-    except KeyError as error:
-        raise CicbenchError(f"{path} lacks the tensor {error}. {INSTEAD}") from error
+    task_tensors = [
+        {name: tensors.pop(_task_key(task.name, name)) for name in task.tensors}
+        for task in header.tasks
+    ]
+    router = {name: tensors.pop(_ROUTER + name) for name in header.router}
     return Checkpoint(header, tensors, task_tensors, router, origin=str(path))
 
 
@@ -184,28 +182,19 @@ def _task_key(task: str, name: str) -> str:
     return ".".join([group, task, *rest])
 
 
-def _router_key(name: str) -> str:
-    return f"router/{name}"
-
-
 def _open(path: Path) -> Any:
     if not path.is_file():
         raise CicbenchError(f"{path} is not a file. Give one of a run's after-<task>.safetensors.")
     if path.stat().st_size > MAX_CHECKPOINT_BYTES:
         raise CicbenchError(f"{path} is larger than the limit of 4 GiB. {INSTEAD}")
-    with path.open("rb") as file:  # first, since safetensors may call an unreadable file missing
-        start = file.read(9)
-    # These are torch.save's two forms. In safetensors, any 8 bytes of a length come before a "{".
-    is_pickle = start.startswith((b"PK\x03\x04", b"\x80")) and start[8:] != b"{"
+    path.open("rb").close()  # safetensors would call an unreadable file missing
     try:
         return safetensors.safe_open(path, framework="pt")
     except safetensors.SafetensorError as error:
-        what = (
-            "is a pickle or a zip. cicbench opens no pickle, since one can run code; unpack a zip"
-            if is_pickle
-            else "is cut off, or is not a safetensors file"
-        )
-        raise CicbenchError(f"{path} {what}. {INSTEAD}") from error
+        raise CicbenchError(
+            f"{path} is not a whole safetensors file: it is cut off, or is a pickle or a zip. "
+            f"cicbench opens no pickle, since one can run code. {INSTEAD}"
+        ) from error
 
 
 def _header(metadata: Mapping[str, str], tensors: Tensors, path: Path) -> Header:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -29,7 +28,7 @@ class Code(msgspec.Struct, frozen=True):
     digest: str = ""
     """A digest of the whole text of an outside class's module."""
     digests: Digests = {}
-    """Digests of what that module does, and those that it imports."""
+    """Digests of the syntax trees of that module and of those that it imports."""
 
     @property
     def is_outside(self) -> bool:
@@ -67,7 +66,7 @@ def _code(kind: type[Any], built_in: Mapping[str, type[Any]], settings: Any) -> 
         source_digest(kind),
         code_digests(kind),
     )
-    if code.is_outside and not _can_be_imported(code.reference):
+    if "." in kind.__qualname__:
         raise CicbenchError(
             f"A checkpoint will need the class {kind.__qualname__}, but could not import it as "
             f"{code.reference}. Define it at the top level of a module."
@@ -78,12 +77,6 @@ def _code(kind: type[Any], built_in: Mapping[str, type[Any]], settings: Any) -> 
             "checkpoints. To use them elsewhere, put the class in a module of its own."
         )
     return code
-
-
-def _can_be_imported(reference: str) -> bool:
-    with suppress(CicbenchError):
-        return isinstance(load_plugin(reference), type)
-    return False
 
 
 def code_spec(part: str, source: str, digests: Digests) -> RunSpec:

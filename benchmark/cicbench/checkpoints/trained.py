@@ -29,9 +29,9 @@ IMAGES_AT_ONCE = 512
 
 
 class TrainedModel:
-    """A checkpoint's model, which its learner sets up for whichever task is captioned.
+    """A checkpoint's model, with the learner's task-specific changes applied on demand.
 
-    `bare` is a model that already has the checkpoint's weights, if there is one at hand.
+    `bare` is a model that already has the checkpoint's weights, if the caller has one.
     """
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, bare: Model | None = None):
@@ -51,7 +51,7 @@ class TrainedModel:
 
     @property
     def settings(self) -> Any:
-        """The decoder's own."""
+        """The decoder's settings."""
         return self.header.architecture(self.decoder, self.checkpoint.origin).settings
 
     @property
@@ -113,7 +113,7 @@ class TrainedModel:
             groups = {name.partition(".")[0] for task in self.header.tasks for name in task.tensors}
             raise CicbenchError(
                 f"{self.checkpoint.origin} needs its task to choose its {some(sorted(groups))}, "
-                "and has no router to tell it. Train it again to caption with no task identity."
+                "and has no router to predict it. Train it again to caption with no task identity."
             )
 
     def routes(self, task: int | None) -> bool:
@@ -132,17 +132,17 @@ class TrainedModel:
     ) -> list[str]:
         """Caption each row of `features`. `pooled` is needed only if the model `routes`."""
 
-        def write(rows: Any, task: int | None) -> list[str]:
+        def generate(rows: Any, task: int | None) -> list[str]:
             return self.model_for(task).caption(as_inputs(rows, self._device), task, beam)
 
         if not self.routes(task):
-            return write(features, task if self.header.task_identity else None)
+            return generate(features, task if self.header.task_identity else None)
         assert pooled is not None
         chosen = self.route(pooled)
         captions: dict[int, str] = {}
         for each in chosen.unique().tolist():
             rows = torch.where(chosen == each)[0].tolist()
-            captions.update(zip(rows, write(features[rows], each), strict=True))
+            captions.update(zip(rows, generate(features[rows], each), strict=True))
         return [captions[row] for row in range(len(chosen))]
 
     def caption_stored(
@@ -171,24 +171,21 @@ def open_checkpoint(
     """
     checkpoint = load_checkpoint(path)
     header = checkpoint.header
-    outside = [code for code in (header.decoder, header.learner) if code and code.is_outside]
+    parts = {"decoder": header.decoder, "learner": header.learner}
+    outside = {part: code for part, code in parts.items() if code and code.is_outside}
     if outside and not trust_code:
+        names = some(code.reference for code in outside.values())
         raise CicbenchError(
-            f"{path} needs outside code: {some(code.reference for code in outside)}. Importing "
-            "code runs it. If you trust it, give --trust-code (trust_code=True in Python)."
+            f"{path} needs outside code: {names}. Importing code runs it. If you trust it, give "
+            "--trust-code (trust_code=True in Python)."
         )
-    for each in outside:
-        reload_if_edited(each.reference)
-    try:
-        trained = TrainedModel(checkpoint, device)
-        trained.new_learner()
-    except CicbenchError as error:
-        raise CicbenchError(f"{path} needs code that cannot be loaded. {error}") from error
+    for code in outside.values():
+        reload_if_edited(code.reference)
+    trained = TrainedModel(checkpoint, device)
     if batch_size and issubclass(trained.decoder, PretrainedModel):
         header.decoder.settings["caption_batch_size"] = batch_size
-    for part, code in (("decoder", header.decoder), ("learner", header.learner)):
-        if code and code.is_outside:
-            trained.changed_code |= changed_code(part, code, path, allow_changed_code)
+    for part, code in outside.items():
+        trained.changed_code |= changed_code(part, code, path, allow_changed_code)
     trained.model_for(0)  # this checks the tensors
     return trained
 

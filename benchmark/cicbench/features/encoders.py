@@ -1,9 +1,9 @@
-"""Frozen image encoders: their interface, timm's, transformers', and each by its name."""
+"""Frozen image encoders from timm and transformers, and loading one by name."""
 
 import hashlib
 import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -17,10 +17,10 @@ from cicbench import hub
 from cicbench.devices import autocast, choose_device, choose_precision, logit_error, without_tf32
 from cicbench.errors import CicbenchError, nearest, some
 from cicbench.features.prompts import VISION_LANGUAGE_MODEL, Prompter
-from cicbench.features.store import Kind, Provenance, Transform, dtype_of, tagged_name
+from cicbench.features.store import Provenance, Transform, dtype_of, tagged_name
 from cicbench.files import StrPath
 from cicbench.hub import HF_PREFIX
-from cicbench.images import open_image
+from cicbench.images import load_each, open_image
 from cicbench.parsing import parse_json
 
 CPU_BATCH = 8  # a small batch stays in the processor's cache
@@ -43,27 +43,35 @@ class Encoder:
         """Resize and normalise one image. Several threads call this at once."""
         raise NotImplementedError
 
-    def __call__(self, batch: Sequence[Any] | Tensor, grid: bool = False) -> dict[str, Tensor]:
-        """`pooled` is (images, size), and `grid` is (images, rows, columns, size)."""
+    def forward(self, batch: Any, grid: bool) -> dict[str, Tensor]:
+        """`pooled` is (images, size). With `grid`, `grid` is (images, rows, columns, size)."""
         raise NotImplementedError
 
     def check(self) -> None:
         """Refuse a model whose features could not stand in for the images."""
 
-    def batches(self, image_paths: Sequence[StrPath], kind: Kind) -> Iterator[Tensor]:
-        """Yield batches of the features of image files, rounded as stored ones are."""
-        return (arrays[kind] for arrays in self.encode(image_paths, grid=kind == "grid"))
+    @torch.inference_mode()
+    @without_tf32()
+    def __call__(self, batch: Sequence[Any] | Tensor, grid: bool = False) -> dict[str, Tensor]:
+        """Encode prepared images. The features are on the CPU, in the dtypes that are stored."""
+        arrays = self.forward(batch, grid).items()
+        return {kind: each.to("cpu", getattr(torch, dtype_of(kind).name)) for kind, each in arrays}
 
-    def encode(self, image_paths: Sequence[StrPath], grid: bool) -> Iterator[dict[str, Tensor]]:
-        """Yield batches of the pooled features and, with `grid`, of the cells too."""
+    def encode(self, image_paths: Sequence[StrPath], grid: bool = False) -> dict[str, Tensor]:
+        """Encode image files."""
+        batches = []
         for start in range(0, len(image_paths), CPU_BATCH):
-            paths = image_paths[start : start + CPU_BATCH]
-            arrays = self([self.prepare(open_image(path)) for path in paths], grid)
-            yield {k: v.to(getattr(torch, dtype_of(k).name)).float() for k, v in arrays.items()}
+            images = load_each(open_image, image_paths[start : start + CPU_BATCH])
+            batches.append(self(list(map(self.prepare, images)), grid))
+        return _concatenated(batches)
 
     def pooled(self, image_paths: Sequence[StrPath]) -> Tensor:
-        """One vector for each image file, on the CPU."""
-        return torch.cat(list(self.batches(image_paths, "pooled")))
+        """Return one vector for each image file, on the CPU."""
+        return self.encode(image_paths)["pooled"]
+
+
+def _concatenated(batches: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {key: torch.cat([each[key] for each in batches]) for key in batches[0]}
 
 
 WEIGHTLESS_ENCODER = "fixed-filters"
@@ -93,32 +101,29 @@ class TimmEncoder(Encoder):
     def prepare(self, image: Image.Image) -> Any:
         return self._prepare(image)
 
-    @torch.inference_mode()
-    def __call__(self, batch: Sequence[Any] | Tensor, grid: bool = False) -> dict[str, Tensor]:
-        batch = batch if isinstance(batch, Tensor) else torch.stack(list(batch))
-        with autocast(self.device, self.precision), without_tf32():
-            maps = self._model.forward_features(
-                batch.to(self.device, memory_format=torch.channels_last)
-            )
-            arrays = {"pooled": self._model.forward_head(maps)}
-        if grid:
-            arrays["grid"] = self._cells(maps)
-        return {kind: array.float().cpu() for kind, array in arrays.items()}
+    def forward(self, batch: Any, grid: bool) -> dict[str, Tensor]:
+        pixels = torch.stack(list(batch)).to(self.device, memory_format=torch.channels_last)
+        with autocast(self.device, self.precision):
+            maps = self._model.forward_features(pixels)
+            pooled = self._model.forward_head(maps)
+        return {"pooled": pooled} | ({"grid": self._cells(maps)} if grid else {})
 
     def _cells(self, maps: Tensor | Sequence[Tensor]) -> Tensor:
-        no_grid = CicbenchError(
-            f"{self.name} has no single grid of cells. Choose a ResNet or a ViT, or drop --grid."
-        )
-        if not isinstance(maps, Tensor):  # CrossViT, for one, has a map for each of its branches
-            raise no_grid
-        if maps.ndim == 4:
+        # CrossViT, for one, has a map for each of its branches.
+        if isinstance(maps, Tensor) and maps.ndim == 4:
             channels_are_last = getattr(self._model, "output_fmt", "") == "NHWC"
             return maps if channels_are_last else maps.permute(0, 2, 3, 1)
         shape = getattr(getattr(self._model, "patch_embed", None), "grid_size", None)
-        if shape is None or maps.ndim != 3 or maps.shape[1] < shape[0] * shape[1]:
-            raise no_grid
-        cells: Tensor = maps[:, -shape[0] * shape[1] :].unflatten(1, shape)  # not class tokens
-        return cells
+        if (
+            isinstance(maps, Tensor)
+            and maps.ndim == 3
+            and shape
+            and maps.shape[1] >= math.prod(shape)
+        ):
+            return maps[:, -math.prod(shape) :].unflatten(1, shape)  # without class tokens
+        raise CicbenchError(
+            f"{self.name} has no single grid of cells. Choose a ResNet or a ViT, or drop --grid."
+        )
 
 
 def _load(name: str, **options: int) -> Any:
@@ -133,7 +138,7 @@ def _load(name: str, **options: int) -> Any:
         reason = str(error).strip().partition("\n")[0]
         raise CicbenchError(
             f"Cannot load the encoder {name}: {reason}\nCheck that huggingface.co can be reached, "
-            "or choose another --encoder or --image-size."
+            "and run the same command again. Or choose another --encoder or --image-size."
         ) from error
 
 
@@ -174,22 +179,21 @@ class TokenEncoder(Encoder):
     def __init__(self, model: str, device: torch.device, precision: str = "auto"):
         super().__init__(device, precision)
         name, self.transform = hub.split_revision(model)
-        self.name = hub.HF_PREFIX + name
+        self.name = HF_PREFIX + name
         self._model = hub.load_weights(VISION_LANGUAGE_MODEL, model, self.precision).to(device)
         self._prompter = Prompter(model)
 
     def prepare(self, image: Image.Image) -> Any:
-        return self._prompter.pixels(image).to(self.device, self._model.dtype)
+        return self._prompter.pixels(image)
 
-    @torch.inference_mode()
-    def __call__(self, batch: Sequence[Any] | Tensor, grid: bool = False) -> dict[str, Tensor]:
-        pixels = {key: torch.cat([each[key] for each in batch]) for key in batch[0]}
-        with without_tf32():
-            found = self._model.get_image_features(**pixels, return_dict=True).pooler_output
-        tokens = torch.stack(list(found)).float().cpu()
+    def forward(self, batch: Any, grid: bool) -> dict[str, Tensor]:
+        pixels = _concatenated([each.to(self.device, self._model.dtype) for each in batch])
+        found = self._model.get_image_features(**pixels, return_dict=True).pooler_output
+        tokens = torch.stack(list(found)).float()
         return {"pooled": tokens.mean(1)} | ({"grid": tokens[:, None]} if grid else {})
 
     @torch.inference_mode()
+    @without_tf32()
     def check(self) -> None:
         try:
             problem = self._problem()
@@ -210,7 +214,7 @@ class TokenEncoder(Encoder):
         if square["input_ids"].shape != wide["input_ids"].shape:
             return "their number depends on the image"
         inputs = square.to(self.device, model.dtype)
-        ids, tokens = inputs["input_ids"], self([self.prepare(images[0])], grid=True)["grid"]
+        ids, tokens = inputs["input_ids"], self.forward([self.prepare(images[0])], True)["grid"]
         embedded = model.get_input_embeddings()(ids)
         embedded[ids == model.config.image_token_id] = tokens[0, 0].to(embedded)
         states = model.get_decoder()(inputs_embeds=embedded, use_cache=False).last_hidden_state
@@ -248,17 +252,14 @@ class VisionEncoder(Encoder):
             self._resize(image_size / own_size)
         self.image_size = self._input_size()
         if image_size not in (None, self.image_size):
-            raise self._unsupported(
-                f"its processor cannot make images of {image_size} pixels a side"
-            )
+            raise self._unsupported(f"its processor cannot resize images to {image_size} pixels")
 
     def prepare(self, image: Image.Image) -> Any:
         return self._processor(image, return_tensors="pt", **self._sizes)["pixel_values"][0]
 
-    @torch.inference_mode()
-    def __call__(self, batch: Sequence[Any] | Tensor, grid: bool = False) -> dict[str, Tensor]:
+    def forward(self, batch: Any, grid: bool) -> dict[str, Tensor]:
         pixels = torch.stack(list(batch)).to(self.device)
-        with autocast(self.device, self.precision), without_tf32():
+        with autocast(self.device, self.precision):
             output = self._model(pixel_values=pixels, **self._options)
         if not hasattr(output, "pooler_output"):
             raise self._unsupported("it has no pooled output")
@@ -266,10 +267,8 @@ class VisionEncoder(Encoder):
         if pooled is None:  # the first state is a class token only if it is not a patch
             patches = self._cells(states, pixels.shape[-1]).flatten(1, 2)
             pooled = patches.mean(1) if patches.numel() == states.numel() else states[:, 0]
-        arrays = {"pooled": pooled.flatten(1)}
-        if grid:
-            arrays["grid"] = self._cells(states, pixels.shape[-1])
-        return {kind: array.float().cpu() for kind, array in arrays.items()}
+        cells = {"grid": self._cells(states, pixels.shape[-1])} if grid else {}
+        return {"pooled": pooled.flatten(1)} | cells
 
     def _load(self, model: str) -> Any:
         """Load the vision tower. Weights missing from its files would be random: refuse them."""
@@ -279,14 +278,11 @@ class VisionEncoder(Encoder):
         vision = getattr(whole, "vision_model", whole)
         if vision.main_input_name != "pixel_values":
             raise self._unsupported("it takes no images")
-        missing = set(report["missing_keys"])
-        # A ViT that was saved as a classifier has no pooler, and pools by its class token.
-        if pooler := {key for key in missing if key.startswith("pooler.")}:
+        missing = {key for key in report["missing_keys"] if not key.startswith("pooler.")}
+        if missing:
+            raise self._unsupported(f"its files lack the weights {some(sorted(missing), 3)}")
+        if report["missing_keys"]:  # a ViT that was saved as a classifier pools by its class token
             vision.pooler = None
-        if missing - pooler:
-            raise self._unsupported(
-                f"its files lack the weights {some(sorted(missing - pooler), 3)}"
-            )
         return vision
 
     def _input_size(self) -> int:
@@ -297,7 +293,7 @@ class VisionEncoder(Encoder):
         return int(shape[1])
 
     def _resize(self, scale: float) -> None:
-        """Scale the resizing and the crop alike, so that the model sees the same part."""
+        """Scale the resizing and the crop alike, so that the field of view stays the same."""
         for option in ("size", "crop_size"):
             if sides := getattr(self._processor, option, None):
                 scaled = {key: round(side * scale) for key, side in dict(sides).items() if side}
@@ -308,7 +304,7 @@ class VisionEncoder(Encoder):
     def _cells(self, states: Tensor, image_size: int) -> Tensor:
         if states.ndim == 4:
             return states.permute(0, 2, 3, 1)
-        # Class and register tokens come first. Swin and its like have merged their patches.
+        # Class and register tokens come first. Hierarchical models, as Swin, merge patches.
         patch_size = getattr(self._model.config, "patch_size", 1)
         side = min(image_size // patch_size, math.isqrt(states.shape[1]))
         cells: Tensor = states[:, -side * side :].unflatten(1, (side, side))

@@ -1,27 +1,25 @@
-"""A benchmark's images through an encoder, into a FEATURES folder."""
+"""Feature extraction: encoding a benchmark's images into a FEATURES folder."""
 
 import hashlib
 import math
 import operator
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, pairwise, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
-import torch
 from msgspec import UNSET
 from PIL import Image, ImageOps
 from rich.filesize import decimal
 from torch import Tensor
 
 from cicbench.devices import choose_device, report_device
-from cicbench.errors import CicbenchError, counted, some
+from cicbench.errors import CicbenchError, Problems, counted, some
 from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder, open_encoder
 from cicbench.features.image_folders import Folders, ImageFolder, file_digest
 from cicbench.features.origins import DIGEST_LENGTH, ORIGINS_FILE, origins_in, write_origins
@@ -43,36 +41,21 @@ RESUME_FOLDER = "resume"
 FILES = (MANIFEST, ORIGINS_FILE, "pooled*.npy", "grid*.npy")
 
 
-@dataclass(frozen=True)
-class Picture:
-    """An image, or one view of it, and where its features go."""
-
-    image_id: str
-    file_name: str
-    path: Path | None
-    row: int
-    view: int | None = None
-
-
-class _Loaded(NamedTuple):
-    pixels: Any
-    content: str
-    """The digest of the file."""
-    on_white: bool
-
-
 class FeatureWriter:
     """Fills the arrays, and records which file each row was made from.
 
     It uses plain file writes, since writing to a memory map on a full disk kills the process.
     """
 
-    def __init__(self, folder: Path, manifest: FeaturesManifest, pictures: int):
-        self._folder, self._manifest = folder, manifest
+    def __init__(self, folder: Path, manifest: FeaturesManifest, bench: Benchmark):
+        self._folder, self._manifest, self._bench = folder, manifest, bench
         self._record = folder / RESUME_FOLDER / "sources.bin"
-        self.sources = np.zeros(pictures, [("content", f"S{DIGEST_LENGTH}"), ("on_white", bool)])
+        views = product(manifest.view_image_ids, range(manifest.views))
+        self.pictures = [*product(manifest.image_ids, [None]), *views]
+        """Each image's id with None, then with the index of each view, in the arrays' order."""
+        fields = [("content", f"S{DIGEST_LENGTH}"), ("on_white", bool)]
+        self.sources = np.zeros(len(self.pictures), fields)
         """The source of each picture. The digest is empty until its features are stored."""
-        self.contents = self.sources["content"]
         shapes = manifest.shapes()
         if is_resuming := self._record.exists():
             self.sources[:] = np.frombuffer(self._record.read_bytes(), self.sources.dtype)
@@ -86,24 +69,32 @@ class FeatureWriter:
             for name, shape in shapes.items()
         }
 
-    def put(
-        self, pictures: dict[int, Picture], loaded: list[_Loaded], arrays: dict[str, Tensor]
-    ) -> None:
-        for kind, batch in arrays.items():
-            stored = batch.to(getattr(torch, dtype_of(kind).name))
-            if not stored.isfinite().all():
-                raise CicbenchError(
-                    f"{self._manifest.encoder} gave {kind} features that {dtype_of(kind)} cannot "
-                    f"hold, for one of {some(picture.file_name for picture in pictures.values())}."
-                )
-            for picture, values in zip(pictures.values(), stored, strict=True):
-                name, place = kind, picture.row
-                if picture.view is not None:
-                    name, place = f"{kind}_views", place * self._manifest.views + picture.view
-                with (self._folder / f"{name}.npy").open("r+b") as file:
-                    file.seek(self._offsets[name] + place * values.nbytes)
-                    file.write(values.numpy().tobytes())
-        self.sources[list(pictures)] = [(each.content, each.on_white) for each in loaded]
+    def remaining(self, paths: Mapping[str, Path]) -> list[int]:
+        """Return the pictures that are not stored yet, and those whose file has changed since."""
+        contents = self.sources["content"]
+        stored = {at: self.pictures[at][0] for at in np.flatnonzero(contents)}
+        digests = {key: file_digest(paths[key]).encode() for key in paths.keys() & stored.values()}
+        if changed := [at for at, key in stored.items() if digests.get(key) != contents[at]]:
+            names = sorted({self._bench.file_names[stored[at]] for at in changed})
+            notice(f"Encoding {counted(len(names), 'changed image')} again: {some(names, 3)}.")
+            contents[changed] = ""
+            self.save()  # before their rows are overwritten
+        if done := len(stored) - len(changed):
+            notice(f"Resuming: {done:,} of {len(contents):,} are done.")
+        return np.flatnonzero(contents == b"").tolist()
+
+    def write(self, index: int, kind: str, values: Tensor) -> None:
+        key, view = self.pictures[index]
+        if not values.isfinite().all():
+            raise CicbenchError(
+                f"{self._manifest.encoder} gave {kind} features that {dtype_of(kind)} cannot "
+                f"hold, for {self._bench.file_names[key]}."
+            )
+        if view is not None:
+            kind, index = f"{kind}_views", index - len(self._manifest.image_ids)
+        with (self._folder / f"{kind}.npy").open("r+b") as file:
+            file.seek(self._offsets[kind] + index * values.nbytes)
+            file.write(values.numpy().tobytes())
 
     def save(self) -> None:
         for name in self._offsets:
@@ -112,14 +103,12 @@ class FeatureWriter:
         self._record.parent.mkdir(exist_ok=True)
         write_whole(self._record, self.sources.tobytes())
 
-    def finish(self, bench: Benchmark) -> None:
-        """Write the origins and the manifest. The whole images come first among the pictures."""
-        origins = origins_in(bench)
-        for key, (content, on_white) in zip(
-            self._manifest.image_ids, self.sources.tolist(), strict=False
-        ):
+    def finish(self) -> None:
+        """Write the origins and the manifest."""
+        origins, sources = origins_in(self._bench), self.sources.tolist()
+        for key, (content, on_white) in zip(self._manifest.image_ids, sources, strict=False):
             origins[key] = origins[key]._replace(content=content.decode(), on_white=on_white)
-        write_origins(self._folder, origins, bench.name)
+        write_origins(self._folder, origins, self._bench.name)
         count = sum(origin.on_white for origin in origins.values())
         manifest = msgspec.structs.replace(self._manifest, images_on_white=count)
         (self._folder / MANIFEST).write_bytes(json_bytes(manifest))
@@ -149,65 +138,52 @@ def extract_features(
     that many crops and flips of each training image, seeded by `seed`. `images_are` declares
     what was done to the files, such as "resized to 224x224".
     """
-    seed = seed if views else 0  # it is recorded, and must not set equal features apart
+    seed = seed if views else 0  # or equal features would get different digests
     views, image_size = operator.index(views), operator.index(image_size) if image_size else None
     bench, folder = as_benchmark(bench), ImageFolder(images)
     model = open_encoder(encoder, choose_device(device), precision, image_size=image_size)
     model.check()
     grid = grid or model.always_stores_grid
     manifest = _manifest(bench, model, grid, views, seed, images_are)
-    pictures = _pictures(bench, folder, manifest)
+    problems = Problems()
+    paths = _image_paths(bench, folder, problems)
     if batch_size is None or batch_size < 1:
         batch_size = CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH
+
+    def load(index: int) -> tuple[int, Any, tuple[str, bool]] | None:
+        key, view = writer.pictures[index]
+        with problems.collecting():
+            content, (image, on_white) = file_digest(paths[key]), decode_image(paths[key])
+            image = image if view is None else _random_view(image, seed, key, view)
+            return index, model.prepare(image), (content, on_white)
+        return None
 
     job = RunSpec(settings=msgspec.json.decode(json_bytes(manifest)))
     with output_folder(
         out, "features", force=force, job=job, writes=FILES, scratch=RESUME_FOLDER
     ) as partial:
         report_device("Encoding", model.device, model.precision)
-        writer = FeatureWriter(partial, manifest, len(pictures))
-        todo = _still_to_encode(pictures, writer)
-        problems: set[str] = set()
+        writer = FeatureWriter(partial, manifest, bench)
+        todo = [index for index in writer.remaining(paths) if writer.pictures[index][0] in paths]
         with progress_bar(f"Encoding with {encoder}", len(todo)) as bar:
-            batches = _load_batches(pictures, todo, model, seed, batch_size, folder)
-            for count, loaded in enumerate(batches, start=1):
-                problems |= {item for item in loaded.values() if isinstance(item, str)}
-                good = {key: item for key, item in loaded.items() if isinstance(item, _Loaded)}
-                if good:
-                    arrays = model([item.pixels for item in good.values()], grid)
-                    writer.put({key: pictures[key] for key in good}, [*good.values()], arrays)
+            for count, batch in enumerate(_prefetched(load, todo, batch_size), start=1):
+                indices, pixels, sources = map(list, zip(*batch, strict=True))
+                for kind, rows in model(pixels, grid).items():
+                    for index, row in zip(indices, rows, strict=True):
+                        writer.write(index, kind, row)
+                writer.sources[indices] = sources
                 if count % _BATCHES_BETWEEN_SAVES == 0:
                     writer.save()
-                bar.advance(len(loaded))
+                bar.advance(len(batch))
         writer.save()
-        if problems:
+        if unread := sorted(set(problems.found)):
             raise CicbenchError(
-                "\n".join(sorted(problems))
-                + f"\n{counted(len(problems), 'image')} could not be read. Fix them and run the "
-                "same command again: the rest are kept."
+                "\n".join(unread) + f"\n{counted(len(unread), 'image')} could not be read. Fix "
+                "them and run the same command again: the rest are kept."
             )
-        writer.finish(bench)
+        writer.finish()
     Features(out).check_numbers(bench)
     return Path(out)
-
-
-def _still_to_encode(pictures: list[Picture], writer: FeatureWriter) -> list[int]:
-    """Return the pictures that are not stored yet, and those whose file has changed since."""
-    stored = np.flatnonzero(writer.contents)
-    digests = {path: file_digest(path) for path in {pictures[at].path for at in stored} if path}
-    changed = [
-        at
-        for at in stored
-        if (path := pictures[at].path) is None or digests[path] != writer.contents[at].decode()
-    ]
-    if changed:
-        names = sorted({pictures[at].file_name for at in changed})
-        notice(f"Encoding {counted(len(names), 'changed image')} again: {some(names, 3)}.")
-        writer.contents[changed] = ""
-        writer.save()  # before their rows are overwritten
-    if done := len(stored) - len(changed):
-        notice(f"Resuming: {done:,} of {len(pictures):,} are done.")
-    return list(np.flatnonzero(writer.contents == b""))
 
 
 def _manifest(
@@ -235,52 +211,28 @@ def _manifest(
     )
 
 
-def _pictures(bench: Benchmark, folder: ImageFolder, manifest: FeaturesManifest) -> list[Picture]:
-    name = bench.file_names
-    path = dict(zip(name, folder.find_each(name.values()), strict=True))
-    if not any(path.values()):
+def _image_paths(bench: Benchmark, folder: ImageFolder, problems: Problems) -> dict[str, Path]:
+    """Find each image's file, and add those that are missing to `problems`."""
+    names = bench.file_names
+    found = zip(names, folder.find_each(names.values()), strict=True)
+    if not (paths := {key: path for key, path in found if path}):
         raise CicbenchError(
-            f"{folder} has none of the images of {bench.name}, such as {some(name.values(), 2)}. "
+            f"{folder} has none of the images of {bench.name}, such as {some(names.values(), 2)}. "
             "Give --images the folder that holds them, unpacked."
-            + folder.explain_lack(min(name.values()))
+            + folder.explain_lack(min(names.values()))
         )
-    whole = [Picture(key, name[key], path[key], row) for row, key in enumerate(manifest.image_ids)]
-    return whole + [
-        Picture(key, name[key], path[key], row, view)
-        for row, key in enumerate(manifest.view_image_ids)
-        for view in range(manifest.views)
-    ]
+    missing = (name for key, name in names.items() if key not in paths)
+    problems.found += [f"{name} is missing.{folder.explain_lack(name)}" for name in missing]
+    return paths
 
 
-def _load_batches(
-    pictures: list[Picture],
-    todo: list[int],
-    model: Encoder,
-    seed: int,
-    batch_size: int,
-    folder: ImageFolder,
-) -> Iterator[dict[int, _Loaded | str]]:
-    """Yield prepared images, or what is wrong with them, while threads load the next batch."""
-
-    def load(picture: Picture) -> _Loaded | str:
-        if picture.path is None:
-            return f"{picture.file_name} is missing.{folder.explain_lack(picture.file_name)}"
-        try:
-            content, (image, on_white) = file_digest(picture.path), decode_image(picture.path)
-        except CicbenchError as error:
-            return str(error)
-        if picture.view is not None:
-            image = _random_view(image, seed, picture.image_id, picture.view)
-        return _Loaded(model.prepare(image), content, on_white)
-
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        batches = (todo[start : start + batch_size] for start in range(0, len(todo), batch_size))
-        started = (
-            zip(keys, pool.map(load, [pictures[key] for key in keys]), strict=True)
-            for keys in batches
-        )
-        for batch, _ in pairwise(chain(started, [()])):  # taking the next one starts it
-            yield dict(batch)
+def _prefetched(load: Callable[[int], Any], indices: list[int], size: int) -> Iterator[list[Any]]:
+    """Yield batches, without the items that are None, while threads load the next batch."""
+    with ThreadPoolExecutor() as pool:
+        started = (pool.map(load, indices[at : at + size]) for at in range(0, len(indices), size))
+        for items, _ in pairwise(chain(started, [()])):  # taking the next one starts it
+            if batch := list(filter(None, items)):
+                yield batch
 
 
 def _random_view(image: Image.Image, seed: int, image_id: str, view: int) -> Image.Image:

@@ -23,15 +23,15 @@ class Origin(NamedTuple):
     file_name: str
     """The file name that the benchmark gave the image."""
     captions: str
-    """A digest of its captions, which tell images apart even after their files are renamed."""
+    """A digest of its captions, which identify the image even after its file is renamed."""
     content: str = ""
     """A digest of the image file. It is empty for imported features."""
     on_white: bool = False
-    """Whether laying its transparency on white changed the image."""
+    """Whether compositing it onto white changed any pixel."""
 
     @property
     def source(self) -> str:
-        """What the encoder saw: the file and, where it changed pixels, the white background."""
+        """The encoder's input: the file and, if it changed any pixel, the white background."""
         return f"{self.content} on white" if self.on_white else self.content
 
 
@@ -92,10 +92,8 @@ def read_origins(folder: Path) -> dict[str, Origin]:
     """Read each row's origin, by image id. Some stored features have none."""
     if not (folder / ORIGINS_FILE).exists():
         return {}
-    table = read_parquet(folder / ORIGINS_FILE, _COLUMNS)
-    columns = [name for name in ("image_id", *Origin._fields) if name in table.column_names]
-    rows = zip(*(table[column].to_pylist() for column in columns), strict=True)
-    return {key: Origin(*cells) for key, *cells in rows}
+    rows = read_parquet(folder / ORIGINS_FILE, _COLUMNS).to_pylist()
+    return {row.pop("image_id"): Origin(**row) for row in rows}
 
 
 def check_origins(stored: Mapping[str, Origin], bench: Benchmark, folder: Path) -> None:

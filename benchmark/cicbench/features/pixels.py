@@ -1,8 +1,7 @@
-"""A benchmark's image files in the place of stored features, for a model that reads pixels."""
+"""A benchmark's image files in place of stored features, for a model that reads pixels."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,17 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cicbench.errors import CicbenchError, Problems
 from cicbench.features.image_folders import Folders, file_digest, paths_of, repeated_files
 from cicbench.features.origins import Origin, origins_in
 from cicbench.features.store import Features, FeaturesManifest, Kind
-from cicbench.images import decode_image
+from cicbench.images import decode_image, load_each
 from cicbench.splits.benchmark import Benchmark
 from cicbench.storage.formats import json_bytes
 from cicbench.ui.progress import progress_bar
-
-PIXELS = "pixels"
-"""What such a run records as its features' `transform`."""
 
 
 class Pixels(Features):
@@ -41,7 +36,7 @@ class Pixels(Features):
         self._pooled: dict[str, NDArray[np.float32]] = {}
         manifest = FeaturesManifest(
             dataset=bench.recipe.image_collection,
-            transform=PIXELS,
+            transform="pixels",
             transparency="white",
             size=provenance.pop("size", None) or pool(self._paths[:1].tolist()).shape[1],
             image_ids=image_ids,
@@ -52,20 +47,16 @@ class Pixels(Features):
     @cached_property
     def origins(self) -> dict[str, Origin]:
         """Every image is decoded once here, so that a broken one cannot stop a run midway."""
-        origins, problems = origins_in(self._bench), Problems()
+        origins, image_ids = origins_in(self._bench), self.manifest.image_ids
 
-        def read(key: str, path: Path) -> None:
-            with problems.collecting():
-                on_white = decode_image(path).on_white
-                origins[key] = origins[key]._replace(content=file_digest(path), on_white=on_white)
+        def read(key: str) -> Origin:
+            path = self._paths[self._rows[key]]
+            on_white = decode_image(path).on_white
+            bar.advance()
+            return origins[key]._replace(content=file_digest(path), on_white=on_white)
 
-        image_ids = self.manifest.image_ids
-        with ThreadPoolExecutor() as pool, progress_bar("Reading images", len(image_ids)) as bar:
-            for _ in pool.map(read, image_ids, self._paths):
-                bar.advance()
-        if problems.found:
-            raise CicbenchError("\n".join(sorted(problems.found)))
-        return {key: origins[key] for key in image_ids}
+        with progress_bar("Reading images", len(image_ids)) as bar:
+            return dict(zip(image_ids, load_each(read, image_ids), strict=True))
 
     def array(self, kind: Kind, views: bool = False) -> NDArray[Any]:
         return self._paths

@@ -34,7 +34,7 @@ class Prompter:
             self.tokenizer, self._images = processor.tokenizer, processor.image_processor
         elif prompt:
             raise CicbenchError(f"{hub.short_name(model)} reads no text. Leave the prompt out.")
-        else:  # an encoder and a decoder that were joined have no processor in common
+        else:  # a vision encoder-decoder has no joint processor
             self.tokenizer = hub.load("AutoTokenizer", model)
             self.processor = self._images = processor = hub.load("AutoImageProcessor", model)
         self.tokenizer.padding_side = "left"
@@ -87,8 +87,8 @@ class Prompter:
     def captions(self, model: Any, images: Sequence[Image.Image], **options: Any) -> list[str]:
         tokens, inputs = self.generate(model, images, **options)
         # Most models repeat the prompt, and some change its special tokens as they do.
-        (asked,) = as_captions(self.tokenizer, inputs.get("input_ids", tokens[:, :0])[:1])
-        return [text.removeprefix(asked).strip() for text in as_captions(self.tokenizer, tokens)]
+        (prompt,) = as_captions(self.tokenizer, inputs.get("input_ids", tokens[:, :0])[:1])
+        return [text.removeprefix(prompt).strip() for text in as_captions(self.tokenizer, tokens)]
 
     def pixels(self, image: Image.Image) -> Any:
         """Return the arguments of the model's `get_image_features`."""
@@ -119,8 +119,8 @@ class Prompter:
         return found[1] if found else " " * (not self.text[-1:].isspace())
 
     def _chat(self, *answers: str) -> str:
-        asked = [{"type": "image"}, {"type": "text", "text": self.prompt}]
-        turns = [{"role": "user", "content": asked}]
+        request = [{"type": "image"}, {"type": "text", "text": self.prompt}]
+        turns = [{"role": "user", "content": request}]
         turns += [{"role": "assistant", "content": [{"type": "text", "text": a}]} for a in answers]
         # Reasoning would use up the few tokens that a caption may have.
         template = str(self.processor.chat_template)

@@ -1,4 +1,4 @@
-"""A FEATURES folder: what an encoder made of each image, memory-mapped."""
+"""A FEATURES folder: each image's features, memory-mapped."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -48,7 +48,7 @@ class Transform(msgspec.Struct, frozen=True):
 
 
 class Provenance(msgspec.Struct, frozen=True, kw_only=True):
-    """How features were made. A checkpoint keeps this, since it understands no others."""
+    """How features were made. A checkpoint records this, and accepts only such features."""
 
     dataset: str
     encoder: str
@@ -57,7 +57,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     precision: str
     images: str = "original"
     transparency: Literal["white"] | UnsetType = UNSET
-    """The background that transparent images were laid on, if any."""
+    """The background that transparent images were composited onto, if any."""
     images_on_white: int | UnsetType = UNSET
     """How many images that changed."""
     image_size: int | UnsetType = UNSET
@@ -72,7 +72,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def tagged_name(encoder: str, weights: str | None, image_size: int | None) -> str:
-    """Add what an encoder's name does not decide, as the tags that timm's names have."""
+    """Append the weights' digest and the input size to a name, in the style of timm's tags."""
     return ".".join(filter(None, [encoder, weights, f"{image_size}px" if image_size else None]))
 
 
@@ -81,7 +81,7 @@ class FeaturesManifest(Provenance, frozen=True, kw_only=True):
 
     format: int = FORMAT
     size: int
-    """Numbers in a pooled vector, and in each cell of the grid."""
+    """The dimension of a pooled vector, and of each cell of the grid."""
     grid: tuple[int, int] | None = None
     """Rows and columns of cells."""
     views: int = 0
@@ -153,11 +153,11 @@ class Features:
         return read_origins(self.path)
 
     def pooled(self, image_ids: Iterable[str]) -> NDArray[np.float32]:
-        """One vector for each image."""
+        """Return one vector for each image."""
         return self.read("pooled", list(image_ids))
 
     def read(self, kind: Kind, image_ids: Sequence[str]) -> NDArray[Any]:
-        """The pooled vectors or the grids of these images. NaN and infinity are refused."""
+        """Read the pooled vectors or the grids of these images. NaN and infinity are refused."""
         values = np.asarray(self.array(kind)[self.rows(image_ids)])
         is_finite = np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
         if not is_finite.all():
@@ -174,7 +174,7 @@ class Features:
         return self._arrays[name]
 
     def rows(self, image_ids: Sequence[str], views: bool = False) -> NDArray[np.int64]:
-        """Where these images are in the arrays."""
+        """Return these images' row indices."""
         row_of = self._view_rows if views else self._rows
         if absent := sorted({image_id for image_id in image_ids if image_id not in row_of}):
             raise CicbenchError(
@@ -189,7 +189,7 @@ class Features:
         return int(self.array(kind).nbytes // len(self._rows) * len(image_ids))
 
     def digest(self) -> str:
-        """Tells these features from others, without reading the large arrays."""
+        """Hash the manifest and a sample of the rows, without reading the large arrays."""
         sha = hashlib.sha256(msgspec.json.encode(self.manifest))
         sha.update(self.array("pooled")[:: len(self.manifest.image_ids) // 1000 + 1].tobytes())
         return sha.hexdigest()
@@ -222,7 +222,7 @@ class Features:
         return images | encoding_digests(self.manifest.precision, self.manifest.view_seed)
 
     def check_dataset(self, bench: Benchmark) -> None:
-        """Refuse features of other images than the benchmark's ids stand for."""
+        """Refuse features whose ids refer to other images than the benchmark's do."""
         if self.manifest.dataset != bench.recipe.image_collection:
             raise CicbenchError(
                 f"{self.path} holds features of {self.manifest.dataset}, and the images of "
@@ -241,7 +241,7 @@ class Features:
         return repeats_in(bench, split, self._number_digests) | repeats_in(bench, split, contents)
 
     def check_numbers(self, bench: Benchmark) -> None:
-        """Refuse NaN, and name the held-out photographs that are also training images."""
+        """Refuse NaN, and report held-out images that duplicate training images."""
         repeats = [
             f"{key} in {split} is {twin} in train"
             for split in ("test", "val")
@@ -298,9 +298,7 @@ class Features:
         try:
             array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
         except (OSError, ValueError, EOFError) as error:
-            raise CicbenchError(
-                f"{path} is missing or damaged ({error}). Make it again."
-            ) from error
+            raise CicbenchError(f"Cannot read {path} ({error}). Make it again.") from error
         if array.shape != shape:
             raise CicbenchError(
                 f"{path} has the shape {array.shape}, and {MANIFEST} says {shape}. Make it again."

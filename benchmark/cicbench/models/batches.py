@@ -1,4 +1,4 @@
-"""Examples, batches, and the order in which an epoch takes them."""
+"""Examples, batches, and their order in an epoch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -114,7 +114,7 @@ def epoch_order(
 def _length_buckets(
     order: NDArray[np.int64], lengths: NDArray[np.int64], size: int, rng: np.random.Generator
 ) -> list[NDArray[np.int64]]:
-    """Batches with little padding, in an order that keeps alternating short and long ones.
+    """Bucket the examples by length, and order the batches to alternate short and long ones.
 
     A run of short batches teaches the model to stop early, and BLEU then swings between epochs.
     Steps of the golden ratio spread any few batches in a row over the whole range of lengths.

@@ -24,22 +24,22 @@ class Architecture:
     decoder: str
     """The model's built-in name, or `module:Class`."""
     feature_size: int
-    """How many numbers a pooled vector has, and each cell of a grid."""
+    """The dimension of a pooled vector, and of each cell of a grid."""
     settings: Any
     """An instance of the model's own `Settings`."""
     words: list[str]
-    """Every word of the tasks so far. A word's id is its place in this list."""
+    """Every word of the tasks so far. A word's id is its index in this list."""
     task_words: list[list[int]]
     """The ids of each task's words."""
     max_words: int
-    """The longest caption that the model should write."""
+    """The most words that a generated caption may have."""
     protocol: TextProtocol
     """The benchmark's rules for text. Its `join` turns a list of words into a caption."""
     task_identity: bool = True
     """If false, the loss should choose among all `words`, whatever an example's task. A task's
     words then include those of the tasks before it."""
     has_own_adapters: bool = False
-    """Whether the learner brings all that is trained, so that a pretrained model needs no LoRA."""
+    """Whether the learner trains only its own adapters, so that no LoRA is needed."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Prediction:
     logits: list[Tensor]
     """The tokens' logits, in groups of the shape (tokens, words).
 
-    A `Decoder` gives one group for each task in the batch, over that task's words. A model with
-    one vocabulary for all tasks gives a single group.
+    A `Decoder` returns one group for each task in the batch, over that task's words. A model with
+    one vocabulary for all tasks returns a single group.
     """
     loss: Tensor
     """The cross-entropy, as a mean over the tokens."""
@@ -61,8 +61,8 @@ class Prediction:
 class Model(nn.Module):
     """A captioner. Subclass this or `Decoder`, and name the subclass as `--decoder module:Class`.
 
-    A subclass gives `forward` and `caption`. The loop builds a new model for each task, and loads
-    the last one's tensors into it, so a model grows simply by being built larger.
+    A subclass implements `forward` and `caption`. The loop builds a new model for each task, and
+    loads the last one's tensors into it, so a model grows simply by being built larger.
     """
 
     Settings: ClassVar[type[Any]] = NoSettings
@@ -75,7 +75,7 @@ class Model(nn.Module):
     """Settings that suit this model. They replace the recipe's, and the user's replace them."""
     has_extra_parts: bool = False
     """This is set once a learner may have added hooks or modules. `caption` must then go through
-    `forward`, and take no shortcut that could pass them by."""
+    `forward`, since a fast path could bypass them."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -92,7 +92,7 @@ class Model(nn.Module):
 
     @classmethod
     def label(cls, settings: Any) -> str:
-        """Return what an entry's name should call this model, if not the name of its class."""
+        """Return this model's part of an entry's name, if that is not the name of its class."""
         return ""
 
     @classmethod
@@ -111,7 +111,7 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:
-        """Write a caption for each row of features. `task` is an index, or None if not told."""
+        """Generate a caption for each row of features. `task` is an index, or None if unknown."""
         raise NotImplementedError
 
     def trained_tensors(self) -> Tensors:
@@ -123,9 +123,9 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def load_tensors(self, tensors: Mapping[str, Tensor], grow: bool = False) -> None:
-        """Take over what `trained_tensors` gave.
+        """Load the tensors that `trained_tensors` returned.
 
-        With `grow`, a tensor may be larger here than it was, and the rest of it stays as built.
+        With `grow`, a tensor may be larger here than it was, and keeps its other initial values.
         """
         parameters = dict(self.named_parameters())
         for name, saved in tensors.items():

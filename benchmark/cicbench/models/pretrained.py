@@ -138,7 +138,7 @@ class PretrainedModel(Model):
         )
 
     def forward(self, batch: Batch) -> Prediction:
-        """A learner sees the whole batch, so micro-batches leave any learner's loss as it is."""
+        """Micro-batches are concatenated again, so they change no learner's loss."""
         assert isinstance(batch, PretrainedBatch)
         is_split = 0 < self.settings.micro_batch_size < len(batch.examples)
         predict = partial(_checkpointed, self, self.predict) if is_split else self.predict

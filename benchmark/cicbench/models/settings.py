@@ -1,4 +1,4 @@
-"""What the settings of models and learners are made of."""
+"""The types of the settings of models and learners, and derived seeds."""
 
 import hashlib
 import sys
@@ -34,5 +34,5 @@ def without_numpy(value: Any) -> Any:
 
 
 def derived_seed(*parts: object) -> int:
-    """A seed for one purpose. With one for each epoch, no generator's state needs saving."""
+    """Derive a seed for one purpose. With one for each epoch, no RNG state needs saving."""
     return int.from_bytes(hashlib.sha256(repr(without_numpy(parts)).encode()).digest()[:7])

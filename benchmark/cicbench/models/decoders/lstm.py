@@ -32,7 +32,7 @@ class LstmSettings(LstmSizes):
     normalize_features: bool = False
     """Apply layer normalisation, with no parameters, to the features."""
     dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
-    """The share that is dropped of the features, the embeddings and the classified states."""
+    """The dropout rate of the features, the embeddings and the classifier's inputs."""
 
 
 class LstmDecoder(Decoder):
@@ -68,7 +68,7 @@ class LstmDecoder(Decoder):
         return {"image.weight": self._normalized(batch.features)} | by_token
 
     def first_state(self, features: Tensor) -> State:
-        """With the image at every word, the state also holds its share of the weighted inputs."""
+        """With the image at every word, the state also holds its input projection."""
         image = self._embedded_image(features)
         if self.predicts_start:
             return _cell(self._from_inputs(image), features.new_zeros(()))
@@ -80,9 +80,9 @@ class LstmDecoder(Decoder):
         recurrent = self.get_parameter("lstm.weight_hh_l0").T
 
         def step(words: Tensor, state: State) -> State:
-            hidden, memory, *from_image = state
-            summed = from_words.index_select(0, words).addmm_(hidden, recurrent)
-            return *_cell(summed.add_(from_image[0]) if from_image else summed, memory), *from_image
+            hidden, cell, *from_image = state
+            gates = from_words.index_select(0, words).addmm_(hidden, recurrent)
+            return *_cell(gates.add_(from_image[0]) if from_image else gates, cell), *from_image
 
         return step
 
@@ -107,8 +107,8 @@ class LstmDecoder(Decoder):
         return functional.linear(inputs, weights["weight_ih_l0"], bias)
 
 
-def _cell(summed: Tensor, memory: Tensor) -> State:
-    """The rest of an LSTM's step, given its weighted inputs. It overwrites them."""
-    write, keep, candidate, show = summed.chunk(4, dim=1)
-    memory = write.sigmoid_().mul_(candidate.tanh_()).addcmul_(keep.sigmoid_(), memory)
-    return memory.tanh().mul_(show.sigmoid_()), memory
+def _cell(gates: Tensor, cell: Tensor) -> State:
+    """Finish an LSTM step from the gates' pre-activations, which it overwrites."""
+    in_gate, forget_gate, candidate, out_gate = gates.chunk(4, dim=1)
+    cell = in_gate.sigmoid_().mul_(candidate.tanh_()).addcmul_(forget_gate.sigmoid_(), cell)
+    return cell.tanh().mul_(out_gate.sigmoid_()), cell

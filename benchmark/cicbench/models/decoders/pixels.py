@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +24,7 @@ from cicbench.features.prompts import (
     prompter_of,
     search_options,
 )
-from cicbench.images import open_image
+from cicbench.images import load_each, open_image
 from cicbench.models.batches import Example
 from cicbench.models.model import Architecture
 from cicbench.models.pretrained import (
@@ -47,7 +46,7 @@ _INTERFACE_ERRORS = (AttributeError, TypeError, ValueError, LookupError, Runtime
 @dataclass(frozen=True)
 class PixelSettings(PretrainedSettings):
     prompt: str | None = None
-    """What the model is asked. By default, a chat model is asked for one short sentence."""
+    """The text prompt. By default, a chat model is asked for one short sentence."""
     max_pixels: CountOrZero = 0
     """A larger image is shrunk to this many pixels before the processor sees it. 0 is no cap."""
     caption_batch_size: Count = 8
@@ -67,10 +66,10 @@ class _Layout(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class PixelPass(Pass):
-    """Some images with equally many captions. Its rows are every image's first, then second..."""
+    """Images with equally many captions. The rows hold all first captions, then all second."""
 
     images: Mapping[str, Tensor]
-    """What the processor made of each image and the prompt."""
+    """The processor's output for each image and the prompt."""
     copies: int
     """How many captions each image has."""
     tokens: Tensor
@@ -105,10 +104,8 @@ class PixelDecoder(PretrainedModel):
         by_image: dict[Path, list[int]] = defaultdict(list)
         for place in examples:
             by_image[features[place]].append(place)
-        by_count = defaultdict(list)
-        for image, places in zip(
-            _load_images(list(by_image), self.settings), by_image.values(), strict=True
-        ):
+        by_count, images = defaultdict(list), _load_images(list(by_image), self.settings)
+        for image, places in zip(images, by_image.values(), strict=True):
             by_count[len(places)].append((image, places))
         return [self._pass(each, labels, self._layout) for each in by_count.values()]
 
@@ -211,9 +208,9 @@ class PixelDecoder(PretrainedModel):
         ends = [*prompter.turn_end[:2], tokenizer.eos_token_id, tokenizer.sep_token_id]
         ends += np.ravel(config.eos_token_id).tolist()
         for end in dict.fromkeys(end for end in ends if end is not None):
-            written, inputs = self._forced(image, [end, end])
-            if len(written.logits) == 1:
-                start = written.sequences[0, :-1].tolist()
+            generated, inputs = self._forced(image, [end, end])
+            if len(generated.logits) == 1:
+                start = generated.sequences[0, :-1].tolist()
                 is_own = "input_ids" in inputs and start == inputs["input_ids"][0].tolist()
                 last = tokenizer.encode(prompter.text, add_special_tokens=False)[-1:]
                 start += filter(None, [config.forced_bos_token_id])
@@ -275,8 +272,7 @@ def _load_images(paths: Sequence[Path], settings: PixelSettings) -> list[Image.I
         size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
         return image.resize(size, Image.Resampling.BICUBIC) if 0 < scale < 1 else image
 
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(load, paths))
+    return load_each(load, paths)
 
 
 def _is_per_token(key: str) -> bool:

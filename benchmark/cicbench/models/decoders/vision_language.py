@@ -19,7 +19,7 @@ from cicbench.models.pretrained import PretrainedSettings
 @dataclass(frozen=True)
 class VisionLanguageSettings(PretrainedSettings):
     prompt: str = DEFAULT_PROMPT
-    """What the model is asked, through its own chat template."""
+    """The text prompt, which goes through the model's chat template."""
 
 
 class VisionLanguageDecoder(PrefixModel):
