@@ -54,8 +54,8 @@ def test_real_images_give_what_timm_gives(data, tmp_path):
 @pytest.mark.parametrize(
     ("name", "cells"),
     [
-        ("resnet101.tv_in1k", (7, 7, 2048)),
-        ("legacy_senet154.in1k", (7, 7, 2048)),
+        ("resnet18", (7, 7, 512)),
+        ("legacy_seresnet18", (7, 7, 512)),
         ("vit_tiny_patch16_224", (14, 14, 192)),
         ("swin_tiny_patch4_window7_224", (7, 7, 768)),
     ],
@@ -67,7 +67,8 @@ def test_shapes(random_weights, name, cells):
 
 
 def test_the_default_encoder_has_the_papers_transform(random_weights):
-    transform = TimmEncoder(PAPER_ENCODER, CPU).transform
+    with torch.device("meta"):  # its weights play no part
+        transform = TimmEncoder(PAPER_ENCODER, torch.device("meta"), "float32").transform
     assert (transform.input_size, 224 / transform.crop_pct) == ((3, 224, 224), 256)
 
 
@@ -299,6 +300,15 @@ def test_a_stopped_extraction_resumes_even_after_the_images_have_moved(
     found = extract(bench, world / "data", tmp_path / "f").array("pooled")
     assert "160 of 192 are done" in capsys.readouterr().err
     assert np.array_equal(found, Features(world / "features").array("pooled"))
+
+
+def test_features_that_overflow_their_dtype_are_refused(bench, world, tmp_path, monkeypatch):
+    forward = TimmEncoder.forward
+    monkeypatch.setattr(
+        TimmEncoder, "forward", lambda *given: {k: 1e6 * v for k, v in forward(*given).items()}
+    )
+    with refused("grid features that float16 cannot hold", "synthetic_"):
+        extract(bench, world / "data", tmp_path / "f", grid=True)
 
 
 def test_a_bare_name_is_recorded_with_its_weights(random_weights):

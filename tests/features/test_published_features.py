@@ -77,6 +77,7 @@ def test_the_checks_on_validation(data, tmp_path, method, bleu4, cider, toleranc
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_plan_imports_them_once(three, tmp_path):
     path = plan(
         tmp_path, tmp_path, [{}], recipe="pets.toml", sources=["pets.csv"], features=PUBLISHED

@@ -9,6 +9,12 @@ from cicbench.demo import shapes
 SHORT = {"max_new_tokens": 6, "batch_size": 40, "learning_rate": 0.02}
 
 
+@pytest.fixture(autouse=True)
+def no_plots(monkeypatch):
+    """A sweep ends with a board, whose plots take seconds and have their own tests."""
+    monkeypatch.setattr("cicbench.boards.board.draw_board_plots", lambda *_: {})
+
+
 @pytest.fixture(scope="session")
 def small(world):
     """The shapes, with few images."""
@@ -19,7 +25,7 @@ def small(world):
 
 @pytest.fixture(scope="session")
 def tiny(small, world):
-    """Gives a family's tiny model, its features, and a function that trains it."""
+    """Returns a family's tiny model, its features, and a function that trains it."""
     made = {}
 
     def make(family):

@@ -108,7 +108,7 @@ class Plain:
         return " ".join(text.split())
 
     def summed_loss(self, path, text):
-        """Give the loss of one caption as a sum over its tokens, and how many those are."""
+        """Return the loss of one caption as a sum over its tokens, and how many those are."""
         words = self.tokenizer.encode(text, add_special_tokens=False)
         count, config = len(words) + 1, self.model.config
         if self.family in CHATS:
@@ -159,8 +159,9 @@ def test_a_family_trains_with_its_own_loss_and_writes_as_generate_does(family, l
     assert not [name for name in weights(run) if "vis" in name or "image" in name]
 
 
-@pytest.mark.parametrize("family", ["qwen3_vl", "blip"])
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize(
+    ("learner", "family"), [*zip(LEARNERS, itertools.cycle(["blip", "qwen3_vl"]))]
+)
 def test_every_learner(family, learner, lab, tmp_path):
     gentle = {"strength": 0.1} if learner == "ewc" else {}  # the default holds a tiny model still
     result = lab.evaluate(lab.train(family, tmp_path / "run", learner, **gentle))

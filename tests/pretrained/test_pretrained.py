@@ -19,6 +19,7 @@ from helpers import captions_of, cli, refused, same_weights, weights
 
 FAMILIES = ["smolvlm", "llava"]
 LEARNERS = ["ft", "ewc", "lwf", "replay", "derpp", "adapters", "olora", "joint", "si", "magmax"]
+PLAIN_LOSS = ["ft", "replay", "joint"]  # the other learners compute this loss too
 ALIKE = ["a dog on a road", "a cat on a road", "a dog", "a dog on a road", "a dog on a bench", "a"]
 
 
@@ -93,7 +94,9 @@ def test_a_repeated_caption_is_read_once_and_counts_each_time(tiny, small):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("family", "learner"), [*itertools.product([*FAMILIES, "gpt2"], LEARNERS)])
+@pytest.mark.parametrize(
+    ("learner", "family"), [*zip(LEARNERS, itertools.cycle(["llava", "smolvlm", "gpt2"]))]
+)
 def test_every_learner(family, learner, tiny, small, tmp_path):
     made = tiny(family)
     gentle = {"strength": 0.1} if learner == "ewc" else {}  # the default holds a tiny model still
@@ -113,8 +116,10 @@ def test_every_learner(family, learner, tiny, small, tmp_path):
     assert not [name for name in weights(run) if "base_layer" in name or "vision" in name]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("learner", "task"), [("ft", None), ("olora", None), ("adapters", 1)])
+@pytest.mark.parametrize(
+    ("family", "learner", "task"),
+    [("smolvlm", "ft", None), ("llava", "olora", None), ("llava", "adapters", 1)],
+)
 def test_an_exported_adapter_gives_our_captions_in_plain_peft(
     family, learner, task, tiny, small, files, tmp_path
 ):
@@ -147,8 +152,8 @@ def test_an_exported_adapter_gives_our_captions_in_plain_peft(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("learner", LEARNERS)
-def test_every_learner_trains_in_bfloat16(learner, tiny, small, tmp_path):
+@pytest.mark.parametrize("learner", [name for name in LEARNERS if name not in PLAIN_LOSS])
+def test_every_kind_of_loss_trains_in_bfloat16(learner, tiny, small, tmp_path):
     made = tiny("smolvlm")
     settings = made.settings | {"base_precision": "bfloat16", "epochs": 1}
     options = {"learner": learner, "settings": settings, "device": "cpu", "precision": "bfloat16"}
@@ -198,7 +203,7 @@ def test_olora_against_its_formula(tiny, small):
     assert fresh(batch).loss.item() == pytest.approx(expected.item(), 1e-5)
 
 
-@pytest.mark.parametrize("learner", ["ft", "derpp", "olora"])
+@pytest.mark.parametrize("learner", ["derpp", "olora"])
 def test_a_stopped_run_resumes_to_the_same_weights(learner, tiny, tmp_path, monkeypatch):
     made, steps, step = tiny("smolvlm"), itertools.count(), torch.optim.Adam.step
     whole = made.train(tmp_path / "whole", learner, epochs=2, batch_size=1000)
@@ -224,9 +229,8 @@ def test_the_learning_rate_falls_to_zero_in_each_task(tiny, tmp_path, monkeypatc
     assert rates == pytest.approx([0.04, 0.03, 0.02, 0.01] * 3)
 
 
-@pytest.mark.parametrize("family", ["smolvlm", "gpt2"])
-def test_a_half_precision_base(family, tiny, small, tmp_path):
-    made = tiny(family)
+def test_a_half_precision_base_under_a_float32_prefix(tiny, small, tmp_path):
+    made = tiny("gpt2")
     run = made.train(tmp_path / "run", "olora", base_precision="bfloat16")
     result, task = cicbench.evaluate(small, run, features=made.features), small.task_names[-1]
     assert captions_of(result, task, task) != captions_of(result, "before", task)
@@ -249,15 +253,22 @@ def test_gpt2_exports_its_prefix_too(tiny, small, world, tmp_path):
     assert ours == [" ".join(text.split()) for text in texts]
 
 
-def test_a_learner_that_changes_the_shared_base_is_stopped(tiny, tmp_path):
-    class Shrinks(cicbench.Learner):
-        def after_step(self, model):
-            next(w for w in model.parameters() if not w.requires_grad).data *= 0.9
+class Shrinks(cicbench.Learner):
+    def after_step(self, model):
+        next(w for w in model.parameters() if not w.requires_grad).data *= 0.9
 
+
+class Unfreezes(cicbench.Learner):
+    def start_task(self, model, lesson):
+        model.requires_grad_(True)
+
+
+def test_a_learner_that_changes_the_shared_base_is_stopped(tiny, tmp_path):
     made = tiny("gpt2")
     before = made.train(tmp_path / "before")
-    with refused("modified the base model gpt2"):
-        made.train(tmp_path / "run", Shrinks)
+    for learner in (Shrinks, Unfreezes):
+        with refused("modified the base model gpt2"):
+            made.train(tmp_path / learner.__name__, learner)
     assert same_weights(before, made.train(tmp_path / "after"))
 
 

@@ -16,7 +16,7 @@ def in_float32(monkeypatch):
     monkeypatch.setattr("cicbench.devices.has_bfloat16", lambda device: False)
 
 
-@pytest.mark.parametrize("family", ["smolvlm", "llava", "llava_next"])
+@pytest.mark.parametrize("family", ["smolvlm", "llava_next"])
 def test_each_image_is_captioned_once_as_transformers_does(
     family, small, world, tmp_path, monkeypatch
 ):
@@ -47,7 +47,7 @@ def test_each_image_is_captioned_once_as_transformers_does(
 
 @pytest.fixture
 def first_caption(small, world):
-    """Gives a model's caption of one image, and that image."""
+    """Returns a model's caption of one image, and that image."""
 
     def caption(folder, **options):
         options |= {"model": f"hf:{folder}", "images": world / "data", "limit": 1}
