@@ -168,11 +168,14 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
     with _open(path) as file:
         tensors: Tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         header = _header(file.metadata() or {}, tensors, path)
-    task_tensors = [
-        {name: tensors.pop(_task_key(task.name, name)) for name in task.tensors}
-        for task in header.tasks
-    ]
-    router = {name: tensors.pop(_ROUTER + name) for name in header.router}
+    try:
+        task_tensors = [
+            {name: tensors.pop(_task_key(task.name, name)) for name in task.tensors}
+            for task in header.tasks
+        ]
+        router = {name: tensors.pop(_ROUTER + name) for name in header.router}
+    except KeyError as error:
+        raise CicbenchError(f"{path} lacks the tensor {error}. {INSTEAD}") from error
     return Checkpoint(header, tensors, task_tensors, router, origin=str(path))
 
 

@@ -120,7 +120,7 @@ class TimmEncoder(Encoder):
             and shape
             and maps.shape[1] >= math.prod(shape)
         ):
-            return maps[:, -math.prod(shape) :].unflatten(1, shape)  # without class tokens
+            return torch.unflatten(maps[:, -math.prod(shape) :], 1, shape)  # without class tokens
         raise CicbenchError(
             f"{self.name} has no single grid of cells. Choose a ResNet or a ViT, or drop --grid."
         )

@@ -161,7 +161,7 @@ class PretrainedModel(Model):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`to` calls this. The cached base follows, so that later models share what is moved."""
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         for weights in self.parameters():
             if isinstance(weights, FrozenWeight):
                 weights.cached.data = weights.data
