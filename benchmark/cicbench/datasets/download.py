@@ -46,14 +46,16 @@ def download(name: str) -> Path:
     pooch.get_logger().setLevel("WARNING")
     for url, sha256 in REMOTES[name].items():
         file_name = url.rpartition("/")[2]
+        remote = pooch.Pooch(
+            folder, url.removesuffix(file_name), {file_name: sha256}, retry_if_failed=3
+        )
         try:
-            pooch.retrieve(
-                url, sha256, file_name, folder, _check_zip, progressbar=sys.stderr.isatty()
-            )
+            remote.fetch(file_name, _check_zip, progressbar=sys.stderr.isatty())
         except (OSError, ValueError) as error:  # the network's errors, and a wrong digest
             raise CicbenchError(
                 f"Cannot download {url}: {error}\n"
-                "Try again, or fetch it yourself and give it with --source."
+                "Run the same command again: finished files are kept. Or download it yourself, "
+                "and give it with --source."
             ) from error
     return folder
 

@@ -138,7 +138,7 @@ class PretrainedModel(Model):
         )
 
     def forward(self, batch: Batch) -> Prediction:
-        """A learner sees the whole batch, so micro-batches leave any learner's loss as it is."""
+        """Micro-batches are concatenated again, so they change no learner's loss."""
         assert isinstance(batch, PretrainedBatch)
         is_split = 0 < self.settings.micro_batch_size < len(batch.examples)
         predict = partial(_checkpointed, self, self.predict) if is_split else self.predict
@@ -157,6 +157,14 @@ class PretrainedModel(Model):
         """The frozen base never uses its dropout."""
         super().train(mode)
         self.lora.eval()
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`to` calls this. The cached base follows, so that later models share what is moved."""
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        for weights in self.parameters():
+            if isinstance(weights, FrozenWeight):
+                weights.cached.data = weights.data
         return self
 
     def trained_tensors(self) -> Tensors:
@@ -268,22 +276,27 @@ def _checkpointed(
 
 
 class FrozenWeight(nn.Parameter):
-    """A weight that copies of a model share, as a teacher does with its student."""
+    """A weight whose copies share its memory, until one of them is moved to another device."""
+
+    cached: nn.Parameter
+    """The weight of the cached base that this is a copy of."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
+        twin = type(self)(self.data, requires_grad=False)
+        twin.cached = getattr(self, "cached", self)
+        return twin
 
 
-def frozen_base(kind: str, model: str, precision: str) -> Any:
+def frozen_base(kind: str, model: str, precision: str, device: torch.device | None = None) -> Any:
     """Return a copy of the base model that has its own modules and hooks, but shared weights."""
     base, sample = _loaded(kind, model, precision)
-    if any(w.requires_grad for w in base.parameters()) or not torch.equal(_sample(base), sample):
+    if not torch.equal(_sample(base), sample):
         _loaded.cache_clear()
         raise CicbenchError(
             f"The learner unfroze or modified the base model {hub.short_name(model)}, which "
             "no checkpoint holds. Train only the model's `trained_tensors`, or an adapter."
         )
-    return copy.deepcopy(base)
+    return copy.deepcopy(base.to(device))
 
 
 @lru_cache(maxsize=1)
