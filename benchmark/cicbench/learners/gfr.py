@@ -15,21 +15,34 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cicbench import Batch, Count, Decoder, Epoch, Example, Learner, Lesson, Model, NonNegative
+from cicbench import (
+    Batch,
+    Count,
+    Decoder,
+    Epoch,
+    Example,
+    Learner,
+    Lesson,
+    Model,
+    NonNegative,
+    Positive,
+)
 
 _IMAGES_FOR_EACH_AXIS = 4  # with more axes, they would hold the images themselves
 
 
 @dataclass(frozen=True)
 class GfrSettings:
-    strength: NonNegative = 1.0
+    strength: NonNegative = 2.0
     """λ, the weight of the cross-entropy with the previous model."""
     rank: Count = 64
     """The rank of each task's Gaussian. It is capped at a quarter of the task's images."""
     per_task: Count = 300
     """The number of features that are generated for each earlier task in each epoch."""
-    replay_batch_size: Count = 24
+    replay_batch_size: Count = 48
     """The number of generated examples in each step's distillation loss."""
+    temperature: Positive = 0.7
+    """The temperature at which the previous model samples their captions."""
     task_offsets: bool = True
     """Whether each task has its own offset to the word embeddings, and its own word biases."""
 
@@ -65,7 +78,8 @@ class Gfr(Learner):
             features += torch.randn_like(features) * self.state[f"residual.{task}"]
             teacher = copy.deepcopy(self._teacher).to(model.device)
             self.use_task(teacher, [self._old_offsets], task)
-            pairs = zip(teacher.sample(features, task), features.cpu(), strict=True)
+            texts = teacher.sample(features, task, self.settings.temperature)
+            pairs = zip(texts, features.cpu(), strict=True)
             self._replay += [lesson.make_example(text, row, task) for text, row in pairs]
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
