@@ -38,7 +38,7 @@ class PrefixCaptioner(nn.Module):
         super().__init__()
         self.about = {"base": base, "feature_size": feature_size, "method": method}
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-        gpt2 = transformers.AutoModelForCausalLM.from_pretrained(base)
+        gpt2 = transformers.AutoModelForCausalLM.from_pretrained(base, use_kernels=False)
         if adapter:
             self.gpt2 = peft.PeftModel.from_pretrained(gpt2, adapter)
         else:

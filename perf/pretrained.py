@@ -75,7 +75,7 @@ def encode(bench: Path, features: Path, images: Path, precision: str) -> Callabl
 
     encoder = cicbench.load_encoder(cicbench.Features(features).method, "cpu")
     paths = list(dict(_captions(bench, images)))
-    return lambda: list(encoder.batches(paths, "grid"))
+    return lambda: encoder.encode(paths, grid=True)
 
 
 def train_from_tokens(

@@ -22,7 +22,8 @@ from cicbench.demo import run as demo
 from cicbench.devices import choose_precision
 from cicbench.files import acquire_lock
 from cicbench.models.batches import to_device
-from helpers import ROOT, TINY
+from cicbench.storage.outputs import output_folder
+from helpers import ROOT, TINY, refused
 
 
 @pytest.mark.parametrize(
@@ -127,3 +128,16 @@ def test_with_no_flock_a_lock_is_held_only_while_its_job_lives(tmp_path):
     lock = acquire_lock(tmp_path / "lock")
     assert "another-node" not in marker.read_text()
     lock.release()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_flock")
+def test_with_no_flock_an_output_has_one_writer_and_leaves_no_lock(tmp_path):
+    out = tmp_path / "out"
+    with (
+        output_folder(out, "a run"),
+        refused("Another cicbench", ".out.cicbench-lock.lease"),
+        output_folder(out, "a run"),
+    ):
+        pass
+    assert list(tmp_path.iterdir()) == [out]

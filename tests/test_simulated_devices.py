@@ -13,7 +13,7 @@ import tiny_models
 from cicbench.learners.registry import LEARNERS
 from cicbench.training.data import TrainingData
 from cicbench.training.step import TrainingStep
-from helpers import TINY, cli, weights, write
+from helpers import TINY, cli, refused, weights, write
 from simulator import simulated
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:RNN module weights")]
@@ -272,3 +272,21 @@ def test_the_simulator_raises_where_the_device_would(kind):
             with pytest.raises(RuntimeError, match="training mode"):
                 states.sum().backward()
     assert tensor.device.type == "cpu"
+
+
+def test_a_runs_peak_memory_is_its_own(lab, tmp_path):
+    peaks = [1000, 10**9]  # the last is an earlier run's
+    with simulated("cuda"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "max_memory_allocated", lambda _: max(peaks))
+        patch.setattr(torch.cuda, "reset_peak_memory_stats", lambda _: peaks.pop())
+        run = lab.train("lstm", "ft", tmp_path / "run")
+    assert lab.evaluate("lstm", run, device="cpu").declaration.costs.peak_memory == 1000
+
+
+def test_a_buffer_too_large_for_mps_is_out_of_memory(lab, tmp_path):
+    class Greedy(cicbench.Learner):
+        def loss(self, model, batch):
+            raise RuntimeError("Invalid buffer size: 48.00 GiB")
+
+    with simulated("mps"), refused("ran out of memory", "batch_size"):
+        lab.train("lstm", Greedy, tmp_path / "run")

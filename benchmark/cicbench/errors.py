@@ -65,7 +65,8 @@ def missing_extra(purpose: str, extra: str) -> CicbenchError:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """On a CPU, torch raises a plain RuntimeError, so the message is checked."""
-    signs = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    signs = ["out of memory", "can't allocate memory", "not enough memory", "bad_alloc"]
+    signs += ["Invalid buffer size"]  # from MPS
     is_torchs = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
     return is_torchs or isinstance(error, MemoryError)
 

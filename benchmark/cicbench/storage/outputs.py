@@ -16,7 +16,7 @@ import msgspec
 import platformdirs
 
 from cicbench.errors import CicbenchError, some
-from cicbench.files import StrPath
+from cicbench.files import StrPath, acquire_lock
 from cicbench.parsing import convert, read_json
 from cicbench.storage.formats import json_bytes
 from cicbench.storage.run_spec import RunSpec
@@ -190,16 +190,16 @@ class Place:
 def locked(out: StrPath) -> Iterator[Place]:
     """Yield the output's place, which no other cicbench may write meanwhile.
 
-    The lock is the operating system's, so it ends with its process, however that is stopped.
+    The lock ends with its process, however that is stopped.
     """
     place = Place(out)
-    lock = filelock.FileLock(place.lock, timeout=0)
     try:
         place.path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
+        lock = acquire_lock(place.lock)
+    except filelock.Timeout as error:
         raise CicbenchError(
-            f"Another cicbench is writing {place.path}. Wait for it, or choose another folder."
+            f"Another cicbench is writing {place.path}, and holds {error.lock_file}. Wait for it, "
+            "or choose another folder."
         ) from None
     except OSError as error:
         raise CicbenchError(

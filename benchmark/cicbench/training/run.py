@@ -214,6 +214,8 @@ def _own_global_state(device: torch.device) -> Iterator[None]:
 
     Sigmoids near 0 and Adam's averages for rare words make such numbers, which are very slow.
     """
+    if device.type == "cuda":  # an earlier run's peak is not this one's
+        torch.cuda.reset_peak_memory_stats(device)
     python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(range(torch.cuda.device_count()) if device.type == "cuda" else []):
         torch.set_flush_denormal(True)
