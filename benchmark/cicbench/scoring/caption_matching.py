@@ -1,14 +1,13 @@
 """Hypotheses, from files or Python values, cleaned and matched to their images."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cicbench.captions.cleaning import MISSING_VALUES, clean_caption, has_lost_text
-from cicbench.captions.columns import Keys
 from cicbench.captions.ids import IdMatcher
-from cicbench.captions.reader import CaptionTable, read_captions
+from cicbench.captions.reader import CaptionTable
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.files import StrPath
 from cicbench.text.languages import check_spacing
@@ -44,26 +43,6 @@ class MatchedCaptions:
             f"{self.origin}: no caption for {len(absent):,} of the {len(image_ids):,} "
             f"{description}: {some(absent)}. Caption every one."
         ]
-
-
-def read_stage(
-    given: GivenCaptions,
-    images: WantedImages,
-    origin: object,
-    *,
-    id_key: str | None = None,
-    caption_key: str | None = None,
-) -> MatchedCaptions:
-    """Read one stage's captions, which must have image ids."""
-    keys = Keys(id_key, caption_key)
-    table = read_captions(given, keys, name=origin, from_model=True)
-    keys.check_found(table.header)
-    if table.rows and table.ids_from == "order":
-        raise CicbenchError(
-            f"{origin} has no image ids. It should hold {{image id: caption}}, or records such "
-            'as [{"image_id": 42, "caption": "a dog"}].'
-        )
-    return match_table(table, images, clean=True)
 
 
 def match_captions(
@@ -138,9 +117,10 @@ def check_scorable(
         check_spacing(references, texts, origin)
 
 
-def refuse(problems: list[str]) -> None:
+def refuse(problems: Collection[str]) -> None:
+    """Raise one error that lists these problems, if there are any."""
     if len(problems) > 1:
         listed = "".join(f"\n- {problem}" for problem in problems)
         raise CicbenchError(f"There are {len(problems)} problems:{listed}")
     if problems:
-        raise CicbenchError(problems[0])
+        raise CicbenchError(*problems)

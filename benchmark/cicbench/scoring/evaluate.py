@@ -1,9 +1,8 @@
 """A submission to a RESULT, in four steps: open it, caption, score, write."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +14,21 @@ from cicbench.metrics.metric import GivenMetrics, Metric
 from cicbench.metrics.pooling import started
 from cicbench.metrics.registry import ALWAYS_EVALUATED, find_metrics
 from cicbench.notices import notice
-from cicbench.scoring.declaration import read_declaration
+from cicbench.scoring.caption_matching import refuse
+from cicbench.scoring.declaration import DECLARATION_FILE, NO_TASK_SUFFIX
 from cicbench.scoring.published import one_result
 from cicbench.scoring.result import RECORD_FILE, Result, load_result, write_result
 from cicbench.scoring.score_submission import result_of, statistics_table
 from cicbench.scoring.stage_checks import check_not_one_model, check_not_swapped
-from cicbench.scoring.stages import ScoredImages, stage_files, stage_name
+from cicbench.scoring.stages import ScoredImages, has_task_stages, stage_files, stage_name
 from cicbench.scoring.submission import (
     Factory,
+    Options,
     Submission,
-    captions_and_models,
-    from_caption_files,
+    add_caption_files,
     from_floor,
+    from_folder,
     from_result,
-    has_task_stages,
-    report_unranked,
 )
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.storage.outputs import output_folder
@@ -82,25 +81,8 @@ def evaluate(
     then scored again, on its own split. It keeps its other metrics. A `compact` result has the same
     scores in far less room, since it keeps only the statistics that they need.
     """
-    chosen = find_metrics(metrics, ALWAYS_EVALUATED)
-    options = {
-        "features": features,
-        "model": model,
-        "images": images,
-        "task_identity": task_identity,
-        "beam": beam,
-        "batch_size": batch_size,
-        "trust_code": trust_code,
-        "allow_changed_code": allow_changed_code,
-        "id_key": id_key,
-        "caption_key": caption_key,
-        "prompt": prompt,
-        "images_are": images_are,
-        "files": files,
-        "device": device,
-    }
-    source = _source_of(as_benchmark(bench), submission, split, limit, options)
-    opened = _open(source, options)
+    options, chosen = Options.among(locals()), find_metrics(metrics, ALWAYS_EVALUATED)
+    opened = _open(as_benchmark(bench), submission, options)
     if name:
         opened.declare(name=name)
     if compact and len(opened.images.bench) - 1 not in opened.stages:
@@ -120,113 +102,113 @@ def evaluate_floor(
 ) -> Result:
     """Score the image-blind floor as an entry. It needs no features, and no model."""
     chosen = find_metrics(metrics, ALWAYS_EVALUATED)
-    floor = from_floor(ScoredImages(as_benchmark(bench), split or "test"))
+    floor = from_floor(ScoredImages(as_benchmark(bench), split))
     return _score(floor, chosen, images, out, force)
 
 
-def check_submission(
-    bench: Benchmark | StrPath,
-    submission: StrPath,
-    *,
-    split: str | None = None,
-    limit: int | None = None,
-    **options: Any,
-) -> list[str]:
+def check_submission(bench: Benchmark | StrPath, submission: StrPath, **options: Any) -> list[str]:
     """Raise one error that lists every problem, or return the stages found. No model is run.
 
-    The options are those of `evaluate` that say how to open a submission, such as `features`.
+    The options are those of `evaluate` that say how to open a submission, such as `split`.
     """
     inspect.signature(evaluate).bind(bench, **options)  # a misspelt option is a TypeError
     if _is_result(one_result(submission)):
         raise CicbenchError(
             f"{submission} is a result, not a submission. Check it with `leaderboard --verify`."
         )
-    bench = as_benchmark(bench)
-    opened = _open(_source_of(bench, submission, split, limit, options), options)
-    return [stage_name(bench, stage) for stage in opened.stages]
+    opened = _open(as_benchmark(bench), submission, Options.among(options))
+    return [stage_name(opened.images.bench, stage) for stage in opened.stages]
 
 
-_Source = Callable[..., Submission]
-"""Opens one kind of submission. Its keywords are the options of `evaluate` that apply to it."""
-
-
-def _source_of(
-    bench: Benchmark,
-    submission: StrPath | None,
-    split: str | None,
-    limit: int | None,
-    options: dict[str, Any],
-) -> _Source:
-    submission = submission and one_result(submission)
-    if submission is not None and _is_result(Path(submission)):
-        stored = load_result(submission)
-        if split not in (None, stored.split):
-            raise CicbenchError(
-                f"{submission} has only {stored.split} captions. Leave out --split."
-            )
-        scored = ScoredImages(bench, stored.split, stored.limit)
-        return partial(from_result, stored, submission, scored)
-
-    scored, model = ScoredImages(bench, split or "test", limit), options.get("model")
+def _open(bench: Benchmark, given: StrPath | None, options: Options) -> Submission:
+    """Open any kind of submission, and run every check that needs no captioning."""
+    path, model = one_result(given) if given else None, options.model
     is_pretrained = isinstance(model, str) and model.startswith(HF_PREFIX)
-    if submission is None and not is_pretrained:
-        raise CicbenchError("Give a submission, or a pretrained model as --model hf:MODEL.")
-    if submission is not None and is_pretrained:
+    if path and is_pretrained:
         raise CicbenchError(
-            f"--model {model} scores that model untrained, so leave {submission} out. To score a "
+            f"--model {model} scores that model untrained, so leave {path} out. To score a "
             "run of it, give --features in place of --model."
         )
-    if submission and not model and _means_captions(Path(submission), options.get("features")):
-        return partial(from_caption_files, Path(submission), scored)
+    if path and _is_result(path):
+        stored = load_result(path)
+        if options.split not in (None, stored.split):
+            raise CicbenchError(f"{path} has only {stored.split} captions. Leave out --split.")
+        submission = from_result(stored, path, ScoredImages(bench, stored.split, stored.limit))
+    elif path:
+        submission = _open_stages(path, ScoredImages(bench, options.split, options.limit), options)
+    elif is_pretrained:
+        from cicbench.scoring.pretrained_source import from_pretrained  # it imports torch
 
-    from cicbench.scoring import model_submissions as models  # it imports torch
+        submission = from_pretrained(ScoredImages(bench, options.split, options.limit), options)
+    else:
+        raise CicbenchError("Give a submission, or a pretrained model as --model hf:MODEL.")
 
-    if submission is None:
-        return partial(models.from_pretrained, scored)
-    if model:
-        return partial(models.from_factory, Path(submission), scored)
-    return partial(models.from_checkpoints, Path(submission), scored)
+    # Ignoring one of these would score other captions than the user asked for.
+    if (has_prompt := path and options.prompt) or (options.beam != 1 and not submission.models):
+        option = "--prompt" if has_prompt else "--beam"
+        raise CicbenchError(f"{option} cannot change this submission's captions. Leave it out.")
+    if submission.has_task_identity and not options.task_identity:
+        raise CicbenchError(
+            f"--no-task-identity cannot change the caption files in {path}, so evaluate the model. "
+            f"If they were written without the task, put task_identity = false in {DECLARATION_FILE}."
+        )
+    return submission
 
 
-def _means_captions(path: Path, features: StrPath | None) -> bool:
-    """Whether to score a folder's caption files, and not its checkpoints."""
-    captions, models = captions_and_models(path)
-    checkpoints = [each for each in models if each.suffix == ".safetensors"]
-    if has_task_stages(captions) and checkpoints and not features and _is_run(path):
+def _open_stages(path: Path, scored: ScoredImages, options: Options) -> Submission:
+    """Open a folder's caption files or its checkpoints, and report all their problems at once."""
+    captions, models = stage_files(path)
+    if not (captions or models):
+        raise CicbenchError(
+            f"{path} {'holds no stage' if path.exists() else 'does not exist'}. Give a folder with "
+            f"a file for each task, such as after-{scored.bench[0].name}.json or .safetensors."
+        )
+    wants_captions = has_task_stages(captions) and not options.features
+    is_captions = not options.model and (wants_captions or not has_task_stages(models))
+    submission = from_folder(path, scored, "captions" if is_captions else "checkpoints")
+    is_run = submission.declaration.trained_by_cicbench
+    if (
+        is_captions
+        and wants_captions
+        and is_run
+        and any(each.suffix == ".safetensors" for each in models)
+    ):
         raise CicbenchError(
             f"{path} is a RUN, but also holds caption files such as {captions[-1].name}. Give "
             "--features to score its checkpoints, or move those files to a folder of their own."
         )
-    is_captions = not has_task_stages(models) or (has_task_stages(captions) and not features)
-    if passed_over := models if is_captions else captions:
-        taken = "caption files" if is_captions else "checkpoints"
-        notice(f"{path}: taking the {taken}, and passing over {some(p.name for p in passed_over)}.")
-    return is_captions
+    if not options.model and (
+        skipped := some(p.name for p in (models if is_captions else captions))
+    ):
+        notice(f"{path}: taking the {submission.source}, and passing over {skipped}.")
+    with submission.problems.collecting():
+        if is_captions:
+            add_caption_files(submission, captions, options)
+        else:
+            from cicbench.scoring import factory_source, run_source  # they import torch
+
+            source = factory_source if options.model else run_source
+            _name_after_decoding(submission, options)
+            source.add_checkpoints(submission, path, options)
+    refuse(dict.fromkeys(submission.problems.found))
+    check_not_one_model(submission)
+    if absent := [task.name for task in scored.bench if task.index not in submission.stages]:
+        notice(f"{path} has no stage after {some(absent)}, so it cannot be ranked.")
+    elif not submission.is_declared:
+        notice(f"{path} has no {DECLARATION_FILE}, so it cannot be ranked.")
+    return submission
 
 
-def _is_run(path: Path) -> bool:
-    declared = read_declaration(path)
-    return declared is not None and declared.trained_by_cicbench
+def _name_after_decoding(submission: Submission, options: Options) -> None:
+    if submission.has_task_identity and not options.task_identity:
+        submission.declare(name=submission.declaration.name + NO_TASK_SUFFIX, task_identity=False)
+    if options.beam > 1:
+        submission.declare(name=f"{submission.declaration.name}-beam{options.beam}")
 
 
 def _is_result(path: Path) -> bool:
     """A user's folder of captions may hold a result.json of their own."""
-    return (path / RECORD_FILE).is_file() and not stage_files(path)
-
-
-def _open(source: _Source, options: dict[str, Any]) -> Submission:
-    applicable = inspect.signature(source).parameters
-    # Ignoring one of these would score other captions than the user asked for.
-    for key, default in {"beam": 1, "prompt": None}.items():
-        if key not in applicable and options.get(key, default) != default:
-            raise CicbenchError(f"--{key} cannot change this submission's captions. Leave it out.")
-    submission = source(**{key: value for key, value in options.items() if key in applicable})
-    if options.get("task_identity") is False and submission.declaration.task_identity is not False:
-        raise CicbenchError("--no-task-identity cannot change a result. Evaluate its run instead.")
-    if not submission.earlier:
-        check_not_one_model(submission)
-        report_unranked(submission)
-    return submission
+    return (path / RECORD_FILE).is_file() and not any(stage_files(path))
 
 
 def _score(
@@ -238,10 +220,10 @@ def _score(
 ) -> Result:
     """Check the images, the output folder and the metrics first, since captioning is slow."""
     image_paths = submission.images.paths_for(metrics, images)
-    with ExitStack() as stack:
-        folder = stack.enter_context(output_folder(out, "a result", force=force)) if out else None
-        stack.enter_context(started(metrics))
-        submission.caption()
+    output = output_folder(out, "a result", force=force) if out else nullcontext()
+    with output as folder, started(metrics):
+        if submission.models:
+            submission.caption()
         statistics = statistics_table(submission, metrics, image_paths)
         result = result_of(submission, metrics, statistics, image_paths)
         if not submission.stages_are_certain:

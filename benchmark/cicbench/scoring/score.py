@@ -16,7 +16,7 @@ from cicbench.metrics.description import describe
 from cicbench.metrics.metric import GivenMetrics, Metric
 from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import ALWAYS_SCORED, COCO_KEYS, find_metrics, needs_images
-from cicbench.scoring.caption_matching import GivenCaptions, check_scorable, read_stage, refuse
+from cicbench.scoring.caption_matching import GivenCaptions, check_scorable, refuse
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.scoring.reference_texts import ReferenceTexts
 from cicbench.scoring.signature import benchmark_signature, metric_fields, signature
@@ -188,14 +188,12 @@ def score_task(
     from cicbench.scoring.stages import ScoredImages  # it imports pandas, and `score` does not
 
     chosen, scored = find_metrics(metrics, ALWAYS_SCORED), ScoredImages(task.benchmark, split)
-    matched = read_stage(predictions, scored.wanted, f"The predictions for {task.name}")
-    captions, problems = scored.whole_tasks(matched, [task.index])
-    refuse(problems)
+    matched = scored.read(predictions, f"The predictions for {task.name}", [task.index])
+    refuse(matched.problems)
     scored.check_scorable(matched)
     paths = scored.paths_for(chosen, images, task.index)
-    scores = scored.references(task.index).score(captions, chosen, paths)
-    is_cleaned = matched.cleaned or scored.drops_full_stops(captions.values())
-    signed = benchmark_signature(task.benchmark, split, is_cleaned, task=task.name)
+    scores = scored.references(task.index).score(matched.by_image, chosen, paths)
+    signed = benchmark_signature(task.benchmark, split, matched.cleaned, task=task.name)
     return _with_signature(scores, signed, chosen)
 
 

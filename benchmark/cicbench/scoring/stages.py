@@ -2,17 +2,25 @@
 
 import hashlib
 from collections.abc import Container, Iterable
-from functools import cached_property
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from cicbench.captions.columns import NO_KEYS, Keys
 from cicbench.captions.ids import IdMatcher
+from cicbench.captions.reader import SUFFIXES, read_captions
 from cicbench.errors import CicbenchError, nearest, some
 from cicbench.features.image_folders import Folders, paths_of
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.registry import needs_images
 from cicbench.notices import notice
-from cicbench.scoring.caption_matching import MatchedCaptions, WantedImages, check_scorable
+from cicbench.scoring.caption_matching import (
+    GivenCaptions,
+    MatchedCaptions,
+    WantedImages,
+    check_scorable,
+    match_captions,
+    match_table,
+)
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.splits.benchmark import Benchmark, Task
 from cicbench.splits.recipe import BEFORE_NAME
@@ -31,22 +39,24 @@ class ScoredImages:
     def __init__(
         self,
         bench: Benchmark,
-        split: str,
+        split: str | None,
         limit: int | None = None,
         protocol: TextProtocol | None = None,
     ):
-        """`protocol` tokenizes the captions, in place of the benchmark's own."""
-        if split not in ("val", "test"):
+        """The default split is test. `protocol` takes the place of the benchmark's own."""
+        if (split := split or "test") not in ("val", "test"):
             raise CicbenchError(f"Only the splits val and test are scored, not '{split}'.")
         if limit is not None and limit < 1:
             raise CicbenchError(f"The limit must be 1 or more images of each task, not {limit}.")
         self.bench, self.split, self.limit = bench, split, limit and int(limit)
         self.protocol = protocol or bench.protocol
-        self._whole = [task.image_ids(split) for task in bench]
-        if not any(self._whole):
+        whole = [task.image_ids(split) for task in bench]
+        if not any(whole):
             raise CicbenchError(f"{bench.name} has no {split} images, so nothing to score.")
-        self.by_task = [_first_mixed(ids, limit) if limit else ids for ids in self._whole]
+        self.by_task = [_first_mixed(ids, limit) if limit else ids for ids in whole]
         self.ids = [image_id for ids in self.by_task for image_id in ids]
+        matcher = IdMatcher(bench.file_names, only=set().union(*whole))
+        self._wanted = WantedImages(matcher, f"the {split} images of {bench.name}", bench.protocol)
 
     def references(self, index: int) -> ReferenceSet:
         """Return a task's references, which are cached for the lifetime of the benchmark."""
@@ -62,11 +72,10 @@ class ScoredImages:
         references = (texts[0] for each in by_task for texts in each)  # read only if needed
         check_scorable(matched, references, self.bench.recipe.language, if_empty)
 
-    def drops_full_stops(self, captions: Iterable[str]) -> bool:
-        return any(map(self.protocol.drops_full_stop, captions))
-
-    def paths(self, folders: Folders, task: int | None = None) -> dict[str, Path]:
+    def paths(self, folders: Folders | None, task: int | None = None) -> dict[str, Path]:
         """Find the files of every task's images, or of one task's."""
+        if not folders:
+            raise CicbenchError("--model needs the image files. Give --images.")
         image_ids = self.ids if task is None else self.by_task[task]
         return dict(zip(image_ids, paths_of(self.bench, image_ids, folders), strict=True))
 
@@ -74,38 +83,47 @@ class ScoredImages:
         self, metrics: Iterable[Metric], folders: Folders | None, task: int | None = None
     ) -> dict[str, Path]:
         """Find the files only if one of these metrics needs them."""
-        return self.paths(folders, task) if needs_images(metrics, folders) and folders else {}
+        return self.paths(folders, task) if needs_images(metrics, folders) else {}
 
     def required_at(self, stage: int) -> range:
         """Return the tasks that a stage must cover: those learned so far, or all for BEFORE."""
         return range(len(self.bench) if stage == BEFORE else stage + 1)
 
-    def whole_tasks(
-        self, matched: MatchedCaptions, required: Container[int]
-    ) -> tuple[dict[str, str], list[str]]:
-        """Return the captions of each fully captioned task, and every problem found.
+    def read(
+        self, given: GivenCaptions, origin: object, required: Container[int], keys: Keys = NO_KEYS
+    ) -> MatchedCaptions:
+        """Read a user's captions, which must cover the `required` tasks."""
+        table = read_captions(given, keys, name=origin, from_model=True)
+        keys.check_found(table.header)
+        if table.rows and table.ids_from == "order":
+            raise CicbenchError(
+                f"{origin} has no image ids. It should hold {{image id: caption}}, or records such "
+                'as [{"image_id": 42, "caption": "a dog"}].'
+            )
+        return self._whole_tasks(match_table(table, self._wanted, clean=True), required)
 
-        The `required` tasks must be fully captioned.
-        """
-        captions, problems, origin = matched.by_image, matched.problems, matched.origin
-        complete: dict[str, str] = {}
+    def match(
+        self, pairs: Iterable[tuple[str, str]], origin: object, stage: int, clean: bool = True
+    ) -> MatchedCaptions:
+        """Match a stage's pairs of image id and caption, from a model or a stored result."""
+        origin = f"{origin}, stage {stage_name(self.bench, stage)}"
+        matched = match_captions(pairs, self._wanted, origin, clean=clean)
+        return self._whole_tasks(matched, self.required_at(stage))
+
+    def _whole_tasks(self, matched: MatchedCaptions, required: Container[int]) -> MatchedCaptions:
+        """Keep the captions of each fully captioned task, and report a required one that is not."""
+        given, kept = matched.by_image, {}
         for task, image_ids in zip(self.bench, self.by_task, strict=True):
-            images_are = f"{self.split} images of {task.name}"
-            missing = matched.missing(image_ids, images_are)
-            if not missing:
-                complete |= {image_id: captions[image_id] for image_id in image_ids}
+            images = f"{self.split} images of {task.name}"
+            if not (missing := matched.missing(image_ids, images)):
+                kept |= {image_id: given[image_id] for image_id in image_ids}
             elif task.index in required:
-                problems += missing if captions else []
-            elif not captions.keys().isdisjoint(image_ids):
-                notice(f"{origin} has only some of the {images_are}, so those are not scored.")
-        return complete, problems
-
-    @cached_property
-    def wanted(self) -> WantedImages:
-        """The images that captions may be about, which are all of the split."""
-        bench, split = self.bench, self.split
-        matcher = IdMatcher(bench.file_names, only={key for ids in self._whole for key in ids})
-        return WantedImages(matcher, f"the {split} images of {bench.name}", bench.protocol)
+                matched.problems += missing if given else []
+            elif not given.keys().isdisjoint(image_ids):
+                notice(f"{matched.origin} has only some of the {images}, so those are not scored.")
+        matched.by_image = kept
+        matched.cleaned |= any(map(self.protocol.drops_full_stop, kept.values()))
+        return matched
 
 
 def in_mixed_order(image_ids: Iterable[str]) -> list[str]:
@@ -122,31 +140,36 @@ def stage_name(bench: Benchmark, stage: int) -> str:
     return BEFORE_NAME if stage == BEFORE else bench.task_names[stage]
 
 
-def stage_of(bench: Benchmark, name: str) -> int:
-    return BEFORE if name == BEFORE_NAME else bench[name].index
-
-
 def stage_stem(name: str) -> str:
     """Return the name of a stage's file, without its ending."""
     return name if name == BEFORE_NAME else STAGE_PREFIX + name
 
 
-def stage_files(submission: Path) -> list[Path]:
-    """List the files and folders named as stages. A single one may be the whole submission."""
+def stage_files(submission: Path) -> tuple[list[Path], list[Path]]:
+    """List the caption files and the checkpoints that are named as stages.
+
+    A single file or folder may be the whole submission.
+    """
     paths = sorted(submission.iterdir()) if submission.is_dir() else []
     if after := [path for path in paths if path.name.lower().startswith("after")]:
-        return [*filter(is_before, paths), *after]
-    return [submission] if submission.is_file() or submission.name.startswith(STAGE_PREFIX) else []
+        paths = [*filter(is_before, paths), *after]
+    else:
+        paths = [submission] if submission.is_file() or submission.match(f"{STAGE_PREFIX}*") else []
+    captions = [path for path in paths if path.suffix.lower() in SUFFIXES]
+    return captions, [path for path in paths if path not in captions]
+
+
+def has_task_stages(paths: list[Path]) -> bool:
+    return not all(map(is_before, paths))
 
 
 def is_before(path: Path) -> bool:
     return path.name.partition(".")[0].lower() == BEFORE_NAME
 
 
-def by_stage(paths: list[Path], bench: Benchmark) -> tuple[dict[int, Path], list[str]]:
-    """Return each stage's file, in the tasks' order, and every problem with the names."""
+def by_stage(paths: list[Path], bench: Benchmark, problems: list[str]) -> dict[int, Path]:
+    """Return each stage's file, in the tasks' order, and add any wrong name to `problems`."""
     found: dict[int, list[Path]] = {}
-    problems = []
     for path in paths:
         task = path.name[len(STAGE_PREFIX) :].partition(".")[0].lower()
         if is_before(path):
@@ -159,4 +182,4 @@ def by_stage(paths: list[Path], bench: Benchmark) -> tuple[dict[int, Path], list
             hint = nearest(task, bench.task_names)
             problems.append(f"{path}: {bench.name} has no task '{task}'. {hint}")
     problems += [f"{some(same)} are one stage. Keep one." for same in found.values() if same[1:]]
-    return {stage: found[stage][0] for stage in sorted(found)}, problems
+    return {stage: found[stage][0] for stage in sorted(found)}

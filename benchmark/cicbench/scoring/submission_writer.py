@@ -7,15 +7,16 @@ from cicbench.captions.ids import exported_id
 from cicbench.errors import CicbenchError
 from cicbench.files import StrPath
 from cicbench.parsing import convert
-from cicbench.scoring.caption_matching import GivenCaptions, read_stage, refuse
+from cicbench.scoring.caption_matching import GivenCaptions, refuse
 from cicbench.scoring.declaration import (
     DECLARATION_FILE,
     Declaration,
     check_placement,
     read_declaration,
 )
-from cicbench.scoring.stages import ScoredImages, stage_of, stage_stem
+from cicbench.scoring.stages import BEFORE, ScoredImages, stage_stem
 from cicbench.splits.benchmark import Benchmark, Task, as_benchmark
+from cicbench.splits.recipe import BEFORE_NAME
 from cicbench.storage.formats import json_bytes, plain_values, toml_bytes
 from cicbench.storage.outputs import add_file, output_folder
 
@@ -61,12 +62,9 @@ class SubmissionWriter:
         """
         stage, stem = self._stage(task)
         origin = f"The predictions {stem.replace('-', ' ', 1)}"
-        matched = read_stage(predictions, self._images.wanted, origin)
-        captions, problems = self._images.whole_tasks(matched, self._images.required_at(stage))
-        refuse(problems)
-        records = [
-            {"image_id": exported_id(key), "caption": text} for key, text in captions.items()
-        ]
+        matched = self._images.read(predictions, origin, self._images.required_at(stage))
+        refuse(matched.problems)
+        records = [{"image_id": exported_id(k), "caption": v} for k, v in matched.by_image.items()]
         add_file(self.path, f"{stem}.json", json_bytes(records))
 
     def checkpoint_path(self, task: Task | str) -> Path:
@@ -75,4 +73,4 @@ class SubmissionWriter:
 
     def _stage(self, task: Task | str) -> tuple[int, str]:
         name = task if isinstance(task, str) else task.name
-        return stage_of(self._bench, name), stage_stem(name)
+        return BEFORE if name == BEFORE_NAME else self._bench[name].index, stage_stem(name)
