@@ -14,7 +14,7 @@ from cicbench.features.prompts import Prompter
 from cicbench.features.store import Kind
 from cicbench.parsing import convert
 from cicbench.scoring.declaration import Declaration
-from cicbench.scoring.model_submissions import zero_shot_name
+from cicbench.scoring.pretrained_source import zero_shot_name
 from cicbench.storage.run_spec import RunSpec
 from cicbench.sweep.data import OrderFeatures
 from cicbench.sweep.jobs import Step
