@@ -38,7 +38,7 @@ from .scoring.evaluate import check_submission as check_submission
 from .scoring.evaluate import evaluate as evaluate
 from .scoring.evaluate import evaluate_floor as evaluate_floor
 from .scoring.result import Result as Result
-from .scoring.result import load_result as load_result
+from .scoring.result_files import load_result as load_result
 from .scoring.score import Scorer as Scorer
 from .scoring.score import score as score
 from .scoring.score import score_task as score_task

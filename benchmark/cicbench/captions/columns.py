@@ -86,9 +86,6 @@ class Keys(NamedTuple):
                 raise unknown("column or key", key, {*header} or ["none"])
 
 
-NO_KEYS = Keys()
-
-
 def divides_images(heading: str, cells: Iterable[Any]) -> bool:
     """Whether a column has a few values, and its heading or one of them names a split."""
     values = set(map(str, cells))

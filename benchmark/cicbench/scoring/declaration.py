@@ -173,12 +173,10 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
     def spec(self) -> RunSpec:
         """Everything in it that determines the captions."""
         facts = msgspec.structs.asdict(self)
-        free = {"notes", "costs", "confirmed_stages", "defaults", "digests", "settings"}
+        free = {"notes", "costs", "confirmed_stages", "defaults", "digests", "settings", "trials"}
         free |= {"isolates_parameters", "trained_by_cicbench", "tuned", "allowed_changes"}
         free |= {key for key in ("old_data", "memory", "features_digest") if facts[key] is None}
-        free |= {"trials"} | (
-            {"memory_total"} if self.memory is self.memory_total is None else set()
-        )
+        free |= {"memory_total"} if self.memory is self.memory_total is None else set()
         free |= {"memory"} if self.memory_total else set()  # a task's share follows from that
         facts |= {key: _folded(facts[key]) for key in ("encoder", "images", "pretraining")}
         return RunSpec(
@@ -237,10 +235,8 @@ def read_declaration(folder: Path) -> Declaration | None:
     declaration = convert(fields, Declaration, path)
     trained_with = folder / "settings.toml"
     is_run = declaration.trained_by_cicbench and trained_with.is_file()
-    own = (
-        {key.rpartition(".")[2] for key in flat_settings(read_toml(trained_with))} if is_run else ()
-    )
-    check_placement(declaration, path, own)
+    own = flat_settings(read_toml(trained_with)) if is_run else {}
+    check_placement(declaration, path, {key.rpartition(".")[2] for key in own})
     return declaration
 
 

@@ -17,7 +17,8 @@ from cicbench.notices import notice
 from cicbench.scoring.caption_matching import refuse
 from cicbench.scoring.declaration import DECLARATION_FILE, NO_TASK_SUFFIX
 from cicbench.scoring.published import one_result
-from cicbench.scoring.result import RECORD_FILE, Result, load_result, write_result
+from cicbench.scoring.result import Result
+from cicbench.scoring.result_files import RECORD_FILE, load_result, write_result
 from cicbench.scoring.score_submission import result_of, statistics_table
 from cicbench.scoring.stage_checks import check_not_one_model, check_not_swapped
 from cicbench.scoring.stages import ScoredImages, has_task_stages, stage_files, stage_name
@@ -149,8 +150,8 @@ def _open(bench: Benchmark, given: StrPath | None, options: Options) -> Submissi
         raise CicbenchError(f"{option} cannot change this submission's captions. Leave it out.")
     if submission.has_task_identity and not options.task_identity:
         raise CicbenchError(
-            f"--no-task-identity cannot change the caption files in {path}, so evaluate the model. "
-            f"If they were written without the task, put task_identity = false in {DECLARATION_FILE}."
+            f"--no-task-identity cannot change the caption files in {path}. Evaluate their model "
+            f"or, if it was not told the task, put task_identity = false in {DECLARATION_FILE}."
         )
     return submission
 
@@ -166,21 +167,15 @@ def _open_stages(path: Path, scored: ScoredImages, options: Options) -> Submissi
     wants_captions = has_task_stages(captions) and not options.features
     is_captions = not options.model and (wants_captions or not has_task_stages(models))
     submission = from_folder(path, scored, "captions" if is_captions else "checkpoints")
-    is_run = submission.declaration.trained_by_cicbench
-    if (
-        is_captions
-        and wants_captions
-        and is_run
-        and any(each.suffix == ".safetensors" for each in models)
-    ):
+    has_weights = has_task_stages([each for each in models if each.suffix == ".safetensors"])
+    if is_captions and has_weights and submission.declaration.trained_by_cicbench:
         raise CicbenchError(
             f"{path} is a RUN, but also holds caption files such as {captions[-1].name}. Give "
             "--features to score its checkpoints, or move those files to a folder of their own."
         )
-    if not options.model and (
-        skipped := some(p.name for p in (models if is_captions else captions))
-    ):
-        notice(f"{path}: taking the {submission.source}, and passing over {skipped}.")
+    if not options.model and (skipped := models if is_captions else captions):
+        names = some(each.name for each in skipped)
+        notice(f"{path}: taking the {submission.source}, and passing over {names}.")
     with submission.problems.collecting():
         if is_captions:
             add_caption_files(submission, captions, options)

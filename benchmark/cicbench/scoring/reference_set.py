@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from operator import call
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cicbench.errors import CicbenchError
 from cicbench.files import without_garbage_collection
@@ -23,20 +22,20 @@ if TYPE_CHECKING:
     from cicbench.splits.benchmark import Task
 
 
-class ReferenceSet:
-    """The references of some images, and the rule that tokenizes a caption to match them."""
+class ImageReferences(NamedTuple):
+    texts: Sequence[str]
+    tokens: Sequence[Tokens]
+    tokenize: Callable[[str], Tokens]
+    """Tokenizes a caption to match them. Under `paper`, that depends on the image's task."""
 
-    def __init__(
-        self,
-        texts: Mapping[str, Sequence[str]],
-        tokens: Mapping[str, Sequence[Tokens]],
-        tokenize: Callable[[str], Tokens],
-    ):
-        """The images are those of `tokens`, in its order."""
-        self.image_ids = list(tokens)
-        self.references = References(map(texts.__getitem__, tokens), tokens.values())
-        self.tokenize = tokenize
-        self._tokenizers = [tokenize] * len(tokens)
+
+class ReferenceSet:
+    """The references of some images, by image id."""
+
+    def __init__(self, images: Mapping[str, ImageReferences]):
+        self.images, self.image_ids = images, list(images)
+        texts, tokens, _ = zip(*images.values(), strict=True)
+        self._references = References(texts, tokens)
 
     @classmethod
     @without_garbage_collection()
@@ -57,22 +56,8 @@ class ReferenceSet:
             check_script([text for each in texts.values() for text in each], bench.name)
         hypothesis = (protocol or bench.protocol).hypothesis
         # Stages repeat captions, and the last stage's are read three times.
-        cached = lru_cache(maxsize=2 * len(tokens))
-        return cls(texts, tokens, cached(partial(hypothesis, vocabulary=task.vocabulary)))
-
-    @classmethod
-    def joined(cls, parts: Sequence[ReferenceSet]) -> ReferenceSet:
-        """Join several sets into one corpus. Each keeps its own set's tokenizer."""
-        ids = [image_id for part in parts for image_id in part.image_ids]
-        texts = (each for part in parts for each in part.references.texts)
-        tokens = (each for part in parts for each in part.references.tokens)
-        whole = cls(
-            dict(zip(ids, texts, strict=True)),
-            dict(zip(ids, tokens, strict=True)),
-            parts[0].tokenize,
-        )
-        whole._tokenizers = [each for part in parts for each in part._tokenizers]
-        return whole
+        tokenize = lru_cache(2 * len(tokens))(partial(hypothesis, vocabulary=task.vocabulary))
+        return cls({key: ImageReferences(texts[key], tokens[key], tokenize) for key in tokens})
 
     def statistics(
         self,
@@ -81,13 +66,12 @@ class ReferenceSet:
         image_paths: Mapping[str, Path] | None = None,
     ) -> Statistics:
         """Compute each image's statistics. The metrics must have been started."""
-        texts = [captions[key] for key in self.image_ids]
-        paths = [image_paths[key] for key in self.image_ids] if image_paths else []
+        texts = [captions[key] for key in self.images]
+        tokens = (image.tokenize(captions[key]) for key, image in self.images.items())
+        paths = [image_paths[key] for key in self.images] if image_paths else []
         with without_garbage_collection():
-            hypotheses = Hypotheses(
-                self.image_ids, texts, map(call, self._tokenizers, texts), paths
-            )
-        return statistics_of(hypotheses, self.references, metrics)
+            hypotheses = Hypotheses(self.images, texts, tokens, paths)
+        return statistics_of(hypotheses, self._references, metrics)
 
     def score(
         self,

@@ -1,53 +1,32 @@
-"""A RESULT, in memory and as a folder."""
+"""An entry's scores, and the captions and statistics that they came from."""
 
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from cicbench.errors import CicbenchError
-from cicbench.files import StrPath
 from cicbench.metrics.bootstrap import RESAMPLES, Cells, Resamples, resample
 from cicbench.metrics.description import Description, check_key
-from cicbench.metrics.ngrams import ORDERS, Integers
+from cicbench.metrics.ngrams import Integers
 from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import BUILT_IN, in_order
-from cicbench.parsing import convert
-from cicbench.scoring.compact import SMALLEST, read_compact, write_compact
-from cicbench.scoring.declaration import Declaration, marked, read_amendments
-from cicbench.scoring.published import one_result
+from cicbench.scoring.declaration import Declaration, marked
 from cicbench.scoring.signature import RETOKENIZED, signature_fields
-from cicbench.scoring.summary import Matrix, Summary, summarise
-from cicbench.scoring.tracks import Track, placing
+from cicbench.scoring.summary import Matrix, Summary
 from cicbench.splits.digests import short
 from cicbench.splits.recipe import BEFORE_NAME
-from cicbench.storage.formats import encode_json, json_bytes, read_manifest
-from cicbench.storage.history import HISTORY_FILE, History, read_history
-from cicbench.storage.tables import read_parquet, write_parquet
-from cicbench.storage.upgrades import upgrade_result
+from cicbench.storage.history import History
 
 FLOOR_NAME = "image-blind floor"
 Source = Literal["checkpoints", "captions", "floor"]
+Track = Literal["reference", "memory", "open", "unranked"]
 RESULT_FORMAT = 4
 ROW_KEYS = ["system", "stage", "task", "image_id"]
 """The columns that say whose statistics a row holds."""
-
-RECORD_FILE = "result.json"
-_RESAMPLES = "resamples.parquet"
-_KEYS = dict.fromkeys(["stage", "task", "image_id"], pa.string())
-_NUMBERS = (
-    *("length", "reference_length", "rouge_l", "cider"),
-    *(f"{count}{order}" for order in ORDERS for count in ("matches", "ngrams")),
-)
-_TABLES = {
-    "captions": {**_KEYS, "text": pa.string()},
-    "statistics": {"system": pa.string(), **_KEYS, **dict.fromkeys(_NUMBERS, pa.float64())},
-}
 
 
 class TaskScores(msgspec.Struct, frozen=True):
@@ -215,20 +194,6 @@ def has_same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
     return np.array_equal(one[ROW_KEYS].to_numpy(), other[ROW_KEYS].to_numpy())
 
 
-def resamples_table(
-    metrics: Mapping[str, Description], resamples: Mapping[str, Resamples]
-) -> pd.DataFrame:
-    """Tabulate the resamples of users' metrics, which only their own code can compute."""
-    return pd.DataFrame(
-        {
-            f"{key}.{part}": scores.ravel()
-            for key, metric in metrics.items()
-            if metric.code
-            for part, scores in resamples[key]._asdict().items()
-        }
-    )
-
-
 def resamples_of(
     result: Result,
     origin: object,
@@ -284,73 +249,3 @@ def check_comparable(one: Record, one_origin: str, other: Record, other_origin: 
 
 def record_of(result: Result) -> Record:
     return Record(**{field: getattr(result, field) for field in Record.__struct_fields__})
-
-
-def write_result(result: Result, folder: Path) -> None:
-    as_json = encode_json if result.compact else json_bytes
-    (folder / RECORD_FILE).write_bytes(as_json(record_of(result)))
-    for name, texts in _TABLES.items():
-        frame, path = getattr(result, name), folder / f"{name}.parquet"
-        if result.compact and name == "statistics":
-            write_compact(frame, path, result.benchmark)
-        else:
-            schema = pa.schema({column: texts.get(column, pa.float64()) for column in frame})
-            table = pa.Table.from_pandas(frame, schema, preserve_index=False)
-            write_parquet(table, path, result.benchmark, **SMALLEST if result.compact else {})
-    if not result.resamples.empty:
-        table = pa.Table.from_pandas(result.resamples, preserve_index=False)
-        write_parquet(table, folder / _RESAMPLES, result.benchmark)
-    if result.history:
-        (folder / HISTORY_FILE).write_bytes(as_json(result.history))
-
-
-def read_record(folder: Path) -> Record:
-    return _read_record(folder)[0]
-
-
-def load_result(path: StrPath) -> Result:
-    """Open a folder that `cicbench evaluate` wrote, or `published:BOARD/NAME`."""
-    folder = one_result(path)
-    record, outdated = _read_record(folder)
-    captions = read_parquet(folder / "captions.parquet", _TABLES["captions"]).to_pandas()
-    file = folder / "statistics.parquet"
-    if record.compact:
-        statistics = read_compact(file, captions, record.tasks)
-    else:
-        statistics = read_parquet(file, _TABLES["statistics"]).to_pandas()
-    frames = {"captions": captions, "statistics": statistics}
-    if any(metric.code for metric in record.metrics.values()):
-        frames["resamples"] = read_parquet(folder / _RESAMPLES, {}).to_pandas()
-    result = Result(**msgspec.structs.asdict(record), **frames, history=read_history(folder))
-    return _derived_again(result, outdated, folder)
-
-
-def _read_record(folder: Path) -> tuple[Record, list[str]]:
-    path = folder / RECORD_FILE
-    fields = read_manifest(path, dict[str, Any], "evaluate", RESULT_FORMAT)
-    try:
-        outdated = upgrade_result(fields, folder)
-        if fields["declaration"]:
-            fields["declaration"] |= read_amendments(folder)
-    except (KeyError, TypeError, AttributeError):
-        outdated = []  # it is damaged, and converting it says where
-    return convert(fields, Record, path), outdated
-
-
-def _derived_again(result: Result, outdated: list[str], origin: object) -> Result:
-    """Recompute these fields, which follow from the rest of the result, by today's rules."""
-    fields: dict[str, Any] = msgspec.structs.asdict(result)
-    if names := set(outdated).intersection(Summary.__struct_fields__):
-        derived = summarise(result.metrics, result.scores, resamples_of(result, origin))
-        values = {name: getattr(derived, name) for name in names}
-        fields["summary"] = msgspec.structs.replace(result.summary, **values)
-    if "track" in outdated:
-        scored = result.tasks, result.captions, result.statistics, fields["summary"]
-        fields["track"], fields["track_reason"] = placing(
-            result.declaration,
-            *scored,
-            result.limit,
-            result.max_parameters,
-            result.source == "captions",
-        )
-    return Result(**fields)

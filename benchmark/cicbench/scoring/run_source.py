@@ -40,10 +40,9 @@ def add_checkpoints(submission: Submission, path: Path, options: Options) -> Non
             stage = run.check(trained, file, stage)
             features = features or _open_features(trained, scored, options, file.parent)
             _check_features(features, trained, scored, file.parent)
+            caption = partial(_caption, submission, file, features, options)
             for each in [BEFORE, 0] if stage == 0 and trained.has_untrained_model else [stage]:
-                submission.models[each] = partial(
-                    _caption, submission, file, each, features, options
-                )
+                submission.models[each] = partial(caption, each)
     if features:
         repeated = features.repeated_images(scored.bench, scored.split)
         submission.repeated_images = len(set(scored.ids).intersection(repeated))
@@ -55,7 +54,7 @@ def _open(file: Path, device: str, options: Options) -> TrainedModel:
 
 
 def _caption(
-    submission: Submission, file: Path, stage: int, features: Features, options: Options
+    submission: Submission, file: Path, features: Features, options: Options, stage: int
 ) -> Iterator[tuple[str, str]]:
     scored, is_told = submission.images, submission.has_task_identity
     trained = _open(file, options.device, options)

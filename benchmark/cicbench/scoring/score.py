@@ -17,7 +17,7 @@ from cicbench.metrics.metric import GivenMetrics, Metric
 from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import ALWAYS_SCORED, COCO_KEYS, find_metrics, needs_images
 from cicbench.scoring.caption_matching import GivenCaptions, check_scorable, refuse
-from cicbench.scoring.reference_set import ReferenceSet
+from cicbench.scoring.reference_set import ImageReferences, ReferenceSet
 from cicbench.scoring.reference_texts import ReferenceTexts
 from cicbench.scoring.signature import benchmark_signature, metric_fields, signature
 from cicbench.text.languages import check_script
@@ -152,12 +152,14 @@ class Scorer:
         return self._prepare(list(self._given.by_image))
 
     def _prepare(self, image_ids: list[str]) -> ReferenceSet:
-        texts, is_plain = self._given.by_image, self._tokenizer == "none"
+        is_plain, images = self._tokenizer == "none", {}
         split = str.split if is_plain else self._protocol.tokenize
         hypothesis = str.split if is_plain else partial(self._protocol.hypothesis, vocabulary=())
         with without_garbage_collection():
-            tokens = {key: [tuple(split(text)) for text in texts[key]] for key in image_ids}
-            return ReferenceSet(texts, tokens, hypothesis)
+            for key in image_ids:
+                texts = self._given.by_image[key]
+                images[key] = ImageReferences(texts, [tuple(split(t)) for t in texts], hypothesis)
+            return ReferenceSet(images)
 
     def _paths(self, image_ids: list[str], folders: StrPath | Sequence[StrPath]) -> list[Path]:
         from cicbench.features.image_folders import ImageFolder, find_images  # slow to import

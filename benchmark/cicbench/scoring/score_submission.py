@@ -28,13 +28,12 @@ from cicbench.scoring.result import (
     cells_of,
     has_same_rows,
     resamples_of,
-    resamples_table,
 )
 from cicbench.scoring.signature import benchmark_signature, metric_fields
 from cicbench.scoring.stages import BEFORE, stage_name
 from cicbench.scoring.submission import Submission
 from cicbench.scoring.summary import summarise
-from cicbench.scoring.tracks import placing
+from cicbench.scoring.tracks import placed
 
 _ByTask = dict[str, list[float | None]]
 
@@ -80,7 +79,7 @@ def result_of(
 ) -> Result:
     """Pool the statistics. An earlier result of the same captions adds its other metrics."""
     scored, bench = submission.images, submission.images.bench
-    tasks = range(len(bench))
+    tasks, earlier = range(len(bench)), submission.earlier
     cells, floor_cells = (cells_of(statistics, bench.task_names, s) for s in ("entry", "floor"))
     described = {metric.key: describe(metric) for metric in metrics}
     stages = [_by_task(metrics, cells, [(stage, task) for task in tasks]) for stage in tasks]
@@ -94,13 +93,9 @@ def result_of(
     resamples = resample(metrics, cells, floor_cells, len(bench))
     resamples = {key: each.as_scored(scores[key], floor[key]) for key, each in resamples.items()}
 
-    earlier = submission.earlier
     if earlier and (kept := [key for key in earlier.metrics if key not in described]):
-        stored = (
-            compacted(earlier.statistics, earlier.tasks)
-            if submission.compact
-            else earlier.statistics
-        )
+        stored = earlier.statistics
+        stored = compacted(stored, earlier.tasks) if submission.compact else stored
         statistics = _with_kept(statistics, stored, kept, submission.origin)
         resamples = resamples_of(replace(earlier, statistics=stored), submission.origin) | resamples
         derivable = [BUILT_IN[key] for key in kept if key in PER_IMAGE]
@@ -111,19 +106,13 @@ def result_of(
             before[key] = earlier.before.scores[key] if earlier.before else [None] * len(bench)
 
     described = {key: described[key] for key in in_order(described)}
-    summary, captions = summarise(described, scores, resamples), submission.frame()
-    declaration = submission.declaration if submission.is_declared else None
-    track, reason = placing(
-        declaration,
-        bench.task_names,
-        captions,
-        statistics,
-        summary,
-        scored.limit,
-        bench.recipe.max_parameters,
-        submission.source == "captions",
-    )
-    return Result(
+    own_resamples = {  # only a user's own code can compute these, so they are stored
+        f"{key}.{part}": values.ravel()
+        for key in described
+        if key not in BUILT_IN
+        for part, values in resamples[key]._asdict().items()
+    }
+    result = Result(
         name=submission.declaration.name,
         signature=_signature(submission, described),
         benchmark=bench.name,
@@ -132,16 +121,16 @@ def result_of(
         recipe_digest=bench.recipe_digest,
         split=scored.split,
         source=submission.source,
-        track=track,
-        track_reason=reason,
+        track="unranked",
+        track_reason="",
         tasks=bench.task_names,
         metrics=described,
         scores=scores,
-        summary=summary,
+        summary=summarise(described, scores, resamples),
         whole={key: whole[key] for key in described if key in whole},
         floor=Floor(floor, _means(floor), list(map(floor_caption, bench))),
         before=TaskScores(before, _means(before)) if BEFORE in submission.captions else None,
-        declaration=declaration,
+        declaration=submission.declaration if submission.is_declared else None,
         forgotten={
             bench.task_names[task]: _forgotten(submission, cells, task)
             for task in tasks[:-1]
@@ -152,11 +141,12 @@ def result_of(
         limit=scored.limit,
         max_parameters=bench.recipe.max_parameters,
         compact=submission.compact,
-        captions=captions,
+        captions=submission.frame(),
         statistics=statistics,
-        resamples=resamples_table(described, resamples),
+        resamples=pd.DataFrame(own_resamples),
         history=submission.history,
     )
+    return placed(result)
 
 
 def _whole(
@@ -172,7 +162,8 @@ def _whole(
     rows = statistics[(statistics["system"] == "entry") & (statistics["stage"] == tasks[-1])]
     numbers = {str(name): rows[name].to_numpy() for name in rows if name not in ROW_KEYS}
     if others := [metric for metric in metrics if metric.key not in PER_IMAGE]:
-        corpus = ReferenceSet.joined(list(map(scored.references, range(len(tasks)))))
+        parts = (scored.references(task).images.items() for task in range(len(tasks)))
+        corpus = ReferenceSet(dict(chain.from_iterable(parts)))
         numbers |= corpus.statistics(captions, others, image_paths)
     return pool(numbers, metrics)
 
@@ -219,13 +210,13 @@ def _signature(submission: Submission, metrics: Mapping[str, Description]) -> st
 
 
 def _forgotten(submission: Submission, cells: Cells, task: int) -> Forgotten:
-    last, prepared = len(submission.images.bench) - 1, submission.images.references(task)
-    ids, before, after = prepared.image_ids, submission.captions[task], submission.captions[last]
-    still_used = {word for image_id in ids for word in prepared.tokenize(after[image_id])}
+    last, images = len(submission.images.bench) - 1, submission.images.references(task).images
+    ids, before, after = list(images), submission.captions[task], submission.captions[last]
+    still_used = {word for key, image in images.items() for word in image.tokenize(after[key])}
     lost = Counter[str]()
-    for image_id, references in zip(ids, prepared.references.tokens, strict=True):
-        dropped = set(prepared.tokenize(before[image_id])) - still_used
-        lost.update(dropped.intersection(chain.from_iterable(references)))
+    for key, image in images.items():
+        dropped = set(image.tokenize(before[key])) - still_used
+        lost.update(dropped.intersection(chain.from_iterable(image.tokens)))
 
     cider_before, cider_after = cells[task, task]["cider"], cells[last, task]["cider"]
     change = cider_after - cider_before

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from cicbench.captions.columns import NO_KEYS, Keys
+from cicbench.captions.columns import Keys
 from cicbench.captions.ids import IdMatcher
 from cicbench.captions.reader import SUFFIXES, read_captions
 from cicbench.errors import CicbenchError, nearest, some
@@ -90,10 +90,14 @@ class ScoredImages:
         return range(len(self.bench) if stage == BEFORE else stage + 1)
 
     def read(
-        self, given: GivenCaptions, origin: object, required: Container[int], keys: Keys = NO_KEYS
+        self,
+        given: GivenCaptions,
+        origin: object,
+        required: Container[int],
+        keys: Keys | None = None,
     ) -> MatchedCaptions:
         """Read a user's captions, which must cover the `required` tasks."""
-        table = read_captions(given, keys, name=origin, from_model=True)
+        table = read_captions(given, keys := keys or Keys(), name=origin, from_model=True)
         keys.check_found(table.header)
         if table.rows and table.ids_from == "order":
             raise CicbenchError(

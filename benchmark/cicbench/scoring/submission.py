@@ -124,6 +124,7 @@ class Submission:
                 self.add(stage, matched := self.images.match(written[model], self.origin, stage))
                 refuse(matched.problems)
                 self.images.check_scorable(matched, if_empty=None)
+        self.models = {}  # frees a pretrained model's weights
 
     def cells(self) -> dict[tuple[int, int], dict[str, str]]:
         """Return the captions of each stage and task that has them."""
@@ -226,9 +227,8 @@ def add_caption_files(submission: Submission, files: list[Path], options: Option
     scored, keys = submission.images, Keys(options.id_key, options.caption_key)
     for stage, path in by_stage(files, scored.bench, submission.problems.found).items():
         with submission.problems.collecting():
-            submission.add(
-                stage, matched := scored.read(path, path, scored.required_at(stage), keys)
-            )
+            matched = scored.read(path, path, scored.required_at(stage), keys)
+            submission.add(stage, matched)
             name = stage_name(scored.bench, stage)
             fix = f' If they are right, put confirmed_stages = ["{name}"] in {DECLARATION_FILE}.'
             scored.check_scorable(matched, None if submission.declaration.confirms(name) else fix)

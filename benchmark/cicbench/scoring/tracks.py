@@ -4,17 +4,17 @@ import hashlib
 import string
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from cicbench.metrics.pooling import ByMetric
 from cicbench.scoring.declaration import DECLARATION_FILE, Declaration
+from cicbench.scoring.result import Result, Track
 from cicbench.scoring.summary import Summary
 from cicbench.splits.recipe import BEFORE_NAME
-
-Track = Literal["reference", "memory", "open", "unranked"]
 
 _LEAST_TO_RANK = 0.1
 _LEAST_UNMARKED = 0.25
@@ -31,20 +31,17 @@ class Placing(NamedTuple):
 IGNORES_IMAGES = Placing("unranked", "its captions score almost as well for the wrong images")
 
 
-def placing(
-    declaration: Declaration | None,
-    tasks: Sequence[str],
-    captions: pd.DataFrame,
-    statistics: pd.DataFrame,
-    summary: Summary,
-    limit: int | None,
-    max_parameters: int | None,
-    is_from_files: bool,
-) -> Placing:
-    """Return one result's track."""
-    if limit:
-        return Placing("unranked", f"it is a quick look at {limit} images of each task")
-    declared = declared_placing(declaration, max_parameters)
+def placed(result: Result) -> Result:
+    """Return the result in the track that its declaration and its captions earn."""
+    track, reason = _placing(result)
+    return replace(result, track=track, track_reason=reason)
+
+
+def _placing(result: Result) -> Placing:
+    declaration, tasks, captions = result.declaration, result.tasks, result.captions
+    if result.limit:
+        return Placing("unranked", f"it is a quick look at {result.limit} images of each task")
+    declared = declared_placing(declaration, result.max_parameters)
     if declared.track == "unranked":
         return declared
     texts = {stage: rows["text"].tolist() for stage, rows in captions.groupby("stage")}
@@ -52,10 +49,10 @@ def placing(
         return Placing("unranked", f"it lacks the stage after {', '.join(absent)}")
     if texts.get(BEFORE_NAME) == texts[tasks[-1]]:
         return Placing("unranked", "it ends with the captions that it had before any task")
-    is_own_model = declaration and declaration.trained_by_cicbench and not is_from_files
-    if not is_own_model and _has_references(statistics, tasks):
+    is_own_model = declaration and declaration.trained_by_cicbench and result.source != "captions"
+    if not is_own_model and _has_references(result.statistics, tasks):
         return Placing("unranked", "most of its captions equal one of their image's references")
-    if ignores_images([summary]):
+    if ignores_images([result.summary]):
         return IGNORES_IMAGES
     if never_changes(captions, tasks):
         return Placing("unranked", "its captions are the same at every stage")

@@ -1,5 +1,6 @@
 """Scoring a result's stored captions again, to see that its scores follow from them."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -46,7 +47,7 @@ class Verifier(ExitStack):
     ):
         """`benches` has the benchmark in each task order."""
         super().__init__()
-        self._benches = {bench.fingerprint: (bench, bench.as_stored()) for bench in benches}
+        self._benches = [(bench, bench.as_stored()) for bench in benches]
         self._images = images
         self._metrics = {metric.key: metric for metric in find_metrics(metrics, BUILT_IN)}
         self._running: set[str] = set()
@@ -68,23 +69,19 @@ class Verifier(ExitStack):
         paths = scored.paths_for(metrics, self._images)
         statistics = statistics_table(submission, metrics, paths)
         rows = statistics[is_needed(statistics, result.tasks)] if result.compact else statistics
+        found = ["statistics.parquet has other rows"]
         if has_same_rows(rows, result.statistics):
             statistics.loc[rows.index] = _as_stored(rows, result.statistics, metrics)
             again = result_of(submission, metrics, statistics, paths)
             # The summary must follow from the stored scores, and those from the captions.
             resamples = resamples_of(replace(again, scores=result.scores), origin)
-            summary = summarise(result.metrics, result.scores, resamples)
-            values = (
-                _comparable(result, result),
-                _comparable(replace(again, summary=summary), result),
-            )
+            again = replace(again, summary=summarise(result.metrics, result.scores, resamples))
             # Scores of a compact result are pooled from numbers that it has rounded or left out.
             tolerances = {metric.key: metric.tolerance for metric in metrics if result.compact}
+            values = _comparable(result, result), _comparable(again, result)
             found = list(_differences(*values, "", tolerances))
             for table in ("statistics", "captions", "resamples"):
                 found += _table_differences(table, getattr(result, table), getattr(again, table))
-        else:
-            found = ["statistics.parquet has other rows"]
         if found:
             raise CicbenchError(
                 f"{origin} does not follow from its captions: {some(found, 4)}. Evaluate it again."
@@ -93,10 +90,8 @@ class Verifier(ExitStack):
     def _as_signed(self, result: Result) -> ScoredImages:
         """Take the text rules that the signature names."""
         has_stored_tokens, has_full_stops = text_rules_of(signature_fields(result.signature))
-        # Any other benchmark serves to say that the result is not of it.
-        bench, as_stored = self._benches.get(result.fingerprint) or next(
-            iter(self._benches.values())
-        )
+        matching = (each for each in self._benches if each[0].fingerprint == result.fingerprint)
+        bench, as_stored = next(matching, self._benches[0])  # `from_result` refuses any other
         bench = as_stored if has_stored_tokens else bench
         protocol = bench.protocol.with_full_stops() if has_full_stops else bench.protocol
         return ScoredImages(bench, result.split, result.limit, protocol)
@@ -137,16 +132,14 @@ def _as_stored(measured: pd.DataFrame, stored: pd.DataFrame, metrics: list[Metri
 def _comparable(result: Result, stored: Result) -> dict[str, Any]:
     """All of result.json, but for what depends on the release or on where a metric's file lay."""
     values: dict[str, Any] = msgspec.to_builtins(record_of(result))
-    fields = signature_fields(result.signature)
-    unsigned = {"cicbench", *stored.metrics.keys() - signature_fields(stored.signature).keys()}
-    signed = {key: value for key, value in fields.items() if key not in unsigned}
-    signed["decoding"] = Declaration(name="any", decoding=fields.get("decoding", "")).decoding
+    # A later field replaces an earlier one, so the metrics are signed as they were stored.
+    fields = "" if result is stored else metric_fields(stored.metrics)
+    signed = signature_fields(result.signature + fields)
+    for key in ("cicbench", *stored.metrics.keys() - signature_fields(stored.signature).keys()):
+        signed.pop(key, None)
+    signed["decoding"] = Declaration(name="any", decoding=signed.get("decoding", "")).decoding
     for metric in values["metrics"].values():
-        for key in ("code", "digest", "digests", "revision"):
-            del metric[key]  # `is_like` has compared these
-    if result is not stored:
-        own = signature_fields(metric_fields(stored.metrics))
-        signed |= {key: own[key] for key in own.keys() & signed.keys()}
+        metric |= dict.fromkeys(["code", "digest", "digests", "revision"])  # see `is_like`
     values["whole"] = {key: result.whole.get(key) for key in stored.whole}
     return values | {"signature": signed} | dict.fromkeys(_NOT_FROM_THE_CAPTIONS)
 
@@ -164,17 +157,13 @@ def _differences(
         for index, pair in enumerate(zip(stored, again, strict=False)):
             yield from _differences(*pair, f"{place}[{index}]", tolerances)
     elif not _same(stored, again, tolerances.get(place.partition("[")[0].rpartition(".")[2], 0)):
-        yield f"{place} is {_shown(stored)} but should be {_shown(again)}"
+        yield f"{place} is {json.dumps(stored):.80} but should be {json.dumps(again):.80}"
 
 
 def _same(stored: object, again: object, tolerance: float) -> bool:
     if isinstance(stored, float) and isinstance(again, float):
         return math.isclose(stored, again, rel_tol=_TOLERANCE, abs_tol=max(_TOLERANCE, tolerance))
     return stored == again
-
-
-def _shown(value: object) -> str:
-    return msgspec.json.encode(value).decode()[:80]
 
 
 def _table_differences(name: str, stored: pd.DataFrame, again: pd.DataFrame) -> Iterator[str]:
@@ -190,6 +179,5 @@ def _table_differences(name: str, stored: pd.DataFrame, again: pd.DataFrame) -> 
         if not same.all():
             row = again.iloc[int(same.argmin())]
             where = ", ".join(f"{key} {row[key]}" for key in ROW_KEYS if key in row)
-            where = where or f"row {row.name}"
-            yield f"{name}.parquet has another {column} at ({where})"
+            yield f"{name}.parquet has another {column} at ({where or f'row {row.name}'})"
             return

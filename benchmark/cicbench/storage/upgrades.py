@@ -7,12 +7,11 @@ what earlier releases computed and stored.
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.parsing import convert
 from cicbench.storage.run_spec import INCOMPLETE, flat_settings
 
 R = TypeVar("R", bound=msgspec.Struct)
@@ -23,6 +22,7 @@ _FORMAT_1_METRICS = {
     "rouge_l": {"name": "ROUGE-L", "version": "1"},
     "cider": {"name": "CIDEr", "version": "1"},
 }
+_GATES = ["gates.input", "gates.hidden"]
 
 
 def upgraded_declaration(record: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -46,33 +46,30 @@ def upgraded_declaration(record: dict[str, Any], folder: Path) -> dict[str, Any]
     return record | added
 
 
-def upgrade_result(record: dict[str, Any], folder: Path) -> list[str]:
-    """Upgrade result.json in place, and name the derived values that have to be computed again."""
-    outdated = []
+def upgraded_result(record: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Add what result.json did not record. Its `format` stays, for the next two functions."""
     if record["declaration"]:
         record["declaration"] = upgraded_declaration(record["declaration"], folder)
-    if record["format"] < 2:
-        # It had seven metrics and did not list them. Only METEOR was not always scored.
-        has_meteor = record["floor"]["mean"].get("meteor") is not None
-        record["metrics"] = {
-            key: metric
-            for key, metric in _FORMAT_1_METRICS.items()
-            if has_meteor or key != "meteor"
-        }
-        outdated.append("mean_over_stages")
-    if record["format"] < 3:
-        outdated.append("track")  # a declaration's case and placeholders decided it
-        # Mean forgetting was the mean of the tasks' own values.
-        outdated += ["forgetting", "forgetting_by_task", "forgetting_by_metric"]
-        outdated += ["forgetting_formula", "forgetting_intervals", "intervals"]
+    if record["format"] < 2:  # it did not list its metrics, of which only METEOR was optional
+        record["metrics"] = dict(_FORMAT_1_METRICS)
+        if record["floor"]["mean"].get("meteor") is None:
+            del record["metrics"]["meteor"]
     if record["format"] < 4:
-        declared = record["declaration"] or {}
-        limit = record["max_parameters"] = unrecorded_size_limit(record["benchmark"])
-        is_too_large = limit and (declared.get("parameters") or 0) > limit
-        is_own_model = declared.get("trained_by_cicbench") and record["source"] != "captions"
-        if is_too_large or not is_own_model:  # any other may have the references as its captions
-            outdated.append("track")
-    return outdated
+        record["max_parameters"] = unrecorded_size_limit(record["benchmark"])
+    return record
+
+
+def has_outdated_summary(record: Any) -> bool:
+    """Before format 3, mean forgetting was the mean of the tasks' own values."""
+    return bool(record.format < 3)
+
+
+def has_outdated_track(record: Any) -> bool:
+    """Format 3 ignored case and placeholders, and 4 added the rules on size and on references."""
+    declared, limit = record.declaration, record.max_parameters
+    is_own_model = declared and declared.trained_by_cicbench and record.source != "captions"
+    is_exempt = is_own_model and not (limit and (declared.parameters or 0) > limit)
+    return bool(record.format < (3 if is_exempt else 4))
 
 
 def unrecorded_size_limit(benchmark: str) -> int | None:
@@ -88,29 +85,6 @@ def as_stored_order(recipe: R, stored: Any) -> R:
     return msgspec.structs.replace(recipe, assigned_in=msgspec.UNSET) if is_earlier else recipe
 
 
-class _Format1Task(msgspec.Struct):
-    name: str
-    word_ids: list[int]
-    gated: bool
-
-
-class _Format1Architecture(msgspec.Struct):
-    decoder: Literal["lstm", "attention"]
-    feature_size: int
-    embedding_size: int
-    hidden_size: int
-    cell_size: int
-    attention_size: int
-
-
-class _Format1Header(msgspec.Struct):
-    """The keys that are read to convert a header."""
-
-    tasks: list[_Format1Task]
-    architecture: _Format1Architecture
-    features: dict[str, Any]
-
-
 def upgraded_header(record: dict[str, Any], numbers: int, origin: object) -> dict[str, Any]:
     """Convert a checkpoint's header. Its tensors, which hold this many numbers, need no change.
 
@@ -118,18 +92,20 @@ def upgraded_header(record: dict[str, Any], numbers: int, origin: object) -> dic
     """
     if record["format"] != 1:
         return record
-    old = msgspec.to_builtins(convert(record, _Format1Header, origin))
-    sizes, gates = old["architecture"], ["gates.input", "gates.hidden"]
-    is_gated = any(task["gated"] for task in old["tasks"])
-    per_task = sizes["embedding_size"] + sizes["hidden_size"] if is_gated else 0
-    declared = {key: old["features"].get(key) for key in ("encoder", "images")}
-    return record | {
-        "feature_size": sizes.pop("feature_size"),
-        "decoder": {"reference": sizes.pop("decoder"), "settings": sizes},
-        "tasks": [task | {"tensors": gates if task["gated"] else []} for task in old["tasks"]],
-        "learner": {"reference": "ratt"} if is_gated else None,
-        "declared": declared | {"parameters": numbers, "parameters_per_task": per_task},
-    }
+    try:
+        sizes, tasks = record["architecture"], record["tasks"]
+        is_gated = any(task["gated"] for task in tasks)
+        per_task = sizes["embedding_size"] + sizes["hidden_size"] if is_gated else 0
+        declared = {key: record["features"].get(key) for key in ("encoder", "images")}
+        return record | {
+            "feature_size": sizes.pop("feature_size"),
+            "decoder": {"reference": sizes.pop("decoder"), "settings": sizes},
+            "tasks": [task | {"tensors": _GATES if task["gated"] else []} for task in tasks],
+            "learner": {"reference": "ratt"} if is_gated else None,
+            "declared": declared | {"parameters": numbers, "parameters_per_task": per_task},
+        }
+    except (KeyError, TypeError, AttributeError) as error:
+        raise CicbenchError(f"{origin} is damaged ({error!r}). Copy the file again.") from error
 
 
 def upgraded_job(record: dict[str, Any]) -> dict[str, Any]:
