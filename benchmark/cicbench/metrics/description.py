@@ -47,16 +47,8 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     def signed(self) -> str:
         """Its field in a signature."""
         digest = short_digest(list(self.digests.values())) if self.digests else self.digest
-        return ",".join(
-            filter(
-                None,
-                [
-                    self.model + f"@{self.revision}" * bool(self.revision),
-                    f"v{self.version}",
-                    digest,
-                ],
-            )
-        )
+        model = f"{self.model}@{self.revision}" if self.revision else self.model
+        return ",".join(filter(None, [model, f"v{self.version}", digest]))
 
     def is_like(self, other: "Description | None") -> bool:
         """Whether scores in the two can be compared."""
@@ -64,15 +56,20 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def _spec(self) -> RunSpec:
-        facts = {
-            key: getattr(self, key) for key in ("version", "model", "higher_is_better", "digest")
-        }
+        facts = {k: getattr(self, k) for k in ("version", "model", "higher_is_better", "digest")}
         facts |= {"revision": self.revision} if self.revision else {}
         return RunSpec(facts=facts, digests={"digest": self.digests} if self.digests else {})
 
 
 def describe(metric: Metric) -> Description:
-    digests = code_digests(type(metric))
+    if digests := code_digests(type(metric)):
+        # Arguments count by name and with their defaults, so `Short(5)` is `Short(limit=5)`.
+        args, keywords = metric._made_with
+        bound = inspect.signature(metric.__init__).bind_partial(*args, **keywords)  # type: ignore[misc]
+        bound.apply_defaults()
+        held = {key: value for key, value in sorted(vars(metric).items()) if key in bound.arguments}
+        digests["its arguments"] = digest_of([_plain([bound.arguments, held]), []])
+        digests |= setting_digests(bound.arguments, Path())
     return Description(
         name=metric.name or metric.key,
         version=str(metric.version),
@@ -81,18 +78,8 @@ def describe(metric: Metric) -> Description:
         revision=metric._revision,
         code=reference_to(type(metric), {}) if digests else "",
         digest=source_digest(type(metric))[:8],
-        digests=digests and digests | _argument_digests(metric),
+        digests=digests,
     )
-
-
-def _argument_digests(metric: Metric) -> Digests:
-    """Hash the arguments by name and with their defaults, so `Short(5)` is `Short(limit=5)`."""
-    args, keywords = metric._made_with
-    bound = inspect.signature(metric.__init__).bind_partial(*args, **keywords)  # type: ignore[misc]
-    bound.apply_defaults()
-    held = {name: value for name, value in sorted(vars(metric).items()) if name in bound.arguments}
-    digest = digest_of([_plain([bound.arguments, held]), []])
-    return {"its arguments": digest} | setting_digests(bound.arguments, Path())
 
 
 def _plain(value: Any) -> object:

@@ -34,47 +34,37 @@ class NumberedCaptions:
     lengths: Integers
     counts: list[Counts]
     """For each of ORDERS."""
+    word_ids: dict[str, int]
+    keys: list[Integers]
+    """For each order above 1, the distinct n-grams as sorted pairs of a word and a shorter one."""
 
 
-class Numbering:
-    """Numbers the n-grams of a first set of captions from 0, and later ones' new n-grams above."""
+def number(captions: Sequence[Tokens], like: NumberedCaptions | None = None) -> NumberedCaptions:
+    """Number words and n-grams from 0, or as in `like` and with any new ones above those."""
+    tokens, word_ids = list(chain.from_iterable(captions)), dict(like.word_ids if like else {})
+    for word in dict.fromkeys(tokens):
+        word_ids.setdefault(word, len(word_ids))
+    words = np.fromiter(map(word_ids.__getitem__, tokens), np.int64, len(tokens))
+    lengths = np.fromiter(map(len, captions), np.int64, len(captions))
+    owner = np.repeat(np.arange(len(captions)), lengths)
+    is_first = np.diff(owner, prepend=-1) > 0
 
-    def __init__(self, captions: Sequence[Tokens]):
-        self._words: dict[str, int] = {}
-        self._keys = [np.empty(0, np.int64) for _ in ORDERS[1:]]
-        self.first, self._words, self._keys = self._number(captions)
-
-    def __call__(self, captions: Sequence[Tokens]) -> NumberedCaptions:
-        return self._number(captions)[0]
-
-    def _number(
-        self, captions: Sequence[Tokens]
-    ) -> tuple[NumberedCaptions, dict[str, int], list[Integers]]:
-        tokens = list(chain.from_iterable(captions))
-        word_ids = dict(self._words)
-        for word in dict.fromkeys(tokens):
-            word_ids.setdefault(word, len(word_ids))
-        words = np.fromiter(map(word_ids.__getitem__, tokens), np.int64, len(tokens))
-        lengths = np.fromiter(map(len, captions), np.int64, len(captions))
-        owner = np.repeat(np.arange(len(captions)), lengths)
-        is_first = np.diff(owner, prepend=-1) > 0
-
-        # An n-gram is a word before a shorter one. Those are in order, so a stable sort by the
-        # word puts the n-grams in order, and the uses of each in the order of the captions.
-        narrow = words.astype(np.min_scalar_type(len(word_ids)))  # 16 bits sort in linear time
-        starts = np.argsort(narrow, kind="stable")
-        grams = words[starts]
-        counts, keys = [_count(grams, owner[starts])], []
-        for known in self._keys:
-            shorter = np.flatnonzero(~is_first[starts])
-            shorter = shorter[np.argsort(narrow[starts[shorter] - 1], kind="stable")]
-            starts = starts[shorter] - 1
-            distinct, _, uses = _runs(pair(words[starts], grams[shorter]))
-            place, is_known = look_up(known, distinct)
-            grams = np.where(is_known, place, len(known) + np.arange(len(distinct))).repeat(uses)
-            counts.append(_count(grams, owner[starts]))
-            keys.append(distinct)
-        return NumberedCaptions(words, lengths, counts), word_ids, keys
+    # An n-gram is a word before a shorter one. Those are in order, so a stable sort by the
+    # word puts the n-grams in order, and the uses of each in the order of the captions.
+    narrow = words.astype(np.min_scalar_type(len(word_ids)))  # 16 bits sort in linear time
+    starts = np.argsort(narrow, kind="stable")
+    grams = words[starts]
+    counts, keys = [_count(grams, owner[starts])], []
+    for known in like.keys if like else [np.empty(0, np.int64) for _ in ORDERS[1:]]:
+        shorter = np.flatnonzero(~is_first[starts])
+        shorter = shorter[np.argsort(narrow[starts[shorter] - 1], kind="stable")]
+        starts = starts[shorter] - 1
+        distinct, _, uses = _runs(pair(words[starts], grams[shorter]))
+        place, is_known = look_up(known, distinct)
+        grams = np.where(is_known, place, len(known) + np.arange(len(distinct))).repeat(uses)
+        counts.append(_count(grams, owner[starts]))
+        keys.append(distinct)
+    return NumberedCaptions(words, lengths, counts, word_ids, keys)
 
 
 def pair(high: Integers, low: Integers) -> Integers:

@@ -1,28 +1,24 @@
 """The n-grams that hypotheses share with their references, counted once for all metrics."""
 
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from cicbench.metrics.metric import Hypotheses, References
-from cicbench.metrics.ngrams import ImageGrams, Numbering
+from cicbench.metrics.ngrams import ImageGrams, number
 
-Owner = TypeVar("Owner")
-Rest = ParamSpec("Rest")
 Value = TypeVar("Value")
 
 
-def once(
-    compute: Callable[Concatenate[Owner, Rest], Value],
-) -> Callable[Concatenate[Owner, Rest], Value]:
+def once(compute: Callable[..., Value]) -> Callable[..., Value]:
     """Cache a function by its first argument, for as long as that argument is alive."""
-    known: WeakKeyDictionary[Owner, Value] = WeakKeyDictionary()
+    known: WeakKeyDictionary[object, Value] = WeakKeyDictionary()
 
-    def cached(owner: Owner, /, *others: Rest.args, **named: Rest.kwargs) -> Value:
+    def cached(owner: object, *others: object) -> Value:
         if owner not in known:
-            known[owner] = compute(owner, *others, **named)
+            known[owner] = compute(owner, *others)
         return known[owner]
 
     return cached
@@ -38,8 +34,7 @@ class ReferenceGrams:
         """The image of each reference."""
         self.first = np.cumsum(sizes) - sizes
         """The first reference of each image."""
-        self.number = Numbering([tokens for of_image in references.tokens for tokens in of_image])
-        self.captions = self.number.first
+        self.captions = number([tokens for of_image in references.tokens for tokens in of_image])
         self.slots = [ImageGrams(counts, self.image) for counts in self.captions.counts]
 
 
@@ -51,9 +46,7 @@ class Overlap:
 
     def __init__(self, hypotheses: Hypotheses, references: References):
         self.references = grams = reference_grams(references)
-        if len(hypotheses.tokens) != grams.images:
-            raise ValueError(f"{len(hypotheses.tokens)} hypotheses for {grams.images} images")
-        self.captions = grams.number(hypotheses.tokens)
+        self.captions = number(hypotheses.tokens, like=grams.captions)
         self.shared = [
             slots.shared_with(counts)
             for slots, counts in zip(grams.slots, self.captions.counts, strict=True)

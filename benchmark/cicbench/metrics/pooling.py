@@ -23,11 +23,21 @@ def statistics_of(
     hypotheses: Hypotheses, references: References, metrics: Iterable[Metric]
 ) -> Statistics:
     """Compute the per-image statistics of metrics that have been started."""
-    return {
-        name: column
-        for metric in metrics
-        for name, column in _columns_of(metric, hypotheses, references).items()
-    }
+    ids, columns = hypotheses.image_ids, {}
+    for metric in metrics:
+        given = metric.statistics(hypotheses, references)
+        named = given if isinstance(given, Mapping) and given else {metric.key: given}
+        for name, values in named.items():
+            column = _numbers(values, len(ids), metric, "statistics")
+            if not (np.isfinite(column).all() or np.isnan(column).all()):
+                first = int(np.isfinite(column).argmin())
+                raise CicbenchError(
+                    f"{_fault(metric, 'statistics')} {column[first]} for image {ids[first]}. Give "
+                    "every image a finite number. To leave some out of the score, count the others "
+                    "in a second statistic."
+                )
+            columns[f"{_prefix(metric)}{name}"] = column
+    return columns
 
 
 def pool(statistics: Statistics, metrics: Iterable[Metric]) -> ByMetric:
@@ -50,25 +60,6 @@ def started(metrics: Sequence[Metric]) -> Iterator[None]:
             metric.start()
             stack.callback(metric.stop)
         yield
-
-
-def _columns_of(metric: Metric, hypotheses: Hypotheses, references: References) -> Statistics:
-    """Compute one metric's per-image statistics, under the names that they are stored by."""
-    ids, given = hypotheses.image_ids, metric.statistics(hypotheses, references)
-    named = given if isinstance(given, Mapping) and given else {metric.key: given}
-    columns = {
-        f"{_prefix(metric)}{name}": _numbers(values, len(ids), metric, "statistics")
-        for name, values in named.items()
-    }
-    for column in columns.values():
-        if not (np.isfinite(column).all() or np.isnan(column).all()):
-            first = int(np.isfinite(column).argmin())
-            raise CicbenchError(
-                f"{_fault(metric, 'statistics')} {column[first]} for image {ids[first]}. Give "
-                "every image a finite number. To leave some out of the score, count the others in "
-                "a second statistic."
-            )
-    return columns
 
 
 def pooled(metric: Metric, sums: Statistics, images: int, method: str = "pool") -> Floats:

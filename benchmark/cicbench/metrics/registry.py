@@ -72,25 +72,17 @@ def _find(given: GivenMetric) -> Metric:
             error = unknown("metric", given, BUILT_IN)
             raise CicbenchError(f"{error} Name a metric of your own as module:Class.")
         return copy.copy(BUILT_IN[given])
-    if isinstance(given, Metric):
-        metric = given
-    else:
-        reload_if_edited(given)
-        kind = find_class(given, Metric, {}, "metric")
-        metric = kind()
+    reload_if_edited(given)
+    metric = given if isinstance(given, Metric) else find_class(given, Metric, {}, "metric")()
     if code := describe(metric).code:
-        _check_outside(metric, code)
+        try:
+            check_key(metric.key)
+        except ValueError as error:
+            raise CicbenchError(f"The metric {code}: {error}.") from None
+        for ours in BUILT_IN.values():
+            if metric.key == ours.key or metric.name == describe(ours).name:
+                raise CicbenchError(
+                    f"The metric {code} has the key or the name of the built-in {ours.key}. Give "
+                    "it a key and a name of its own."
+                )
     return metric
-
-
-def _check_outside(metric: Metric, code: str) -> None:
-    try:
-        check_key(metric.key)
-    except ValueError as error:
-        raise CicbenchError(f"The metric {code}: {error}.") from None
-    for ours in BUILT_IN.values():
-        if metric.key == ours.key or metric.name == describe(ours).name:
-            raise CicbenchError(
-                f"The metric {code} has the key or the name of the built-in {ours.key}. Give it "
-                "a key and a name of its own."
-            )
