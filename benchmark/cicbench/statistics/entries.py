@@ -11,11 +11,10 @@ import msgspec
 from cicbench.errors import CicbenchError
 from cicbench.metrics.ngrams import Floats
 from cicbench.scoring.declaration import MEASURED_KEYS, Declaration
-from cicbench.scoring.result import FLOOR_NAME, Record
+from cicbench.scoring.result import FLOOR_NAME, Record, Track
 from cicbench.scoring.tracks import (
     IGNORES_IMAGES,
     Placing,
-    Track,
     declared_placing,
     ends_with_little_image_use,
     ignores_images,

@@ -8,7 +8,8 @@ from cicbench.errors import CicbenchError, some, unknown
 from cicbench.files import StrPath
 from cicbench.notices import notice
 from cicbench.scoring.published import resolved
-from cicbench.scoring.result import RECORD_FILE, Result, load_result, read_record
+from cicbench.scoring.result import Result
+from cicbench.scoring.result_files import RECORD_FILE, load_result, read_record
 from cicbench.storage.outputs import PARTIAL, SET_ASIDE
 
 Results = Iterable[Result | StrPath] | Result | StrPath

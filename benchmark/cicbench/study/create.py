@@ -9,7 +9,8 @@ from cicbench.features.image_folders import Folders, ImageFolder, paths_of
 from cicbench.files import StrPath, content_digest
 from cicbench.images import open_image
 from cicbench.notices import notice
-from cicbench.scoring.result import Result, check_comparable, check_whole, load_result
+from cicbench.scoring.result import Result, check_comparable, check_whole
+from cicbench.scoring.result_files import load_result
 from cicbench.scoring.signature import signature_fields
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import seeded_order

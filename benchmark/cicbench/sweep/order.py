@@ -9,7 +9,8 @@ from statistics import fmean
 from cicbench.errors import CicbenchError
 from cicbench.metrics.description import describe
 from cicbench.scoring.declaration import amend, read_declaration
-from cicbench.scoring.result import Record, read_record
+from cicbench.scoring.result import Record
+from cicbench.scoring.result_files import read_record
 from cicbench.storage.outputs import PARTIAL, unfinished_job
 from cicbench.storage.run_spec import CODE_KEYS, RunSpec
 from cicbench.sweep.data import OrderBench, OrderFeatures
