@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cicbench.metrics.metric import Hypotheses, Metric, References
-from cicbench.metrics.ngrams import ORDERS, Floats, Integers, Statistics, sum_by
-from cicbench.metrics.overlap import once, overlap_of
+from cicbench.metrics.ngrams import ORDERS, Floats, Integers, NumberedCaptions, Statistics, sum_by
+from cicbench.metrics.overlap import ReferenceGrams, numbered, once
 
 _TINY, _SMALL = 1e-15, 1e-9
 
@@ -29,12 +29,16 @@ class Bleu(Metric):
 
 @once
 def counts_of(hypotheses: Hypotheses, references: References) -> Statistics:
-    overlap = overlap_of(hypotheses, references)
-    grams, lengths = overlap.references, overlap.captions.lengths
-    matches = [
-        sum_by(slots.image, np.minimum(shared, slots.most), grams.images)
-        for slots, shared in zip(grams.slots, overlap.shared, strict=True)
-    ]
+    return counts_for(*numbered(hypotheses, references), np.arange(len(hypotheses.tokens)))
+
+
+def counts_for(captions: NumberedCaptions, grams: ReferenceGrams, image: Integers) -> Statistics:
+    """Compute each image's statistics, if caption i is given to `image[i]`."""
+    lengths, matches = captions.lengths[np.argsort(image)], []
+    for slots, counts in zip(grams.slots, captions.counts, strict=True):
+        entry, slot = slots.find(counts.gram, image[counts.caption])
+        clipped = np.minimum(counts.count[entry], slots.most[slot])
+        matches.append(sum_by(slots.image[slot], clipped, grams.images))
     closest = closest_lengths(lengths[grams.image], grams.captions.lengths, grams.first)
     return statistics(lengths, closest, matches)
 

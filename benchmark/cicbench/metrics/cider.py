@@ -4,7 +4,7 @@ import numpy as np
 
 from cicbench.metrics.metric import Hypotheses, Metric, References
 from cicbench.metrics.ngrams import Counts, Floats, ImageGrams, Integers, sum_by
-from cicbench.metrics.overlap import ReferenceGrams, once, overlap_of
+from cicbench.metrics.overlap import ReferenceGrams, numbered, once
 
 _SIGMA = 6.0
 
@@ -15,12 +15,11 @@ class Cider(Metric):
     key, name = "cider", "CIDEr"
 
     def statistics(self, hypotheses: Hypotheses, references: References) -> Floats:
-        overlap = overlap_of(hypotheses, references)
-        grams, captions = overlap.references, overlap.captions
+        captions, grams = numbered(hypotheses, references)
         if grams.images == 1:
             return np.full(1, np.nan)
-        by_order = zip(_orders(grams), captions.counts, overlap.shared, strict=True)
-        similarity = np.mean([order.similarity(own, both) for order, own, both in by_order], axis=0)
+        by_order = zip(_orders(grams), captions.counts, strict=True)
+        similarity = np.mean([order.similarity(counts) for order, counts in by_order], axis=0)
         difference = captions.lengths[grams.image] - grams.captions.lengths
         penalised = similarity * np.exp(-(difference**2) / (2 * _SIGMA**2))
         return 10 * sum_by(grams.image, penalised, grams.images) / np.bincount(grams.image)
@@ -41,9 +40,11 @@ class _Order:
         self._norms = self._norms_of(slots.counts, len(image_of_reference))
         self._weights = slots.counts.count * self._idf[slots.counts.gram] ** 2
 
-    def similarity(self, hypotheses: Counts, shared: Integers) -> Floats:
+    def similarity(self, hypotheses: Counts) -> Floats:
         """The clipped cosine of each reference and its image's hypothesis."""
-        entries = self._slots.counts
+        entries, shared = self._slots.counts, np.zeros_like(self._slots.most)
+        found, slot = self._slots.find(hypotheses.gram, hypotheses.caption)
+        shared[slot] = hypotheses.count[found]
         clipped = np.minimum(shared[self._slots.slot_of_entry], entries.count)
         dot = sum_by(entries.caption, clipped * self._weights, len(self._image))
         norms = self._norms * self._norms_of(hypotheses, self._images)[self._image]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cicbench.metrics.embeddings import EmbeddingMetric, Embeddings
+from cicbench.metrics.embeddings import EmbeddingMetric
 from cicbench.metrics.metric import Hypotheses, References
 from cicbench.metrics.ngrams import Floats
 
@@ -20,14 +20,15 @@ class ClipScore(EmbeddingMetric):
     needs_images = True
 
     def start(self) -> None:
+        super().start()
         self._processor, self._clip = self.load("CLIPProcessor"), self.load("CLIPModel").float()
-        self._texts, self._images = Embeddings(self._embed_texts), Embeddings(self._embed_images)
 
     def stop(self) -> None:
-        del self._clip, self._texts, self._images
+        del self._clip, self._known
 
     def statistics(self, hypotheses: Hypotheses, references: References) -> Floats:
-        texts, images = self._texts(hypotheses.texts), self._images(hypotheses.image_paths)
+        texts = self.unit_vectors(hypotheses.texts, self._embed_texts)
+        images = self.unit_vectors(hypotheses.image_paths, self._embed_images)
         return np.asarray(_WEIGHT * np.maximum(np.einsum("ij,ij->i", texts, images), 0))
 
     def _embed_texts(self, texts: list[str]) -> Any:

@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,6 @@ from cicbench.errors import missing_extra
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.ngrams import Floats
 from cicbench.ui.progress import progress_bar
-
-Item = TypeVar("Item")
 
 _BATCH = 64
 
@@ -30,6 +28,9 @@ class EmbeddingMetric(Metric):
         if importlib.util.find_spec("transformers") is None:
             raise missing_extra(f"The metric {self.key}", "hf")
 
+    def start(self) -> None:
+        self._known: dict[object, NDArray[np.float32]] = {}
+
     def load(self, kind: str, **options: Any) -> Any:
         """Load `model` with the transformers class `kind`, and with no remote code."""
         model = hub.pinned(self.model)
@@ -37,16 +38,8 @@ class EmbeddingMetric(Metric):
             self._revision = hub.split_revision(model)[1]
         return hub.load(kind, model, **options)
 
-
-class Embeddings(Generic[Item]):
-    """Embeds each distinct text or image once, however many stages and entries have it."""
-
-    def __init__(self, embed: Callable[[list[Item]], Any]):
-        self._embed = embed
-        self._known: dict[Item, NDArray[np.float32]] = {}
-
-    def __call__(self, items: Sequence[Item]) -> Floats:
-        """Return a unit vector for each item."""
+    def unit_vectors(self, items: Sequence[Any], embed: Callable[[list[Any]], Any]) -> Floats:
+        """Embed texts or images. Each is done once, however many stages and entries have it."""
         import torch
 
         new = [item for item in dict.fromkeys(items) if item not in self._known]
@@ -54,7 +47,7 @@ class Embeddings(Generic[Item]):
         with torch.inference_mode(), progress_bar("Embedding", len(new)) as bar:
             for start in range(0, len(new), _BATCH):
                 batch = new[start : start + _BATCH]
-                self._known.update(zip(batch, self._embed(batch).numpy(), strict=True))
+                self._known.update(zip(batch, embed(batch).numpy(), strict=True))
                 bar.advance(len(batch))
         vectors = np.array([self._known[item] for item in items], dtype=np.float64)
         return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))

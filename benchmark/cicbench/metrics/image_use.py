@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from cicbench.metrics import bleu
 from cicbench.metrics.metric import Hypotheses, Metric, References
-from cicbench.metrics.ngrams import Counts, Floats, Integers, Statistics
-from cicbench.metrics.overlap import Overlap, overlap_of
+from cicbench.metrics.ngrams import Floats, Statistics
+from cicbench.metrics.overlap import numbered
 
 _SHIFTS = 5
 _SHIFTED = "shifted_"
@@ -23,10 +23,9 @@ class ImageUse(Metric):
         own, ids = bleu.counts_of(hypotheses, references), hypotheses.image_ids
         digests = [hashlib.sha256(f"0:{image_id}".encode()).digest() for image_id in ids]
         order = np.array(sorted(range(len(ids)), key=digests.__getitem__))
-        overlap = overlap_of(hypotheses, references)
-        by_order = zip(overlap.references.slots, overlap.captions.counts, strict=True)
-        known = [slots.known(counts) for slots, counts in by_order]
-        shifts = [_shifted(overlap, known, order, k) for k in range(1, min(_SHIFTS + 1, len(ids)))]
+        sides, places = numbered(hypotheses, references), np.argsort(order)
+        rotations = (np.roll(order, k)[places] for k in range(1, min(_SHIFTS + 1, len(ids))))
+        shifts = [bleu.counts_for(*sides, images) for images in rotations]
         shifts = shifts or [{name: np.full(1, np.nan) for name in own}]
         # Means pool as the sums would, and for a constant caption equal its own counts to the bit.
         return own | {_SHIFTED + name: np.mean([s[name] for s in shifts], axis=0) for name in own}
@@ -38,17 +37,3 @@ class ImageUse(Metric):
     def is_baseline(self, sums: Statistics, images: int) -> ArrayLike:
         """As for BLEU-4, a score that smoothing alone has made is no baseline."""
         return (sums["matches4"] > 0) & (self.pool(sums, images) > 0)
-
-
-def _shifted(overlap: Overlap, known: list[Counts], order: Integers, places: int) -> Statistics:
-    """Compute BLEU's statistics after rotating the captions among the images by `places`."""
-    grams, captions = overlap.references, overlap.captions
-    given, taker = np.empty((2, len(order)), np.int64)
-    given[order], taker[order] = np.roll(order, -places), np.roll(order, places)
-    lengths = captions.lengths[given]
-    matches = [
-        slots.clipped_matches(counts, taker)
-        for slots, counts in zip(grams.slots, known, strict=True)
-    ]
-    closest = bleu.closest_lengths(lengths[grams.image], grams.captions.lengths, grams.first)
-    return bleu.statistics(lengths, closest, matches)

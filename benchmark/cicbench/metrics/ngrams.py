@@ -112,25 +112,7 @@ class ImageGrams:
         self._may_have = np.zeros(8 << len(starts).bit_length(), bool)
         self._may_have[self._hashed(self.gram, self.image)] = True
 
-    def known(self, hypotheses: Counts) -> Counts:
-        """Leave out the n-grams that no reference has, which cannot match for any image."""
-        kept = np.flatnonzero(hypotheses.gram <= self.gram.max(initial=-1))
-        return Counts(hypotheses.caption[kept], hypotheses.gram[kept], hypotheses.count[kept])
-
-    def clipped_matches(self, hypotheses: Counts, images: Integers) -> Floats:
-        """BLEU's count of matches for each image, if hypothesis i is given to `images[i]`."""
-        entry, slot = self._matches(hypotheses.gram, images[hypotheses.caption])
-        matches = np.minimum(hypotheses.count[entry], self.most[slot])
-        return sum_by(self.image[slot], matches, len(images))
-
-    def shared_with(self, hypotheses: Counts) -> Integers:
-        """How often the image's hypothesis has each slot's n-gram."""
-        entry, slot = self._matches(hypotheses.gram, hypotheses.caption)
-        shared = np.zeros(len(self._keys), np.int64)
-        shared[slot] = hypotheses.count[entry]
-        return shared
-
-    def _matches(self, grams: Integers, images: Integers) -> tuple[Integers, Integers]:
+    def find(self, grams: Integers, images: Integers) -> tuple[Integers, Integers]:
         """Find the indices of the n-grams that their image's references have, and their slots."""
         entry = np.flatnonzero(self._may_have[self._hashed(grams, images)])
         place, found = look_up(self._keys, pair(grams[entry], images[entry]))

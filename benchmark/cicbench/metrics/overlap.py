@@ -1,4 +1,4 @@
-"""The n-grams that hypotheses share with their references, counted once for all metrics."""
+"""The n-grams of hypotheses and of their references, counted once for all metrics."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cicbench.metrics.metric import Hypotheses, References
-from cicbench.metrics.ngrams import ImageGrams, number
+from cicbench.metrics.ngrams import ImageGrams, NumberedCaptions, number
 
 Value = TypeVar("Value")
 
@@ -38,20 +38,13 @@ class ReferenceGrams:
         self.slots = [ImageGrams(counts, self.image) for counts in self.captions.counts]
 
 
-reference_grams = once(ReferenceGrams)
+_reference_grams = once(ReferenceGrams)
 
 
-class Overlap:
-    """The hypotheses, numbered as their references are."""
-
-    def __init__(self, hypotheses: Hypotheses, references: References):
-        self.references = grams = reference_grams(references)
-        self.captions = number(hypotheses.tokens, like=grams.captions)
-        self.shared = [
-            slots.shared_with(counts)
-            for slots, counts in zip(grams.slots, self.captions.counts, strict=True)
-        ]
-        """For each order, how often the image's hypothesis has each slot's n-gram."""
-
-
-overlap_of = once(Overlap)
+@once
+def numbered(
+    hypotheses: Hypotheses, references: References
+) -> tuple[NumberedCaptions, ReferenceGrams]:
+    """Return both sides' n-grams under one numbering."""
+    grams = _reference_grams(references)
+    return number(hypotheses.tokens, like=grams.captions), grams

@@ -6,7 +6,7 @@ from rapidfuzz.process import cpdist
 
 from cicbench.metrics.metric import Hypotheses, Metric, References
 from cicbench.metrics.ngrams import Floats, NumberedCaptions
-from cicbench.metrics.overlap import ReferenceGrams, once, overlap_of
+from cicbench.metrics.overlap import ReferenceGrams, numbered, once
 
 _BETA = 1.2
 
@@ -17,8 +17,7 @@ class RougeL(Metric):
     key, name = "rouge_l", "ROUGE-L"
 
     def statistics(self, hypotheses: Hypotheses, references: References) -> Floats:
-        overlap = overlap_of(hypotheses, references)
-        grams, captions = overlap.references, overlap.captions
+        captions, grams = numbered(hypotheses, references)
         texts = _as_strings(captions)
         paired = [texts[image] for image in grams.image.tolist()]
         common = cpdist(paired, _reference_texts(grams), scorer=LCSseq.similarity, dtype=np.int32)
