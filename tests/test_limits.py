@@ -20,7 +20,7 @@ import cicbench
 from cicbench.datasets.sources import Sources
 from cicbench.files import read_bytes
 from cicbench.storage.tables import read_parquet
-from helpers import PETS_RECIPE, refused, write
+from helpers import PETS_RECIPE, cli, refused, write
 
 GIB = 2**30
 
@@ -97,9 +97,9 @@ def test_pixels_and_checkpoints(world, tmp_path):
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     huge = sparse(tmp_path / "huge.safetensors", 50 * GIB)
     too_large = write(tmp_path / "huge.png", bytes(data))
-    assert "limit of 178956970 pixels" in capped("caption", huge, too_large)
+    assert "limit of 178956970 pixels" in cli("caption", huge, too_large).stderr
     Image.new("L", (1, 60_000)).save(tmp_path / "thin.png")
-    assert "limit of 100 to 1" in capped("caption", huge, tmp_path / "thin.png")
+    assert "limit of 100 to 1" in cli("caption", huge, tmp_path / "thin.png").stderr
     assert "limit of 4 GiB" in capped("caption", huge, picture)
 
 

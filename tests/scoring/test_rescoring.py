@@ -94,3 +94,8 @@ def test_a_newer_format_is_refused(world, result, tmp_path):
     write(path, json.loads(path.read_text()) | {"format": 99})
     with refused("from a newer cicbench"):
         cicbench.load_result(path.parent)
+
+
+def test_a_result_is_not_taken_for_a_pretrained_models(bench, world, result):
+    with refused("scores that model untrained", world / "result"):
+        cicbench.evaluate(bench, world / "result", model="hf:any/model", images=world / "data")

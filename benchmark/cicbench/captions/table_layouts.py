@@ -202,18 +202,16 @@ def _without_swallowed_rows(
     sheet: Sheet, separator: str, keys: Keys, origin: object
 ) -> Iterator[tuple[int, Record]]:
     """Refuse a cell of several lines that holds another row's image id, as a stray quote makes."""
-    image = keys.columns(sheet.header).get("image", [None])[0]
+    header, image = sheet.header, keys.columns(sheet.header).get("image", [None])[0]
     for line, record in sheet.records:
         for heading, cell in record.items():
             if "\n" not in cell or image is None:
                 continue
-            at, lines = sheet.header.index(image), cell.split("\n")
-            if at < sheet.header.index(heading):
-                pieces = [each.split(separator)[at:-1][:1] for each in lines[1:]]
+            at, lines = header.index(image), cell.split("\n")
+            if at < header.index(heading):
+                pieces = [each.split(separator)[at:-1] for each in lines[1:]]
             else:
-                pieces = [
-                    each.split(separator)[1:][at - len(sheet.header) :][:1] for each in lines[:-1]
-                ]
+                pieces = [each.split(separator)[1:][at - len(header) :] for each in lines[:-1]]
             if any(_shape(piece[0]) == _shape(record[image]) for piece in pieces if piece):
                 raise CicbenchError(
                     f"{origin}, line {line}: a double quote opens here and takes in the rows up to "

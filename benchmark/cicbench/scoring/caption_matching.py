@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cicbench.captions.cleaning import MISSING_VALUES, clean_caption, has_lost_text
 from cicbench.captions.ids import IdMatcher
-from cicbench.captions.reader import CaptionTable
+from cicbench.captions.reader import CaptionRow
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.files import StrPath
 from cicbench.text.languages import check_spacing
@@ -46,19 +46,19 @@ class MatchedCaptions:
 
 
 def match_captions(
-    captions: Iterable[tuple[Any, Any]], images: WantedImages, origin: object, *, clean: bool = True
+    rows: Iterable[CaptionRow], images: WantedImages, origin: object, clean: bool
 ) -> MatchedCaptions:
-    """Match pairs of an image id and a text. Without `clean`, markers and reasoning stay."""
+    """Match each row's caption to its image. Without `clean`, markers and reasoning stay."""
     matched = MatchedCaptions(origin)
-    unknown_ids, repeated, not_text = [], dict[str, None](), []
-    for written_id, text in captions:
-        if (image_id := images.matcher.find(written_id)) is None:
-            unknown_ids.append(
-                json.dumps(written_id, default=str, ensure_ascii=False, skipkeys=True)
-            )
+    unknown, repeated, not_text, misnamed = [], dict[str, None](), [], []
+    for row, text in ((each, text) for each in rows for text in each.captions):
+        if (image_id := images.matcher.find(row.image)) is None:
+            unknown.append(json.dumps(row.image, default=str, ensure_ascii=False, skipkeys=True))
             continue
         if image_id in matched.by_image:
             repeated[image_id] = None
+        if row.file and image_id not in (images.matcher.find_file(row.file) or [image_id]):
+            misnamed.append(image_id)
         matched.by_image[image_id] = ""
         if not isinstance(text, str):
             not_text.append(image_id)
@@ -70,35 +70,17 @@ def match_captions(
         except CicbenchError as error:
             matched.problems.append(str(error))
     del matched.problems[5:]  # a fault in a model's text is often in thousands of captions
-    if not (matched.by_image or unknown_ids):
+    if not (matched.by_image or unknown):
         matched.problems.append(f"{origin} holds no captions.")
     for ids, what, fix in (
-        (unknown_ids, f"not among {images.description}", "Check the benchmark and the split"),
+        (unknown, f"not among {images.description}", "Check the benchmark and the split"),
         (repeated, "given more than one caption", "Give each image one"),
         (not_text, "given a caption that is null or not text", 'Write "" for an empty caption'),
+        (misnamed, "given the file name of another image", "Name the right key with --id-key"),
     ):
         if ids:
             listed = some(key[:80] for key in ids)
             matched.problems.append(f"{origin}: {counted(len(ids), 'id')} {what}: {listed}. {fix}.")
-    return matched
-
-
-def match_table(table: CaptionTable, images: WantedImages, clean: bool) -> MatchedCaptions:
-    """Match a table's rows, and check that its ids agree with any file names that it has."""
-    pairs = ((row.image, text) for row in table.rows for text in row.captions)
-    matched = match_captions(pairs, images, table.origin, clean=clean)
-    misnamed = [
-        image_id
-        for row in table.rows
-        if row.file
-        and (image_id := images.matcher.find(row.image))
-        and image_id not in (images.matcher.find_file(row.file) or [image_id])
-    ]
-    if misnamed:
-        matched.problems.append(
-            f"{table.origin}: {counted(len(misnamed), 'id')} given the file name of another image: "
-            f"{some(misnamed)}. Name the right key with --id-key."
-        )
     return matched
 
 

@@ -20,7 +20,7 @@ from cicbench.scoring.stages import (
     is_before,
     stage_files,
 )
-from cicbench.scoring.submission import Captioner, Factory, Options, Submission, add_caption_files
+from cicbench.scoring.submission import Factory, Options, Submission, add_caption_files
 
 _IMAGES_A_CALL = 64
 
@@ -57,7 +57,12 @@ def add_checkpoints(submission: Submission, path: Path, options: Options) -> Non
         if isinstance(decoding := getattr(captioner, "decoding", None), str) and stage != BEFORE:
             submission.declare(decoding=decoding)
         for task, image_ids in _batches(submission, stage):
-            texts = _captions(captioner, [paths[key] for key in image_ids], task, file)
+            texts = captioner.caption([paths[key] for key in image_ids], task)
+            if not isinstance(texts, list | tuple) or len(texts) != len(image_ids):
+                raise CicbenchError(
+                    f"The model of {file} was given {len(image_ids)} images, and answered "
+                    f"{str(texts)[:80]}. It should give a list of as many captions."
+                )
             yield from zip(image_ids, texts, strict=True)
 
     submission.models = {stage: partial(caption, file, stage) for stage, file in files.items()}
@@ -87,18 +92,3 @@ def _batches(submission: Submission, stage: int) -> Iterator[tuple[str | None, l
         task = scored.bench[min(index, stage)].name if is_told else None
         for start in range(0, len(image_ids), _IMAGES_A_CALL):
             yield task, image_ids[start : start + _IMAGES_A_CALL]
-
-
-def _captions(captioner: Captioner, paths: list[Path], task: str | None, file: Path) -> list[str]:
-    if not hasattr(captioner, "caption"):
-        raise CicbenchError(
-            f"For {file}, the factory gave a {type(captioner).__name__}. It should give an "
-            "object with the method caption(image_paths, task)."
-        )
-    texts = captioner.caption(paths, task)
-    if not isinstance(texts, list | tuple) or len(texts) != len(paths):
-        raise CicbenchError(
-            f"The model of {file} was given {len(paths)} images, and answered {str(texts)[:80]}. "
-            "It should give a list of as many captions."
-        )
-    return texts

@@ -16,7 +16,7 @@ from cicbench.scoring.caption_matching import (
     GivenCaptions,
     MatchedCaptions,
     WantedImages,
-    match_table,
+    match_captions,
     refuse,
 )
 
@@ -66,7 +66,7 @@ class ReferenceTexts:
             table.rows = shared
             left_out = f"{counted(len(extra), 'image')} that the references lack"
             notice(f"{table.origin}: left out {left_out}: {some(extra)}.")
-        matched = match_table(table, self._images, self._clean)
+        matched = match_captions(table.rows, self._images, table.origin, self._clean)
         if table.rows and not subset:
             missing = matched.missing(list(self.by_image), "images of the references")
             matched.problems += missing

@@ -25,7 +25,7 @@ FLOOR_NAME = "image-blind floor"
 Source = Literal["checkpoints", "captions", "floor"]
 Track = Literal["reference", "memory", "open", "unranked"]
 RESULT_FORMAT = 4
-ROW_KEYS = ["system", "stage", "task", "image_id"]
+ROW_KEYS: list[str] = ["system", "stage", "task", "image_id"]
 """The columns that say whose statistics a row holds."""
 
 

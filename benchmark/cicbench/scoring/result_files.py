@@ -8,12 +8,11 @@ import pyarrow as pa
 from msgspec.structs import asdict
 
 from cicbench.files import StrPath
-from cicbench.metrics.ngrams import ORDERS
 from cicbench.parsing import convert
 from cicbench.scoring.compact import SMALLEST, read_compact, write_compact
 from cicbench.scoring.declaration import read_amendments
 from cicbench.scoring.published import one_result
-from cicbench.scoring.result import RESULT_FORMAT, Record, Result, record_of, resamples_of
+from cicbench.scoring.result import RESULT_FORMAT, ROW_KEYS, Record, Result, record_of, resamples_of
 from cicbench.scoring.summary import summarise
 from cicbench.scoring.tracks import placed
 from cicbench.storage.formats import encode_json, json_bytes, read_manifest
@@ -23,21 +22,14 @@ from cicbench.storage.upgrades import has_outdated_summary, has_outdated_track, 
 
 RECORD_FILE = "result.json"
 _RESAMPLES = "resamples.parquet"
-_KEYS = dict.fromkeys(["stage", "task", "image_id"], pa.string())
-_NUMBERS = (
-    *("length", "reference_length", "rouge_l", "cider"),
-    *(f"{count}{order}" for order in ORDERS for count in ("matches", "ngrams")),
-)
-_TABLES = {
-    "captions": {**_KEYS, "text": pa.string()},
-    "statistics": {"system": pa.string(), **_KEYS, **dict.fromkeys(_NUMBERS, pa.float64())},
-}
+_CAPTIONS = dict.fromkeys(["stage", "task", "image_id", "text"], pa.string())
+_STATISTICS = dict.fromkeys(ROW_KEYS, pa.string())  # its other columns hold numbers
 
 
 def write_result(result: Result, folder: Path) -> None:
     as_json = encode_json if result.compact else json_bytes
     (folder / RECORD_FILE).write_bytes(as_json(record_of(result)))
-    for name, texts in _TABLES.items():
+    for name, texts in (("captions", _CAPTIONS), ("statistics", _STATISTICS)):
         frame, path = getattr(result, name), folder / f"{name}.parquet"
         if result.compact and name == "statistics":
             write_compact(frame, path, result.benchmark)
@@ -65,17 +57,17 @@ def read_record(folder: Path) -> Record:
 def load_result(path: StrPath) -> Result:
     """Open a folder that `cicbench evaluate` wrote, or `published:BOARD/NAME`."""
     record = read_record(folder := one_result(path))
-    captions = read_parquet(folder / "captions.parquet", _TABLES["captions"]).to_pandas()
+    captions = read_parquet(folder / "captions.parquet", _CAPTIONS).to_pandas()
     file = folder / "statistics.parquet"
     if record.compact:
         statistics = read_compact(file, captions, record.tasks)
     else:
-        statistics = read_parquet(file, _TABLES["statistics"]).to_pandas()
-    frames = {"captions": captions, "statistics": statistics}
+        statistics = read_parquet(file, _STATISTICS).to_pandas()
+    fields: dict[str, Any] = asdict(record) | {"captions": captions, "statistics": statistics}
     if any(metric.code for metric in record.metrics.values()):
-        frames["resamples"] = read_parquet(folder / _RESAMPLES, {}).to_pandas()
-    result = Result(**asdict(record), **frames, history=read_history(folder))
+        fields["resamples"] = read_parquet(folder / _RESAMPLES, {}).to_pandas()
     if has_outdated_summary(record):
-        summary = summarise(result.metrics, result.scores, resamples_of(result, folder))
-        result = Result(**asdict(result) | {"summary": summary})
+        resamples = resamples_of(Result(**fields), folder)
+        fields["summary"] = summarise(record.metrics, record.scores, resamples)
+    result = Result(**fields, history=read_history(folder))
     return placed(result) if has_outdated_track(record) else result

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from cicbench.captions.columns import Keys
 from cicbench.captions.ids import IdMatcher
-from cicbench.captions.reader import SUFFIXES, read_captions
+from cicbench.captions.reader import SUFFIXES, CaptionRow, read_captions
 from cicbench.errors import CicbenchError, nearest, some
 from cicbench.features.image_folders import Folders, paths_of
 from cicbench.metrics.metric import Metric
@@ -19,7 +19,6 @@ from cicbench.scoring.caption_matching import (
     WantedImages,
     check_scorable,
     match_captions,
-    match_table,
 )
 from cicbench.scoring.reference_set import ReferenceSet
 from cicbench.splits.benchmark import Benchmark, Task
@@ -104,19 +103,20 @@ class ScoredImages:
                 f"{origin} has no image ids. It should hold {{image id: caption}}, or records such "
                 'as [{"image_id": 42, "caption": "a dog"}].'
             )
-        return self._whole_tasks(match_table(table, self._wanted, clean=True), required)
+        return self._whole_tasks(match_captions(table.rows, self._wanted, origin, True), required)
 
     def match(
         self, pairs: Iterable[tuple[str, str]], origin: object, stage: int, clean: bool = True
     ) -> MatchedCaptions:
         """Match a stage's pairs of image id and caption, from a model or a stored result."""
         origin = f"{origin}, stage {stage_name(self.bench, stage)}"
-        matched = match_captions(pairs, self._wanted, origin, clean=clean)
+        rows = (CaptionRow(0, image_id, (text,)) for image_id, text in pairs)
+        matched = match_captions(rows, self._wanted, origin, clean)
         return self._whole_tasks(matched, self.required_at(stage))
 
     def _whole_tasks(self, matched: MatchedCaptions, required: Container[int]) -> MatchedCaptions:
         """Keep the captions of each fully captioned task, and report a required one that is not."""
-        given, kept = matched.by_image, {}
+        given, kept = matched.by_image, dict[str, str]()
         for task, image_ids in zip(self.bench, self.by_task, strict=True):
             images = f"{self.split} images of {task.name}"
             if not (missing := matched.missing(image_ids, images)):

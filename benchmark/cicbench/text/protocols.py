@@ -27,6 +27,8 @@ class TextProtocol:
 
     most_references: int | None = None
     generates_unknown = False
+    looks_across_spaces = False
+    """If its rules do not, each distinct chunk between spaces is tokenized only once."""
 
     def tokenize(self, text: str) -> list[str]:
         return standard.tokenize(text)
@@ -44,7 +46,9 @@ class TextProtocol:
         import pyarrow as pa  # slow to import, and `score` has no use for it
         import pyarrow.compute as pc
 
-        # The rules never look across a space, so each distinct chunk is tokenized only once.
+        if self.looks_across_spaces:
+            tokens = _as_array(map(self.tokenize, texts))
+            return DatasetTokens(tokens, tokens)
         chunks = pc.split_pattern(pa.array(texts, pa.string()), " ")
         encoded = chunks.flatten().dictionary_encode()
         distinct = _as_array(map(self.tokenize, encoded.dictionary.to_pylist()))
@@ -75,7 +79,7 @@ class PaperProtocol(TextProtocol):
     """`paper`: comparable with the tables of Del Chiaro et al. (2020)."""
 
     most_references = 5
-    generates_unknown = True
+    generates_unknown = looks_across_spaces = True
 
     def tokenize(self, text: str) -> list[str]:
         return paper.tokenize(text)
@@ -85,9 +89,6 @@ class PaperProtocol(TextProtocol):
 
     def wrote(self, text: str) -> bool:
         return text.endswith(" <end>") and paper.join(paper.tokenize(text)) == text
-
-    def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
-        return _each_tokenized(self, texts)
 
     def reference(self, tokens: Tokens, vocabulary: Container[str]) -> Tokens:
         return [word if word in vocabulary else UNKNOWN_WORD for word in tokens]
@@ -119,25 +120,19 @@ class Flickr30kPaperProtocol(PaperProtocol):
 class LanguageProtocol(TextProtocol):
     """`standard`, with spaCy's rules for a language in place of the English ones."""
 
+    looks_across_spaces = True
+
     def __init__(self, language: str):
         self._language = language
 
     def tokenize(self, text: str) -> list[str]:
         return languages.tokenize(text, self._language)
 
-    def dataset_tokens(self, texts: Sequence[str]) -> DatasetTokens:
-        return _each_tokenized(self, texts)
-
     def hypothesis(self, text: str, vocabulary: Container[str]) -> Tokens:
         # A generated caption is tokens already, and spaCy might split some of them again.
         words = text.split()
         are_tokens = all(word in vocabulary and word != UNKNOWN_WORD for word in words)
         return words if are_tokens else self.tokenize(text)
-
-
-def _each_tokenized(protocol: TextProtocol, texts: Sequence[str]) -> DatasetTokens:
-    tokens = _as_array(map(protocol.tokenize, texts))
-    return DatasetTokens(tokens, tokens)
 
 
 def _as_array(captions: Iterable[list[str]]) -> pa.ListArray:
