@@ -130,6 +130,8 @@ def _open(bench: Benchmark, given: StrPath | None, options: Options) -> Submissi
             f"--model {model} scores that model untrained, so leave {path} out. To score a "
             "run of it, give --features in place of --model."
         )
+    if path and options.prompt:
+        raise CicbenchError("--prompt cannot change this submission's captions. Leave it out.")
     if path and _is_result(path):
         stored = load_result(path)
         if options.split not in (None, stored.split):
@@ -145,9 +147,8 @@ def _open(bench: Benchmark, given: StrPath | None, options: Options) -> Submissi
         raise CicbenchError("Give a submission, or a pretrained model as --model hf:MODEL.")
 
     # Ignoring one of these would score other captions than the user asked for.
-    if (has_prompt := path and options.prompt) or (options.beam != 1 and not submission.models):
-        option = "--prompt" if has_prompt else "--beam"
-        raise CicbenchError(f"{option} cannot change this submission's captions. Leave it out.")
+    if options.beam != 1 and not submission.models:
+        raise CicbenchError("--beam cannot change this submission's captions. Leave it out.")
     if submission.has_task_identity and not options.task_identity:
         raise CicbenchError(
             f"--no-task-identity cannot change the caption files in {path}. Evaluate their model "
