@@ -59,10 +59,8 @@ class ReferenceTexts:
     def pair(self, table: CaptionTable, subset: bool) -> MatchedCaptions:
         """Match hypotheses to images. `subset` leaves out the images that only one side has."""
         _align([self.tables[0], table] if table.rows else [])
-        written = (id_text(row.image) for row in table.rows)
-        extra = {key: None for key in written if key and self._images.matcher.find(key) is None}
-        shared = [row for row in table.rows if id_text(row.image) not in extra]
-        if subset and extra and shared:
+        extra = self._unknown_ids(table) if subset else {}
+        if extra and (shared := [row for row in table.rows if id_text(row.image) not in extra]):
             table.rows = shared
             left_out = f"{counted(len(extra), 'image')} that the references lack"
             notice(f"{table.origin}: left out {left_out}: {some(extra)}.")
@@ -70,11 +68,15 @@ class ReferenceTexts:
         if table.rows and not subset:
             missing = matched.missing(list(self.by_image), "images of the references")
             matched.problems += missing
-            if matched.by_image and (missing or extra):
+            if matched.by_image and matched.problems and (missing or self._unknown_ids(table)):
                 matched.problems[-1] += " To score only the images that both have, use --subset."
         refuse(matched.problems)
         matched.cleaned |= not self._cleaned_images.isdisjoint(matched.by_image)
         return matched
+
+    def _unknown_ids(self, table: CaptionTable) -> dict[str, None]:
+        written = (id_text(row.image) for row in table.rows)
+        return {key: None for key in written if key and self._images.matcher.find(key) is None}
 
     def check_clear_ids(self, hypotheses: CaptionTable) -> None:
         """Ask for a key if one side's numbers match both the other's `id` and its file names."""
