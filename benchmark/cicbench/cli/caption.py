@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,12 +24,9 @@ def command(
     checkpoint: Path,
     images: tuple[Path, ...],
     task: str,
-    beam: int,
     attention: Path | None,
-    trust_code: bool,
-    allow_changed_code: bool,
-    device: str,
     force: bool,
+    **loading: Any,
 ) -> None:
     """Caption image files with a checkpoint. Prints each path, a tab and its caption."""
     from cicbench.checkpoints.attention_pictures import draw_attention
@@ -36,9 +34,7 @@ def command(
     from cicbench.images import check_readable
 
     check_readable(images)
-    captioner = load_captioner(
-        checkpoint, device, beam=beam, trust_code=trust_code, allow_changed_code=allow_changed_code
-    )
+    captioner = load_captioner(checkpoint, **loading)
     if attention:
         captions = draw_attention(captioner, images, task, attention, force)
     else:

@@ -40,27 +40,17 @@ from cicbench.cli import options
 @options.device
 @options.precision(default="auto")
 @options.force
-def command(
-    bench: Path,
-    images: tuple[Path, ...],
-    out: Path,
-    encoder: str | None,
-    imported: Path | None,
-    images_are: str,
-    force: bool,
-    **extraction: Any,
-) -> None:
+def command(bench: Path, images: tuple[Path, ...], imported: Path | None, **rest: Any) -> None:
     """Store the images' features. A stopped run resumes."""
     if imported and not images:
         from cicbench.features.importing import import_features
 
-        import_features(bench, imported, out, encoder=encoder, images_are=images_are, force=force)
+        keys = ("out", "encoder", "images_are", "force")
+        import_features(bench, imported, **{key: rest[key] for key in keys})
     elif images and not imported:
         from cicbench.features.extract import extract_features
 
-        if encoder:
-            extraction["encoder"] = encoder
-        extract_features(bench, images, out, images_are=images_are, force=force, **extraction)
+        extract_features(bench, images, **{k: v for k, v in rest.items() if v is not None})
     else:
         raise click.UsageError("Give either --images or --import.")
-    click.echo(f"Features written to {out}")
+    click.echo(f"Features written to {rest['out']}")

@@ -3,32 +3,21 @@
 import atexit
 import gc
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
 from cicbench import __version__
-from cicbench.cli import (
-    caption,
-    compare,
-    demo,
-    describe,
-    evaluate,
-    export,
-    features,
-    leaderboard,
-    report,
-    score,
-    site,
-    split,
-    study,
-    sweep,
-    train,
-)
 from cicbench.errors import CicbenchError, is_out_of_memory
 from cicbench.ui.terminal import tolerate_missing_characters
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+_COMMANDS = (
+    *("demo", "split", "describe", "export", "features", "train", "evaluate", "score"),
+    *("leaderboard", "site", "compare", "report", "caption", "sweep", "study"),
+)
+"""Each is a module of this folder. They are in the order of the work."""
 
 
 def _skip_last_collection() -> None:
@@ -38,7 +27,7 @@ def _skip_last_collection() -> None:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of the work, not of the alphabet
+        return list(_COMMANDS)
 
     def main(self, *args: Any, **options: Any) -> Any:
         tolerate_missing_characters()
@@ -72,21 +61,5 @@ def main() -> None:
     """The benchmark for continual image captioning. Start with `cicbench demo`."""
 
 
-for module in (
-    demo,
-    split,
-    describe,
-    export,
-    features,
-    train,
-    evaluate,
-    score,
-    leaderboard,
-    site,
-    compare,
-    report,
-    caption,
-    sweep,
-    study,
-):
-    main.add_command(module.command)
+for name in _COMMANDS:
+    main.add_command(import_module(f"cicbench.cli.{name}").command)

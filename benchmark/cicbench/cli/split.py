@@ -1,4 +1,4 @@
-from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,15 +23,7 @@ from cicbench.cli import options
 @options.caption_key
 @options.force
 def command(
-    recipe: str | None,
-    sources: tuple[Path, ...],
-    download: bool,
-    out: Path | None,
-    order: str | None,
-    list_recipes: bool,
-    show: bool,
-    force: bool,
-    **keys: str | None,
+    recipe: str | None, order: str | None, list_recipes: bool, show: bool, **rest: Any
 ) -> None:
     """Build a benchmark's task splits.
 
@@ -50,13 +42,11 @@ def command(
         raise click.UsageError("Name a RECIPE. `cicbench split --list` shows the built-in ones.")
     elif show:
         click.echo(recipe_template(recipe), nl=False)
-    elif out is None or not (sources or download):
+    elif not (rest["out"] and (rest["sources"] or rest["download"])):
         raise click.UsageError("Give --out, and the annotations with --source or --download.")
     else:
         names = None if order is None else [name.strip() for name in order.split(",")]
-        bench = build_benchmark(
-            recipe, sources, out=out, order=names, download=download, force=force, **keys
-        )
+        bench = build_benchmark(recipe, order=names, **rest)
         print_tables(sizes(bench))
         click.echo(f"Membership:  {bench.membership}\nFingerprint: {bench.fingerprint}")
-        click.echo(f"{bench.name}: {bench.status}. Written to {out}")
+        click.echo(f"{bench.name}: {bench.status}. Written to {rest['out']}")

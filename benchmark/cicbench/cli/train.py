@@ -51,20 +51,13 @@ def _parse_settings(
 @options.device
 @options.precision(default="float32")
 @options.force
-def command(
-    bench: Path,
-    features: Path | None,
-    out: Path | None,
-    show_settings: bool,
-    no_task_identity: bool,
-    **choices: Any,
-) -> None:
+def command(bench: Path, out: Path | None, show_settings: bool, **choices: Any) -> None:
     """Train a learner on each task in turn. A stopped run resumes."""
-    choices["task_identity"] = not no_task_identity
+    choices["task_identity"] = not choices.pop("no_task_identity")
     if show_settings:
         _show_settings(bench, choices)
         return
-    if not (features or choices["images"]):
+    if not (choices["features"] or choices["images"]):
         raise click.UsageError("Missing option '--features' or '--images'.")
     if out is None:
         raise click.UsageError("Missing option '--out'.")
@@ -73,7 +66,7 @@ def command(
     from cicbench.training.run import train
     from cicbench.ui.terminal import print_tables
 
-    history = read_history(train(bench, features, out, **choices))
+    history = read_history(train(bench, out=out, **choices))
     assert history
     print_tables(training_table(history))
     click.echo(f"Run written to {out}")

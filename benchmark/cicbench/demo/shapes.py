@@ -11,24 +11,6 @@ from PIL import Image, ImageDraw
 from cicbench.storage.formats import json_bytes
 
 DESCRIPTION = "synthetic data, drawn by the cicbench demo"
-RECIPE = f"""\
-name = "synthetic-shapes"
-description = "Coloured shapes: {DESCRIPTION}"
-dataset = "coco"
-collection = "synthetic-shapes"
-
-[[tasks]]
-name = "round"
-supercategories = ["round"]
-
-[[tasks]]
-name = "blocky"
-supercategories = ["blocky"]
-
-[[tasks]]
-name = "pointed"
-supercategories = ["pointed"]
-"""
 
 _SIDE = 64
 _GROUPS = {
@@ -36,6 +18,12 @@ _GROUPS = {
     "blocky": ("square", "bar"),
     "pointed": ("triangle", "star"),
 }
+RECIPE = f"""\
+name = "synthetic-shapes"
+description = "Coloured shapes: {DESCRIPTION}"
+dataset = "coco"
+collection = "synthetic-shapes"
+""" + "".join(f'\n[[tasks]]\nname = "{name}"\nsupercategories = ["{name}"]\n' for name in _GROUPS)
 _COLOURS = {
     "red": (230, 40, 40),
     "green": (40, 210, 60),

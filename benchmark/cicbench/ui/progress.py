@@ -24,9 +24,6 @@ class Bar:
     def describe(self, description: str) -> None:
         self._display.update(self._task, description=description)
 
-    def resize(self, total: int) -> None:
-        self._display.update(self._task, total=total)
-
 
 @contextmanager
 def progress_bar(description: str, total: int | None) -> Iterator[Bar]:
