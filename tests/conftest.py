@@ -12,7 +12,7 @@ import cicbench
 from cicbench.demo import shapes
 from cicbench.scoring import tracks
 from cicbench.training.context import prepare
-from helpers import REFERENCE_TRACK, TINY, first_references
+from helpers import REFERENCE_TRACK, TINY, first_references, run_jobs_in_this_process
 
 # A test is slow if it is marked so, needs one of these fixtures, or is in one of these places.
 SLOW_FIXTURES = {"data", "java", "page", "run", "train"}
@@ -97,16 +97,7 @@ def java():
 
 @pytest.fixture
 def jobs_in_this_process(monkeypatch):
-    """A process of its own costs each job of a sweep seconds of imports. Other tests have those."""
-
-    from cicbench.sweep import jobs  # it imports timm, which the quick tests do not need
-
-    def run_here(files, **_):
-        for file in files:
-            jobs.work(file)
-            yield file, file.with_suffix(".log")
-
-    monkeypatch.setattr("cicbench.sweep.run.run_locally", run_here)
+    run_jobs_in_this_process(monkeypatch)
 
 
 @pytest.fixture

@@ -120,6 +120,19 @@ def plan(folder, world, entries, **keys):
     return write(folder / "plan.toml", toml_bytes(table))
 
 
+def run_jobs_in_this_process(monkeypatch):
+    """Spare a sweep its slowest parts: each job's imports, and its boards' plots."""
+    from cicbench.sweep import jobs
+
+    def run_here(files, **_):
+        for file in files:
+            jobs.work(file)
+            yield file, file.with_suffix(".log")
+
+    monkeypatch.setattr("cicbench.sweep.run.run_locally", run_here)
+    monkeypatch.setattr("cicbench.boards.board.draw_board_plots", lambda *_: {})
+
+
 def first_references(bench, split="test"):
     captions = bench.captions(split).drop_duplicates("image_id")
     return dict(zip(captions["image_id"], captions["text"], strict=True))

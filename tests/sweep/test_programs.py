@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 import torch
 
 import cicbench
+from cicbench.sweep import jobs, program
 from cicbench.sweep.jobs import gpus_for
 from helpers import cli, plan, refused, write
 
@@ -67,12 +69,15 @@ def test_a_program_gets_seeds_tuning_and_paired_differences(world, tmp_path):
         cicbench.run_sweep(path, folder / "out")
 
 
-def test_a_failed_job_exits_non_zero(world, tmp_path):
+def test_a_failed_job_exits_non_zero_and_adds_to_its_log(world, tmp_path):
     path = plan(tmp_path, world, [{"command": "python -c 'raise SystemExit(3)' {out}"}])
     with refused("1 job failed", "exit status 3"):
         cicbench.run_sweep(path, tmp_path / "out")
     (job,) = tmp_path.glob("out/jobs/*.json")
-    assert subprocess.run([sys.executable, "-m", "cicbench.sweep.jobs", job]).returncode == 1
+    ((_, log),) = jobs.run_locally([job], workers=1)
+    assert log.read_text().count("exit status 3") == 2
+    with pytest.raises(SystemExit, match="exit status 3"):
+        jobs.work(job)
 
 
 def is_running(process_id):
@@ -93,6 +98,72 @@ def test_sigterm_ends_the_jobs_and_what_they_started(world, tmp_path):
         sweep.terminate()
         assert sweep.wait(60) == 128 + signal.SIGTERM
     assert not any(map(is_running, started))
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    as_on_windows = SimpleNamespace(platform="win32", executable=sys.executable)
+    for module in (jobs, program):
+        monkeypatch.setattr(module, "sys", as_on_windows)
+
+
+def test_a_backslash_escapes_only_outside_windows(request):
+    def words(command):
+        return program.Program(command, {}, ".", []).words
+
+    assert words(r"sh my\ script.sh #1") == ["sh", "my script.sh", "#1"]
+    request.getfixturevalue("windows")
+    paths = [r"C:\envs\python.exe", r"my tools\new.py", "\\\\host\\data\\", r"{out}\a"]
+    assert words("{} \"{}\" '{}' {}".format(*paths)) == paths
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
+@pytest.mark.parametrize("name", ["python", "python3", "tool", "./start"])
+def test_a_program_is_found_without_the_systems_search(world, tmp_path, monkeypatch, name):
+    """Windows searches by the parent's PATH and folder, and first beside the base interpreter."""
+    expected = {
+        "tool": write(tmp_path / "env/Scripts/tool", ""),
+        "./start": write(tmp_path / "start", ""),
+    }
+    for path in expected.values():
+        path.chmod(0o755)
+    monkeypatch.setattr("sysconfig.get_path", lambda kind: str(tmp_path / "env" / kind.title()))
+
+    def start(command, **_):
+        raise OSError(f"started {command[0]} first")
+
+    monkeypatch.setattr(program, "subprocess", SimpleNamespace(Popen=start))
+    with pytest.raises(SystemExit) as ended:
+        cicbench.run_sweep(plan(tmp_path, world, [{"command": name + " {out}"}]), tmp_path / "out")
+    assert ended.value.code == f"started {expected.get(name, sys.executable)} first"
+
+
+def test_a_stopped_sweep_ends_each_jobs_whole_tree_on_windows(windows, tmp_path, monkeypatch):
+    """There, `terminate` kills a job at once, which then cannot stop its program."""
+    write(tmp_path / "waiting.py", WAITING)
+    taskkill = '#!/bin/sh\n[ "$1 $2 $3" = "/F /T /PID" ] && kill -9 "-$4"\n'
+    write(tmp_path / "bin/taskkill", taskkill).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    scripts = {
+        "quick": "until [ -e started ]; do sleep 0.05; done",
+        "slow": f"exec {sys.executable} waiting.py",
+    }
+
+    def start(file, _):  # the session stands in for the tree that Windows keeps
+        return subprocess.Popen(
+            ["sh", "-c", scripts[file.name]], cwd=tmp_path, start_new_session=True
+        )
+
+    monkeypatch.setattr(jobs, "_start", start)
+    running = jobs.run_locally([Path("quick"), Path("slow")], workers=2)
+    next(running)
+    started = (tmp_path / "started").read_text().split()
+    assert all(map(is_running, started))
+    running.close()
+    deadline = time.monotonic() + 10
+    while any(map(is_running, started)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(

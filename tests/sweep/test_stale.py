@@ -274,7 +274,7 @@ def test_changed_images_are_noticed_with_or_without_their_features(project):
     project.entry["command"] = COMMAND.replace("python", "env FEATURES={features} python")
     project.sweep()
     draw(3, "blue")
-    with refused("features-", "1 image file changed: 3.jpg", "mine-seed0 differs"):
+    with refused("features-", "1 image file (3.jpg)", "mine-seed0 differs"):
         project.sweep()
     project.sweep(redo_stale=True)
     assert (project.calls, len(list(project.out.glob("set-aside/1/features-*")))) == (2, 1)
@@ -339,7 +339,7 @@ def test_the_jobs_of_a_killed_sweep_are_not_started_twice(project):
                 time.sleep(0.1)
             os.kill(sweep.pid, signal.SIGKILL)
             sweep.wait()
-            with refused("is still running"):
+            with refused("Another cicbench", "jobs", "Wait"):
                 project.sweep()
         finally:
             write(project.folder / "go", "")

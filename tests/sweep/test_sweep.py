@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,17 @@ import pytest
 
 import cicbench
 from cicbench.sweep.run import Sweep
-from helpers import ROOT, SAVED_FORMS, TINY, cli, plan, refused, same_weights, write
+from helpers import (
+    ROOT,
+    SAVED_FORMS,
+    TINY,
+    cli,
+    plan,
+    refused,
+    run_jobs_in_this_process,
+    same_weights,
+    write,
+)
 
 LEARNER = """
 import os, pathlib, time, cicbench
@@ -54,14 +65,15 @@ def swept(world, tmp_path_factory):
     keys = {"sources": [data], "images": data, "encoder": "fixed-filters", "baseline": "ft"}
     keys["features_precision"] = "float32"
     path = plan(folder, world, entries, recipe=str(world / "recipe.toml"), orders=orders, **keys)
-    assert "../x" in cli("sweep", path, "--out", folder / "out", "--workers", 2).stdout
+    with pytest.MonkeyPatch.context() as patch:
+        run_jobs_in_this_process(patch)
+        assert "../x" in cli("sweep", path, "--out", folder / "out").stdout
     return path, folder / "out"
 
 
 def test_a_sweep_trains_as_train_does_and_shares_what_it_can(swept, bench, tmp_path):
     _, out = swept
     (features,) = out.glob("features-*")
-    assert "on cpu, with 1 thread, in float32" in next(out.glob("jobs/features-*.log")).read_text()
     run = cicbench.train(bench, features, tmp_path / "run", settings=TINY)
     assert sorted(same_weights(run, each) for each in out.glob("order-1/runs/*")) == [False, True]
     board = pd.read_csv(out / "order-2/board/leaderboard.csv").set_index("name")
@@ -79,13 +91,6 @@ def test_only_the_best_setting_on_validation_is_scored_on_test(swept):
     assert tested.declaration.differences(best.declaration) == []
     assert tested.declaration.tuned == ["settings.learning_rate"]
     assert set(pd.read_csv(out / "tuning.csv").query("picked")["setting"]) == {"learning_rate=0.02"}
-
-
-def test_every_runs_log_keeps_its_training(swept):
-    _, out = swept
-    logs = [(out / f"jobs/order-1-{run.name}.log") for run in out.glob("order-1/runs/*")]
-    assert logs
-    assert all("epoch 1" in log.read_text() for log in logs)
 
 
 def test_the_summary_across_orders(swept):
@@ -108,6 +113,7 @@ def test_the_summary_across_orders(swept):
     assert bounds.loc["order-1"].isna().all()
 
 
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_results_are_kept_without_their_runs_unless_the_plan_has_changed(swept, tmp_path):
     path, out = swept
     copy = shutil.copytree(out, tmp_path / "out", ignore=shutil.ignore_patterns("runs", "feat*"))
@@ -175,23 +181,31 @@ def test_images_that_changed_after_they_were_encoded(swept, world, tmp_path):
     data = shutil.copytree(world / "data", tmp_path / "data")
     one, other = sorted(data.glob("val2014/*"))[:2]
     shutil.copy(one, other)
-    with refused("1 image file changed", other.name):
+    with refused("1 image file", other.name):
         cicbench.run_sweep(path, out, images=data)
 
 
-def test_a_failed_job_stops_no_other(world, tmp_path, own_learners):
-    path = plan(tmp_path, world, [{"learner": "swept_learners:Failing"}, {}])
+def test_jobs_are_processes_with_logs_and_a_failed_one_stops_no_other(
+    world, tmp_path, own_learners, train
+):
+    path = plan(tmp_path, world, [{"learner": "swept_learners:Failing"}, {}], device="cpu")
     with refused("1 job failed", "Failing, seed 0", "out of luck"):
-        cicbench.run_sweep(path, "out")
+        cicbench.run_sweep(path, "out", workers=2)
     assert pd.read_csv("out/summary.csv")["name"].tolist() == ["ft"]
+    (run,) = tmp_path.glob("out/order-1/runs/ft-*")
+    assert same_weights(run, train())
+    log = (tmp_path / f"out/jobs/order-1-{run.name}.log").read_text()
+    assert "on cpu, with 1 thread, in float32" in log
+    assert "epoch 1" in log
 
 
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_learners_of_one_name_and_edited_ones_are_told_apart(world, tmp_path, own_learners):
     for module in ("swept_one", "swept_two"):
         write(tmp_path / f"{module}.py", f"NAME = {module!r}\n{LEARNER}")
     entries = [{"name": key, "learner": f"swept_{key}:Waiting"} for key in ("one", "two")]
     (order,) = Sweep(plan(tmp_path, world, entries), "out").orders
-    assert len(order.jobs(order.todo())) == 2
+    assert len(order.jobs(tried=())) == 2
     path = plan(tmp_path, world, entries[:1])
     cicbench.run_sweep(path, "out")
     write(tmp_path / "swept_one.py", f"EDITED = True\n{LEARNER}")
@@ -202,7 +216,7 @@ def test_learners_of_one_name_and_edited_ones_are_told_apart(world, tmp_path, ow
 def test_nothing_that_a_plan_asks_for_is_dropped(world, tmp_path):
     entry = {"learner": "ewc", "settings": {"ewc": {"strength": 5}}, "tune": {"strength": [1, 9]}}
     (order,) = Sweep(plan(tmp_path, world, [entry]), "out").orders
-    assert [it.candidate.method.config.learner.settings.strength for it in order.trials()] == [1, 9]
+    assert [it.candidate.config.learner.settings.strength for it in order.trials()] == [1, 9]
     with refused("views = 4", "has 0"):
         cicbench.run_sweep(plan(tmp_path, world, [{}], views=4), tmp_path / "out")
     with refused("features_precision = bfloat16", "has float32"):
@@ -332,6 +346,12 @@ def test_the_published_plans_accept_the_published_results(board, data, tmp_path)
     assert all("done" in line or "after tuning" in line for line in on_test)
 
 
+def test_sources_that_are_not_there_are_named(world, tmp_path):
+    keys = {"recipe": str(world / "recipe.toml"), "sources": ["nowhere"], "images": "nowhere"}
+    with refused(tmp_path / "nowhere", "--source"):
+        cicbench.run_sweep(plan(tmp_path, world, [{}], **keys), tmp_path / "out")
+
+
 def test_a_folder_of_the_users_is_left_alone(world, tmp_path):
     write(tmp_path / "out/summary.csv", "mine")
     with refused("not the folder of a sweep", "summary.csv"):
@@ -393,6 +413,36 @@ def test_failures_on_slurm(world, tmp_path, own_learners, slurm):
     ]:
         with refused("plan.toml, slurm", phrase):
             cicbench.run_sweep(plan(tmp_path, world, [{}], slurm=wrong), "wrong", slurm=True)
+
+
+@pytest.mark.parametrize(
+    ("asked", "cores"),
+    [
+        ({}, ["2", "2"]),
+        ({"gres": "gpu:1"}, ["4", "2"]),
+        ({"additional_parameters": {"gpus-per-task": 1}}, ["4", "2"]),
+        ({"gres": "gpu:1", "cpus_per_task": 3}, ["3", "3"]),
+        ({"gpus_per_task": 1, "cpus_per_gpu": 6}, []),  # sbatch refuses both kinds of cores
+    ],
+)
+def test_encoding_on_a_gpu_of_slurm_gets_cores_to_decode_images(
+    world, tmp_path, monkeypatch, asked, cores
+):
+    from cicbench.sweep.slurm import Slurm
+
+    fakes = {
+        "sbatch": f'cat "$1" >> {tmp_path}/scripts; echo Submitted batch job 1',
+        "srun": "",
+        "squeue": "",
+    }
+    for name, line in fakes.items():
+        write(tmp_path / "bin" / name, f"#!/bin/sh\n{line}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    sweep = Sweep(plan(tmp_path, world, [{}], threads=2, slurm=asked), tmp_path / "out")
+    files = [tmp_path / "features-0123abcd.json", tmp_path / "order-1-ft-0123abcd-seed0.json"]
+    assert [file for file, _ in Slurm(sweep.plan)(files)] == files
+    assert re.findall(r"--cpus-per-task=(\d+)", (tmp_path / "scripts").read_text()) == cores
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)

@@ -8,14 +8,13 @@ import pytest
 import cicbench
 from cicbench.splits.recipe import Preset
 from cicbench.storage.formats import toml_bytes
-from cicbench.training.config import configure
+from cicbench.training.config import Config
 from cicbench.training.context import prepare
-from cicbench.training.settings import preset
 from helpers import SAVED_FORMS, TINY, refused, same_weights, write
 
 
 def resolve(name, learner, **changes):
-    config = configure(learner, [preset(name), ("--set", changes)])
+    config = Config(name, learner, [("--set", changes)])
     return config.settings, config.learner.settings
 
 
@@ -29,7 +28,7 @@ def resolve(name, learner, **changes):
 def test_the_papers_presets(name, shared, lwf, ratt):
     s, own = resolve(name, "ratt")
     assert (s.batch_size, s.learning_rate, s.epochs, s.first_task_epochs, s.max_words) == shared
-    sizes = configure("ft", [preset(name)]).decoder_settings
+    sizes = Config(name, "ft", []).decoder_settings
     assert (sizes.embedding_size, sizes.hidden_size) == (256, 512)
     assert (own.s_max, own.strength) == ratt
     assert resolve(name, "lwf")[1].strength == lwf
@@ -128,7 +127,7 @@ def test_a_presets_size_is_never_a_learners_setting():
         class Settings:
             hidden_size: int = 7
 
-    config = configure(Probe, [preset("flickr8k-topics")])
+    config = Config("flickr8k-topics", Probe, [])
     assert (config.learner.settings.hidden_size, config.decoder_settings.hidden_size) == (7, 256)
 
 

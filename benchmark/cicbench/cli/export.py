@@ -22,8 +22,7 @@ def command(
         export_adapter(source, out, task=task, trust_code=trust_code, force=force)
     else:
         from cicbench.splits.benchmark import load_benchmark
-        from cicbench.splits.export import export_coco, export_nlg_eval
+        from cicbench.splits.export import export_benchmark
 
-        export = export_coco if form == "coco" else export_nlg_eval
-        export(load_benchmark(source), out, force)
+        export_benchmark(load_benchmark(source), form, out, force)
     click.echo(f"Written to {out}")

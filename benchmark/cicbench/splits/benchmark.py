@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -20,7 +21,7 @@ import pyarrow.compute as pc
 from cicbench.captions.cleaning import clean_caption
 from cicbench.captions.ids import exported_id
 from cicbench.errors import CicbenchError, unknown
-from cicbench.files import StrPath
+from cicbench.files import StrPath, content_digest
 from cicbench.splits.digests import fingerprint_digest, membership_digest, short, source_digests
 from cicbench.splits.membership import SPLITS, Funnel
 from cicbench.splits.recipe import Recipe
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+KIND = "a benchmark"
 _MANIFEST = "benchmark.json"
 _LEAVE_THE_TASKS = ("name", "description", "collection", "preset", "published", "assigned_in")
 _KEYS = {"task": pa.string(), "split": pa.string(), "image_id": pa.string()}
@@ -71,7 +73,29 @@ class BenchmarkManifest(msgspec.Struct, frozen=True, kw_only=True):
     """A digest of the files as they were written, which is quicker to check than their content."""
 
 
-class Benchmark:
+class _ImageSet(ABC):
+    """The images and captions of a benchmark, or of one of its tasks."""
+
+    def images(self, split: str | None = None) -> pd.DataFrame:
+        """One row for each image of one split, or of all: task, split, image_id, file_name."""
+        frame: pd.DataFrame = self._rows("images", split).to_pandas()
+        return frame
+
+    def image_ids(self, split: str | None = None) -> list[str]:
+        """The ids of `images`, in the same order."""
+        return list(self._rows("images", split)["image_id"].to_pylist())
+
+    def captions(self, split: str | None = None) -> pd.DataFrame:
+        """One row for each caption: the columns of `images`, caption_index, text and tokens."""
+        rows = self._rows("captions", split)
+        frame = rows.drop_columns("tokens").to_pandas().assign(tokens=_lists(rows["tokens"]))
+        return self.images(split).merge(frame, on=list(_KEYS))
+
+    @abstractmethod
+    def _rows(self, table: str, split: str | None = None) -> pa.Table: ...
+
+
+class Benchmark(_ImageSet):
     """Tasks in the order in which they are learned. `bench["animals"]` and `bench[1]` give one."""
 
     def __init__(
@@ -133,32 +157,16 @@ class Benchmark:
         has_fixed_images = self.recipe.rule == "disjoint" and not self.recipe.blur
         return short_digest(recipe, found, self.membership if has_fixed_images else None, length=16)
 
-    def images(self, split: str | None = None) -> pd.DataFrame:
-        """Every task's images in one split, or in all: task, split, image_id, file_name."""
-        frame: pd.DataFrame = self._rows("images", split=split).to_pandas()
-        return frame
-
-    def image_ids(self, split: str | None = None) -> list[str]:
-        """The ids of `images`, in the same order."""
-        return list(self._rows("images", split=split)["image_id"].to_pylist())
-
     @cached_property
     def file_names(self) -> dict[str, str]:
         """Every image's file name, by its id."""
-        return dict(
-            zip(self.image_ids(), self._tables["images"]["file_name"].to_pylist(), strict=True)
-        )
-
-    def captions(self, split: str | None = None) -> pd.DataFrame:
-        """Every task's captions, with the columns of `Task.captions`."""
-        return _with_images(self.images(split), self._rows("captions", split=split))
+        names = self._tables["images"]["file_name"].to_pylist()
+        return dict(zip(self.image_ids(), names, strict=True))
 
     @cached_property
     def retokenized(self) -> bool:
         """Whether today's rules give a val or test reference other tokens than the stored ones."""
-        return any(
-            self._corrections(self._rows("captions", split=split)) for split in ("val", "test")
-        )
+        return any(self._corrections(self._rows("captions", split)) for split in ("val", "test"))
 
     def as_stored(self) -> Benchmark:
         """This benchmark with the reference tokens that it stores, not tokenized again."""
@@ -193,7 +201,7 @@ class Benchmark:
             if tokens != row["tokens"]
         }
 
-    def _rows(self, table: str, task: str | None = None, split: str | None = None) -> pa.Table:
+    def _rows(self, table: str, split: str | None = None, task: str | None = None) -> pa.Table:
         if split is not None and split not in SPLITS:
             raise unknown("split", split, SPLITS)
         rows = self._tables[table]
@@ -204,7 +212,7 @@ class Benchmark:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Task(_ImageSet):
     """One task of a benchmark, with its images, captions and vocabulary."""
 
     benchmark: Benchmark
@@ -214,23 +222,13 @@ class Task:
     def __repr__(self) -> str:
         return f"<Task {self.name} of {self.benchmark.name}>"
 
-    def images(self, split: str | None = None) -> pd.DataFrame:
-        """One row for each image: task, split, image_id, file_name."""
-        frame: pd.DataFrame = self.benchmark._rows("images", self.name, split).to_pandas()
-        return frame
-
-    def image_ids(self, split: str | None = None) -> list[str]:
-        """The ids of `images`, in the same order."""
-        return list(self.benchmark._rows("images", self.name, split)["image_id"].to_pylist())
-
-    def captions(self, split: str | None = None) -> pd.DataFrame:
-        """One row for each caption: the columns of `images`, caption_index, text and tokens."""
-        return _with_images(self.images(split), self.benchmark._rows("captions", self.name, split))
+    def _rows(self, table: str, split: str | None = None) -> pa.Table:
+        return self.benchmark._rows(table, split, self.name)
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:
         """The task's words and their ids, the four special words first."""
-        rows = self.benchmark._rows("vocabulary", self.name).sort_by("word_id")
+        rows = self._rows("vocabulary").sort_by("word_id")
         return dict(zip(rows["word"].to_pylist(), rows["word_id"].to_pylist(), strict=True))
 
     def scoring_tokens(self, split: str) -> pa.Table:
@@ -238,7 +236,7 @@ class Task:
 
         Training keeps to the stored tokens, from which the vocabulary was made.
         """
-        stored = self.benchmark._rows("captions", self.name, split).drop_columns(["task", "split"])
+        stored = self._rows("captions", split).drop_columns(["task", "split"])
         if not (corrections := self.benchmark.retokenized and self.benchmark._corrections(stored)):
             return stored
         rows = [row | corrections.get(number, {}) for number, row in enumerate(stored.to_pylist())]
@@ -293,11 +291,6 @@ class Task:
         return coco
 
 
-def _with_images(images: pd.DataFrame, captions: pa.Table) -> pd.DataFrame:
-    frame = captions.drop_columns("tokens").to_pandas().assign(tokens=_lists(captions["tokens"]))
-    return images.merge(frame, on=list(_KEYS))
-
-
 def _lists(tokens: pa.ChunkedArray) -> list[list[str]]:
     """Return Python lists that share one object for each word, which saves time and memory."""
     encoded = pc.list_flatten(tokens).combine_chunks().dictionary_encode()
@@ -336,12 +329,10 @@ def load_benchmark(path: StrPath) -> Benchmark:
 def _seal(folder: Path, manifest: BenchmarkManifest) -> str:
     """Return a digest of the fingerprint, and of everything that it is computed from."""
     recipe = manifest.recipe
-    sha = hashlib.sha256(
-        json_bytes([manifest.fingerprint, manifest.tasks, recipe.text, recipe.language])
-    )
+    header = [manifest.fingerprint, manifest.tasks, recipe.text, recipe.language]
+    sha = hashlib.sha256(json_bytes(header))
     for name in COLUMNS:
-        with (folder / f"{name}.parquet").open("rb") as file:
-            sha.update(hashlib.file_digest(file, "sha256").digest())
+        sha.update(bytes.fromhex(content_digest(folder / f"{name}.parquet")))
     return sha.hexdigest()
 
 

@@ -2,8 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -17,14 +16,10 @@ from cicbench.datasets.sources import Sources
 from cicbench.errors import CicbenchError, some
 from cicbench.files import StrPath, without_garbage_collection
 from cicbench.notices import notice
-from cicbench.splits.benchmark import COLUMNS, Benchmark, BenchmarkManifest, write_benchmark
-from cicbench.splits.corpus_reading import (
-    download_sources,
-    read_corpus,
-    source_recipes,
-)
+from cicbench.splits.benchmark import COLUMNS, KIND, Benchmark, BenchmarkManifest, write_benchmark
+from cicbench.splits.corpus_reading import download_sources, read_corpus, source_recipes
 from cicbench.splits.digests import fingerprint_digest, membership_digest
-from cicbench.splits.membership import Funnel, Members, assign_images
+from cicbench.splits.membership import Members, assign_images
 from cicbench.splits.recipe import Recipe, load_recipe
 from cicbench.storage.outputs import output_folder
 from cicbench.text.protocols import TextProtocol
@@ -53,20 +48,16 @@ def build_benchmark(
     loaded = load_recipe(recipe)
     loaded = loaded if order is None else loaded.variant(order, "--order")
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    build = partial(build_from, loaded, recipe, paths, download, Keys(id_key, caption_key))
-    return build() if out is None else store_benchmark(build, out, force)
-
-
-def store_benchmark(build: Callable[[], Benchmark], out: StrPath, force: bool = False) -> Benchmark:
-    """Check the output folder first, since building may be slow."""
-    with output_folder(out, "a benchmark", force=force) as folder:
-        bench = build()
-        write_benchmark(bench, folder)
+    given = loaded, recipe, paths, Keys(id_key, caption_key), download
+    if out is None:
+        return build_from(*given)
+    with output_folder(out, KIND, force=force) as folder:  # first, since building may be slow
+        write_benchmark(bench := build_from(*given), folder)
     return bench
 
 
 def build_from(
-    recipe: Recipe, file: StrPath, paths: Sequence[StrPath], download: bool, keys: Keys
+    recipe: Recipe, file: StrPath, paths: Sequence[StrPath], keys: Keys, download: bool = False
 ) -> Benchmark:
     """Build a loaded recipe. The recipes that its tasks are `from` lie beside its `file`."""
     parts = source_recipes(recipe, Path(file).parent) if recipe.is_mixed else {}
@@ -75,7 +66,8 @@ def build_from(
     sources = Sources([*paths, *fetched])
     with without_garbage_collection():
         corpus = read_corpus(recipe, parts, sources, keys)
-        tables, funnel = _split(recipe, corpus)
+        members = assign_images(recipe, corpus)
+        tables = _tables(recipe, members, corpus)
         del corpus  # the digests need its memory
     membership = membership_digest(tables["images"])
     if unused := [path for path in sources.unused() if path not in fetched]:
@@ -93,36 +85,35 @@ def build_from(
             membership, recipe.task_names, recipe, tables["captions"], tables["vocabulary"]
         ),
         recipe=recipe,
-        funnel=funnel,
+        funnel={task: own.funnel for task, own in members.items()},
     )
     return Benchmark(manifest, tables)
 
 
-def _split(recipe: Recipe, corpus: Corpus) -> tuple[dict[str, pa.Table], dict[str, Funnel]]:
-    members = assign_images(recipe, corpus)
-    protocol = recipe.protocol
-    images = [_images(task, corpus) for task in members]
-    captions, counts = [], [Counter[str]() for _ in members]
-    for task_images, task_counts in zip(images, counts, strict=True):
-        for start in range(0, len(task_images), _BATCH):
-            table, found = _captions(task_images.slice(start, _BATCH), corpus, protocol)
+def _tables(recipe: Recipe, members: dict[str, Members], corpus: Corpus) -> dict[str, pa.Table]:
+    images, captions, counts = [], [], {task: Counter[str]() for task in members}
+    for task, own in members.items():
+        rows = [
+            (task, split, image_id, corpus.images[image_id].file_name)
+            for split, image_ids in own.image_ids.items()
+            for image_id in image_ids
+        ]
+        images.append(_table("images", rows))
+        for start in range(0, len(rows), _BATCH):
+            table, found = _captions(images[-1].slice(start, _BATCH), corpus, recipe.protocol)
             captions.append(table)
-            task_counts.update(found)
-    tables = {
+            counts[task].update(found)
+    vocabularies = number_words(list(counts.values()), recipe.min_count)
+    words = [
+        (task, word, word_id, counts[task][word])
+        for task, vocabulary in zip(members, vocabularies, strict=True)
+        for word, word_id in vocabulary.items()
+    ]
+    return {
         "images": pa.concat_tables(images),
         "captions": pa.concat_tables(captions),
-        "vocabulary": _vocabulary(recipe, counts),
+        "vocabulary": _table("vocabulary", words),
     }
-    return tables, {task.task: task.funnel for task in members}
-
-
-def _images(task: Members, corpus: Corpus) -> pa.Table:
-    rows = [
-        (task.task, split, image_id, corpus.images[image_id].file_name)
-        for split, image_ids in task.image_ids.items()
-        for image_id in image_ids
-    ]
-    return _table("images", rows)
 
 
 def _captions(
@@ -144,16 +135,6 @@ def _captions(
     is_train = pc.equal(table["split"], "train").combine_chunks()
     counts = tokens.counted.filter(is_train).flatten().value_counts().to_pylist()
     return table, Counter({count["values"]: count["counts"] for count in counts})
-
-
-def _vocabulary(recipe: Recipe, counts: Sequence[Counter[str]]) -> pa.Table:
-    vocabularies = number_words(counts, recipe.min_count)
-    rows = [
-        (task, word, word_id, task_counts[word])
-        for task, task_counts, words in zip(recipe.task_names, counts, vocabularies, strict=True)
-        for word, word_id in words.items()
-    ]
-    return _table("vocabulary", rows)
 
 
 def _table(name: str, rows: Sequence[tuple[object, ...]]) -> pa.Table:

@@ -37,7 +37,11 @@ def read_corpus(recipe: Recipe, parts: dict[str, Recipe], sources: Sources, keys
 def _corpus_of_dataset(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
     corpus = _read_dataset(recipe, sources, keys)
     if recipe.needs_labels and recipe.dataset in ("table", "karpathy"):
-        _find_labels(corpus, sources, keys)
+        # Labels beside the captions come first, then those in a second table, then the folders.
+        if not corpus.categories:
+            take_label_table(corpus, sources, keys)
+        if not corpus.categories:
+            label_by_folders(corpus, sources)
     if recipe.splits == "karpathy":
         _take_karpathy_splits(corpus, recipe, sources)
     elif recipe.splits == "table":
@@ -54,14 +58,6 @@ def _corpus_of_dataset(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
             "seed divides it."
         )
     return corpus
-
-
-def _find_labels(corpus: Corpus, sources: Sources, keys: Keys) -> None:
-    """Labels beside the captions come first, then those in a second table, then the folders."""
-    if not corpus.categories:
-        take_label_table(corpus, sources, keys)
-    if not corpus.categories:
-        label_by_folders(corpus, sources)
 
 
 def download_sources(recipe: Recipe) -> list[Path]:
@@ -139,9 +135,9 @@ def _mixed_corpus(recipe: Recipe, parts: dict[str, Recipe], sources: Sources, ke
         corpus = _corpus_of_dataset(part, _sources_of(part, sources, own_keys), own_keys)
         for image in corpus.images.values():
             owners[stem(image.file_name).lower()].add(part.image_collection)
-        members = {each.task: each.image_ids for each in assign_images(part, corpus)}
+        members = assign_images(part, corpus)
         for task in (task.name for task in recipe.tasks if task.source == name):
-            for split, image_ids in members[task].items():
+            for split, image_ids in members[task].image_ids.items():
                 for key in seeded_order(image_ids, recipe.seed):
                     _add(mixed, f"{part.image_collection}/{key}", corpus.images[key], task, split)
     # A file name that two collections share must be found in a folder of its collection's name.

@@ -19,7 +19,7 @@ def sizes(bench: Benchmark, with_text: bool = True) -> Table:
     rows = []
     for task in bench:
         row = [task.name, *(len(task.images(split)) for split in SPLITS)]
-        text = [len(bench._rows("captions", task.name)), len(task.vocabulary)]
+        text = [len(task._rows("captions")), len(task.vocabulary)]
         rows.append(row + text if with_text else row)
     header = ["task", *SPLITS, *(["captions", "vocabulary"] if with_text else [])]
     return Table(f"Images of {bench.name}", header, rows)

@@ -14,28 +14,24 @@ from cicbench.storage.outputs import output_folder
 _MAX_REFERENCE_FILES = 420  # enough for any images with one to seven references
 
 
-def export_coco(bench: Benchmark, out: StrPath, force: bool = False) -> None:
-    """Write captions_<task>_<split>.json."""
+def export_benchmark(bench: Benchmark, form: str, out: StrPath, force: bool = False) -> None:
+    """Write each split of each task, in the format "coco" or "nlg-eval"."""
+    write = {"coco": _write_coco, "nlg-eval": _write_aligned}[form]
     with output_folder(out, "an export", force=force) as folder:
-        for task, split in _parts(bench):
-            # In ASCII, because pycocotools opens files in the locale's encoding.
-            text = json.dumps(task.coco_json(split))
-            (folder / f"captions_{task.name}_{split}.json").write_text(text, encoding="ascii")
+        for task in bench:
+            for split in filter(task.image_ids, SPLITS):
+                write(task, split, folder)
 
 
-def export_nlg_eval(bench: Benchmark, out: StrPath, force: bool = False) -> None:
+def _write_coco(task: Task, split: str, out: Path) -> None:
+    # In ASCII, because pycocotools opens files in the locale's encoding.
+    text = json.dumps(task.coco_json(split))
+    (out / f"captions_{task.name}_{split}.json").write_text(text, encoding="ascii")
+
+
+def _write_aligned(task: Task, split: str, out: Path) -> None:
     """Write <task>/<split>/ids.txt and ref1.txt, ref2.txt..., tokenized, as nlg-eval does not."""
-    with output_folder(out, "an export", force=force) as folder:
-        for task, split in _parts(bench):
-            _write_aligned(task, split, folder / task.name / split)
-
-
-def _parts(bench: Benchmark) -> list[tuple[Task, str]]:
-    return [(task, split) for task in bench for split in SPLITS if task.image_ids(split)]
-
-
-def _write_aligned(task: Task, split: str, folder: Path) -> None:
-    references = task.references(split)
+    references, folder = task.references(split), out / task.name / split
     counts = {len(found) for found in references.values()}
     # CIDEr is a mean over an image's references, so all of them must be repeated equally often.
     files = math.lcm(*counts)

@@ -3,10 +3,10 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 from fractions import Fraction
 from itertools import cycle
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -22,7 +22,7 @@ SPLITS = ("train", "val", "test")
 _DEFAULT_MIN_MENTIONS = 2
 
 
-class Funnel(msgspec.Struct, frozen=True, omit_defaults=True):
+class Funnel(msgspec.Struct, omit_defaults=True):
     """How a task's images were narrowed down."""
 
     matching: int
@@ -35,34 +35,32 @@ class Funnel(msgspec.Struct, frozen=True, omit_defaults=True):
     dealt_in: int = 0
 
 
-@dataclass(frozen=True)
-class Members:
-    task: str
+class Members(NamedTuple):
     image_ids: dict[str, list[str]]
     """By split, sorted."""
     funnel: Funnel
 
 
-def assign_images(recipe: Recipe, corpus: Corpus) -> list[Members]:
+def assign_images(recipe: Recipe, corpus: Corpus) -> dict[str, Members]:
     """Disjoint: an image may have no other task's category. Incremental: no later task's."""
-    if recipe.assigned_in:
-        own = msgspec.structs.replace(recipe, assigned_in=msgspec.UNSET)
-        members = assign_images(own.reordered(recipe.assigned_in, "assigned_in"), corpus)
-        return sorted(members, key=lambda each: recipe.task_names.index(each.task))
+    tasks = recipe.reordered(recipe.assigned_in or recipe.task_names, "assigned_in").tasks
     if recipe.has_words:
         _label_by_words(recipe, corpus)
-    categories = [_categories(task, recipe, corpus) for task in recipe.tasks]
-    _check_none_shared("category", recipe, dict(zip(recipe.task_names, categories, strict=True)))
-    members = []
-    for index, task in enumerate(recipe.tasks):
+    categories = [_categories(task, recipe, corpus) for task in tasks]
+    _check_none_shared("category", recipe, zip(tasks, categories, strict=True))
+    members = {}
+    for index, task in enumerate(tasks):
         earlier = categories[:index] if recipe.rule == "disjoint" else []
         excluded = set().union(*earlier, *categories[index + 1 :])
-        members.append(_members(task, categories[index], excluded, recipe, corpus))
+        members[task.name] = _members(task, categories[index], excluded, recipe, corpus)
     _check_no_shared_file(corpus)
-    by_label_alone = not (recipe.has_words or recipe.tasks[0].every_image)
-    if "table" in (recipe.dataset, recipe.splits) and by_label_alone:
+    if "table" in (recipe.dataset, recipe.splits) and not (
+        recipe.has_words or tasks[0].every_image
+    ):
         _report_unassigned(corpus, set().union(*categories))
-    return _blurred(members, recipe) if recipe.blur and len(members) > 1 else members
+    if recipe.blur and len(members) > 1:
+        _blur(list(members.values()), recipe)
+    return {name: members[name] for name in recipe.task_names}
 
 
 def seeded_order(image_ids: Iterable[str], seed: object) -> list[str]:
@@ -70,23 +68,18 @@ def seeded_order(image_ids: Iterable[str], seed: object) -> list[str]:
     return sorted(image_ids, key=lambda key: hashlib.sha256(f"{seed}:{key}".encode()).digest())
 
 
-def _blurred(members: list[Members], recipe: Recipe) -> list[Members]:
+def _blur(members: list[Members], recipe: Recipe) -> None:
     """Move a share of each task's training images to the other tasks, round-robin."""
-    away: dict[str, set[str]] = {}
-    received: dict[str, list[str]] = defaultdict(list)
-    for own in members:
-        order = seeded_order(own.image_ids["train"], f"blur:{recipe.seed}")
+    orders = [seeded_order(own.image_ids["train"], f"blur:{recipe.seed}") for own in members]
+    for own, order in zip(members, orders, strict=True):
         dealt = order[: math.floor(Fraction(str(recipe.blur)) * len(order))]  # 0.29 * 100 < 29
-        away[own.task] = set(dealt)
+        own.image_ids["train"] = list({*own.image_ids["train"]}.difference(dealt))
+        own.funnel.dealt_away = len(dealt)
         for key, other in zip(dealt, cycle(each for each in members if each is not own)):
-            received[other.task].append(key)
-    blurred = []
+            other.image_ids["train"].append(key)
+            other.funnel.dealt_in += 1
     for own in members:
-        lost, gained = away[own.task], received[own.task]
-        train = sorted({*own.image_ids["train"], *gained} - lost)
-        funnel = msgspec.structs.replace(own.funnel, dealt_away=len(lost), dealt_in=len(gained))
-        blurred.append(Members(own.task, own.image_ids | {"train": train}, funnel))
-    return blurred
+        own.image_ids["train"].sort()
 
 
 def _report_unassigned(corpus: Corpus, wanted: set[str]) -> None:
@@ -123,13 +116,11 @@ def _label_by_words(recipe: Recipe, corpus: Corpus) -> None:
         for task in recipe.tasks
         if task.words
     }
-    _check_none_shared("word", recipe, {task.name: own for task, own in words.items()})
+    _check_none_shared("word", recipe, words.items())
     for task, own in words.items():
         mentions = caption_of_token.filter(pc.is_in(tokens, pa.array(own))).unique().to_numpy()
-        for number in np.flatnonzero(
-            np.bincount(image_of_caption[mentions])
-            >= (recipe.min_mentions or _DEFAULT_MIN_MENTIONS)
-        ):
+        counts = np.bincount(image_of_caption[mentions])
+        for number in np.flatnonzero(counts >= (recipe.min_mentions or _DEFAULT_MIN_MENTIONS)):
             images[number].labels |= {_label_of_words(task)}
 
 
@@ -179,8 +170,10 @@ def _categories(task: TaskRecipe, recipe: Recipe, corpus: Corpus) -> set[str]:
     return names
 
 
-def _check_none_shared(kind: str, recipe: Recipe, by_task: Mapping[str, Iterable[str]]) -> None:
-    if clash := first_clash((name, task) for task in by_task for name in sorted(by_task[task])):
+def _check_none_shared(
+    kind: str, recipe: Recipe, by_task: Iterable[tuple[TaskRecipe, Iterable[str]]]
+) -> None:
+    if clash := first_clash((name, task.name) for task, names in by_task for name in sorted(names)):
         name, one, other = clash
         raise CicbenchError(
             f"Recipe {recipe.name}: the {kind} '{name}' is in both {one} and {other}. "
@@ -219,17 +212,16 @@ def _members(
         dropped_by_rule=len(in_a_split) - len(allowed),
         dropped_by_cap={split: len(divided[split]) - len(kept[split]) for split in SPLITS},
     )
-    return Members(task.name, kept, funnel)
+    return Members(kept, funnel)
 
 
 def _divide(image_ids: list[str], recipe: Recipe, corpus: Corpus) -> dict[str, list[str]]:
     """Return each split's images, in the order of their list or else in a seeded order."""
     splits: dict[str, list[str]] = defaultdict(list)
-    unlisted = seeded_order(
-        (k for k in image_ids if corpus.images[k].position is None), recipe.seed
-    )
-    listed = [key for key in image_ids if corpus.images[key].position is not None]
-    for image_id in unlisted + sorted(listed, key=lambda key: corpus.images[key].position or 0):
+    positions = {key: corpus.images[key].position for key in image_ids}
+    unlisted = seeded_order((key for key, at in positions.items() if at is None), recipe.seed)
+    listed = {key: at for key, at in positions.items() if at is not None}
+    for image_id in unlisted + sorted(listed, key=listed.__getitem__):
         splits[str(corpus.images[image_id].split)].append(image_id)
 
     held_out = splits.pop(HELD_OUT, [])

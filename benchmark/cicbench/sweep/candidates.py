@@ -1,7 +1,8 @@
-"""How an entry gets its captions: by the one loop, an outside program or an untrained model."""
+"""One setting of an entry, whose captions come from training, a program or an untrained model."""
 
 from abc import ABC, abstractmethod
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +19,45 @@ from cicbench.scoring.model_submissions import zero_shot_name
 from cicbench.storage.run_spec import RunSpec
 from cicbench.sweep.data import OrderFeatures
 from cicbench.sweep.jobs import Step
-from cicbench.sweep.plan import Plan, PlannedEntry
+from cicbench.sweep.plan import Plan, PlannedEntry, Range
 from cicbench.sweep.program import Program, data_spec
+from cicbench.sweep.search import Point
 from cicbench.training.config import Config
+from cicbench.training.settings import Layer
 
 
-class Method(ABC):
-    name: str
+@dataclass(eq=False)
+class Candidate(ABC):
+    plan: Plan
+    entry: PlannedEntry
+    layers: list[Layer]
+    """The entry's own and tuned settings. Later layers win."""
+    tuned: Point
+    follows: "Candidate | None"
+    """This one applies if the entry that it is `like` picks that candidate."""
+    name: str = field(init=False)
     """The entry's name, unless the plan gives another."""
-    reads: Kind | None = None
-    """The stored features that it needs."""
-    takes_task = True
+    reads: Kind | None = field(init=False, default=None)
+    takes_task: bool = field(init=False, default=True)
     """Whether it may be told the task when it is scored."""
-    runs_for_each_split = False
+
+    @abstractmethod
+    def __post_init__(self) -> None:
+        """Check its settings, and set `name`, `reads` and `takes_task`."""
+
+    def __str__(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.tuned.items()) or "untuned"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: value for _, layer in self.layers for key, value in layer.items()}
+
+    def untuned(self) -> tuple[Point, list[str]]:
+        """Return its values of the settings to tune, and which of those are integers."""
+        space = self.entry.tune
+        ranges = {key: each for key, each in space.items() if isinstance(each, Range)}
+        integers = [key for key, each in ranges.items() if type(each.low) is type(each.high) is int]
+        return {key: self.settings[key] for key in space if key in self.settings}, integers
 
     @abstractmethod
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
@@ -40,81 +67,73 @@ class Method(ABC):
         """Return the part of a record that the plan determines."""
         return found.without("settings.precision")
 
-    def can_reuse(self, submission: RunSpec) -> bool:
-        """Whether a submission records enough to show what it was made from."""
-        return True
-
     def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
         """List the steps that make the submission `out`."""
         return []
 
     @abstractmethod
-    def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
+    def to_evaluate(self, out: Path, data: OrderFeatures) -> dict[str, Any]:
         """Return the arguments that tell `evaluate` what to score."""
 
 
-class TrainingMethod(Method):
-    def __init__(self, plan: Plan, entry: PlannedEntry, config: Config):
-        self._plan, self._entry, self.config = plan, entry, config
-        self.name, self.reads = config.entry_name, config.decoder.reads
+class TrainedCandidate(Candidate):
+    def __post_init__(self) -> None:
+        plan, learner = self.plan, self.entry.learner or "ft"
+        layers = [(f"{plan.path}, settings", plan.settings), *self.layers]
+        config = Config(plan.recipes[0].preset, learner, layers, plan.reads_pixels(self.settings))
+        self.config, self.name, self.reads = config, config.entry_name, config.decoder.reads
         self.takes_task = config.settings.train_task_identity
-        self._own_spec = cache(self._spec_for)
+        self._own_spec = cache(partial(config.spec, plan.precision, self.entry.files))
+
+    def untuned(self) -> tuple[Point, list[str]]:
+        found = {key: self.config.layered.find(key, "tune") for key in self.entry.tune}
+        values = {key: getattr(section.settings, name) for key, (section, name) in found.items()}
+        return values, [key for key, (section, name) in found.items() if section.is_integer(name)]
 
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
+        views, given = 0, RunSpec()
         if self.reads == "pixels":
-            own = self._own_spec(0, self._entry.init_for(seed)) | RunSpec(facts={"seed": seed})
-            return own | data.bench.images_spec | _declaring(images=self._plan.images_are)
-        views = data.description[2] if data.description else 0
-        own = self._own_spec(views, self._entry.init_for(seed)) | RunSpec(facts={"seed": seed})
-        if not data.description:
-            return own
-        return own | data.spec | _declaring(encoder=data.description[0], images=data.description[1])
+            given = data.bench.images_spec | _declared(images=self.plan.images_are)
+        elif data.description:
+            encoder, images, views = data.description
+            given = data.spec | _declared(encoder=encoder, images=images)
+        facts = {"seed": seed} | ({"old_data": True} if self.config.old_data else {})
+        own = self.comparable(self._own_spec(views, self.entry.init_for(seed)))
+        return own | given | RunSpec(facts=facts)
 
     def comparable(self, found: RunSpec) -> RunSpec:
-        return super().comparable(found) if self._plan.precision == "auto" else found
+        return super().comparable(found) if self.plan.precision == "auto" else found
 
     def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
-        arguments = {
-            "bench": str(data.bench.folder),
-            **self._inputs(data),
-            **({"images_are": self._plan.images_are} if self.reads == "pixels" else {}),
-            "learner": self._entry.learner or "ft",
+        arguments = self._inputs(data) | {
+            "bench": data.bench.folder,
+            "images_are": self.plan.images_are,
+            "learner": self.entry.learner or "ft",
             "seed": seed,
             "settings": self.config.table(),
-            "init": self._entry.init_for(seed),
-            "files": self._entry.files,
-            "device": self._plan.device,
-            "precision": self._plan.precision,
+            "init": self.entry.init_for(seed),
+            "files": self.entry.files,
+            "precision": self.plan.precision,
         }
-        return [Step("train", str(out), arguments)]
+        return [Step("cicbench:train", str(out), arguments)]
 
-    def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
-        return {
-            "submission": str(out),
-            **self._inputs(data),
-            "task_identity": task_identity,
-            "trust_code": True,  # the plan itself names the code
-            "allow_changed_code": True,  # the result records it, and is then stale unless allowed
-            "device": self._plan.device,
-        }
+    def to_evaluate(self, out: Path, data: OrderFeatures) -> dict[str, Any]:
+        # The plan itself names the code. A result records any edit, which then makes it stale.
+        trust = {"trust_code": True, "allow_changed_code": True}
+        return self._inputs(data) | trust | {"submission": out}
 
     def _inputs(self, data: OrderFeatures) -> dict[str, Any]:
-        is_stored = self.reads != "pixels"
-        return {"features": str(data.folder)} if is_stored else {"images": self._plan.images}
-
-    def _spec_for(self, views: int, init: str | None) -> RunSpec:
-        spec = self.config.spec(self._plan.precision, views, self._entry.files, init)
-        claim = RunSpec(facts={"old_data": True} if self.config.old_data else {})
-        return self.comparable(spec) | claim
+        if self.reads == "pixels":
+            return {"images": self.plan.images, "device": self.plan.device}
+        return {"features": data.folder, "device": self.plan.device}
 
 
-class ProgramMethod(Method):
-    runs_for_each_split = True
-
-    def __init__(self, program: Program):
-        self._program, self._own_spec = program, cache(program.spec)
-        self.name = program.name
-        self.reads = "pooled" if "features" in program.placeholders else None
+class ProgramCandidate(Candidate):
+    def __post_init__(self) -> None:
+        folder = str(self.plan.path.resolve().parent)
+        self.program = Program(self.entry.command, self.settings, folder, self.entry.files)
+        self.name, self._own_spec = self.program.name, cache(self.program.spec)
+        self.reads = "pooled" if "features" in self.program.placeholders else None
 
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
         given = data_spec(data.bench.current, data.description if self.reads else None)
@@ -122,55 +141,49 @@ class ProgramMethod(Method):
         return own | data.spec if self.reads else own
 
     def comparable(self, found: RunSpec) -> RunSpec:
-        """The program's own settings are its business."""
+        """Leave out the settings that the program has declared by itself."""
         return msgspec.structs.replace(found, settings={"sweep": found.settings.get("sweep", {})})
 
-    def can_reuse(self, submission: RunSpec) -> bool:
-        return "sweep.files" in submission.digests
-
     def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
-        features = str(data.folder) if self.reads else ""
-        values = {"bench": str(data.bench.folder), "features": features, "seed": seed}
-        arguments = {"program": self._program, "values": values | {"split": split}}
-        return [Step("program", str(out), arguments)]
+        arguments = {"program": self.program, "seed": seed, "split": split}
+        arguments |= {"bench": data.bench.folder, "features": data.folder if self.reads else ""}
+        return [Step("cicbench.sweep.program:run_program", str(out), arguments)]
 
-    def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
-        return {"submission": str(out), "task_identity": task_identity}
+    def to_evaluate(self, out: Path, data: OrderFeatures) -> dict[str, Any]:
+        return {"submission": out}
 
 
-class UntrainedMethod(Method):
-    def __init__(self, plan: Plan, entry: PlannedEntry, settings: dict[str, Any]):
-        if others := settings.keys() - {"prompt"}:
+class UntrainedCandidate(Candidate):
+    def __post_init__(self) -> None:
+        if others := self.settings.keys() - {"prompt"}:
             raise unknown("setting of an untrained model", min(others), ["prompt"])
-        if not plan.images:
+        if not self.plan.images:
             raise CicbenchError("An untrained model needs the image files. Give the plan `images`.")
-        self._plan, self._base = plan, hub.pinned(entry.model.removeprefix(hub.HF_PREFIX))
-        self._files = entry.files
-        prompt = convert(settings["prompt"], str, "prompt") if settings else None
-        self._prompt = Prompter(self._base, prompt).prompt
-        self.name = zero_shot_name(self._base)
+        self._base = hub.pinned(self.entry.model.removeprefix(hub.HF_PREFIX))
+        prompt = convert(self.settings["prompt"], str, "prompt") if self.settings else None
+        self.name, self._prompt = zero_shot_name(self._base), Prompter(self._base, prompt).prompt
 
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
         own = RunSpec(
             settings={"base": self._base, "prompt": self._prompt},
             digests={"base": hub.file_digests(self._base)},
         )
-        if files := listed_digests(self._files):
+        if files := listed_digests(self.entry.files):
             own |= RunSpec(settings={"files": list(files)}, digests={"files": files})
-        return own | data.bench.images_spec | _declaring(images=self._plan.images_are)
+        return own | data.bench.images_spec | _declared(images=self.plan.images_are)
 
-    def to_evaluate(self, out: Path, data: OrderFeatures, task_identity: bool) -> dict[str, Any]:
+    def to_evaluate(self, out: Path, data: OrderFeatures) -> dict[str, Any]:
         return {
-            "files": self._files,
+            "files": self.entry.files,
             "model": hub.HF_PREFIX + self._base,
             "prompt": self._prompt,
-            "images": self._plan.images,
-            "images_are": self._plan.images_are,
-            "device": self._plan.device,
+            "images": self.plan.images,
+            "images_are": self.plan.images_are,
+            "device": self.plan.device,
         }
 
 
-def _declaring(**facts: Any) -> RunSpec:
+def _declared(**facts: Any) -> RunSpec:
     """Convert some facts to the form in which declarations are compared."""
     declared = Declaration(name="any", **facts).spec.facts
     return RunSpec(facts={key: declared[key] for key in facts})

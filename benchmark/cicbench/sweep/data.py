@@ -1,7 +1,7 @@
 """The benchmark and the features of one task order, as the plan would make them now."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -9,40 +9,24 @@ from cicbench import hub
 from cicbench.captions.columns import Keys
 from cicbench.errors import CicbenchError, counted, some
 from cicbench.features.encoders import declared_name
-from cicbench.features.image_folders import ImageFolder, file_digest
-from cicbench.features.importing import is_published, published_file
+from cicbench.features.image_folders import ImageFolder
+from cicbench.features.importing import is_published
 from cicbench.features.origins import encoding_digests, image_digests
 from cicbench.features.store import Features, Kind, load_features
-from cicbench.notices import notice, quiet
+from cicbench.notices import notice
 from cicbench.scoring.declaration import features_digest
-from cicbench.splits.benchmark import Benchmark, load_benchmark
-from cicbench.splits.build import build_from, store_benchmark
+from cicbench.splits.benchmark import KIND, Benchmark, load_benchmark, write_benchmark
+from cicbench.splits.build import build_from
 from cicbench.splits.membership import SPLITS
 from cicbench.splits.recipe import Recipe
+from cicbench.storage.outputs import output_folder
 from cicbench.storage.run_spec import RunSpec, short_digest
 from cicbench.storage.upgrades import as_stored_order
 from cicbench.sweep.jobs import Job, Step
 from cicbench.sweep.plan import Plan
 
 _YET_TO_BE_MADE = "yet to be made"
-"""This stands for the digest of what will replace stale work, and equals no recorded one."""
-
-
-@dataclass
-class ImageFiles:
-    """The plan's images. Each is read once, however many orders have it."""
-
-    folders: list[str]
-    _digests: dict[Path, str] = field(default_factory=dict)
-
-    def contents(self, bench: Benchmark) -> dict[str, str]:
-        """Return the digest of each image's file, by id, for those that are there."""
-        if not (folders := [folder for folder in self.folders if Path(folder).exists()]):
-            return {}
-        paths = ImageFolder(folders).find_each(bench.file_names.values())
-        self._digests |= {p: file_digest(p) for p in paths if p and p not in self._digests}
-        pairs = zip(bench.file_names, paths, strict=True)
-        return {image_id: self._digests[path] for image_id, path in pairs if path}
+"""A placeholder for the digest of what will replace stale work. It equals no recorded one."""
 
 
 @dataclass
@@ -52,7 +36,8 @@ class OrderBench:
     plan: Plan
     recipe: Recipe
     folder: Path
-    images: ImageFiles
+    file_digest: Callable[[Path], str]
+    """A cached hash function, so that each image is read once, however many orders have it."""
 
     @cached_property
     def current(self) -> Benchmark | None:
@@ -79,7 +64,11 @@ class OrderBench:
 
     @cached_property
     def image_contents(self) -> dict[str, str]:
-        return self.images.contents(self.current) if self.current else {}
+        """The digest of each image's file, by id, for those that are there."""
+        folders = [folder for folder in self.plan.images if Path(folder).exists()]
+        names = self.current.file_names if self.current and folders else {}
+        paths = zip(names, ImageFolder(folders).find_each(names.values()), strict=True)
+        return {image_id: self.file_digest(path) for image_id, path in paths if path}
 
     @cached_property
     def images_spec(self) -> RunSpec:
@@ -87,13 +76,16 @@ class OrderBench:
         splits = {split: self.current.image_ids(split) for split in SPLITS if self.current}
         return RunSpec(digests=image_digests(splits, self.image_contents))
 
-    def make(self) -> None:
-        """Split it, once no other is in its place."""
-        if not self.plan.sources:
-            raise CicbenchError("The plan has no `sources`. Give the annotations with --source.")
-        self.current, self.differences = store_benchmark(self._split, self.folder), []
-        for name in ("image_contents", "images_spec"):
-            vars(self).pop(name, None)
+    def write(self) -> None:
+        """Store it, once no other is in its place."""
+        if not self.current:
+            raise CicbenchError(
+                f"Cannot find the plan's `sources` ({some(self.plan.sources) or 'it has none'}). "
+                "Give the annotations with --source."
+            )
+        with output_folder(self.folder, KIND) as partial:
+            write_benchmark(self.current, partial)
+        self.differences = []
 
     @cached_property
     def _stored(self) -> Benchmark | None:
@@ -104,12 +96,8 @@ class OrderBench:
         """Splitting again shows every edit that matters, whichever file it is in, and no other."""
         if not any(Path(source).exists() for source in self.plan.sources):
             return None
-        with quiet():
-            return self._split()
-
-    def _split(self) -> Benchmark:
         recipe = as_stored_order(self.recipe, self._stored.recipe) if self._stored else self.recipe
-        return build_from(recipe, self.plan.recipe, self.plan.sources, False, Keys())
+        return build_from(recipe, self.plan.recipe, self.plan.sources, Keys())
 
 
 @dataclass(frozen=True)
@@ -120,38 +108,38 @@ class OrderFeatures:
     reads: Collection[Kind | None]
     """What each entry reads."""
     bench: OrderBench
-    sweep_folder: Path
+
+    @property
+    def _are_given(self) -> bool:
+        return bool(self.plan.features) and not is_published(self.plan.features)
 
     @property
     def folder(self) -> Path | None:
-        if self.plan.features and not is_published(self.plan.features):
+        if self._are_given:
             return Path(self.plan.features)
         return Path(self.job.steps[0].out) if self.job else None
 
     @cached_property
     def job(self) -> Job | None:
         """The job that makes them, which orders with the same images share."""
-        plan = self.plan
-        if {"pooled", "grid"}.isdisjoint(self.reads) or not (bench := self.bench.current):
+        plan, are_read = self.plan, not {"pooled", "grid"}.isdisjoint(self.reads)
+        if self._are_given or not are_read or not (bench := self.bench.current):
             return None
         images = [sorted(bench.image_ids(split)) for split in (None, "train")]
-        if published_file(plan.features):
-            name = f"features-{short_digest(plan.features, images[0])}"
-            imported = {"bench": str(self.bench.folder), "file": plan.features}
-            step = Step("import", str(self.sweep_folder / name), imported)
-            return Job(name, f"features {plan.features}", plan.threads, [step])
-        if plan.features:
-            return None
-        how = {"encoder": plan.encoder, "images_are": plan.images_are, "views": plan.views}
-        how |= {"grid": "grid" in self.reads}
-        if plan.features_precision != "auto":
-            how["precision"] = plan.features_precision
-        if plan.image_size:
-            how["image_size"] = plan.image_size
-        name = f"features-{short_digest(how, images if plan.views else images[0])}"
-        given = {"bench": str(self.bench.folder), "images": plan.images, "device": plan.device}
-        step = Step("features", str(self.sweep_folder / name), how | given)
-        return Job(name, f"features by {plan.encoder}", plan.threads, [step])
+        how: dict[str, object] = {"encoder": plan.encoder, "images_are": plan.images_are}
+        how |= {"views": plan.views, "grid": "grid" in self.reads}
+        how |= {"precision": plan.features_precision} if plan.features_precision != "auto" else {}
+        how |= {"image_size": plan.image_size} if plan.image_size else {}
+        if is_published(plan.features):
+            digest = short_digest(plan.features, images[0])
+            function, how = "cicbench:import_features", {"file": plan.features}
+        else:
+            digest = short_digest(how, images if plan.views else images[0])
+            function = "cicbench:extract_features"
+            how |= {"images": plan.images, "device": plan.device}
+        out = plan.out / f"features-{digest}"
+        step = Step(function, str(out), how | {"bench": self.bench.folder})
+        return Job(out.name, f"features ({plan.features or plan.encoder})", plan.threads, [step])
 
     @cached_property
     def stored(self) -> Features | None:
@@ -163,12 +151,9 @@ class OrderFeatures:
         if not (self.job and self.stored and self.bench.current):
             return []
         contents, origins = self.bench.image_contents, self.stored.origins.items()
-        if changed := [
-            o.file_name for key, o in origins if contents.get(key, o.content) != o.content
-        ]:
-            return [
-                f"its images ({counted(len(changed), 'image file')} changed: {some(changed, 3)})"
-            ]
+        changed = [o.file_name for key, o in origins if contents.get(key, o.content) != o.content]
+        if changed:
+            return [f"{counted(len(changed), 'image file')} ({some(changed, 3)})"]
         if self.plan.encoder.startswith(hub.HF_PREFIX):
             model = hub.pinned(self.plan.encoder.removeprefix(hub.HF_PREFIX))
             if not hub.has_revision(model, self.stored.manifest.transform):
@@ -218,10 +203,10 @@ class OrderFeatures:
                 )
 
     def check(self) -> None:
-        """Refuse once, here, what every job would stumble on."""
+        """Refuse now what would make every job fail."""
         if "pixels" in self.reads and not self.plan.images:
             raise CicbenchError("An entry trains from pixels, so give the plan `images`.")
-        if self.plan.features and self.bench.current and not is_published(self.plan.features):
+        if self._are_given and self.bench.current:
             load_features(self.plan.features, self.bench.current)
         elif self.job and not (self.plan.images or self.plan.features or self.job.is_done):
             raise CicbenchError(

@@ -6,10 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from itertools import cycle, islice
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,25 +19,15 @@ from cicbench.parsing import read_json
 from cicbench.storage.outputs import locked, write_whole
 
 _SECONDS_TO_STOP = 10
-_FUNCTIONS = {  # by name, since the job of an outside program need not wait for torch's import
-    "features": "cicbench.features.extract:extract_features",
-    "import": "cicbench.features.importing:import_features",
-    "train": "cicbench.training.run:train",
-    "program": "cicbench.sweep.program:run_program",
-    "evaluate": "cicbench.scoring.evaluate:evaluate",
-}
 
 
 class Step(msgspec.Struct, frozen=True):
-    """A call of one of `_FUNCTIONS`, which is passed over if its output exists."""
+    """A call of a function, which is skipped if its output exists."""
 
     function: str
+    """As `module:name`, so that a job imports only what it needs."""
     out: str
     arguments: dict[str, Any]
-
-    @property
-    def is_done(self) -> bool:
-        return Path(self.out).exists()
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -50,7 +39,7 @@ class Job(msgspec.Struct, frozen=True):
 
     @property
     def is_done(self) -> bool:
-        return all(step.is_done for step in self.steps)
+        return all(Path(step.out).exists() for step in self.steps)
 
 
 def failure_file(job_file: Path) -> Path:
@@ -62,37 +51,21 @@ def work(path: Path) -> None:
     """Do the job in a file. If it fails, the process exits non-zero, which Slurm shows."""
     try:
         with locked(path), exiting_on_sigterm():
-            _use_threads(job := read_json(path, Job))
+            job = read_json(path, Job)
+            os.environ["OMP_NUM_THREADS"] = str(job.threads)
+            if not job.steps[0].function.endswith("run_program"):  # which need not wait for torch
+                import torch
+
+                torch.set_num_threads(job.threads)
             for step in job.steps:
-                if not step.is_done:
-                    pkgutil.resolve_name(_FUNCTIONS[step.function])(out=step.out, **step.arguments)
+                if not Path(step.out).exists():
+                    pkgutil.resolve_name(step.function)(out=step.out, **step.arguments)
     except (CicbenchError, OSError) as error:
         write_whole(failure_file(path), str(error).encode())
         sys.exit(str(error))
     except Exception as error:
         write_whole(failure_file(path), f"{type(error).__name__}: {error}".encode())
         raise
-
-
-def _use_threads(job: Job) -> None:
-    os.environ["OMP_NUM_THREADS"] = str(job.threads)
-    if job.steps[0].function != "program":
-        import torch
-
-        torch.set_num_threads(job.threads)
-
-
-def check_none_is_running(folder: Path) -> None:
-    """Refuse while a job of an earlier sweep still works, as it does if the sweep was killed."""
-    for file in sorted(folder.glob("*.json")):
-        try:
-            with locked(file):
-                pass
-        except CicbenchError as error:
-            raise CicbenchError(
-                f"The job {file} of an earlier sweep is still running. Wait for it or end its "
-                f"process, and then run the same command again. {error}"
-            ) from None
 
 
 def gpus_for(device: str) -> list[str]:
@@ -108,25 +81,22 @@ def run_locally(
     files: Sequence[Path], workers: int, gpus: Sequence[str] = ()
 ) -> Generator[tuple[Path, Path]]:
     """Run jobs as processes on this machine, and yield each job's file and its log as it ends."""
-    free = list(islice(cycle([{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]), workers))
     waiting = list(files)
-    running: dict[Future[int], tuple[subprocess.Popen[bytes], Path, dict[str, str]]] = {}
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            while waiting or running:
-                while waiting and free:
-                    file, slot = waiting.pop(0), free.pop(0)
-                    process = _start(file, slot)
-                    running[pool.submit(process.wait)] = process, file, slot
-                for ended in wait(running, return_when=FIRST_COMPLETED).done:
-                    _, file, slot = running.pop(ended)
-                    free.append(slot)
+    running: dict[int, tuple[Path, subprocess.Popen[bytes]]] = {}
+    try:
+        while waiting or running:
+            for worker in range(workers):
+                if waiting and worker not in running:
+                    gpu = {"CUDA_VISIBLE_DEVICES": gpus[worker % len(gpus)]} if gpus else {}
+                    running[worker] = waiting[0], _start(waiting.pop(0), gpu)
+            time.sleep(0.05)  # on Windows, Ctrl-C interrupts a sleep, but not a wait for a process
+            for worker, (file, process) in list(running.items()):
+                if process.poll() is not None:
+                    del running[worker]
                     yield file, file.with_suffix(".log")
-        finally:
-            for process, _, _ in running.values():
-                process.terminate()  # not killed, so that it can end a program that it runs
-            for stuck in wait(running, _SECONDS_TO_STOP).not_done:
-                running[stuck][0].kill()
+    finally:
+        for _, process in running.values():
+            stop(process)
 
 
 def _start(file: Path, variables: dict[str, str]) -> subprocess.Popen[bytes]:
@@ -136,6 +106,20 @@ def _start(file: Path, variables: dict[str, str]) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | variables
         )
+
+
+def stop(process: subprocess.Popen[bytes], has_own_session: bool = False) -> None:
+    """End a process, and all the processes that it has started."""
+    if sys.platform == "win32":  # where a process is given no chance to clean up
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+    elif has_own_session:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+    else:
+        process.terminate()  # a job then stops its program
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_SECONDS_TO_STOP)
+    process.kill()
 
 
 @contextmanager

@@ -1,8 +1,9 @@
-"""PLAN.toml, and the metrics that it asks for. docs/sweeps.md explains each key."""
+"""PLAN.toml. docs/sweeps.md explains each key."""
 
 import math
-from collections.abc import Mapping, Sequence
-from os import PathLike
+import os
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,26 +11,20 @@ import msgspec
 
 from cicbench.errors import CicbenchError
 from cicbench.features.encoders import PAPER_ENCODER
-from cicbench.features.importing import is_published, published_file
-from cicbench.files import StrPath
+from cicbench.features.importing import published_file
 from cicbench.hub import HF_PREFIX, short_name
-from cicbench.metrics.description import describe
 from cicbench.metrics.metric import Metric
 from cicbench.metrics.registry import find_metrics
 from cicbench.models.decoders.pixels import FROM_PIXELS
 from cicbench.parsing import convert
-from cicbench.splits.recipe import built_in_recipes
+from cicbench.splits.benchmark import load_benchmark
+from cicbench.splits.recipe import Recipe, built_in_recipes, load_recipe
 from cicbench.storage.formats import read_toml
 
 Seeds = Annotated[list[int], msgspec.Meta(min_length=1)]
 Values = Annotated[list[Any], msgspec.Meta(min_length=1)]
 Trials = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 Precision = Literal["auto", "float32", "bfloat16"]
-Overrides = Mapping[str, StrPath | Sequence[StrPath] | None]
-"""What the command line gives in place of the plan's `sources`, `images` and `features`."""
-
-
-_METHOD_KEYS = ("learner", "command", "model")
 
 
 class Range(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
@@ -66,23 +61,17 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
             raise ValueError("give only one of `learner`, `command` and `model`")
         if self.model and not self.model.startswith(HF_PREFIX):
             raise ValueError('an untrained `model` is written "hf:MODEL"')
-        if not self.is_trained and (self.init or self.train_task_identity is not None):
+        if (self.command or self.model) and (self.init or self.train_task_identity is not None):
             raise ValueError("`init` and `train_task_identity` are only for a `learner`")
         if self.train_task_identity is not None:
             self.settings["train_task_identity"] = self.train_task_identity
 
-    @property
-    def is_trained(self) -> bool:
-        """Whether cicbench trains it."""
-        return not (self.command or self.model)
-
     def starting_from(self, other: "PlannedEntry") -> "PlannedEntry":
         """Return this entry with another's method, files and `init`, where it gives none."""
-        has_method = self.learner or self.command or self.model
-        method = {} if has_method else {key: getattr(other, key) for key in _METHOD_KEYS}
+        method = self if self.learner or self.command or self.model else other
         return msgspec.structs.replace(
             self,
-            **method,
+            **{key: getattr(method, key) for key in ("learner", "command", "model")},
             files=list(dict.fromkeys(other.files + self.files)),
             init=self.init or other.init,
         )
@@ -91,7 +80,7 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
         return self.init.replace("{seed}", str(seed)) or None
 
 
-class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
+class _PlanFile(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
     recipe: str = ""
     sources: list[str] = []
     bench: str = ""
@@ -130,6 +119,15 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
             if twice := [value for value in values if values.count(value) > 1]:
                 raise ValueError(f"{twice[0]} is twice in {values}. Give it once")
 
+
+class Plan(_PlanFile, frozen=True, kw_only=True):
+    """A plan with absolute paths, and the recipe of each of its task orders."""
+
+    path: Path
+    out: Path
+    images: list[str]
+    recipes: list[Recipe]
+
     def reads_pixels(self, settings: dict[str, Any]) -> bool:
         """A vision-language model trains from pixels, unless the plan stores its image tokens."""
         decoder = str((self.settings | settings).get("decoder"))
@@ -137,73 +135,50 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True
         has_tokens = self.features or len(set(names)) == 1
         return decoder == FROM_PIXELS or (decoder.startswith(HF_PREFIX) and not has_tokens)
 
-
-class PlanMetrics:
-    """Test is scored in all of them, and validation only in the one that tuning goes by."""
-
-    def __init__(self, plan: Plan, origin: object):
+    def metrics_by_split(self) -> dict[str, list[Metric]]:
+        """Test is scored in all of them, and validation only in the one that tuning goes by."""
         try:
-            asked = find_metrics(plan.metrics + ["meteor"] * plan.meteor)
-            by_key = {metric.key: metric for metric in asked}
-            self.tuned: Metric = by_key.get(plan.tune_on) or find_metrics([plan.tune_on])[0]
-            self._all = find_metrics([*asked, self.tuned])
+            asked = find_metrics(self.metrics + ["meteor"] * self.meteor)
+            tuned = [each for each in asked if each.key == self.tune_on]
+            tuned = tuned or find_metrics([self.tune_on])
+            return {"val": tuned, "test": find_metrics(asked + tuned)}
         except CicbenchError as error:
-            raise CicbenchError(f"{origin}, `metrics` or `tune_on`: {error}") from error
-        self._images = plan.images
-
-    def on(self, split: str) -> list[Metric]:
-        return self._all if split == "test" else [self.tuned]
-
-    def need_images(self, split: str = "test") -> bool:
-        return any(metric.needs_images for metric in self.on(split))
-
-    def check(self) -> None:
-        """Refuse now, not after hours of training, if a metric lacks something."""
-        for metric in self._all:
-            metric.check()
-            if metric.needs_images and not self._images:
-                raise CicbenchError(
-                    f"The metric {metric.key} needs the image files. Give the plan `images`."
-                )
-
-    def arguments(self, split: str) -> dict[str, object]:
-        """Return the arguments that `evaluate` needs to score a split."""
-        names = [describe(metric).code or metric.key for metric in self.on(split)]
-        return {"metrics": names, "images": self._images if self.need_images(split) else None}
+            raise CicbenchError(f"{self.path}, `metrics` or `tune_on`: {error}") from error
 
 
-def load_plan(path: Path, overrides: Overrides) -> Plan:
-    """Its paths are relative to its folder, and those in `overrides` to the current one."""
-    plan = convert(read_toml(path), Plan, path)
-    if overrides["images"] and overrides["features"]:
+def load_plan(path: Path, out: Path, **overrides: Any) -> Plan:
+    """Read a plan, with `sources`, `images` or `features` in place of its own."""
+    plan = convert(read_toml(path), _PlanFile, path)
+    if overrides.get("images") and overrides.get("features"):
         raise CicbenchError("Give either --images or --features.")
 
-    def located(written: Any, folder: Path) -> Any:
+    def located(written: Any, folder: Path = path.parent) -> Any:
         if isinstance(written, list | tuple):
-            return [located(each, folder) for each in written]
-        if is_published(written):
+            return [located(each, folder) for each in written if each]
+        if published_file(written):
             return str(written)
         return written and str((folder / Path(written).expanduser()).resolve())
 
-    keys = ["sources", "bench", "images", "features"]
-    keys += [] if plan.recipe in built_in_recipes() else ["recipe"]
-    paths = {key: located(getattr(plan, key), path.parent) for key in keys}
-    paths |= {"features": ""} if overrides["images"] else {}
-    paths |= {key: located(given, Path()) for key, given in overrides.items() if given}
-    paths["entries"] = [
-        msgspec.structs.replace(
-            entry,
-            files=located(entry.files + plan.files, path.parent),
-            init=located(entry.init, path.parent),
-        )
-        for entry in plan.entries
+    keys = msgspec.structs.asdict(plan)
+    keys |= {key: located(keys[key]) for key in ("sources", "bench", "features")}
+    keys["recipe"] = plan.recipe if plan.recipe in built_in_recipes() else located(plan.recipe)
+    keys["images"] = located(_listed(plan.images))
+    keys["entries"] = [
+        msgspec.structs.replace(e, files=located(e.files + plan.files), init=located(e.init))
+        for e in plan.entries
     ]
-    return msgspec.structs.replace(plan, **paths)
+    given = {key: located(_listed(paths), Path()) for key, paths in overrides.items() if paths}
+    # Stored work stands in for a plan's own data where that is absent, but not for a typo.
+    for each in chain(*given.values()):
+        if out.exists() and not (published_file(each) or Path(each).exists()):
+            raise CicbenchError(f"{each} does not exist. Check the path.")
+    keys |= given
+    if "images" in given or "features" in given:
+        [keys["features"]] = given.get("features", [""])
+    recipe = load_benchmark(keys["bench"]).recipe if plan.bench else load_recipe(keys["recipe"])
+    recipes = [recipe.variant(order, f"{path}, orders") for order in plan.orders] or [recipe]
+    return Plan(**keys, path=path, out=out, recipes=recipes)
 
 
-def check_paths(overrides: Overrides) -> None:
-    """Stored work stands in for a plan's own data where that is absent, but not for a typo."""
-    for given in filter(None, overrides.values()):
-        for each in [given] if isinstance(given, str | PathLike) else given:
-            if not (published_file(each) or Path(each).expanduser().exists()):
-                raise CicbenchError(f"{each} does not exist. Check the path.")
+def _listed(paths: Any) -> list[Any]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)

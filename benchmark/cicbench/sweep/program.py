@@ -4,12 +4,12 @@ import glob
 import os
 import re
 import shlex
-import signal
+import shutil
 import string
 import subprocess
 import sys
+import sysconfig
 import tempfile
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -37,8 +37,16 @@ from cicbench.splits.benchmark import Benchmark, load_benchmark
 from cicbench.storage.formats import as_stored, toml_bytes
 from cicbench.storage.outputs import locked, write_whole
 from cicbench.storage.run_spec import Digests, RunSpec
+from cicbench.sweep.jobs import stop
 
-PLACEHOLDERS = ("bench", "out", "seed", "features", "settings", "split")
+_PLACEHOLDERS = {
+    "out": "where to write its submission",
+    "bench": "which task order to learn",
+    "features": "which features to read",
+    "seed": "which seed to use",
+    "settings": "its settings",
+    "split": "when to caption the validation images for tuning",
+}
 _LARGEST_SCRIPT = 2**20
 
 
@@ -53,8 +61,12 @@ class Program(msgspec.Struct, frozen=True):
     @property
     def words(self) -> list[str]:
         """The command, split as a shell would. Paths are filled in later, and may hold spaces."""
+        lexer = shlex.shlex(self.command, posix=True)
+        lexer.whitespace_split, lexer.commenters = True, ""
+        if sys.platform == "win32":
+            lexer.escape = ""  # a backslash separates folders there
         try:
-            return shlex.split(self.command)
+            return list(lexer)
         except ValueError as error:
             raise CicbenchError(f"`command` cannot be split into words: {error}.") from error
 
@@ -70,9 +82,15 @@ class Program(msgspec.Struct, frozen=True):
             message = f"`command` has a stray brace ({error}). Write it twice."
             raise CicbenchError(message) from error
         names = {name for _, name, _, _ in parts if name is not None}
-        if wrong := names.difference(PLACEHOLDERS):
-            raise unknown("placeholder", min(wrong), PLACEHOLDERS, "`command`")
+        if wrong := names.difference(_PLACEHOLDERS):
+            raise unknown("placeholder", min(wrong), _PLACEHOLDERS, "`command`")
         return names
+
+    def require(self, **varies: bool) -> None:
+        """A program that is not told what varies would give one result under several names."""
+        for name, purpose in _PLACEHOLDERS.items():
+            if varies.get(name) and name not in self.placeholders:
+                raise CicbenchError(f"`command` needs {{{name}}}, to tell the program {purpose}.")
 
     def spec(self) -> RunSpec:
         """Describe its command, its settings and its inputs as they are now."""
@@ -124,7 +142,7 @@ def data_spec(bench: Benchmark | None, encoding: tuple[str, str, int] | None) ->
     return RunSpec(digests=digests)
 
 
-def run_program(out: str, program: dict[str, Any], values: dict[str, Any]) -> None:
+def run_program(out: str, program: dict[str, Any], **values: Any) -> None:
     """Run a program, and give its output the name `out` once it has succeeded.
 
     `values` fills the placeholders. What the program was given is added to its own declaration.
@@ -155,41 +173,32 @@ def run_program(out: str, program: dict[str, Any], values: dict[str, Any]) -> No
                 "is unknown which version wrote its captions. If the program itself writes that "
                 "file, let it write below {out}."
             )
-        _declare(draft, given.name, values["seed"], digest, spec)
+        own = read_declaration(draft) or Declaration(name=given.name)
+        if own.seed not in (None, values["seed"]):
+            raise CicbenchError(
+                f"{draft / DECLARATION_FILE} declares the seed {own.seed}, but the sweep asked for "
+                f"{values['seed']}. Pass {{seed}} to the program, and use it there."
+            )
+        facts = {"name": given.name, "seed": values["seed"], "features_digest": digest}
+        facts |= {"settings": own.settings | spec.settings, "digests": own.digests | spec.digests}
+        write_whole(draft / DECLARATION_FILE, toml_bytes(msgspec.structs.replace(own, **facts)))
         draft.rename(out)
         place.discard(place.partial)
 
 
 def _wait_for(words: list[str], folder: str) -> int:
-    # With this PATH, `python` is the one that has cicbench, even if its venv is not activated.
-    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    """Run a command in cicbench's own Python environment, even if that is not activated."""
+    own = [str(Path(sys.executable).parent), sysconfig.get_path("scripts")]
+    name, path = words[0], os.pathsep.join([*own, *os.get_exec_path()])
+    # Windows would look for the program by neither the new PATH nor the new current folder.
+    found = shutil.which(name if Path(name).name == name else str(Path(folder, name)), path=path)
+    command = [sys.executable if name in ("python", "python3") else found or name, *words[1:]]
     environment = os.environ | {"PATH": path}
-    process = subprocess.Popen(words, cwd=folder, env=environment, start_new_session=True)
+    process = subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True)
     try:
         return process.wait()
     finally:
-        if sys.platform != "win32":
-            with suppress(OSError):  # what the program has started ends with it
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-
-
-def _declare(folder: Path, name: str, seed: int, features: str | None, spec: RunSpec) -> None:
-    own = read_declaration(folder) or Declaration(name=name)
-    if own.seed not in (None, seed):
-        raise CicbenchError(
-            f"{folder / DECLARATION_FILE} declares the seed {own.seed}, but the sweep asked for "
-            f"{seed}. Pass {{seed}} to the program, and use it there."
-        )
-    declaration = msgspec.structs.replace(
-        own,
-        name=name,
-        seed=seed,
-        features_digest=features,
-        settings=own.settings | spec.settings,
-        digests=own.digests | spec.digests,
-    )
-    write_whole(folder / DECLARATION_FILE, toml_bytes(declaration))
+        stop(process, has_own_session=True)
 
 
 def _is_text(path: Path) -> bool:

@@ -1,42 +1,31 @@
 """A whole sweep, from wherever it was stopped."""
 
-import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from cicbench.errors import CicbenchError, counted, some
-from cicbench.features.image_folders import Folders
+from cicbench.features.image_folders import Folders, file_digest
 from cicbench.files import StrPath
 from cicbench.notices import notice
 from cicbench.scoring.declaration import amend
-from cicbench.splits.benchmark import load_benchmark
-from cicbench.splits.recipe import load_recipe
 from cicbench.storage.formats import json_bytes
 from cicbench.storage.outputs import SET_ASIDE, locked, working_folder, write_whole
 from cicbench.storage.run_spec import RunSpec
-from cicbench.sweep.data import ImageFiles, OrderBench
+from cicbench.sweep.data import OrderBench
 from cicbench.sweep.entries import entries_of
-from cicbench.sweep.jobs import (
-    Job,
-    check_none_is_running,
-    exiting_on_sigterm,
-    failure_file,
-    gpus_for,
-    run_locally,
-)
+from cicbench.sweep.jobs import Job, exiting_on_sigterm, failure_file, gpus_for, run_locally
 from cicbench.sweep.order import Order
-from cicbench.sweep.plan import PlanMetrics, check_paths, load_plan
+from cicbench.sweep.plan import load_plan
 from cicbench.sweep.summary import summarise
 
 Stale = dict[Path, list[str]]
 """What has changed, for each folder of stale work."""
-_UNPLANNED = Path(SET_ASIDE, "not-in-plan")
-"""Where a result waits while the plan does not ask for it."""
 _MOST_LISTED = 20
 Runner = Callable[[Sequence[Path]], Generator[tuple[Path, Path]]]
 """Runs jobs' files, and yields each with its log as it ends. Closing it stops the rest."""
@@ -62,12 +51,13 @@ def run_sweep(
     `redo_stale` sets it aside and does it again. `allow_changed_code` instead keeps the work whose
     code has been edited, and records in it that the edit changes no result.
     """
-    sweep = Sweep(plan, out, sources, images, features, redo_stale, allow_changed_code)
+    overrides = {"sources": sources, "images": images, "features": features}
+    sweep = Sweep(plan, out, redo_stale, allow_changed_code, **overrides)
     runner: Runner
     if slurm:
         from cicbench.sweep.slurm import Slurm  # an extra
 
-        runner = Slurm(sweep.plan, Path(plan), sweep.folder / "jobs")
+        runner = Slurm(sweep.plan)
     else:
         runner = partial(run_locally, workers=max(1, workers), gpus=gpus_for(sweep.plan.device))
     with working_folder(out, "a sweep", tolerated="order-*"), exiting_on_sigterm():
@@ -88,30 +78,20 @@ class Sweep:
         self,
         path: StrPath,
         out: StrPath,
-        sources: Sequence[StrPath] = (),
-        images: Folders | None = None,
-        features: StrPath | None = None,
         redo_stale: bool = False,
         allow_changed_code: bool = False,
+        **overrides: Any,
     ):
         self._redo_stale, self._allow_changed_code = redo_stale, allow_changed_code
-        self._path, self.folder = Path(path), Path(os.path.realpath(out))
-        overrides = {"sources": sources, "images": images, "features": features}
-        self.plan = plan = load_plan(self._path, overrides)
-        if self.folder.exists():
-            check_paths(overrides)
-        recipe = load_benchmark(plan.bench).recipe if plan.bench else load_recipe(plan.recipe)
-        recipes = [recipe.variant(order, f"{path}, orders") for order in plan.orders] or [recipe]
-        folders = [plan.images] if isinstance(plan.images, str) else plan.images
-        files = ImageFiles(list(filter(None, folders)))
+        self.folder, digest = Path(out).resolve(), cache(file_digest)
+        self.plan = plan = load_plan(Path(path), self.folder, **overrides)
         self._benches = {
-            folder: OrderBench(plan, each, Path(plan.bench or folder / "bench"), files)
-            for number, each in enumerate(recipes, start=1)
+            folder: OrderBench(plan, recipe, Path(plan.bench or folder / "bench"), digest)
+            for number, recipe in enumerate(plan.recipes, start=1)
             for folder in [self.folder / f"order-{number}"]
         }
-        self._preset = recipe.preset
         self._tried: set[Path] = set()
-        self._look_again()
+        self._refresh()
         self.orders[0].features.check_description()
 
     def listed_jobs(self) -> list[list[object]]:
@@ -124,7 +104,7 @@ class Sweep:
             name = order.folder.name
             notice(f"The tasks of {name} are {', '.join(order.bench.recipe.task_names)}.")
             for trial in order.trials():
-                to_do = "stale, to do again" if order.result(trial) else "to do"
+                to_do = "stale, to do again" if order.has_result(trial) else "to do"
                 rows.append([name, trial, "done" if order.is_done(trial) else to_do])
             rows += [
                 [name, f"{entry.name} (the best on val), seed {seed}, on test", "after tuning"]
@@ -139,43 +119,49 @@ class Sweep:
 
         Each round starts from the files as they are then, so an edit in between is noticed.
         """
-        check_none_is_running(self.folder / "jobs")
-        self._restore_planned()
-        self._look_again()
+        for job_file in self.folder.glob("jobs/*.json"):
+            with locked(job_file):  # the jobs of a sweep that was killed may still be running
+                pass
+        self._keep_only_planned_results()
+        self._refresh()
         for folder, spec in self._keep_edited().items():
             amend(folder, allowed_changes=spec.allowed_changes)
         failures: list[str] = []
         while True:
-            self._look_again()
-            unfinished = [order for order in self.orders if order.todo()]
+            self._refresh()
             if stale := self._stale():
                 self._set_aside(stale)
-            elif unsplit := [
-                order.bench for order in unfinished if not order.bench.folder.exists()
-            ]:
-                self.orders[0].metrics.check()
-                for bench in unsplit:
-                    bench.make()
-            elif jobs := self._encoding_jobs(unfinished) or self._scoring_jobs(unfinished):
+            elif jobs := self._next_jobs():
                 self._tried.update(Path(step.out) for job in jobs for step in job.steps)
                 failures += _run(jobs, runner, self.folder / "jobs")
             else:
-                self._set_aside_unplanned()
                 for order in self.orders:
                     order.record_tuning()
                 return failures
+
+    def _refresh(self) -> None:
+        entries = entries_of(self.plan)
+        self.orders: list[Order] = []
+        for folder, bench in self._benches.items():
+            self.orders.append(Order(folder, bench, entries, next(iter(self.orders), None)))
+
+    def _next_jobs(self) -> list[Job]:
+        unfinished = [order for order in self.orders if order.todo()]
+        for order in unfinished:
+            if not self._tried:
+                order.check()
+            if not order.bench.folder.exists():
+                order.bench.write()
+        jobs = {job.name: job for order in unfinished for job in order.jobs(self._tried)}
+        return list(jobs.values())  # orders may share the job that makes their features
 
     def _keep_edited(self) -> dict[Path, RunSpec]:
         """Take the edits as harmless, if the user has declared that, and return the work kept."""
         kept = {}
         for order in self.orders if self._allow_changed_code else ():
-            while edited := order.edited():  # a tuned entry's test results come after its trials
-                for folder, wanted in edited.items():
-                    kept[folder] = order.work[folder] = order.work[folder].allowing(wanted)
+            kept |= order.allow_edits()
         if kept:
-            notice(
-                f"Keeping {counted(len(kept), 'folder')} of finished work from before your edit."
-            )
+            notice(f"Keeping {counted(len(kept), 'folder')} of work from before your edit.")
         return kept
 
     def _stale(self) -> Stale:
@@ -198,55 +184,29 @@ class Sweep:
         aside = next(p for n in count(1) if not (p := self.folder / SET_ASIDE / str(n)).exists())
         notice(f"{_described(stale)}\nSetting that work aside in {aside}.")
         tables = [*self.folder.glob("*.csv"), *self.folder.glob("order-*/board")]
-        # What was made from a piece moves first, so that a stop midway leaves none of it unnoticed.
-        _move([*tables, *reversed(stale)], self.folder, aside)
+        # Outputs move before their inputs, so that a stop midway leaves no stale output unnoticed.
+        _move((p.relative_to(self.folder) for p in [*tables, *reversed(stale)]), self.folder, aside)
         for order in self.orders:
             if order.bench.differences:
-                order.bench.make()
+                order.bench.write()
 
-    def _planned_results(self) -> set[Path]:
-        return {
+    def _keep_only_planned_results(self) -> None:
+        """Set other results aside until they are planned again, so that no table has them."""
+        aside = self.folder / SET_ASIDE / "not-in-plan"
+        planned = {
             Path(order.folder.name, "results", f"{entry.slug}-seed{seed}")
             for order in self.orders
             for entry in order.entries
             for seed in entry.seeds
         }
-
-    def _set_aside_unplanned(self) -> None:
-        """Leave in the folder only the plan's results, so that any table of it is the summary's."""
-        planned = {self.folder / path for path in self._planned_results()}
-        if others := sorted(set(self.folder.glob("order-*/results/*-seed*[0-9]")) - planned):
-            notice(f"Moving {some(each.name for each in others)} to {self.folder / _UNPLANNED}.")
-            _move(others, self.folder, self.folder / _UNPLANNED)
-
-    def _restore_planned(self) -> None:
-        aside, absent = self.folder / _UNPLANNED, self._planned_results()
-        kept = [aside / path for path in absent if not (self.folder / path).exists()]
-        _move(filter(Path.exists, kept), aside, self.folder)
-
-    def _look_again(self) -> None:
-        entries = entries_of(self.plan, self._preset, self._path)
-        metrics = PlanMetrics(self.plan, self._path)
-        self.orders: list[Order] = []
-        for folder, bench in self._benches.items():
-            first = next(iter(self.orders), None)
-            self.orders.append(Order(self.plan, entries, metrics, bench, folder, first))
-
-    def _encoding_jobs(self, orders: list[Order]) -> list[Job]:
-        if orders and not self._tried:
-            orders[0].metrics.check()
-            for order in orders:
-                order.features.check()
-        jobs = {order.features.folder: order.features.job for order in orders}
-        return [job for out, job in jobs.items() if job and not (job.is_done or out in self._tried)]
-
-    def _scoring_jobs(self, orders: list[Order]) -> list[Job]:
-        return [
-            job
-            for order in orders
-            if order.features.job is None or order.features.job.is_done
-            for job in order.jobs(t for t in order.todo() if order.places(t)[1] not in self._tried)
-        ]
+        present, waiting = (
+            {path.relative_to(top) for path in top.glob("order-*/results/*-seed*[0-9]")}
+            for top in (self.folder, aside)
+        )
+        if others := sorted(present - planned):
+            notice(f"Moving {some(each.name for each in others)} to {aside}.")
+            _move(others, self.folder, aside)
+        _move(waiting & (planned - present), aside, self.folder)
 
 
 def _described(stale: Stale) -> str:
@@ -259,12 +219,11 @@ def _described(stale: Stale) -> str:
 
 
 def _move(paths: Iterable[Path], source: Path, target: Path) -> None:
-    """Move files and folders below `source` to the same places below `target`."""
+    """Move files and folders, whose paths are relative to `source`, to `target`."""
     for path in paths:
-        moved = target / path.relative_to(source)
-        moved.parent.mkdir(parents=True, exist_ok=True)
-        with locked(path):
-            path.rename(moved)
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        with locked(source / path):
+            (source / path).rename(target / path)
 
 
 def _run(jobs: Iterable[Job], runner: Runner, folder: Path) -> list[str]:

@@ -6,7 +6,6 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,31 +22,27 @@ except ImportError as error:
 
 _MOST_RESTARTS = 20
 _LONGEST_WAIT = 30.0
+_CORES_TO_FEED_A_GPU = 4  # they decode the images; clusters allow at least this many for each GPU
 _USERS_OWN_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
 _ENDED = {"COMPLETED", "FAILED", "CANCELLED", "DEADLINE", "OUT_OF_MEMORY"}
 _INTERRUPTED = {"PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "TIMEOUT"}
 """A job ends in these states if neither its cluster nor submitit has requeued it."""
 
 
-@dataclass(frozen=True)
-class _Resumable:
-    file: Path
+class _Resumable(submitit.helpers.Checkpointable):
+    """A job that asks to be requeued when pre-empted or out of time. Its steps then resume."""
 
-    def __call__(self) -> None:
-        work(self.file)
-
-    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
-        """Asks to be requeued when pre-empted or out of time. Each step resumes from its files."""
-        return submitit.helpers.DelayedSubmission(self)
+    def __call__(self, file: Path) -> None:
+        work(file)
 
 
 class Slurm:
-    def __init__(self, plan: Plan, path: Path, logs: Path):
+    def __init__(self, plan: Plan):
         if not (shutil.which("srun") and shutil.which("squeue")):
             raise CicbenchError("Slurm's commands are not on the PATH. Run this on a login node.")
-        self._place = f"{path}, slurm"
+        self._plan, self._place, logs = plan, f"{plan.path}, slurm", plan.out / "jobs"
         self._executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_RESTARTS)
-        defaults = {"job_name": "cicbench", "time": 240, "cpus_per_task": plan.threads}
+        defaults = {"job_name": "cicbench", "time": 240}
         if not isinstance(plan.slurm.get("time", 0), int):  # text would fail only at a requeue
             raise CicbenchError(f"{self._place}: give `time` in minutes, such as time = 240.")
         extra = convert(plan.slurm.get("additional_parameters", {}), dict[str, Any], self._place)
@@ -59,18 +54,19 @@ class Slurm:
             )
         except (ValueError, AssertionError) as error:
             raise CicbenchError(f"{self._place}: {error}") from error
+        self._asked = {key.replace("-", "_") for key in plan.slurm | extra}
         # Slurm lets a variable overrule the job's script.
         self._clusters = os.environ.get("SBATCH_CLUSTERS") or extra.get("clusters")
         self._most_restarts = _MOST_RESTARTS if extra.get("requeue") else 0
         submitted = {file.name.partition("_")[0] for file in logs.glob("*_submitted.pkl")}
         if (states := self._states() if submitted else {}) is None:
             raise CicbenchError(
-                f"Slurm cannot say whether jobs of an earlier sweep in {logs.parent} are still in "
+                f"Slurm cannot say whether jobs of an earlier sweep in {plan.out} are still in "
                 "its queue. Try again later."
             )
         if live := [job for job in sorted(submitted) if _is_live(states.get(job))]:
             raise CicbenchError(
-                f"Jobs of an earlier sweep in {logs.parent} are still in Slurm's queue. Wait for "
+                f"Jobs of an earlier sweep in {plan.out} are still in Slurm's queue. Wait for "
                 f"them, or run: scancel {' '.join(live)}"
             )
 
@@ -99,11 +95,15 @@ class Slurm:
                 self._ask("scancel", *(job.job_id for job in queued.values()))
 
     def _submit(self, file: Path) -> Any:
+        if not self._asked & {"cpus_per_task", "cpus_per_gpu"}:
+            has_gpu = any(key == "gres" or "gpus" in key for key in self._asked)
+            least = _CORES_TO_FEED_A_GPU if has_gpu and file.name.startswith("features-") else 1
+            self._executor.update_parameters(cpus_per_task=max(least, self._plan.threads))
         own = {k: v for k, v in os.environ.items() if k.startswith(_USERS_OWN_VARIABLES)}
         try:
             with submitit.helpers.clean_env():  # the sweep may itself be a job, with other limits
                 os.environ.update(own)
-                return self._executor.submit(_Resumable(file))
+                return self._executor.submit(_Resumable(), file)
         except submitit.core.utils.FailedJobError as error:
             raise CicbenchError(f"Slurm refused a job: {error} Check {self._place}.") from error
 

@@ -26,8 +26,8 @@ def summarise(orders: Sequence[Order], folder: Path) -> pd.DataFrame:
     """Write each order's board and the sweep's tables, and return summary.csv."""
     boards = {}
     for order in orders:
-        results = [order.result(trial) for trial in order.trials() if trial.split == "test"]
-        if finished := [result for result in results if result]:
+        tested = [trial for trial in order.trials() if trial.split == "test"]
+        if finished := list(map(order.result, filter(order.has_result, tested))):
             boards[order.folder.name] = _scores(finished).ranked("bleu4")
             with output_folder(order.folder / "board", KIND, force=True) as partial_board:
                 write_board(boards[order.folder.name], partial_board)
@@ -91,8 +91,10 @@ def tuning(orders: Sequence[Order]) -> pd.DataFrame:
             "order": order.folder.name,
             "name": entry.name,
             "setting": str(candidate),
-            "val_bleu4": order.validation_score(entry, candidate, "bleu4"),
-            f"val_{order.metrics.tuned.key}": order.validation_score(entry, candidate),
+            **{
+                f"val_{key}": order.validation_score(entry, candidate, key)
+                for key in ("bleu4", order.metrics["val"][0].key)
+            },
             "picked": candidate is order.pick(entry),
         }
         for order in orders

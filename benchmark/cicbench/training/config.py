@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from cicbench import hub
-from cicbench.checkpoints.code import Code, code_spec, decoder_code, test_time_code
+from cicbench.checkpoints.code import code_spec, decoder_code, test_time_code
 from cicbench.code_digests import (
     code_digests,
     listed_digests,
@@ -28,14 +28,7 @@ from cicbench.plugins import is_outside, reference_to
 from cicbench.scoring.declaration import NO_TASK_SUFFIX
 from cicbench.storage.formats import as_stored, read_toml, toml_bytes
 from cicbench.storage.run_spec import RunSpec
-from cicbench.training.settings import (
-    Layer,
-    LayeredSettings,
-    Section,
-    Settings,
-    at_default,
-    preset,
-)
+from cicbench.training.settings import Layer, LayeredSettings, Section, Settings, preset
 
 _OVERFIT_SETTINGS = {"batch_size": 15, "epochs": 300, "learning_rate": 1e-3, "augment": False}
 _NOT_DECLARED = ["score_all_tasks", "tensorboard", "log_every", "augment"]
@@ -44,23 +37,46 @@ _ONLY_SAVE_MEMORY = ["micro_batch_size", "gradient_checkpointing", "caption_batc
 """These settings of a pretrained model change only the rounding, so they are not declared."""
 
 
-@dataclass(frozen=True)
 class Config:
-    learner_name: str
-    learner: Learner
-    test_time_code: Code | None
-    decoder: type[Model]
-    decoder_code: Code
-    layered: LayeredSettings
+    """A run's choices, checked as far as they can be without its data. Later `layers` win."""
 
-    @property
-    def settings(self) -> Settings:
-        settings: Settings = self.layered.loop.settings
-        return settings
-
-    @property
-    def decoder_settings(self) -> Any:
-        return self.layered.decoder.settings
+    def __init__(
+        self,
+        preset_name: str,
+        learner: str | type[Learner],
+        layers: Sequence[Layer],
+        from_pixels: bool = False,
+    ):
+        first, *layers = map(_with_base, [preset(preset_name, learner), *layers])
+        named = [values.get("decoder") for _, values in (first, *layers)]
+        for reference in (learner, *named):
+            reload_if_edited(reference)
+        kind = find_learner(learner)
+        self.learner_name = name = str(learner) if learner in LEARNERS else kind.__name__
+        decoder = find_decoder(["lstm", *(n for n in named if not isinstance(n, dict | None))][-1])
+        if from_pixels and decoder is DECODERS["hf"]:
+            decoder = DECODERS[FROM_PIXELS]
+        _check_fit(kind, name, decoder)
+        prefix = re.split("[:.]", reference_to(decoder, DECODERS).replace(FROM_PIXELS, "hf"))[-1]
+        built_in = [each.Settings for each in LEARNERS.values()]
+        self.layered = layered = LayeredSettings(
+            Section(prefix, decoder.Settings, is_users=is_outside(decoder)),
+            Section(name, kind.Settings, is_users=kind.Settings not in built_in),
+        )
+        layered.read(first, may_set_learner=False)
+        for layer in [(f"The preset of {decoder.__name__}", decoder.preset), *layers]:
+            layered.read(layer)
+        changed = layered.decoder.types.keys() - layered.decoder.at_default
+        if kind.has_own_adapters and (unused := changed & {"lora_rank", "lora_alpha"}):
+            raise CicbenchError(
+                f"{name} trains adapters of its own, which {min(unused)} does not change. Leave it "
+                f"out, and set {name}.rank and {name}.scale."
+            )
+        self.settings: Settings = layered.loop.settings
+        self.learner = kind(layered.learner.settings)
+        self.test_time_code = test_time_code(self.learner)
+        self.decoder, self.decoder_settings = decoder, layered.decoder.settings
+        self.decoder_code = decoder_code(decoder, self.decoder_settings)
 
     @property
     def old_data(self) -> bool | None:
@@ -86,7 +102,7 @@ class Config:
         return heading + toml_bytes(self.table()).decode()
 
     def spec(
-        self, precision: str, stored_views: int, files: Sequence[StrPath], init: StrPath | None
+        self, precision: str, files: Sequence[StrPath], stored_views: int, init: StrPath | None
     ) -> RunSpec:
         """Describe the settings, code and files that determine the weights."""
         is_pretrained = isinstance(self.decoder_settings, PretrainedSettings)
@@ -94,9 +110,8 @@ class Config:
         table = {key: value for key, value in self.table().items() if key not in undeclared}
         digests = {"base": hub.file_digests(self.decoder_settings.base)} if is_pretrained else {}
         users = [each for each in (self.layered.learner, self.layered.decoder) if each.is_users]
-        if inputs := setting_digests(
-            {each.prefix: asdict(each.settings) for each in users}, Path()
-        ):
+        named = {each.prefix: asdict(each.settings) for each in users}
+        if inputs := setting_digests(named, Path()):
             digests["inputs"] = inputs
         if init:
             table["init_digest"] = content_digest(Path(init))
@@ -112,60 +127,6 @@ class Config:
         return RunSpec(settings=as_stored(table), defaults=defaults, digests=digests)
 
 
-def configure(
-    learner: str | type[Learner], layers: Sequence[Layer], from_pixels: bool = False
-) -> Config:
-    """Check all that can be checked of a run without its data. The first layer is the preset."""
-    layers = list(map(_with_base, layers))
-    named = [values.get("decoder") for _, values in layers]
-    for reference in (learner, *named):
-        reload_if_edited(reference)
-    kind = find_learner(learner)
-    name = str(learner) if learner in LEARNERS else kind.__name__
-    decoder = find_decoder(["lstm", *(n for n in named if not isinstance(n, dict | None))][-1])
-    if from_pixels and decoder is DECODERS["hf"]:
-        decoder = DECODERS[FROM_PIXELS]
-    if kind.needs_lstm and not issubclass(decoder, DECODERS["lstm"]):
-        raise CicbenchError(
-            f"{name.upper()} is defined only for the plain LSTM captioner. "
-            "Use --decoder lstm, or another learner."
-        )
-    if lacking := [method for method in kind.needs_methods if not hasattr(decoder, method)]:
-        raise CicbenchError(
-            f"{name} needs a decoder with the method `{lacking[0]}`, and {decoder.__name__} has "
-            "none. Use --decoder lstm, or another learner."
-        )
-    if kind.needs_pretrained and decoder.from_scratch is not False:
-        raise CicbenchError(
-            f"{name} is defined only for a pretrained model. Use --decoder gpt2 or hf:MODEL."
-        )
-    layers.insert(1, (f"The preset of {decoder.__name__}", decoder.preset))
-    prefix = re.split("[:.]", reference_to(decoder, DECODERS).replace(FROM_PIXELS, "hf"))[-1]
-    built_in = [each.Settings for each in LEARNERS.values()]
-    layered = LayeredSettings(
-        Section(prefix, decoder.Settings, is_users=is_outside(decoder)),
-        Section(name, kind.Settings, is_users=kind.Settings not in built_in),
-    )
-    for number, layer in enumerate(layers):
-        layered.read(layer, may_set_learner=number > 0)
-    decoder_settings = layered.decoder.settings
-    changed = layered.decoder.types.keys() - set(at_default(decoder_settings))
-    if kind.has_own_adapters and (unused := changed & {"lora_rank", "lora_alpha"}):
-        raise CicbenchError(
-            f"{name} trains adapters of its own, which {min(unused)} does not change. Leave it "
-            f"out, and set {name}.rank and {name}.scale."
-        )
-    made = kind(layered.learner.settings)
-    return Config(
-        learner_name=name,
-        learner=made,
-        test_time_code=test_time_code(made),
-        decoder=decoder,
-        decoder_code=decoder_code(decoder, decoder_settings),
-        layered=layered,
-    )
-
-
 def configure_run(
     preset_name: str,
     learner: str | type[Learner] = "ft",
@@ -178,13 +139,29 @@ def configure_run(
     from_pixels: bool = False,
 ) -> Config:
     """Resolve the training configuration."""
-    layers: list[Layer] = [preset(preset_name, learner)]
-    layers += [("--overfit", _OVERFIT_SETTINGS)] if overfit else []
+    layers: list[Layer] = [("--overfit", _OVERFIT_SETTINGS)] if overfit else []
     layers += [(config, read_toml(Path(config)))] if config else []
     own = dict(settings or {})
     own |= {"decoder": decoder} if decoder else {}
     own |= {} if task_identity else {"training.train_task_identity": False}
-    return configure(learner, [*layers, ("--set", own)], from_pixels)
+    return Config(preset_name, learner, [*layers, ("--set", own)], from_pixels)
+
+
+def _check_fit(learner: type[Learner], name: str, decoder: type[Model]) -> None:
+    if learner.needs_lstm and not issubclass(decoder, DECODERS["lstm"]):
+        raise CicbenchError(
+            f"{name.upper()} is defined only for the plain LSTM captioner. "
+            "Use --decoder lstm, or another learner."
+        )
+    if lacking := [method for method in learner.needs_methods if not hasattr(decoder, method)]:
+        raise CicbenchError(
+            f"{name} needs a decoder with the method `{lacking[0]}`, and {decoder.__name__} has "
+            "none. Use --decoder lstm, or another learner."
+        )
+    if learner.needs_pretrained and decoder.from_scratch is not False:
+        raise CicbenchError(
+            f"{name} is defined only for a pretrained model. Use --decoder gpt2 or hf:MODEL."
+        )
 
 
 def _with_base(layer: Layer) -> Layer:

@@ -1,4 +1,4 @@
-"""What a run starts from, and what stays the same throughout it."""
+"""The fixed inputs of a run: its configuration, data, device and initial weights."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from cicbench.files import StrPath
 from cicbench.learners.learner import Learner
 from cicbench.models.decoders.pixels import PixelDecoder, pooled_pixels
 from cicbench.models.model import Model, Tensors
-from cicbench.models.settings import without_numpy
+from cicbench.models.settings import Count, without_numpy
 from cicbench.notices import notice
 from cicbench.parsing import convert
 from cicbench.scoring.declaration import UNKNOWN, Declaration, features_digest
@@ -29,7 +29,7 @@ from cicbench.training.config import Config, configure_run
 from cicbench.training.data import TrainingData
 from cicbench.training.validation import picking_metric
 
-_CHANGE_WHAT_WEIGHTS_MEAN = ("image_at", "normalize_features", "base", "lora_alpha")
+_MUST_MATCH_INIT = ("image_at", "normalize_features", "base", "lora_alpha")
 
 
 class WarmStart:
@@ -84,7 +84,7 @@ class WarmStart:
         theirs = header.architecture(config.decoder, origin).settings
         if other := [
             f"{key}={getattr(theirs, key)}"
-            for key in _CHANGE_WHAT_WEIGHTS_MEAN
+            for key in _MUST_MATCH_INIT
             if getattr(theirs, key, None) != getattr(config.decoder_settings, key, None)
         ]:
             raise CicbenchError(f"{origin} was trained with {some(other)}. Set that here too.")
@@ -107,7 +107,7 @@ class Context:
         config, data, features = self.config, self.data, self.data.features.manifest
         is_pretrained = config.decoder.from_scratch is False or config.learner.from_scratch is False
         init = self.warm_start.path if self.warm_start else None
-        spec = config.spec(self.precision, features.views, self.files, init)
+        spec = config.spec(self.precision, self.files, features.views, init)
         fields: dict[str, Any] = {
             "settings": spec.settings,
             "defaults": spec.defaults,
@@ -213,7 +213,7 @@ def prepare(
     """Check all that can be checked before the first step. The arguments are those of `train`."""
     bench = as_benchmark(bench)
     seed = convert(without_numpy(seed), int, "--seed")
-    overfit = None if overfit is None else convert(without_numpy(overfit), int, "--overfit")
+    overfit = None if overfit is None else convert(without_numpy(overfit), Count, "--overfit")
     if bool(features) == bool(images):
         raise CicbenchError("Give either --features or, for --decoder hf:MODEL, --images.")
     chosen = configure_run(

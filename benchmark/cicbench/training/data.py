@@ -46,24 +46,17 @@ class TrainingData:
         return list(self.bench)[: 1 if self.overfit else None]
 
     def check(self, kind: Kind) -> None:
-        """Refuse now whatever training would stumble on later."""
+        """Refuse now whatever would make training fail later."""
         bench, features = self.bench, self.features
-        most = len(bench[0].images("train"))
-        if self.overfit is not None and not 0 < self.overfit <= most:
-            raise CicbenchError(f"--overfit takes 1 to {most:,} images, which the first task has.")
         features.check_dataset(bench)
         features.array(kind)
         if self.augments:
-            features.rows(bench.images("train")["image_id"].tolist(), views=True)
-        features.rows(
-            [key for split in ("train", "val") for key in bench.images(split)["image_id"]]
-        )
+            features.rows(bench.image_ids("train"), views=True)
+        features.rows(bench.image_ids("train") + bench.image_ids("val"))
         features.check_numbers(bench)
         for task in bench:
-            if task.images("val").empty:
-                notice(
-                    f"Task {task.name} has no validation images, so its last epoch will be kept."
-                )
+            if not task.image_ids("val"):
+                notice(f"Task {task.name} has no validation images, so its last epoch is kept.")
 
     def training_examples(self, task: int) -> list[Example]:
         if not self.overfit:
@@ -102,8 +95,6 @@ class TrainingData:
             yield dataclasses.replace(self.batch(model, members, rng), progress=progress)
 
     def batch(self, model: Model, examples: Sequence[Example], rng: np.random.Generator) -> Batch:
-        if not examples:
-            raise CicbenchError("A batch needs at least one example, and the learner gave none.")
         examples = sorted(examples, key=lambda example: example.task)
         if any(self._has_wrong_tokens(example, model) for example in examples):
             raise CicbenchError(f"An example has a new text, but not its tokens. {MAKE_EXAMPLES}")
@@ -132,7 +123,7 @@ class TrainingData:
         return Example(int(task), image_id, np.array(tokens), -1, None, text, numbers)
 
     def examples_by_features(self, kind: Kind, last_task: int) -> dict[bytes, Example]:
-        """Return an example of each training image so far, of the latest task that has its like."""
+        """Index the training images so far by their features. Of duplicates, the latest is kept."""
         stored = self.features.array(kind)
         examples = (each for task in range(last_task + 1) for each in self.training_examples(task))
         return {feature_key(stored[example.row]): example for example in examples}

@@ -4,9 +4,11 @@ import math
 import random
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -41,48 +43,40 @@ CURVES_FOLDER = "tensorboard"
 _MOST_LINES_A_TASK = 30
 
 
+@dataclass
 class Logbook:
-    """Tells the user, and TensorBoard, how the training of one task goes."""
+    """Reports the training of one task to the user, and to TensorBoard's `writer` if any."""
 
-    def __init__(self, task: str, epochs: int, tensorboard: Path | None):
-        self._task, self._epochs = task, epochs
-        self._writer: Any = None
-        if tensorboard:
-            try:
-                from torch.utils.tensorboard import SummaryWriter
-            except ImportError as error:
-                raise missing_extra("tensorboard=true", "tensorboard") from error
-            self._writer = SummaryWriter(tensorboard)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._writer:
-            self._writer.close()
+    task: str
+    epochs: int
+    writer: Any
 
     def heading(self, epoch: int, loss: float | None = None) -> str:
-        heading = f"{self._task}, epoch {epoch}/{self._epochs}"
+        heading = f"{self.task}, epoch {epoch}/{self.epochs}"
         return heading if loss is None else f"{heading}: loss {loss:.3f}"
 
-    def batch(self, step: int, loss: float) -> None:
-        self._scalars({"batch_loss": loss}, step)
+    def scalars(self, step: int, **values: float | None) -> None:
+        for name, value in values.items():
+            if self.writer and value is not None:
+                self.writer.add_scalar(f"{self.task}/{name}", value, step)
 
     def epoch(self, record: Epoch) -> None:
+        values = {key: getattr(record, key) for key in ("train_loss", "val_loss", "val_bleu4")}
+        values |= {f"val_bleu4_on_{task}": bleu for task, bleu in record.val_bleu4_by_task.items()}
+        self.scalars(record.epoch, **values)
         line = self.heading(record.epoch, record.train_loss)
-        scalars = {} if record.train_loss is None else {"train_loss": record.train_loss}
-        if record.val_loss is not None and record.val_bleu4 is not None:
+        if record.val_loss is not None:
             line += f", validation loss {record.val_loss:.3f} and BLEU-4 {record.val_bleu4:.4f}"
-            scalars |= {"val_loss": record.val_loss, "val_bleu4": record.val_bleu4}
-        scalars |= {f"val_bleu4_on_{task}": bleu for task, bleu in record.val_bleu4_by_task.items()}
-        self._scalars(scalars, record.epoch)
-        if (self._epochs - record.epoch) % max(1, self._epochs // _MOST_LINES_A_TASK) == 0:
+        if (self.epochs - record.epoch) % max(1, self.epochs // _MOST_LINES_A_TASK) == 0:
             notice(line)
 
-    def _scalars(self, scalars: dict[str, float], step: int) -> None:
-        if self._writer:
-            for name, value in scalars.items():
-                self._writer.add_scalar(f"{self._task}/{name}", value, step)
+
+def _tensorboard(folder: Path) -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise missing_extra("tensorboard=true", "tensorboard") from error
+    return SummaryWriter(folder)
 
 
 class TaskLoop:
@@ -123,7 +117,6 @@ class TaskLoop:
         self._learner.start_task(self.model, self.lesson)
         checks.check_state(self._learner, self._name)
         self._step = TrainingStep(self.model, self._learner, self._settings, context.precision)
-        self._optimizer = self._step.optimizer
         self._check_restored()
 
     def run(self) -> Checkpoint:
@@ -144,11 +137,12 @@ class TaskLoop:
         model, learner, patience = self.model, self._learner, self._settings.patience
         best = self._resume()
         done = len(self._own_epochs())
-        tensorboard = self._folder / CURVES_FOLDER if self._settings.tensorboard else None
+        curves = self._folder / CURVES_FOLDER
         with (
-            Logbook(self._task.name, self._epochs, tensorboard) as log,
-            progress_bar(log.heading(done + 1), (self._epochs - done) * self._steps) as bar,
+            _tensorboard(curves) if self._settings.tensorboard else nullcontext() as writer,
+            progress_bar(self._task.name, (self._epochs - done) * self._steps) as bar,
         ):
+            log = Logbook(self._task.name, self._epochs, writer)
             for epoch in range(done + 1, self._epochs + 1):
                 kept = self._kept_epoch()
                 if kept and 0 < patience < epoch - kept.epoch:
@@ -157,8 +151,8 @@ class TaskLoop:
                 loss = self._train_epoch(epoch, log, bar)
                 record = validator.epoch(self._trained(), epoch, loss)
                 # Validation cannot judge what only `end_task` will merge into the weights.
-                is_unjudged = bool(self.progress.unmerged_state)
-                self._record(record, not kept or is_unjudged or validator.is_better(record, kept))
+                keep_last = bool(self.progress.unmerged_state)
+                self._record(record, not kept or keep_last or validator.is_better(record, kept))
                 if record.kept:
                     best = snapshot.capture(model, learner)
                     self.progress.best_memory = self.lesson.memory.state_dict()
@@ -216,7 +210,7 @@ class TaskLoop:
                 loss = self._step(batch)
                 own = [out for given, out in passes if given.examples is batch.examples]
                 if step in (1, steps):
-                    checks.check_optimized(loss, self._optimizer, self._learner)
+                    checks.check_optimized(loss, self._step.optimizer, self._learner)
                     self.progress.unmerged_state = checks.unsaved_state(own, self._learner, model)
                 whole += loss.detach()
                 # The captions' own loss is reported, since a learner's penalty can be thousands.
@@ -228,7 +222,7 @@ class TaskLoop:
                 if step % self._settings.log_every == 0 or step == steps:
                     self._check_finite([whole], epoch)
                     bar.describe(log.heading(epoch, torch.stack(losses).mean().item()))
-                    log.batch((epoch - 1) * steps + step, losses[-1].item())
+                    log.scalars((epoch - 1) * steps + step, batch_loss=losses[-1].item())
         checks.check_state(self._learner, self._name)
         self._check_finite([*model.parameters(), *self._learner.state.values()], epoch)
         return torch.stack(losses).mean().item()
@@ -236,7 +230,7 @@ class TaskLoop:
     def _follow_schedule(self, steps_taken: int) -> None:
         if self._settings.learning_rate_schedule == "linear":
             left = 1 - steps_taken / (self._epochs * self._steps)
-            self._optimizer.param_groups[0]["lr"] = self._settings.learning_rate * left
+            self._step.optimizer.param_groups[0]["lr"] = self._settings.learning_rate * left
 
     def _new_lesson(self, old_words: int) -> Lesson:
         data, task = self._data, self._task
@@ -282,7 +276,7 @@ class TaskLoop:
         self._rng = np.random.default_rng(seed)
 
     def _checkpoint(self) -> Checkpoint:
-        """It has only the tensors that a newly built model has a place for."""
+        """Build a checkpoint of the tensors that a newly built model can load."""
         now = self.model.trained_tensors()
         weights = {name: now.get(name, built) for name, built in self._as_built.items()}
         with torch.no_grad():
@@ -336,7 +330,7 @@ class TaskLoop:
         self._update_measures()
         self.progress.learner_attributes = attribute_digests(self._learner, self.model, self.lesson)
         now = snapshot.capture(self.model, self._learner)
-        adam = snapshot.capture_optimizer(self._optimizer)
+        adam = snapshot.capture_optimizer(self._step.optimizer)
         Snapshot(self.progress, {"now": now, "best": best, "adam": adam}).save(self._snapshot_path)
 
     def _resume(self) -> Tensors:
@@ -345,7 +339,7 @@ class TaskLoop:
             return {}
         saved, device = Snapshot.load(self._snapshot_path), self._context.device
         snapshot.restore(saved.group("now", device), self.model, self._learner)
-        snapshot.restore_optimizer(saved.group("adam", device), self._optimizer)
+        snapshot.restore_optimizer(saved.group("adam", device), self._step.optimizer)
         self.progress = saved.progress
         self.lesson.memory.load_state_dict(self.progress.memory)
         self._check_restored()

@@ -59,7 +59,7 @@ class Settings:
     """Score every task's validation images at every epoch. It changes no weight."""
     tensorboard: bool = False
     log_every: Count = 50
-    """Batches between looks at the loss."""
+    """The number of batches between two readings of the loss."""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     weight_decay: NonNegative = 0.0
     """As in torch's optimizer of that name, but it spares the weights that the learner protects."""
@@ -102,6 +102,16 @@ class Section:
     def settings(self) -> Any:
         """An instance of `kind`. Ask for it only after the last layer."""
         return convert(self.values, self.kind, f"Settings of {self.prefix}")
+
+    @property
+    def at_default(self) -> set[str]:
+        """The names of the settings that have their class's default."""
+        return {
+            each.name
+            for each in dataclasses.fields(self.kind)
+            if getattr(self.settings, each.name)
+            == (each.default_factory() if callable(each.default_factory) else each.default)
+        }
 
 
 class LayeredSettings:
@@ -162,7 +172,7 @@ class LayeredSettings:
     def _listed(self) -> Iterator[tuple[str, str, Any, bool]]:
         users = {key for each in self._sections if each.is_users for key in each.types}
         for section in (self.decoder, self.loop, self.learner):
-            defaults = at_default(section.settings)
+            defaults = section.at_default
             for key, value in dataclasses.asdict(section.settings).items():
                 is_shadowed = key in users & _USERS_FIRST and not section.is_users
                 prefix = section.prefix if section is self.learner or is_shadowed else ""
@@ -182,9 +192,8 @@ class LayeredSettings:
                 yield "", name, value
                 continue
             place, known = f"{origin}, {prefix}", self._by_prefix[prefix].types
-            for inner, each in convert(
-                {key: value} if dot else value, dict[str, Any], place
-            ).items():
+            table = convert({key: value} if dot else value, dict[str, Any], place)
+            for inner, each in table.items():
                 if inner not in known:
                     raise unknown("setting", inner, known, place)
                 yield prefix, inner, each
@@ -207,13 +216,3 @@ class LayeredSettings:
             return [*owners, built_in][0]
         known = {name for section in self._sections for name in section.types}
         raise unknown("setting", key, {*known, *self._by_prefix} - {"learner"}, origin)
-
-
-def at_default(settings: Any) -> list[str]:
-    """Name the fields of a settings object that have their class's default."""
-    return [
-        field.name
-        for field in dataclasses.fields(settings)
-        if getattr(settings, field.name)
-        == (field.default_factory() if callable(field.default_factory) else field.default)
-    ]

@@ -18,12 +18,12 @@ _MARK = 1e-35
 
 
 class TrainingStep:
-    """It is made after `start_task`, and trains the model and the learner's trainable `state`."""
+    """An optimizer step on the model and the learner's `state`. Create it after `start_task`."""
 
     def __init__(self, model: Model, learner: Learner, settings: Settings, precision: str):
         self._model, self._learner = model, learner
         self._settings, self._precision = settings, precision
-        # Frozen parameters are included, since a learner may thaw them. They are passed over.
+        # Frozen parameters are included, since a learner may unfreeze them later.
         learned = [tensor for tensor in learner.state.values() if tensor.requires_grad]
         unique = {id(each): each for each in (*model.parameters(), *learned)}
         self.tensors = [each for each in unique.values() if each.is_floating_point()]

@@ -28,7 +28,7 @@ class _HeldOut:
 
 
 def picking_metric(pick_by: str) -> Metric | None:
-    """Return the metric that `pick_by` names, unless that is one that is always at hand."""
+    """Return the metric that `pick_by` names, or None for BLEU-4, the loss or the last epoch."""
     if pick_by in ("bleu4", "loss", "last"):
         return None
     if ":" not in pick_by and pick_by not in BUILT_IN:
@@ -54,7 +54,7 @@ class Validator:
         self._data, self._current = data, current
         self._metric = picking_metric(data.settings.pick_by)
         self.metrics = [*find_metrics("bleu4"), *filter(None, [self._metric])]
-        """These must have been started."""
+        """The caller must start these before validating."""
         scored = [t for t in data.tasks if data.settings.score_all_tasks or t.index in picking]
         self._sets = [held_out for task in scored if (held_out := self._held_out(task))]
         self._picking = [held_out for held_out in self._sets if held_out.task.index in picking]
@@ -80,21 +80,14 @@ class Validator:
         )
 
     def is_better(self, record: Epoch, best: Epoch) -> bool:
-        """Of equal epochs the first is kept. With nothing to judge by, the last is."""
+        """A tie keeps the earlier epoch. With no validation score, the last epoch is kept."""
         pick_by = self._data.settings.pick_by
-        if self._data.overfit or pick_by == "last" or self._merit(best) is None:
+        key = {"bleu4": "val_bleu4", "loss": "val_loss"}.get(pick_by, "val_score")
+        new, old = getattr(record, key), getattr(best, key)
+        if self._data.overfit or pick_by == "last" or old is None:
             return True
-        return (merit := self._merit(record)) is not None and merit > (self._merit(best) or 0)
-
-    def _merit(self, record: Epoch) -> float | None:
-        """Return what `pick_by` names, in a form of which more is better."""
-        if self._metric:
-            score, is_more_better = record.val_score, self._metric.higher_is_better
-        elif self._data.settings.pick_by == "loss":
-            score, is_more_better = record.val_loss, False
-        else:
-            score, is_more_better = record.val_bleu4, True
-        return score if score is None or is_more_better else -score
+        higher_is_better = self._metric.higher_is_better if self._metric else pick_by != "loss"
+        return new is not None and bool(new > old if higher_is_better else new < old)
 
     def for_learner(self, record: Epoch) -> Epoch:
         """Return a copy without the scores of tasks whose data the learner does not keep."""
