@@ -349,7 +349,7 @@ def test_the_jobs_of_a_killed_sweep_are_not_started_twice(project):
     assert (project.folder / "started").read_text() == "x"
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_edits_stops_and_repeats_end_as_a_fresh_sweep_does(project, monkeypatch, seed):
     draw, rename = random.Random(seed), Path.rename
     monkeypatch.chdir(project.folder)

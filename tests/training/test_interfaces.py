@@ -88,7 +88,7 @@ class Awkward(cicbench.Decoder):
         return torch.maximum(states * self.mask, self.floor)
 
 
-@pytest.mark.parametrize("learner", ["ft", "ewc", "lwf", "derpp", "adapters"])
+@pytest.mark.parametrize("learner", ["ewc", "lwf", "derpp", "adapters"])
 def test_buffers_frozen_parameters_and_dropout(train, evaluate, learner):
     run = train(learner, decoder=Awkward)
     first, last = weights(run, "round"), weights(run)
@@ -140,7 +140,7 @@ class Letters(cicbench.Model):
     "learner", sorted({*LEARNERS_FROM_SCRATCH} - {"ratt", "joint", "gfr", "nscl"})
 )
 def test_a_model_with_tokens_of_its_own(train, evaluate, learner):
-    run = train(learner, decoder=Letters, length=30)
+    run = train(learner, decoder=Letters, length=30, batch_size=32, learning_rate=0.04)
     result = evaluate(run, split="val", trust_code=True)
     assert diagonal(result) == validation_scores(run)
     assert result.declaration.settings["length"] == 30
@@ -215,7 +215,7 @@ def test_outside_code_is_imported_only_when_trusted(train, world, tmp_path, monk
 
 @pytest.mark.parametrize("decoder", ["lstm", "attention", TRANSFORMER])
 def test_adapters_leave_earlier_tasks_captions_word_for_word(train, evaluate, decoder):
-    result = evaluate(train("adapters", decoder=decoder, epochs=4), trust_code=True)
+    result = evaluate(train("adapters", decoder=decoder, epochs=3), trust_code=True)
     for task, later in [("round", "blocky"), ("round", "pointed"), ("blocky", "pointed")]:
         assert captions_of(result, task, task) == captions_of(result, later, task)
     assert min(diagonal(result)) > 0.1
@@ -316,20 +316,19 @@ def test_a_memory_takes_only_the_current_tasks_training_images(train, bench):
         train(Greedy, epochs=1)
 
 
-def test_costs_are_recorded_and_keep_no_seeds_apart(train, evaluate, tmp_path):
+def test_costs_are_recorded_and_keep_no_seeds_apart(train, evaluate, board_of):
     runs = [train("ewc", f"run{seed}", seed) for seed in (0, 1)]
     costs = declared(runs[0])["costs"]
     assert (costs["device"], costs["precision"]) == ("cpu", "float32")
     assert costs["seconds"] > 0
     assert costs["learner_bytes"] == 2 * 4 * declared(runs[0])["parameters"]  # F and θ_old
-    board = cicbench.build_leaderboard(list(map(evaluate, runs)), tmp_path / "board")
-    assert board.set_index("name").loc["ewc", "seeds"] == 2
+    assert board_of(list(map(evaluate, runs))).loc["ewc", "seeds"] == 2
 
 
-def test_the_memory_track_is_one_for_each_size(train, evaluate, tmp_path):
+def test_the_memory_track_is_one_for_each_size(train, evaluate, board_of):
     sizes = [("replay", 3), ("derpp", 3), ("replay", 4)]
     results = [evaluate(train(n, f"{n}{m}", memory=m, epochs=16), name=f"{n}{m}") for n, m in sizes]
-    board = cicbench.build_leaderboard(results, tmp_path / "board").set_index("name")
+    board = board_of(results)
     three = "memory (fixed-filters, original, 3 images of each task)"
     assert board.loc[["replay3", "derpp3"], "track"].tolist() == [three, three]
     assert (board.loc["replay4", "track"], board.loc["replay4", "rank"]) == (

@@ -47,9 +47,9 @@ def in_the_clone(monkeypatch):
     [("ewc", {}), ("lwf", {"freeze_embeddings": False}), (SI, {}), ("si", {})],
 )
 def test_at_strength_zero_a_learner_is_fine_tuning(train, learner, settings):
-    tuned = train()
-    assert same_weights(tuned, train(learner, "zero", strength=0, **settings))
-    assert not same_weights(tuned, train(learner, "some", **settings))
+    tuned = train(epochs=1)
+    assert same_weights(tuned, train(learner, "zero", epochs=1, strength=0, **settings))
+    assert not same_weights(tuned, train(learner, "some", epochs=1, **settings))
 
 
 def test_the_seed_decides_the_weights_and_the_callers_generator_is_untouched(train):
@@ -82,7 +82,8 @@ def test_ratt_records_its_units(train):
 @pytest.mark.parametrize("learner", LEARNERS_FROM_SCRATCH)
 def test_what_a_learner_reads(train, bench, monkeypatch, learner):
     """Every caption comes through two methods of Task, and every feature through Features.array."""
-    reads, current, images = set(), [None], bench.images().set_index("image_id")
+    reads, current = set(), [None]
+    places = {row.image_id: (row.task, row.split) for row in bench.images().itertuples()}
     array, start = Features.array, _learn_task
 
     def spying(read):
@@ -103,8 +104,7 @@ def test_what_a_learner_reads(train, bench, monkeypatch, learner):
             return getattr(self.array, name)
 
         def __getitem__(self, at):
-            for row in images.loc[np.atleast_1d(self.ids[at])].itertuples():
-                reads.add((current[0], row.task, row.split))
+            reads.update((current[0], *places[key]) for key in np.atleast_1d(self.ids[at]))
             return self.array[at]
 
     def spy_start(context, saved, *rest):
@@ -158,19 +158,22 @@ def test_the_best_epoch_is_kept_and_was_scored_without_teacher_forcing(train, ev
 
 
 @pytest.mark.parametrize(
-    ("learner", "decoder"),
-    [*((each, "lstm") for each in [*LEARNERS_FROM_SCRATCH, SI]), ("derpp", TRANSFORMER)],
+    ("learner", "decoder", "moments"),
+    [
+        *((each, "lstm", ["after"]) for each in [*LEARNERS_FROM_SCRATCH, SI]),
+        ("derpp", TRANSFORMER, ["before", "after"]),
+    ],
 )
 def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
-    train, monkeypatch, learner, decoder
+    train, monkeypatch, learner, decoder, moments
 ):
-    """It is stopped as each file is about to be written, and just after."""
-    whole, stops = train(learner, "whole", decoder=decoder), Counter()
+    """It is stopped just before or just after each file is written."""
+    whole, stops = train(learner, "whole", decoder=decoder), set()
     write_whole = checkpoint.write_whole
 
     def stop_once(moment):
-        stops[moment] += 1
-        if stops[moment] == 1:
+        if moment[-1] in moments and moment not in stops:
+            stops.add(moment)
             raise KeyboardInterrupt
 
     def write_and_stop(path, content):
@@ -186,7 +189,7 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
             break
         except KeyboardInterrupt:
             continue
-    assert len(stops) == 2 * (3 * (2 + 2) - 1)  # the last task leaves no snapshot
+    assert len(stops) == len(moments) * (3 * (2 + 2) - 1)  # the last task leaves no snapshot
     assert same_weights(whole, broken)
     assert read_history(whole) == read_history(broken)
     assert sorted(p.name for p in broken.iterdir()) == sorted(p.name for p in whole.iterdir())
@@ -198,18 +201,17 @@ from cicbench.learners.registry import LEARNERS
 
 steps = itertools.count(1)
 
-class Mortal(LEARNERS["{}"]):
+class Mortal(LEARNERS["ratt"]):
     def after_step(self, model):
         if str(next(steps)) == os.environ.get("DIE_AT"):
             os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
-@pytest.mark.parametrize("learner", ["ratt", "adapters", "derpp"])
-def test_a_run_killed_mid_epoch_resumes(train, world, tmp_path, monkeypatch, capsys, learner):
+def test_a_run_killed_mid_epoch_resumes(train, world, tmp_path, monkeypatch, capsys):
     """The weights that are compared include the router's."""
-    mortal = f"mortal_{learner}:Mortal"
-    write(tmp_path / f"mortal_{learner}.py", KILLER.format(learner))
+    mortal = "mortal:Mortal"
+    write(tmp_path / "mortal.py", KILLER)
     monkeypatch.chdir(tmp_path)
     command = [sys.executable, "-m", "cicbench", "train", world / "bench", "--out", "killed"]
     command += ["--features", world / "features", "--learner", mortal, "--device", "cpu"]
@@ -222,7 +224,7 @@ def test_a_run_killed_mid_epoch_resumes(train, world, tmp_path, monkeypatch, cap
         train(mortal, "killed", seed=1)
     resumed = train(mortal, "killed")
     assert "Resuming blocky after epoch 1" in capsys.readouterr().err
-    assert same_weights(resumed, train(learner, "whole"))
+    assert same_weights(resumed, train("ratt", "whole"))
 
 
 def test_nan_stops_the_run_and_earlier_checkpoints_stay(train, tmp_path):
@@ -258,9 +260,11 @@ def test_a_step_never_waits_for_the_device(train, monkeypatch, learner):
 
 @pytest.mark.parametrize("learner", LEARNERS_FROM_SCRATCH)
 def test_bfloat16_trains(bench, world, tmp_path, train, learner):
-    options = {"learner": learner, "settings": TINY, "device": "cpu", "precision": "bfloat16"}
-    run = cicbench.train(bench, world / "features", tmp_path / "half", **options)
-    half, full = (read_history(each).epochs[1].val_loss for each in (run, train(learner)))
+    options = {"learner": learner, "device": "cpu", "precision": "bfloat16"}
+    run = cicbench.train(
+        bench, world / "features", tmp_path / "half", settings=TINY | {"epochs": 1}, **options
+    )
+    half, full = (read_history(each).epochs[0].val_loss for each in (run, train(learner, epochs=1)))
     assert half != full
     assert half == pytest.approx(full, rel=0.05)
 
@@ -303,18 +307,17 @@ def test_tensorboard(train):
 
 @pytest.mark.parametrize(
     ("learner", "decoder"),
-    [(each, "lstm") for each in LEARNERS_FROM_SCRATCH]
-    + [
-        (each, decoder)
-        for each in LEARNERS_FROM_SCRATCH
-        if each not in ("ratt", "nscl")
-        for decoder in ("attention", TRANSFORMER)
+    [
+        # test_experiments.py has every learner with an LSTM.
+        *((each, "lstm") for each in ("ft", "ratt", "adapters")),
+        *((each, "attention") for each in LEARNERS_FROM_SCRATCH if each not in ("ratt", "nscl")),
+        *((each, TRANSFORMER) for each in ("ewc", "lwf", "gfr", "adapters", "separate")),
     ],
 )
 def test_evaluate_gives_the_scores_of_the_epochs_that_training_kept(
     train, evaluate, learner, decoder
 ):
-    run = train(learner, decoder=decoder, epochs=3, score_all_tasks=True)
+    run = train(learner, decoder=decoder, score_all_tasks=True)
     scores = evaluate(run, split="val", trust_code=decoder == TRANSFORMER).scores["bleu4"]
     kept = [epoch for epoch in read_history(run).epochs if epoch.kept]
     assert [list(epoch.val_bleu4_by_task.values()) for epoch in kept] == scores

@@ -157,7 +157,7 @@ class Sweep:
 
     def _keep_edited(self) -> dict[Path, RunSpec]:
         """Take the edits as harmless, if the user has declared that, and return the work kept."""
-        kept = {}
+        kept: dict[Path, RunSpec] = {}
         for order in self.orders if self._allow_changed_code else ():
             kept |= order.allow_edits()
         if kept:

@@ -22,18 +22,20 @@ except ImportError as error:
 
 _MOST_RESTARTS = 20
 _LONGEST_WAIT = 30.0
-_CORES_TO_FEED_A_GPU = 4  # they decode the images; clusters allow at least this many for each GPU
+_CORES_TO_FEED_A_GPU = 4  # they decode images; a cluster may refuse many more for one GPU
 _USERS_OWN_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
 _ENDED = {"COMPLETED", "FAILED", "CANCELLED", "DEADLINE", "OUT_OF_MEMORY"}
 _INTERRUPTED = {"PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "TIMEOUT"}
 """A job ends in these states if neither its cluster nor submitit has requeued it."""
 
 
-class _Resumable(submitit.helpers.Checkpointable):
-    """A job that asks to be requeued when pre-empted or out of time. Its steps then resume."""
-
+class _Resumable:
     def __call__(self, file: Path) -> None:
         work(file)
+
+    def checkpoint(self, file: Path) -> submitit.helpers.DelayedSubmission:
+        """Ask to be requeued when pre-empted or out of time. Each step resumes from its files."""
+        return submitit.helpers.DelayedSubmission(self, file)
 
 
 class Slurm:
