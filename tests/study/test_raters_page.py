@@ -17,6 +17,11 @@ def start(page, study, name="script"):
     page.keyboard.press("Enter")
 
 
+def resume(page, study):
+    start(page, study)
+    button(page, "Go on as").press("Enter")
+
+
 def button(page, name):
     """A pattern minds case, so "Back" does not also find a caption with "background"."""
     return page.get_by_role("button", name=re.compile(name))
@@ -42,7 +47,7 @@ def test_rate_correct_resume_save_and_tally(study, page):
     places = []
     for number in range(36):
         if number == 5:
-            start(page, study)
+            resume(page, study)
         assert status(page) == [f"Picture {number + 1}", f"{number} of 36 rated"]
         places.append(1 - page.locator(".caption").all_inner_texts().index(POOR))
         if number == 7:
@@ -74,6 +79,7 @@ def test_a_double_click_or_a_held_key_counts_once(study, page):
     caption.dispatch_event("click", {"detail": 2})  # a slow double click
     assert status(page) == ["Picture 3", "2 of 36 rated"]
 
+    caption.focus()
     for key in ("Enter", "Enter", "Enter", "1", "1", "1"):
         page.keyboard.down(key)
     assert status(page) == ["Picture 5", "4 of 36 rated"]
@@ -90,19 +96,59 @@ def test_a_double_click_never_reaches_what_appears_under_the_pointer(control, st
             button(page, "Next").press("Enter")
     elif control in ("Start", "Go on as"):
         page.reload()
-        page.get_by_label("Your name").fill("script" if control == "Start" else "Script")
+        page.get_by_label("Your name").fill("other" if control == "Start" else "script")
     if control not in ("Start", "Back"):
         button(page, "Start" if control == "Go on as" else "Save my picks").press("Enter")
     page.add_style_tag(content=".caption { position: fixed; inset: 0; margin: 0; z-index: 1; }")
     button(page, control).dblclick()
-    assert status(page)[1] == "1 of 36 rated"
+    assert status(page)[1] == f"{int(control != 'Start')} of 36 rated"
+
+
+def test_a_double_click_takes_one_step_and_space_then_picks_nothing(study, page):
+    start(page, study)
+    for time, (control, place) in enumerate([("Next", 2), ("Next", 3), ("Back", 2)]):
+        page.clock.set_fixed_time(100 + time)
+        button(page, control).dblclick()
+        page.keyboard.press("Space")
+        assert status(page) == [f"Picture {place}", "0 of 36 rated"]
+    page.clock.set_fixed_time(200)
+    page.locator(".caption").first.click()
+    page.keyboard.press("Space")
+    assert status(page) == ["Picture 3", "1 of 36 rated"]
+
+
+def test_a_double_click_saves_one_file_and_the_page_says_so(study, page):
+    files = []
+    page.on("download", lambda file: files.append(file.suggested_filename))
+    start(page, study)
+    for _ in range(36):
+        page.keyboard.press("1")
+    with page.expect_download():
+        button(page, "Save my picks").dblclick()
+    expect(page.get_by_role("status")).to_have_text("Saved as picks-script.json")
+    button(page, "Back").press("Enter")
+    page.keyboard.press("2")
+    expect(page.get_by_role("status")).to_be_empty()
+    assert files == ["picks-script.json"]
+
+
+def test_the_buttons_stay_put_on_a_phone(study, page):
+    page.set_viewport_size({"width": 360, "height": 640})
+    start(page, study)
+    page.evaluate("study.items[state.order[1]].captions[0] = 'a long caption '.repeat(12)")
+    places = set()
+    for _ in range(37):
+        places.add(tuple(button(page, "Back").bounding_box().values()))
+        page.keyboard.press("1")
+    assert len(places) == 1
+    expect(button(page, "Back")).to_be_in_viewport(ratio=1)
 
 
 def test_two_tabs_keep_each_others_picks(study, page):
     start(page, study)
     with page.expect_popup() as opened:
         page.evaluate("window.open()")
-    start(other := opened.value, study)
+    resume(other := opened.value, study)
     for _ in range(5):
         other.keyboard.press("1")
     expect(page.locator("#count")).to_have_text("5 of 36 rated")
@@ -117,16 +163,18 @@ def test_two_tabs_keep_each_others_picks(study, page):
     assert (picks.count(None), saved_unfinished(other)["picks"]) == (30, picks)
 
 
-def test_a_name_in_another_case_is_offered_its_picks(study, page):
+@pytest.mark.parametrize("again", ["Script One", "script  one"])
+def test_a_name_that_has_picks_is_asked_whose_they_are(study, page, again):
     start(page, study, "Script One")
     page.keyboard.press("1")
-    start(page, study, "script  one")
+    start(page, study, again)
     expect(page.get_by_role("dialog")).to_contain_text("“Script One” has rated 1 of the 36")
     button(page, "someone else").click()
     expect(page.get_by_label("Your name")).to_be_focused()
     page.keyboard.press("Enter")
     button(page, "Go on as Script One").click()
     assert status(page) == ["Picture 2", "1 of 36 rated"]
+    expect(page.locator("#who")).to_contain_text("Script One")
     assert saved_unfinished(page)["rater"] == "Script One"
     start(page, study, "script two")
     assert status(page) == ["Picture 1", "0 of 36 rated"]

@@ -59,6 +59,12 @@ def test_intervals_count_raters_as_well_as_images(study):
     assert (study.parent / "t/tally.csv").read_text().count(",1.0,1.0,1.0,3,1,3,") == 2
 
 
+def test_a_file_that_was_saved_twice_counts_once(study):
+    files = [saved(study, "a", [0] * 36), saved(study, "b", [0, 1] * 18)]
+    again = write(study.parent / "a (1).json", files[0].read_bytes())
+    assert cicbench.tally_study(study, [again, *files]).equals(cicbench.tally_study(study, files))
+
+
 def test_what_a_study_refuses(study, bench, world, tmp_path):
     picks = saved(study, "a", [0] * 36)
     with refused("both from 'A '", "counts once"):

@@ -44,11 +44,12 @@ def create_study(
     check_whole(results[1], other)
     check_comparable(results[0], str(one), results[1], str(other))
     captions = _final_captions(results[0], one), _final_captions(results[1], other)
+    rows = results[0].captions
     items = [
         # The sides are not seeded, or a rater could work them out.
         Item(task, key, None if captions[0][key] == captions[1][key] else secrets.choice((0, 1)))
         for task in results[0].tasks
-        for key in _chosen(results[0], task, seed)[:per_task]
+        for key in seeded_order(set(rows["image_id"][rows["task"] == task]), seed)[:per_task]
     ]
     key = Key(
         study=secrets.token_hex(8),
@@ -64,7 +65,13 @@ def create_study(
         )
     if same := len(items) - len(key.shown):
         notice(f"Both wrote the same caption for {counted(same, 'image')}, which the page omits.")
-    paths = _paths([item.image_id for item in key.shown], images, bench, results[0], one)
+    ids = [item.image_id for item in key.shown]
+    if bench is None:
+        paths = ImageFolder(images).find_by_id(ids, "give --bench, which has the files' names")
+    else:
+        bench = as_benchmark(bench)
+        bench.check_same(key.benchmark, key.fingerprint, one)
+        paths = paths_of(bench, ids, images)
     with output_folder(out, "a study", force=force) as folder:
         shown = [
             {
@@ -86,37 +93,12 @@ def _final_captions(result: Result, origin: StrPath) -> dict[str, str]:
     rows = result.captions[result.captions["stage"] == result.tasks[-1]]
     if set(rows["task"]) != set(result.tasks):
         raise CicbenchError(f"{origin} has no captions after {result.tasks[-1]}, the last task.")
-    protocol = text_protocol(
-        "standard", language=signature_fields(result.signature).get("language", "")
-    )
-    return {
-        image_id: " ".join(protocol.tokenize(text))
-        for image_id, text in zip(rows["image_id"], rows["text"], strict=True)
-    }
-
-
-def _chosen(result: Result, task: str, seed: int) -> list[str]:
-    image_ids = set(result.captions["image_id"][result.captions["task"] == task])
-    return seeded_order(image_ids, seed)
+    language = signature_fields(result.signature).get("language", "")
+    tokens = map(text_protocol("standard", language=language).tokenize, rows["text"])
+    return dict(zip(rows["image_id"], map(" ".join, tokens), strict=True))
 
 
 def _names(one: Result, other: Result) -> tuple[str, str]:
     if one.label != other.label:
         return one.label, other.label
     return f"{one.label} (first)", f"{other.label} (second)"
-
-
-def _paths(
-    image_ids: list[str],
-    images: Folders,
-    bench: Benchmark | StrPath | None,
-    result: Result,
-    origin: StrPath,
-) -> list[Path]:
-    if bench is None:
-        return ImageFolder(images).find_by_id(
-            image_ids, "give --bench, which has the images' file names"
-        )
-    bench = as_benchmark(bench)
-    bench.check_same(result.benchmark, result.fingerprint, origin)
-    return paths_of(bench, image_ids, images)

@@ -70,10 +70,12 @@ def _votes(key: Key, files: list[tuple[Path, Picks]]) -> Floats:
     raters: dict[str, tuple[Path, Picks]] = {}
     for path, saved in files:
         rater = " ".join(saved.rater.casefold().split())
+        if rater in raters and raters[rater][1].picks == saved.picks:
+            continue  # the same picks were saved twice
         if rater in raters:
             raise CicbenchError(
-                f"{raters[rater][0]} and {path} are both from '{saved.rater}'. A rater counts "
-                "once: leave one out or, for two people, change a `rater`."
+                f"{raters[rater][0]} and {path} are both from '{saved.rater}', but have different "
+                "picks. A rater counts once: leave one out or, for two people, change a `rater`."
             )
         if unrated := saved.picks.count(None):
             notice(f"{path} leaves {unrated} of {len(saved.picks)} images unrated.")

@@ -2,10 +2,11 @@ const one = selector => document.querySelector(selector);
 const study = JSON.parse(one("#study").textContent), total = study.items.length;
 const buttons = [...document.querySelectorAll(".caption")];
 const DOUBLE_TAP_MS = 400, DOUBLE_TAP_PIXELS = 30;
-let rater, state, last;
+let rater, state, last, savedPicks;
 
 const ratedIn = ({ picks }) => picks.filter(pick => pick !== null).length;
 const unrated = () => total - ratedIn(state);
+const fileName = () => `picks-${rater.replace(/[^\p{L}\p{N}]+/gu, "-")}.json`;
 const unratedText = () => `${unrated()} of the ${total} pictures ${unrated() === 1 ? "has" : "have"} no pick yet.`;
 
 // Each rater gets the pictures, and each pair of captions, in an order of their own.
@@ -41,10 +42,14 @@ function change(edit) {
 
 function show() {
   const item = state.order[state.at], isOver = state.at === total;
+  const isSaved = savedPicks === `${state.picks}`;
   if (isOver && buttons.includes(document.activeElement)) one("#save").focus();
+  one("#saved").textContent = isSaved ? `Saved as ${fileName()}` : "";
   one("#question").hidden = isOver;
   one("#end").hidden = !isOver;
-  one("#end").textContent = unrated() ? unratedText() : "That was the last one. Please save your picks, and send the file back.";
+  one("#end").textContent = unrated() ? unratedText()
+    : isSaved ? "Your picks are saved with your downloads. Please send that file back."
+    : "That was the last one. Please save your picks, and send the file back.";
   // A button that is disabled outright would lose the keyboard's focus.
   one("#back").ariaDisabled = state.at === 0;
   one("#next").ariaDisabled = isOver;
@@ -73,6 +78,7 @@ function pick(place) {
 function start(name) {
   rater = name;
   state = stored(name) ?? newState();
+  one("#who b").textContent = name;
   one("#start").hidden = true;
   one("main").hidden = false;
   goTo(state.at);
@@ -82,8 +88,10 @@ function save() {
   const saved = JSON.stringify({ format: study.format, study: study.id, rater, picks: state.picks });
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([saved], { type: "application/json" }));
-  link.download = `picks-${rater.replace(/[^\p{L}\p{N}]+/gu, "-")}.json`;
+  link.download = fileName();
   link.click();
+  savedPicks = `${state.picks}`;
+  show();
 }
 
 function ask(dialog, question, answers) {
@@ -103,7 +111,7 @@ one("#start").onsubmit = event => {
   const earlier = (withStorage(Object.keys) ?? [])
     .filter(key => key.startsWith(study.id))
     .map(key => key.slice(study.id.length))
-    .find(other => other !== name && plain(other) === plain(name));
+    .find(other => plain(other) === plain(name));
   if (!earlier) return start(name);
   one("#resume").textContent = `Go on as ${earlier}`;
   ask(
@@ -113,21 +121,26 @@ one("#start").onsubmit = event => {
   );
 };
 
-// The second half of a double click may land on a picture or a control that the rater has not yet
-// seen. It counts only on the same control, and never on a caption. A click from the keyboard has no
-// `detail`, and a touch screen may report each tap as the first.
+// The second half of a double click never counts: it would repeat a step, or land on what the rater
+// has not yet seen. A click from the keyboard has no `detail`, and a touch screen may report each tap
+// as the first.
 document.addEventListener("click", event => {
   if (!event.detail) return;
   const { target, x, y } = event, wasPick = buttons.includes(last?.target);
   const isNear = last && Math.hypot(x - last.x, y - last.y) < DOUBLE_TAP_PIXELS;
-  const isSecond = event.detail > 1 || ((wasPick || isNear) && Date.now() - last.time < DOUBLE_TAP_MS);
-  if (isSecond && last && (wasPick || target !== last.target)) {
+  if (event.detail > 1 || ((wasPick || isNear) && Date.now() - last.time < DOUBLE_TAP_MS)) {
     event.stopPropagation();
     event.preventDefault();
   } else {
     last = { target, x, y, time: Date.now() };
   }
 }, { capture: true });
+
+// A button that is clicked takes no focus, or Space would press it again for the next picture.
+one("main").onmousedown = event => {
+  event.preventDefault();
+  document.activeElement.blur();
+};
 
 document.onkeydown = event => {
   if (event.repeat && event.key === "Enter") event.preventDefault();
