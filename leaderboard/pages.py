@@ -17,6 +17,7 @@ from markdown_it import MarkdownIt
 import cicbench
 from cicbench.boards.paper import reported
 from cicbench.boards.site import SUMMARY_FILE, BoardSummary
+from cicbench.report.citation import repository_url
 from cicbench.storage.formats import json_bytes
 
 HERE = Path(__file__).parent
@@ -57,6 +58,7 @@ def write_pages(site: Path) -> None:
         keep_trailing_newline=True,
     )
     values = {"reported": reported, "ours": replication(site / "coco-part")}
+    values["repository"] = repository_url()
     for name, (title, description, headline) in CARDS.items():
         if (site / "results" / name).exists():
             continue  # it has entries, so it is an ordinary board

@@ -33,11 +33,10 @@ def test_the_files_hold_the_results_numbers(world, result, tmp_path):
     assert cells["forgetting"].dropna().tolist() == pytest.approx(result.summary.forgetting_by_task)
     for plot in ("stages", "epochs", "matrices", "forgetting", "storage"):
         assert (tmp_path / f"board/{plot}.png").read_bytes().startswith(b"\x89PNG")
-        assert ">ft<" in (tmp_path / f"board/{plot}.svg").read_text()
-    assert "single run" in (tmp_path / "board/README.md").read_text("utf-8")
+        assert ">Fine-tuning<" in (tmp_path / f"board/{plot}.svg").read_text()
 
 
-def test_ranks_are_within_tracks_and_seeds_are_pooled(entered, bench, tmp_path):
+def test_ranks_are_within_tracks_and_seeds_are_pooled(entered, bench, board_of, tmp_path):
     seeds = [entered("a", 0.25), entered("a", 0.5, seed=1, notes="again")]
     results = [
         *seeds,
@@ -47,7 +46,7 @@ def test_ranks_are_within_tracks_and_seeds_are_pooled(entered, bench, tmp_path):
         entered("joint", 1, role="bound"),
         cicbench.evaluate_floor(bench),
     ]
-    board = cicbench.build_leaderboard(results, tmp_path / "board").set_index("name")
+    board = board_of(results)
     ranks = {"b": 1, "tied": 1, "a": 3, "other encoder": 1, "pretrained": 1, "joint": 0}
     assert list(board["rank"].fillna(0).items()) == [*ranks.items(), (FLOOR_NAME, 0)]
     low, high = (each.summary.final["bleu4"] for each in seeds)
@@ -55,7 +54,8 @@ def test_ranks_are_within_tracks_and_seeds_are_pooled(entered, bench, tmp_path):
         [2, (low + high) / 2, (high - low) / 2**0.5]
     )
     page = (tmp_path / "board/README.md").read_text("utf-8")
-    assert page.count(f"| {FLOOR_NAME} |") == page.count("## Track") == 4
+    titles = ["Reference track", "Reference track", "Open track", "Not ranked"]
+    assert (re.findall("## (.*)", page)[:4], page.count(f"| {FLOOR_NAME} |")) == (titles, 4)
     assert "it is a bound" in page
 
 
@@ -65,8 +65,8 @@ def test_an_interval_follows_from_the_seeds_and_the_images(entered, board_of, tm
     expected = stats.ttest_1samp([0, 1], 0).confidence_interval()
     assert board.loc["a", ["bleu4_low", "bleu4_high"]].tolist() == pytest.approx(expected, abs=1e-4)
     assert board["covers"].dropna().to_dict() == {"single": "images only", "a": "images and seeds"}
-    lines = (tmp_path / "board/README.md").read_text("utf-8").splitlines()
-    assert ["| single |" in line for line in lines if "(images only)" in line] == [True]
+    page = (tmp_path / "board/README.md").read_text("utf-8")
+    assert f"| 0.5000 ({expected.low:.3f} to {expected.high:.3f}) |" in page
 
 
 def test_only_a_clear_lead_goes_unmarked(entered, board_of):
@@ -77,12 +77,49 @@ def test_only_a_clear_lead_goes_unmarked(entered, board_of):
     assert board_of([*varied, *results[3:6]])["like_above"].tolist() == [None, True, None]
 
 
+def test_each_entry_is_tested_against_the_leader(entered, board_of, tmp_path):
+    """The last is close to the one above it, and yet clearly behind the leader."""
+    shares = {"top": [0.95] * 3, "varied": [1, 0.9, 0], "half": [0.5] * 3}
+    results = [entered(k, share, n) for k, own in shares.items() for n, share in enumerate(own)]
+    board = board_of(results).loc[[*shares]]
+    assert board["like_above"].tolist() == [None, True, True]
+    assert board["like_leader"].tolist() == [None, True, False]
+    tests = cicbench.compare(results, "top")
+    assert (tests["p_uncorrected"] > 0.05).tolist() == [True, False]
+    page = (tmp_path / "board/README.md").read_text("utf-8")
+    assert all(row in page for row in ("| 1 | top |", "| 2 ≈ | varied |", "| 3 | half |"))
+
+
+def test_methods_have_their_usual_names_on_pages_and_their_own_in_csvs(entered, board_of, tmp_path):
+    learners = {"derpp": "derpp", "ewc-no-task": "ewc", "mine": "ewc", "si-like": "my:Learner"}
+    board = board_of([entered(k, settings={"learner": each}) for k, each in learners.items()])
+    assert set(board.index) == {*learners, FLOOR_NAME}
+    page = (tmp_path / "board/README.md").read_text("utf-8")
+    for name in ("DER++", "EWC (no task ID at test)", "mine", "si-like"):
+        assert f"| {name} |" in page
+
+
+def test_a_crowded_boards_curves_keep_each_track_and_fine_tuning(entered, tmp_path):
+    results = [entered(f"entry {n}", 1 - n / 16) for n in range(9)]
+    results += [entered("ft", 0.25), entered("bound", 1, role="bound")]
+    cicbench.build_leaderboard(results, tmp_path / "board")
+    summary, points = ((tmp_path / f"board/{k}.svg").read_text() for k in ("summary", "forgetting"))
+    names = [f"entry {n}" for n in range(6)]
+    assert re.findall(r">(entry \d|Fine-tuning|bound)<", summary) == [
+        *names,
+        "Fine-tuning",
+        "bound",
+    ]
+    assert len(re.findall(r">(entry \d|Fine-tuning|bound)<", points)) == 11
+    assert len(set(re.findall(r"stroke: (#\w+)", points))) >= 11
+
+
 def test_one_run_gets_no_mark_and_no_claim(entered, board_of, tmp_path):
-    board = board_of([entered("a"), entered("b"), entered("b", seed=1)])
+    board = board_of([entered("a", 0.75), entered("b"), entered("b", seed=1)])
     assert board["like_above"].isna().all()
     page = (tmp_path / "board/README.md").read_text("utf-8")
     assert "a second seed is needed to test its lead" in page
-    assert "A second seed is needed to test any difference from a." in page
+    assert "| 2 ? |" in page
     assert "≈ |" not in page
 
 
@@ -208,9 +245,11 @@ def test_verifying_names_what_was_edited(world, result, tmp_path, edit, phrase):
     assert not (tmp_path / "board").exists()
 
 
-def test_verifying_passes_honest_results_of_that_benchmark_only(result, entered, bench, tmp_path):
+def test_verifying_passes_honest_results_of_that_benchmark_only(
+    result, entered, bench, board_of, tmp_path
+):
     results = [result, entered("a", before=0, task_identity=False), cicbench.evaluate_floor(bench)]
-    cicbench.build_leaderboard(results, tmp_path / "board", verify=bench)
+    board_of(results, verify=bench)
     assert "scored again" in (tmp_path / "board/README.md").read_text("utf-8")
     with refused("belongs to synthetic-shapes", "not to pets"):
         cicbench.build_leaderboard(results, tmp_path / "other", verify=pets(tmp_path))
@@ -322,10 +361,8 @@ def test_a_closed_board_on_other_images_than_the_papers(board_of, tmp_path):
     assert not (tmp_path / "board/paper.csv").exists()
     for name in ("README.md", "index.html"):
         page = (tmp_path / "board" / name).read_text("utf-8")
-        assert (
-            page.index("a part leaderboard") < page.index("Only a") < page.index("is a benchmark")
-        )
-        assert "NOT the published split" in page
+        parts = "a part leaderboard", "Only a", "NOT the published split", "Reference track"
+        assert sorted(parts, key=page.index) == [*parts]
         assert not re.search("How to submit|reported by", page)
     cicbench.build_site(tmp_path / "board", tmp_path / "index.html")
     front = (tmp_path / "index.html").read_text("utf-8")

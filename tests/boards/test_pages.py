@@ -41,6 +41,7 @@ def test_names_stay_text_in_files_and_pages(board, page):
     assert [path.name for path in board.parent.iterdir()] == ["board"]
 
 
+@pytest.mark.usefixtures("board_of")  # it leaves out the plots
 def test_the_latex_compiles_and_shows_the_names(board):
     if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
         pytest.skip("needs pdflatex and pdftotext")

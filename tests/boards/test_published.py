@@ -12,13 +12,15 @@ import sys
 
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 
 import cicbench
 from cicbench.boards.paper import reported
 from cicbench.cli.leaderboard import command
-from helpers import ROOT, cli, write
+from helpers import ROOT, cli, first_references, write
 
 BOARDS = ROOT / "leaderboard"
+OPEN = ["flickr30k", "flickr8k", "flickr8k-topics", "mixed", "rsicd"]
 PACKED = re.compile('<script id="packed" type="application/json">(.*?)</script>')
 
 
@@ -61,6 +63,55 @@ def test_each_page_holds_its_boards_files_and_nothing_of_the_dataset(path):
     for name, copy in json.loads(PACKED.search(source)[1]).items():
         assert gzip.decompress(base64.b64decode(copy)) == (path.parent / name).read_bytes(), name
     assert not re.search('"(photograph|reference)":"[^"]', source)
+
+
+@pytest.mark.parametrize("name", [*OPEN, "coco"])
+def test_each_boards_steps_give_a_ranked_row_with_no_java_and_no_extras(
+    name, data, tmp_path, monkeypatch
+):
+    steps = re.split("## How to (?:submit|add a row)", beside(f"{name}/README.md"))[1]
+    blocks = [t.content for t in MarkdownIt().parse(steps) if t.type in ("fence", "code_block")]
+    split, evaluate, check = (shlex.split(each)[1:] for each in blocks if "cicbench " in each)
+    (tmp_path / "data").symlink_to(data)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    for extra in ("pycocoevalcap", "transformers"):
+        monkeypatch.setitem(sys.modules, extra, None)
+
+    built = cli(*" ".join(split).replace("--download", "--source data/coco-fullsize").split())
+    assert all(each in built.stdout for each in re.findall(r"\b1:\w+", steps))
+    bench, captions = cicbench.load_benchmark("bench"), {}
+    right = first_references(bench)
+    for task in bench:
+        captions = {key: f"{text} here" for key, text in captions.items()}
+        captions |= {key: right[key] for key in task.image_ids("test")}
+        write(tmp_path / f"mine/after-{task.name}.json", captions)
+    declared = next((each for each in blocks if each.startswith("name")), 'name = "mine"')
+    write(tmp_path / "mine/submission.toml", declared)
+    assert cli(*evaluate).exit_code == 0
+    checked = cli(*check)
+    assert (checked.exit_code, "not verified" in checked.output) == (0, False)
+    if name in OPEN:
+        ours = pd.read_csv("my-board/leaderboard.csv").iloc[0]
+        first = pd.read_csv(BOARDS / name / "leaderboard.csv").iloc[0]
+        assert ours["rank"] == 1
+        assert ours["track"] == first["track"] or pd.isna(first["rank"])
+
+
+def test_no_note_states_a_result():
+    claims = r"beat|apart|better|worse|above|below|significan|weak|\b0\.\d"
+    assert re.findall(claims, beside("notes/*.txt")) == []
+
+
+@pytest.mark.parametrize("path", sorted(BOARDS.glob("*/table.tex")), ids=lambda p: p.parent.name)
+def test_each_boards_latex_fits_an_article(path, tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex")
+    shutil.copy(path, tmp_path)
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    write(tmp_path / "a.tex", start + r"\input{table}\end{document}")
+    subprocess.run(["pdflatex", "-halt-on-error", "a"], cwd=tmp_path, check=True, input=b"")
+    assert "Overfull" not in (tmp_path / "a.log").read_text()
 
 
 def test_the_command_in_flickr8ks_note_plans_the_boards_learners(tmp_path, monkeypatch):
@@ -156,8 +207,8 @@ def test_the_papers_page_has_its_scores_and_ours_in_the_same_cells(tmp_path):
     assert 'href="../coco-part/index.html"' in (tmp_path / "paper/index.html").read_text("utf-8")
 
 
-def test_a_board_names_the_pretrained_model_that_an_entry_trains(tmp_path):
-    cicbench.build_leaderboard([BOARDS / "results/mixed/ft-seed0"], tmp_path / "board")
+def test_a_board_names_the_pretrained_model_that_an_entry_trains(board_of, tmp_path):
+    board_of([BOARDS / "results/mixed/ft-seed0"])
     assert "Base: SmolVLM-256M-Instruct." in (tmp_path / "board/README.md").read_text("utf-8")
 
 

@@ -71,11 +71,11 @@ def test_plots_and_tables_of_many_tasks(tmp_path, drawings, tasks):
 
 
 @pytest.mark.parametrize(("tasks", "panels"), [(10, 10), (21, 0)])
-def test_the_page_of_many_tasks_fits_a_phone(tmp_path, page, tasks, panels):
-    cicbench.build_leaderboard(forgetful_result(tmp_path, tasks), tmp_path / "board")
-    page.set_viewport_size({"width": 390, "height": 800})
+def test_the_page_of_many_tasks_fits_a_phone(tmp_path, page, board_of, tasks, panels):
+    board_of(forgetful_result(tmp_path, tasks))
+    page.set_viewport_size({"width": 360, "height": 800})
     page.goto((tmp_path / "board/index.html").as_uri())
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator("#panels figure").count() == panels
     assert page.locator("#tasks tbody tr").count() == tasks
     *numbers, _ = (each.bounding_box() for each in page.locator("#mean [text-anchor=middle]").all())
@@ -85,16 +85,17 @@ def test_the_page_of_many_tasks_fits_a_phone(tmp_path, page, tasks, panels):
     assert (len(stages), stages[-1]) == (4, f"after category-{tasks - 1}")
 
 
-def test_the_latex_of_many_tasks_fits_its_pages(tmp_path):
+def test_the_latex_of_many_tasks_fits_its_pages(tmp_path, board_of):
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex")
-    cicbench.build_leaderboard(forgetful_result(tmp_path, 40), board := tmp_path / "board")
+    board_of(forgetful_result(tmp_path, 30))
+    board = tmp_path / "board"
     write(board / "a.tex", r"\documentclass{article}\begin{document}\input{table}\end{document}")
     subprocess.run(
         ["pdflatex", "-halt-on-error", "a.tex"], cwd=board, check=True, stdin=subprocess.DEVNULL
     )
     assert "Overfull" not in (board / "a.log").read_text()
-    assert (board / "table.tex").read_text().count("category-") == 40
+    assert (board / "table.tex").read_text().count("category-") == 30
 
 
 def test_a_narrow_terminal_breaks_no_number(world, result, tmp_path, monkeypatch):

@@ -44,7 +44,7 @@ def cells(path):
 
 
 def texts(figure):
-    return " ".join(text.get_text() for text in figure.texts)
+    return " ".join(text.get_text() for text in figure.axes[0].texts)
 
 
 def test_a_tables_means_and_spreads(published, tmp_path):
@@ -353,6 +353,23 @@ def test_the_citation_states_what_was_scored():
     printed = cli("report", "cite", PUBLISHED / "ft-seed0").stdout
     for phrase in ("flickr8k", record["fingerprint"][:14], record["signature"], "@inproceedings"):
         assert phrase in printed
+
+
+def test_the_repositorys_address_is_given_only_once_it_is_known(
+    published, board_of, tmp_path, monkeypatch
+):
+    def shown():
+        board_of(published[0])
+        pages = [(tmp_path / "board" / n).read_text("utf-8") for n in ("README.md", "index.html")]
+        steps = [page.rpartition("whoever keeps this board")[2][:200] for page in pages]
+        return [cicbench.cite(published[0], tmp_path / "a.tex", force=True).bibtex, *steps]
+
+    monkeypatch.setattr("cicbench.report.citation.distributions", lambda name: [])
+    assert not any("http" in text or "url" in text for text in shown())
+    write(tmp_path / "a.dist-info/METADATA", "Project-URL: Repository, https://example.org/c\n")
+    installed = importlib.metadata.Distribution.at(tmp_path / "a.dist-info")
+    monkeypatch.setattr("cicbench.report.citation.distributions", lambda name: [installed])
+    assert all("https://example.org/c" in text for text in shown())
 
 
 def test_forward_transfer(entered):

@@ -90,10 +90,10 @@ def test_a_difference_is_paired_by_order(runs, results):
 
 
 def test_a_board_verifies_each_order_and_keeps_their_stages_apart(
-    runs, results, benches, tmp_path, page
+    runs, results, benches, board_of, tmp_path, page
 ):
-    board = cicbench.build_leaderboard(results[::-1], tmp_path / "board", verify=benches)
-    line = board.set_index("name").loc["a"]
+    board = board_of(results[::-1], verify=benches)
+    line = board.loc["a"]
     assert line["cider"] == pytest.approx(by_order(runs["a"]).mean())
     assert all(bench.fingerprint[:14] in line["signature"] for bench in benches)
     cells = pd.read_csv(tmp_path / "board/per_task.csv").query("name == 'a'")

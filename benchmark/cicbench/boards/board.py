@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cicbench.boards import pages, paper
+from cicbench.boards.notes import with_usual_names
 from cicbench.boards.samples import samples_of
 from cicbench.boards.site import SUMMARY_FILE, summary_of
 from cicbench.features.image_folders import Folders
@@ -71,9 +72,9 @@ def build_leaderboard(
     only if it is among `metrics`, and one that needs the image files only with `images`. The pages
     name any that was not. With both `verify` and `images`, index.html also shows photographs.
 
-    A `note` is shown at the top of both pages, and a `title` replaces the benchmark's name. A
-    `closed` board has no steps for submitting. `allow_changed_code` aggregates seeds that differ
-    only in the user's code.
+    A `note` is shown under the first table, and a `title` replaces the benchmark's name. A `closed`
+    board has no steps for submitting. `allow_changed_code` aggregates seeds that differ only in
+    the user's code.
     """
     scores = publish_board(**locals())
     return _overview(scores).frame().assign(**scores.qualifiers)
@@ -129,10 +130,12 @@ def write_board(
         frames["paper"] = from_paper.frame()
     for name, frame in frames.items():
         write_csv(frame.assign(**scores.qualifiers), folder / f"{name}.csv")
+    scores = with_usual_names(scores)
     (folder / "table.tex").write_bytes("".join(_latex(scores)).encode())
-    (folder / SUMMARY_FILE).write_bytes(json_bytes(summary_of(scores, note, closed)))
+    summary = summary_of(scores, note, closed)
+    (folder / SUMMARY_FILE).write_bytes(json_bytes(summary))
     plots, samples = draw_board_plots(scores, folder), list(samples_of(scores, bench, images))
-    pages.write_pages(scores, folder, plots, samples=samples, note=note, closed=closed)
+    pages.write_pages(scores, folder, plots, samples, summary=summary, note=note, closed=closed)
 
 
 def _overview(scores: Scores) -> Table:
@@ -148,7 +151,7 @@ def _overview(scores: Scores) -> Table:
     for measure in (each for each in MEASURES if each.key not in keys):
         metrics = scores.metric_keys if measure.names_its_metric else ["bleu4"]
         keys += [measured(scores, measure, metric).key for metric in metrics]
-    known, keys = all_columns(scores), [*keys, "memory_mb", "trials"]
+    known, keys = all_columns(scores), [*keys, "memory_mb", "trials", "like_leader"]
     columns = [known[key] for key in keys if key in known]
     entries = [*scores.entries, scores.floor]
     return Table.of_lines(keys, (values_of(scores, entry, columns) for entry in entries))
@@ -191,8 +194,9 @@ def _latex(scores: Scores) -> Iterator[str]:
     keys = [*pages.shown_metrics(scores), "forgetting"]
     by_task = keys if len(scores.tasks) <= _MOST_TASKS_IN_FULL else [scores.ranked_by]
     columns = find_columns([*keys, *(f"{key}@tasks" for key in by_task)], scores, "table.tex")
-    for rows in pages.by_track(scores):
-        table = paper_table(track := replace(scores, entries=rows), columns, 4)
+    for track in scores.tracks():
+        rows = [*track.entries, scores.floor]
+        table = paper_table(replace(scores, entries=rows, rows=1), columns, 4)
         title = f"{scores.title}, {scores.split} images ({scores.status}). Track: {rows[0].track}"
         about = " ".join([table.about, *data_notes(track)])
         yield f"% Fingerprint {as_latex(scores.fingerprints)}\n"

@@ -2,14 +2,14 @@
 
 import re
 import textwrap
+from dataclasses import replace
 from importlib import resources
-from itertools import chain, pairwise
 
 from cicbench.scoring.tracks import IGNORES_IMAGES
-from cicbench.statistics.columns import all_columns
+from cicbench.statistics.columns import FINAL, Column, all_columns, measured
 from cicbench.statistics.entries import PooledEntry
-from cicbench.statistics.notes import data_notes, second_seed_notes
-from cicbench.statistics.scores import Scores
+from cicbench.statistics.notes import data_notes
+from cicbench.statistics.scores import Labels, Scores
 from cicbench.storage.formats import read_toml
 
 TEXTS = read_toml(resources.files(__package__) / "texts.toml")
@@ -21,27 +21,68 @@ def paragraphs(note: str) -> list[tuple[str, bool]]:
     return [(textwrap.dedent(part).strip(), part.startswith(("    ", "\t"))) for part in parts]
 
 
+def method_of(entry: PooledEntry) -> str:
+    """Return an entry's learner or, if it declares none, its name."""
+    return str(getattr(entry.declaration, "settings", {}).get("learner", entry.name))
+
+
+def with_usual_names(scores: Scores) -> Scores:
+    """Label entries as papers do: derpp as DER++, and ratt-hidden as RATT (hidden)."""
+    names = {}
+    for entry in scores.entries:
+        if (key := method_of(entry)) in TEXTS["methods"] and f"{entry.name}-".startswith(f"{key}-"):
+            name, variant = TEXTS["methods"][key]["name"], entry.name[len(key) + 1 :]
+            variant = TEXTS["variants"].get(variant, variant)
+            names[entry.name] = f"{name} ({variant})" if variant else name
+    return replace(scores, labels=Labels(names, ()))
+
+
 def headline(scores: Scores) -> str:
-    """Name the leader of the first track that has rivals, and any check that beats every entry."""
-    if not (ranked := [entry for entry in scores.entries if entry.rank]):
+    """Name the leader of the first track that has rivals, and say how sure its lead is."""
+    tracks = ([entry for entry in track.entries if entry.rank] for track in scores.tracks())
+    if not (ranked := max(tracks, key=lambda own: min(len(own), 2))):
         return "No entry is ranked yet."
-    column = all_columns(scores)[scores.ranked_by]
-    rivals = (pair for pair in pairwise(ranked) if pair[0].track == pair[1].track)
-    best, second = next(rivals, (ranked[0], None))
+    (best, *rivals), columns = ranked, main_columns(scores)
     name = scores.label(best)
     name += ", whose captions hardly depend on the image," * best.has_little_image_use
-    score = f"{column.value(scores, best):z.3f} in {scores.qualified(column.heading)}"
-    text = f"In the {best.placing.track} track, {name} {'leads' if second else 'is alone'}"
-    text += f", with {score}"
-    if second and second.is_like_above:
-        text += f", but is not significantly different from {scores.label(second)}"
-    elif second and second.is_like_above is None:
-        text += f", but a second seed is needed to test its lead over {scores.label(second)}"
-    sign, everyone = 1 if column.higher_is_better else -1, [*scores.entries, scores.floor]
-    means = {e: sign * mean for e in everyone if (mean := column.value(scores, e)) is not None}
-    top = max(means[entry] for entry in ranked)
-    checks = " or ".join(scores.label(e) for e in means if role_of(e) == "check" and means[e] > top)
-    return f"{text}." + f" No ranked entry scores as well as {checks}." * bool(checks)
+    values = (f"{scores.qualified(c.heading)} {c.value(scores, best):z.3f}" for c in columns)
+    text = f"{name} {'leads' if rivals else 'is alone in'} the {best.placing.track} track"
+    text += f" with {' and '.join(values)}"
+    if alike := [scores.label(entry) for entry in rivals if entry.is_like_leader]:
+        others = " or ".join(alike) if len(alike) <= 2 else f"{len(alike)} other entries"
+        return f"{text}, but is not significantly different in {columns[0].heading} from {others}."
+    if rivals and rivals[0].is_like_leader is None:
+        return f"{text}, but a second seed is needed to test its lead."
+    return f"{text}."
+
+
+def main_columns(scores: Scores) -> list[Column]:
+    """The metric that ranks the entries, with CIDEr or, if it is CIDEr, BLEU-4."""
+    keys = scores.ranked_by, "bleu4" if scores.ranked_by == "cider" else "cider"
+    return [measured(scores, FINAL, key) for key in keys]
+
+
+def check_ahead(scores: Scores) -> str:
+    """Name the best check if it scores higher than every ranked entry, and test that lead."""
+    means = ((e, scores.mean(Scores.merit, e)) for e in [*scores.entries, scores.floor])
+    merits = {entry: mean for entry, mean in means if mean is not None}
+    check = max((e for e in merits if role_of(e) == "check"), key=merits.__getitem__, default=None)
+    best = max((e for e in merits if e.rank), key=merits.__getitem__, default=None)
+    if not (check and best and merits[check] > merits[best]):
+        return ""
+    verdict = {True: "is not significant", False: "is significant", None: "is not tested"}
+    return (
+        f"The check “{scores.label(check)}” has a better {main_columns(scores)[0].heading} than "
+        f"every ranked entry. Its lead over {scores.label(best)} "
+        f"{verdict[scores.is_like(check, best)]}."
+    )
+
+
+def rank_text(entry: PooledEntry) -> str:
+    """An entry's rank with its marks, which `footnotes` explains."""
+    is_untested = entry.is_like_leader is None and (entry.rank or 1) > 1
+    marks = {"†": entry.has_little_image_use, "≈": entry.is_like_leader, "?": is_untested}
+    return " ".join([str(entry.rank or ""), *filter(marks.get, marks)]).strip()
 
 
 def verification(scores: Scores) -> str:
@@ -58,21 +99,15 @@ def footnotes(scores: Scores) -> list[str]:
     """Explain the marks and gaps that this board has."""
     entries, known = scores.entries, all_columns(scores)
     applies = {
-        "like_above": any(entry.is_like_above for entry in entries),
         "ignores_images": any(entry.placing == IGNORES_IMAGES for entry in entries),
-        "little_image_use": any(entry.has_little_image_use for entry in entries),
         "no_image_use": any("image_use" not in run.stages for e in entries for run in e.runs),
         "no_forgetting": any(known["forgetting"].value(scores, e) is None for e in entries),
         "saw_images": any(entry.saw_images for entry in entries),
     }
-    rivals = (pair for pair in pairwise(entries) if pair[0].track == pair[1].track and pair[1].rank)
-    untested = second_seed_notes(scores, dict.fromkeys(chain.from_iterable(rivals)))
-    marks = [text for key, text in TEXTS["marks"].items() if applies[key]]
-    return [*marks, *untested, *data_notes(scores)]
-
-
-def learner_of(entry: PooledEntry) -> str:
-    return str(entry.declaration.settings.get("learner", "")) if entry.declaration else ""
+    applies |= {mark: any(mark in rank_text(entry) for entry in entries) for mark in "†≈?"}
+    metric = scores.metrics[scores.ranked_by].name
+    marks = [text.format(metric=metric) for key, text in TEXTS["marks"].items() if applies[key]]
+    return [*marks, *data_notes(scores)]
 
 
 def role_of(entry: PooledEntry) -> str:

@@ -1,7 +1,7 @@
 """A board's README.md and index.html: their tables, curves and sample captions."""
 
 from dataclasses import replace
-from itertools import groupby, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +13,24 @@ from cicbench.metrics.continual import means_so_far
 from cicbench.metrics.ngrams import Floats
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import ALWAYS_EVALUATED, featured
-from cicbench.report.citation import citation_of
-from cicbench.scoring.result import FLOOR_NAME
+from cicbench.report.citation import citation_of, repository_url
+from cicbench.report.plotter import COLOURS, Plot
 from cicbench.scoring.stages import stage_stem
 from cicbench.splits.recipe import built_in_recipes
 from cicbench.statistics.columns import MEASURES, Column, all_columns, measured
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
-from cicbench.ui.plots import MOST_NAMED_TASKS, colour
-from cicbench.ui.tables import Heading, Table, figure_text, interval_text
+from cicbench.ui.plots import MOST_NAMED_TASKS
+from cicbench.ui.tables import Heading, Table, interval_text
 from cicbench.ui.templating import packed, write_page
 
-_RESOURCES = ("memory_mb", "trials")
+_PICKED_AT_FIRST = 6
 
 
-def write_pages(scores: Scores, folder: Path, plots: dict[str, str], **values: Any) -> None:
-    """Write both pages, given the titles of the `plots`, and the `samples`, `note` and `closed`.
+def write_pages(
+    scores: Scores, folder: Path, plots: dict[str, Plot], samples: list[Any], **values: Any
+) -> None:
+    """Write both pages, given also the board's `summary`, `note` and `closed`.
 
     The folder must already hold the CSVs, the LaTeX and the plots.
     """
@@ -36,21 +38,24 @@ def write_pages(scores: Scores, folder: Path, plots: dict[str, str], **values: A
     values |= {
         "title": f"{scores.title} {scores.qualified('leaderboard')}",
         "scores": scores,
+        # A closed board's first paragraph is its description, which is at the top.
+        "note": notes.paragraphs(values["note"])[values["closed"] :],
         "notes": notes,
-        "tracks": list(zip(by_track(scores), track_tables(scores), strict=True)),
+        "tracks": [(track, track_table(track)) for track in scores.tracks()],
         "details": _continual_tables(scores) + paper.text_tables(scores),
         "downloads": downloads,
         "citation": citation_of(scores),
+        "repository": repository_url(),
         "is_built_in": scores.common.benchmark in built_in_recipes(),
         "first_stage": stage_stem(scores.tasks[0]),
-        "optional": [m.code or k for k, m in scores.metrics.items() if k not in ALWAYS_EVALUATED],
+        "optional": [key for key in scores.metrics if key not in ALWAYS_EVALUATED],
     }
     write_page(folder / "README.md", "board.md", **values, plots=plots)
     # The page draws these two itself.
-    plots = {name: text for name, text in plots.items() if name not in ("summary", "stages")}
+    plots = {name: plot for name, plot in plots.items() if name not in ("summary", "stages")}
     names = [*downloads, *(f"{name}.svg" for name in plots)]
     files = {name: packed((folder / name).read_bytes()) for name in names}
-    data = _curves(scores) | {"samples": values["samples"], "floorName": FLOOR_NAME}
+    data = _curves(scores) | {"samples": samples}
     write_page(folder / "index.html", "board.html", **values, plots=plots, files=files, data=data)
 
 
@@ -60,62 +65,33 @@ def shown_metrics(scores: Scores) -> list[str]:
     return [key for key in keys if key in scores.metrics]
 
 
-def by_track(scores: Scores) -> list[list[PooledEntry]]:
-    """Group the entries by track, each group with the floor as its last row."""
-    tracks = groupby(scores.entries, lambda entry: entry.track)
-    return [[*entries, scores.floor] for _, entries in tracks] or [[scores.floor]]
+def track_table(track: Scores, brief: bool = False) -> Table:
+    """Build the table of one track, with the floor last. A `brief` one fits a terminal."""
+    known, entries = all_columns(track), track.entries
+    main = [column.key for column in notes.main_columns(track)]
+
+    def present(*keys: str) -> list[str]:
+        return [key for key in keys if any(known[key].text(track, e) != "" for e in entries)]
+
+    def text(column: Column, entry: PooledEntry) -> object:
+        if column.key in ("rank", "seeds"):
+            return notes.rank_text(entry) if column.key == "rank" else entry.seeds_text
+        value, is_main = column.text(track, entry), column.key in main and not brief
+        interval = is_main and interval_text(*column.estimate(track, entry)[2:], 3)
+        return f"{value} ({interval})" if interval else value
+
+    keys = [*present("rank"), "name", "seeds"]
+    keys += present("track_reason") if brief and "rank" not in keys else []
+    keys += [*main, "forgetting", "learning_score", *featured(track.metrics)]
+    if any(run.record.shows_before for entry in entries for run in entry.runs):
+        keys += present("before", "gain")
+    columns = [known[key] for key in dict.fromkeys(keys + present("memory_mb", "trials"))]
+    rows = [[text(column, entry) for column in columns] for entry in (*entries, track.floor)]
+    return Table(f"Track: {[*entries, track.floor][0].track}", _header(columns), rows)
 
 
-def track_tables(scores: Scores, brief: bool = False) -> list[Table]:
-    """Build a table for each track. `brief` ones fit a terminal."""
-    tables = []
-    for rows in by_track(scores):
-        title, about = f"Track: {rows[0].track}", TEXTS["tracks"][rows[0].placing.track]
-        tables.append(_table(title, about, scores, rows, _track_columns(scores, rows[:-1], brief)))
-    return tables
-
-
-def _table(
-    title: str, about: str, scores: Scores, entries: list[PooledEntry], columns: list[Column]
-) -> Table:
-    header = [Heading(each.heading, each.higher_is_better, key=each.key) for each in columns]
-    return Table(title, header, [[c.text(scores, e) for c in columns] for e in entries], about)
-
-
-def _track_columns(scores: Scores, entries: list[PooledEntry], brief: bool) -> list[Column]:
-    known = all_columns(scores)
-    ranked = known[scores.ranked_by]
-
-    def present(*keys: str) -> list[Column]:
-        columns = (known[key] for key in keys)
-        return [c for c in columns if any(c.value(scores, each) is not None for each in entries)]
-
-    def deviation(scores: Scores, entry: PooledEntry) -> str:
-        is_single = len(entry.runs) == 1 and entry is not scores.floor
-        return figure_text(ranked.estimate(scores, entry).sd, absent="single run" * is_single)
-
-    def interval(scores: Scores, entry: PooledEntry) -> str:
-        text = interval_text(*ranked.estimate(scores, entry)[2:], 3)
-        is_single = text and len(entry.runs) == 1 and entry is not scores.floor
-        return f"{text} ({entry.covers})" if is_single else text
-
-    rank = present("rank")
-    shows_before = any(run.record.shows_before for entry in entries for run in entry.runs)
-    leading = ["bleu4", "image_use"] if ranked.key == "bleu4" else [ranked.key]
-    others = [key for key in dict.fromkeys(featured(scores.metrics)) if key not in leading]
-    of = f" of {ranked.heading}" * len(leading[1:])
-    spread = [
-        Column(f"{ranked.key}_sd", f"sd{of}", deviation, higher_is_better=False),
-        Column(f"{ranked.key}_low", f"95% interval{of}", interval),
-    ]
-    return [
-        *(*rank, known["name"], known["seeds"], *([] if rank else present("track_reason"))),
-        *(known[key] for key in leading),
-        *([] if brief else spread),
-        *(known[key] for key in (*others, "forgetting", "learning_score")),
-        *(present("before", "gain") if shows_before else []),
-        *(present(*_RESOURCES) if brief else (known[key] for key in _RESOURCES)),
-    ]
+def _header(columns: list[Column]) -> list[Heading]:
+    return [Heading(each.heading, each.higher_is_better, key=each.key) for each in columns]
 
 
 def _continual_tables(scores: Scores) -> list[Table]:
@@ -126,9 +102,10 @@ def _continual_tables(scores: Scores) -> list[Table]:
             replace(measured(scores, measure, key), key=key, heading=known[key].heading)
             for key in shown_metrics(scores)
         ]
-        entries = [each for each in scores.entries if columns[0].text(scores, each)]
+        columns.insert(0, known["name"])
+        rows = [[column.text(scores, entry) for column in columns] for entry in scores.entries]
         title, about = f"{measure.heading} in each metric", TEXTS["measures"][measure.key]
-        tables.append(_table(title.capitalize(), about, scores, entries, [known["name"], *columns]))
+        tables.append(Table(title.capitalize(), _header(columns), [r for r in rows if r[1]], about))
     return [table for table in tables if table.rows and len(scores.tasks) > 1]
 
 
@@ -148,8 +125,9 @@ def _curves(scores: Scores) -> dict[str, Any]:
                 "floor": _curve(np.tile(floor, (len(floor), 1))),
             }
         )
-    entries = [{"name": scores.label(e), "colour": colour(i)} for i, e in enumerate(scores.entries)]
-    return {"entries": entries, "metrics": metrics}
+    entries = [{"id": entry.name, "name": scores.label(entry)} for entry in scores.entries]
+    picked = [entry.name for entry in scores.leading(_PICKED_AT_FIRST)]
+    return {"entries": entries, "picked": picked, "colours": COLOURS, "metrics": metrics}
 
 
 def _curve(matrix: Floats) -> dict[str, Any]:

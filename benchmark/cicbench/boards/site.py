@@ -12,11 +12,12 @@ from cicbench.boards import notes
 from cicbench.errors import CicbenchError, first_clash
 from cicbench.files import StrPath
 from cicbench.parsing import read_json
+from cicbench.scoring.declaration import marked
 from cicbench.splits.recipe import built_in_recipes, load_recipe
-from cicbench.statistics.columns import all_columns
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
 from cicbench.storage.outputs import locked, output_file, write_whole
+from cicbench.ui.tables import figure_text
 from cicbench.ui.templating import write_page
 
 SUMMARY_FILE = "board.json"
@@ -32,6 +33,10 @@ class Standing(msgspec.Struct, frozen=True):
     track: str
     rank: int | None
     score: str
+    second_score: str = ""
+    title: str = ""
+    """The usual name of its method, where `name` is a built-in one's."""
+    is_like_leader: bool | None = None
 
 
 class BoardSummary(msgspec.Struct, frozen=True):
@@ -43,33 +48,36 @@ class BoardSummary(msgspec.Struct, frozen=True):
     metric: str
     headline: str
     standings: list[Standing]
+    second_metric: str = ""
+    check_ahead: str = ""
 
 
 def summary_of(scores: Scores, note: str, closed: bool) -> BoardSummary:
     """A closed board is described by its note, since its recipe's text may not fit it."""
-    name, column = scores.common.benchmark, all_columns(scores)[scores.ranked_by]
+    name, columns = scores.common.benchmark, notes.main_columns(scores)
     description = load_recipe(name).description if name in built_in_recipes() else ""
     if closed and note.strip():
         description = notes.paragraphs(note)[0][0].removesuffix(".")
 
     def standing(entry: PooledEntry) -> Standing:
-        score = column.value(scores, entry)
+        score, second = (figure_text(column.value(scores, entry), 3) for column in columns)
         return Standing(
-            name=scores.label(entry),
-            learner=notes.learner_of(entry),
+            name=marked(entry.name, entry.saw_images),
+            learner=notes.method_of(entry),
             role=notes.role_of(entry),
             track=entry.placing.track,
             rank=entry.rank,
-            score="undefined" if score is None else f"{score:z.3f}",
+            score=score,
+            second_score=second,
+            title=scores.label(entry),
+            is_like_leader=entry.is_like_leader,
         )
 
+    metric, second = (scores.qualified(column.heading) for column in columns)
+    rows = list(map(standing, [*scores.entries, scores.floor]))
+    headline, check = notes.headline(scores), notes.check_ahead(scores)
     return BoardSummary(
-        benchmark=scores.title,
-        description=description,
-        tasks=len(scores.tasks),
-        metric=scores.qualified(column.heading),
-        headline=notes.headline(scores),
-        standings=list(map(standing, [*scores.entries, scores.floor])),
+        scores.title, description, len(scores.tasks), metric, headline, rows, second, check
     )
 
 

@@ -35,15 +35,15 @@ images_only = click.option(
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def command(metrics: tuple[str, ...], as_json: bool, **choices: Any) -> None:
     """Test whether each entry differs from a baseline."""
-    from cicbench.statistics.comparison import Comparison
+    from cicbench.statistics.comparison import compared
     from cicbench.storage.tables import lines_of
     from cicbench.ui.terminal import print_tables
 
-    comparison = Comparison.of_results(metrics=",".join(metrics), **choices)
+    comparison = compared(metrics=",".join(metrics), **choices)
     if as_json:
         click.echo(json.dumps(lines_of(comparison.frame())))
     else:
         print_tables(*comparison.tables())
-    if comparison.count:
-        text = f"p is two-sided, and {comparison.correction()}. The intervals are not corrected."
+    if comparison.p:
+        text = f"p is two-sided, and {comparison.correction}. The intervals are not corrected."
         click.echo(text, err=as_json)

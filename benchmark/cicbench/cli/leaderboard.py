@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     "With --verify, a folder of the images: to show some on the page, and to verify a metric that "
     "needs them."
 )
-@click.option("--note", metavar="TEXT", default="", help="A note for the top of the pages.")
+@click.option("--note", metavar="TEXT", default="", help="A note that describes the board.")
 @click.option("--title", metavar="NAME", default="", help="A name in place of the benchmark's.")
 @click.option("--closed", is_flag=True, help="Leave out the steps for submitting an entry.")
 @allow_changed_code
@@ -46,9 +46,9 @@ def command(results: tuple[Path, ...], out: Path, **choices: Any) -> None:
 
 def print_board(scores: "Scores") -> None:
     from cicbench.boards.notes import footnotes
-    from cicbench.boards.pages import track_tables
+    from cicbench.boards.pages import track_table
     from cicbench.ui.terminal import print_tables
 
-    print_tables(*track_tables(scores, brief=True))
+    print_tables(*(track_table(track, brief=True) for track in scores.tracks()))
     for note in footnotes(scores):
         click.echo(f"{note}\n")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,9 +44,8 @@ def cite(
     """
     with output_file(out, [".tex"], force) as path:
         found = open_results(results, listed(entries))
-        citation = citation_of(
-            read_scores(found, columns=(), allow_changed_code=allow_changed_code)
-        )
+        scores = read_scores(found, columns=(), allow_changed_code=allow_changed_code)
+        citation = citation_of(scores)
         if path:
             bibliography = path.with_suffix(".bib")
             if bibliography.exists() and not _is_ours(bibliography):
@@ -59,8 +59,15 @@ def cite(
 
 
 def _is_ours(bibliography: Path) -> bool:
-    pattern = re.escape(render("citation.bib", version="VERSION")).replace("VERSION", "[^{}]*")
-    return bool(re.fullmatch(pattern, bibliography.read_text("utf-8", "replace")))
+    """Whether it holds only our BibTeX, of any version and with or without an address."""
+    texts = bibliography.read_text("utf-8", "replace"), render("citation.bib", version="", url="")
+    return len({re.sub(r"  (url +=|note += \{Version) .*\n", "", text) for text in texts}) == 1
+
+
+def repository_url() -> str:
+    """Return `Repository` under [project.urls] in pyproject.toml, or "" while there is none."""
+    found = (each.metadata.get_all("Project-URL", []) for each in distributions(name="cicbench"))
+    return str(dict(url.split(", ", 1) for urls in found for url in urls).get("Repository", ""))
 
 
 def citation_of(scores: Scores) -> Citation:
@@ -72,7 +79,7 @@ def citation_of(scores: Scores) -> Citation:
     values = {"scores": scores, "version": version, "prints": prints, "signed": _signatures(signed)}
     plain = render("citation.txt", **values, text=str, code=str, is_latex=False)
     latex = render("citation.txt", **values, text=as_latex, code=as_code, is_latex=True)
-    bibtex = render("citation.bib", version=as_latex(version))
+    bibtex = render("citation.bib", version=as_latex(version), url=repository_url())
     return Citation(" ".join(plain.splitlines()), " ".join(latex.splitlines()), bibtex)
 
 

@@ -1,13 +1,13 @@
 """A paper's figure of photographs, each beside what every entry wrote for it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from PIL import Image
 
 from cicbench.errors import CicbenchError, nearest
@@ -26,15 +26,17 @@ _POINTS = 7
 _LINE = 1.25 * _POINTS / 72  # this and the other lengths are in inches
 _GAP = 0.07
 _MOST_LINES = 6
-_BOLD: dict[str, Any] = {"weight": "bold"}
-_FAINT: dict[str, Any] = {"color": "0.35"}
+_BOLD, _ITALIC, _FAINT = {"weight": "bold"}, {"style": "italic"}, {"color": "0.35"}
+
+_Cell = tuple[str, tuple[float, float], dict[str, Any]]
+"""A text, its left and right edges, and its style."""
 
 
 class _Example(NamedTuple):
     photograph: Image.Image
     heading: str
     human: str
-    captions: Mapping[str, tuple[str | None, str | None]]
+    captions: Mapping[str, Sequence[str | None]]
     """By entry, when just learned and at the end. None was not given."""
 
 
@@ -71,37 +73,27 @@ def report_examples(
     common = scores.common
     bench.check_same(common.benchmark, common.fingerprint, next(iter(given)))
     scores.check_tasks(tasks)
-    firsts = [given[entry.runs[0].origin] for entry in scores.entries]
+    firsts = {scores.label(entry): given[entry.runs[0].origin] for entry in scores.entries}
     table = bench.images(common.split).set_index("image_id", drop=False)
     # The last task is just learned at the end, so it shows no change.
     tasks = tasks or common.tasks[:-1] or common.tasks
     if named:
         chosen, how = _named(named, table, common.split), "The images were named by the authors."
     elif most_forgotten:
-        chosen = _most_forgotten(firsts, tasks)[:count]
-        how = (
-            "These are the worst cases: the images whose CIDEr fell most, as a mean over the "
-            "entries shown."
-        )
+        chosen = _most_forgotten(firsts.values(), tasks)[:count]
+        how = "These are the worst cases: the images whose CIDEr fell most, over the entries shown."
     else:
         chosen = _sampled(table, tasks, count, seed)
         how = f"The images were drawn at random, with seed {seed}."
     if scores.split != "test":
         how += f" They are {scores.split} images."
-    files = paths_of(bench, chosen, images)
-    captions = [each.captions.set_index(["stage", "image_id"])["text"].to_dict() for each in firsts]
-    examples = [
-        _Example(
-            open_image(file),
-            f"{scores.labels(task)}: {key}",
-            bench[task].reference_texts(common.split)[key][0],
-            {
-                scores.label(entry): (own.get((task, key)), own.get((common.tasks[-1], key)))
-                for entry, own in zip(scores.entries, captions, strict=True)
-            },
-        )
-        for key, task, file in zip(chosen, table["task"][chosen], files, strict=True)
-    ]
+    texts = {k: r.captions.set_index(["stage", "image_id"])["text"] for k, r in firsts.items()}
+    examples, files = [], paths_of(bench, chosen, images)
+    for key, task, file in zip(chosen, table["task"][chosen], files, strict=True):
+        stages, human = (task, common.tasks[-1]), bench[task].reference_texts(common.split)[key][0]
+        captions = {name: [own.get((at, key)) for at in stages] for name, own in texts.items()}
+        heading = f"{scores.labels(task)}: {key}"
+        examples.append(_Example(open_image(file), heading, human, captions))
     scores.labels.check_spelling()
     if any(entry.seeds > 1 for entry in scores.entries):
         how += " An entry with several runs is shown by that of its lowest seed."
@@ -132,7 +124,7 @@ def _sampled(table: pd.DataFrame, tasks: list[str], count: int, seed: int) -> li
     return sorted(chosen[:count], key=lambda key: tasks.index(table["task"][key]))
 
 
-def _most_forgotten(results: Sequence[Result], tasks: list[str]) -> list[str]:
+def _most_forgotten(results: Iterable[Result], tasks: list[str]) -> list[str]:
     falls = []
     for result in results:
         rows = result.statistics
@@ -147,85 +139,59 @@ def _most_forgotten(results: Sequence[Result], tasks: list[str]) -> list[str]:
     return mean[mean > 0].sort_values(ascending=False, kind="stable").index.tolist()
 
 
-class _Text(NamedTuple):
-    text: str
-    left: float
-    right: float
-    style: dict[str, Any] = {}  # noqa: RUF012
-
-
-class _Sheet:
-    """Lays out from the top down, since the figure's height is known only at the end."""
-
-    def __init__(self) -> None:
-        self.depth = _GAP / 2
-        self.lines: list[tuple[float, float, str, dict[str, Any]]] = []
-
-    def add_row(self, *cells: _Text) -> None:
-        wrapped = [_wrapped(cell) for cell in cells]
-        for cell, lines in zip(cells, wrapped, strict=True):
-            for number, line in enumerate(lines):
-                depth = self.depth + _LINE * (number + 0.8)
-                self.lines.append((cell.left, depth, line, cell.style))
-        self.depth += _LINE * (max(map(len, wrapped)) + 0.25)
-
-
 def _draw(examples: Sequence[_Example], note: str, width: float) -> Figure:
+    """Fill one axes from the top down, in inches, since the height is known only at the end."""
     side, edge = min(1.1, 0.24 * width), width - _GAP / 2
-    longest = max(
-        plots.text_width(name, _POINTS, **_BOLD) for name in ["human", *examples[0].captions]
-    )
+    longest = max(plots.text_width(n, _POINTS, **_BOLD) for n in ["human", *examples[0].captions])
     names = side + _GAP, side + _GAP + min(longest, 0.17 * width) + 0.01
     start = names[1] + _GAP
     middle = (start + edge) / 2
-    stages = (start, middle - _GAP / 2), (middle + _GAP / 2, edge)
-
-    sheet, rules, tops = _Sheet(), [], []
-    sheet.add_row(_Text("just learned", *stages[0], _BOLD), _Text("at the end", *stages[1], _BOLD))
-    for example in examples:
-        rules.append(sheet.depth)
-        sheet.depth = top = sheet.depth + _GAP
-        sheet.add_row(_Text(example.heading, names[0], edge, _FAINT))
-        italic = {"style": "italic"}
-        sheet.add_row(_Text("human", *names, _BOLD), _Text(example.human, start, edge, italic))
-        for name, captions in example.captions.items():
-            cells = (_caption(text, *place) for text, place in zip(captions, stages, strict=True))
-            sheet.add_row(_Text(name, *names, _BOLD), *cells)
-        photograph = example.photograph
-        tall = side * min(1, photograph.height / photograph.width)
-        sheet.depth = max(sheet.depth, top + tall + _GAP)
-        tops.append((top, tall))
-    rules.append(sheet.depth)
-    sheet.depth += _GAP / 2
-    sheet.add_row(_Text(note, 0, edge, _FAINT))
-
-    height = sheet.depth
-    with plots.styled(width, height) as drawing:
+    stages = learned, final = (start, middle - _GAP / 2), (middle + _GAP / 2, edge)
+    with plots.styled(width, 1) as drawing:
         drawing.set_layout_engine("none")
-        for left, depth, text, style in sheet.lines:
-            drawing.text(left / width, 1 - depth / height, text, size=_POINTS, **style)
-        for depth in rules:
-            drawing.add_artist(Line2D([0, 1], [1 - depth / height] * 2, color="0.6", lw=0.4))
-        for example, (top, tall) in zip(examples, tops, strict=True):
-            axes = drawing.add_axes((0, 1 - (top + tall) / height, side / width, tall / height))
-            axes.imshow(example.photograph)
-            axes.set_axis_off()
+        axes = drawing.add_axes((0, 0, 1, 1))
+        depth = _row(axes, _GAP / 2, ("just learned", learned, _BOLD), ("at the end", final, _BOLD))
+        for photograph, heading, human, captions in examples:
+            axes.axhline(depth, color="0.6", lw=0.4)
+            across, down = (side * each / max(photograph.size) for each in photograph.size)
+            top = depth + _GAP
+            axes.imshow(photograph, extent=(0, across, top + down, top), aspect="auto")
+            depth = _row(axes, top, (heading, (names[0], edge), _FAINT))
+            depth = _row(axes, depth, ("human", names, _BOLD), (human, (start, edge), _ITALIC))
+            for name, texts in captions.items():
+                depth = _row(axes, depth, (name, names, _BOLD), *map(_caption, texts, stages))
+            depth = max(depth, top + down + _GAP)
+        axes.axhline(depth, color="0.6", lw=0.4)
+        depth = _row(axes, depth + _GAP / 2, (note, (0, edge), _FAINT))
+        axes.set(xlim=(0, width), ylim=(depth, 0))
+        axes.set_axis_off()
+        drawing.set_figheight(depth)
     return drawing
 
 
-def _caption(text: str | None, left: float, right: float) -> _Text:
+def _caption(text: str | None, edges: tuple[float, float]) -> _Cell:
     if text and text.strip():
-        return _Text(text, left, right)
-    return _Text("(not given)" if text is None else "(empty)", left, right, _FAINT)
+        return text, edges, {}
+    return "(not given)" if text is None else "(empty)", edges, _FAINT
 
 
-def _wrapped(cell: _Text) -> list[str]:
+def _row(axes: Axes, top: float, *cells: _Cell) -> float:
+    """Write cells side by side, and return the depth at which the next row starts."""
+    most = 0
+    for text, (left, right), style in cells:
+        for number, line in enumerate(_wrapped(text, right - left, style), start=1):
+            axes.text(left, top + _LINE * (number - 0.2), line, size=_POINTS, **style)
+            most = max(most, number)
+    return top + _LINE * (most + 0.25)
+
+
+def _wrapped(text: str, room: float, style: dict[str, Any]) -> list[str]:
     """Break between words where that is possible, and cut a caption that runs on and on."""
-    font = {key: value for key, value in cell.style.items() if key != "color"}
-    rest, lines = " ".join(cell.text.split()), list[str]()
+    font = {key: value for key, value in style.items() if key != "color"}
+    rest, lines = " ".join(text.split()), list[str]()
     while rest and len(lines) < _MOST_LINES:
         end = min(len(rest), 200)
-        while end > 1 and plots.text_width(rest[:end], _POINTS, **font) > cell.right - cell.left:
+        while end > 1 and plots.text_width(rest[:end], _POINTS, **font) > room:
             space = rest.rfind(" ", 0, end)
             end = space if space > 0 else end - 1
         lines.append(rest[:end])

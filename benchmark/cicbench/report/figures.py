@@ -5,12 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.ticker import AutoLocator
 
 from cicbench.errors import CicbenchError, unknown
 from cicbench.files import StrPath
 from cicbench.notices import notice
-from cicbench.report.plotter import KINDS, NothingToDrawError, Plotter
+from cicbench.report.plotter import KINDS, NothingToDrawError, Plot, Plotter
 from cicbench.report.setting_plot import SettingPlotter, apart_by_setting
 from cicbench.statistics.finding import Names, Results, listed, open_results
 from cicbench.statistics.notes import data_notes
@@ -19,26 +21,33 @@ from cicbench.statistics.scores import Scores
 from cicbench.storage.outputs import output_file
 from cicbench.ui import plots
 
-MOST_SHOWN = 12
+_MOST_CURVES = 8
+"""More entries than this hide one another in a plot by stage."""
+_MOST_SHOWN = {"forgetting": 24, "units": 24, "storage": None}
 
 
-def draw_board_plots(scores: Scores, folder: Path) -> dict[str, str]:
-    """Write each plot that the board has something for, and return their titles by name."""
-    count, titles = len(scores.entries), {}
-    remark = f" (the first {MOST_SHOWN} of {count} entries)" * (count > MOST_SHOWN)
-    shown = replace(scores, entries=scores.entries[:MOST_SHOWN])
-    first, whole = (
-        Plotter(shown, scores.ranked_by, remark=remark),
-        Plotter(scores, scores.ranked_by),
-    )
+def draw_board_plots(scores: Scores, folder: Path) -> dict[str, Plot]:
+    """Write each plot that the board has something for, and return them by name."""
+    entries, drawn = list(dict.fromkeys(scores.leading(_MOST_CURVES) + scores.entries)), {}
     for kind in KINDS:
+        shown = entries[: _MOST_SHOWN.get(kind, _MOST_CURVES)]
+        remark = f" ({len(shown)} of {len(entries)} entries)" * (shown != entries)
         with suppress(NothingToDrawError):
-            plot = (whole if kind == "storage" else first).draw(kind)  # an entry is one point there
-            titles[kind] = plot.title
-            plots.fix_layout(plot.figure)
+            plot = Plotter(replace(scores, entries=shown), scores.ranked_by).draw(kind, remark)
+            _lay_out(plot.figure)
             for ending in ("png", "svg"):
                 plots.save(plot.figure, folder / f"{kind}.{ending}", plot.title)
-    return titles
+            drawn[kind] = plot
+    return drawn
+
+
+def _lay_out(figure: Figure) -> None:
+    """Text takes most of the time: have few ticks, and measure them as the PNG will."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if isinstance(locator := axis.get_major_locator(), AutoLocator):
+            locator.set_params(nbins=5)
+    FigureCanvasAgg(figure).figure.set_dpi(110)
+    plots.fix_layout(figure)
 
 
 def report_plot(
@@ -74,14 +83,8 @@ def report_plot(
         scores = read_scores(found, names, labels, allow_changed_code=allow_changed_code)
         scores.check_tasks(tasks)
         metric = scores.find_metric(metric, "--metric")
-        if over:
-            plotter: Plotter = SettingPlotter(scores, metric, width, over, allow_changed_code)
-        else:
-            plotter = Plotter(scores, metric, width, tasks)
-        try:
-            plot = plotter.draw(kind)
-        except NothingToDrawError as reason:
-            raise CicbenchError(f"The {kind} plot cannot be drawn, since {reason}.") from None
+        plotter = SettingPlotter(scores, metric, width, tasks, over or "", allow_changed_code)
+        plot = plotter.draw(kind)
         scores.labels.check_spelling()
         if path:
             plots.save(plot.figure, path, plot.title)

@@ -1,6 +1,8 @@
 """A paper's table: an entry a row, as mean ± sd over its seeds."""
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import pandas as pd
 
@@ -9,22 +11,14 @@ from cicbench.files import StrPath
 from cicbench.metrics.significance import LEVEL
 from cicbench.notices import notice
 from cicbench.report.latex import latex_table
-from cicbench.statistics.columns import (
-    LITTLE_IMAGE_USE,
-    SCORE_DIGITS,
-    Column,
-    all_columns,
-    find_columns,
-    setting_text,
-    values_of,
-)
+from cicbench.statistics.columns import SCORE_DIGITS, Column, all_columns, find_columns, values_of
 from cicbench.statistics.comparison import IMAGES_ONLY, Comparison, with_baseline
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.finding import Names, Results, listed, open_results
 from cicbench.statistics.notes import data_notes
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
-from cicbench.statistics.settings import settings_notes
+from cicbench.statistics.settings import setting_text, settings_notes
 from cicbench.storage.outputs import output_file, write_whole
 from cicbench.storage.tables import write_csv
 from cicbench.ui.tables import Cell, Heading, Table, as_markdown, figure_text
@@ -60,19 +54,11 @@ def report_table(
     """
     names, keys = with_baseline(listed(entries), baseline), listed(columns or DEFAULT_COLUMNS)
     with output_file(out, (".tex", ".md", ".csv"), force) as path:
-        scores = read_scores(
-            open_results(results, names),
-            names,
-            labels,
-            columns=keys,
-            intervals=baseline is not None,
-            allow_changed_code=allow_changed_code,
-        )
+        found, how = open_results(results, names), {"allow_changed_code": allow_changed_code}
+        scores = read_scores(found, names, labels, columns=keys, intervals=bool(baseline), **how)
         chosen = find_columns(keys, scores, "--columns")
         testable = [column for column in chosen if column.is_testable]
-        comparison = (
-            None if baseline is None else Comparison(scores, baseline, testable, images_only)
-        )
+        comparison = Comparison(scores, baseline, testable, images_only) if baseline else None
         frame = _frame(scores, chosen, comparison)
         table = paper_table(scores, chosen, digits, comparison)
         caveats = [*(comparison.caveats() if comparison else ()), *data_notes(scores)]
@@ -97,16 +83,13 @@ def _frame(
 ) -> pd.DataFrame:
     known, keys = all_columns(scores), ["name", "track", "seeds"]
     keys += ["identical_seeds"] * any(entry.identical_seeds for entry in scores.entries)
-    shown = [*(known[key] for key in keys), *columns]
-    lines, numbers = [values_of(scores, entry, shown) for entry in scores.entries], list[str]()
-    for column in columns:
-        own = [] if column.digits is None else [column.key, f"{column.key}_sd"]
+    lines = [{key: known[key].value(scores, entry) for key in keys} for entry in scores.entries]
+    for (line, entry), column in product(zip(lines, scores.entries, strict=True), columns):
+        line |= values_of(scores, entry, [column], ("", "_sd"))
         if comparison and column.is_testable:
-            own.append(f"{column.key}_p")
-            for line, entry in zip(lines, scores.entries, strict=True):
-                line[own[-1]] = comparison.p(entry, column)
-        keys, numbers = keys + (own or [column.key]), numbers + own
-    frame = Table.of_lines(keys, lines).frame().astype(dict.fromkeys(numbers, float))
+            line[f"{column.key}_p"] = comparison.p.get((column, entry), math.nan)
+    frame = Table.of_lines(list(lines[0]), lines).frame()
+    frame = frame.astype({column.key: float for column in columns if column.digits is not None})
     if comparison and comparison.is_images_only:
         frame["covers"] = IMAGES_ONLY
     return frame.assign(**scores.qualifiers)
@@ -122,7 +105,7 @@ def paper_table(
     if len(_seed_counts(scores)) > 1:
         header.insert(1, Heading("seeds"))
         cells.insert(0, [Cell("" if entry.is_floor else str(entry.seeds)) for entry in entries])
-    names = [scores.label(e) + f" {LITTLE_IMAGE_USE}" * e.has_little_image_use for e in entries]
+    names = [scores.label(e) + " †" * e.has_little_image_use for e in entries]
     title = f"{scores.title}, {scores.split} images, fingerprint {scores.fingerprints}"
     rows = list(zip(names, *cells, strict=True))
     return Table(title, header, rows, _legend(scores, columns, comparison))
@@ -158,13 +141,12 @@ def _cells(
         if mean is None:
             return Cell()
         is_exact = column.higher_is_better is None and (sd or 0) <= _ROUNDING * mean
-        p = comparison.p(entry, column) if comparison else None
         shown = digits if is_score else column.digits_of(mean)
         return Cell(
             f"{mean:z,.{shown}f}",
             "" if is_exact else figure_text(sd, shown, ""),
             is_best=_competes(entry) and figure_text(mean, digits) == best,
-            is_marked=p is not None and p < LEVEL,
+            is_marked=comparison is not None and comparison.p.get((column, entry), 1) < LEVEL,
         )
 
     return list(map(cell, found))
@@ -186,16 +168,16 @@ def _legend(scores: Scores, columns: Sequence[Column], comparison: Comparison | 
     if sum(map(_competes, entries)) > 1 and any(c.higher_is_better is not None for c in columns):
         apart = [scores.label(entry) for entry in entries if not _competes(entry)]
         text += f" Bold is the best{' apart from ' * bool(apart)}{', '.join(apart)}."
-    if comparison and comparison.count:
+    if comparison and comparison.p:
         text += (
             f" * marks a difference from {scores.label(comparison.baseline)} at p < {LEVEL}, "
-            f"{'over the images only, ' * comparison.is_images_only}{comparison.correction()}."
+            f"{'over the images only, ' * comparison.is_images_only}{comparison.correction}."
         )
     untested = [c for c in columns if not c.is_testable and c.higher_is_better is not None]
     if comparison and untested:
         text += f" There is no test of {', '.join(_heading(scores, c).name for c in untested)}."
     if any(entry.has_little_image_use for entry in entries):
-        text += f" {LITTLE_IMAGE_USE} marks an entry whose final captions hardly use the image."
+        text += " † marks an entry whose final captions hardly use the image."
     return text
 
 

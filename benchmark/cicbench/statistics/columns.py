@@ -21,10 +21,9 @@ from cicbench.scoring.declaration import Costs, Declaration
 from cicbench.scoring.signature import metric_fields, signature_fields
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Estimate, Scores
-from cicbench.statistics.settings import declared_settings, find_setting
+from cicbench.statistics.settings import declared_settings, find_setting, setting_text
 from cicbench.ui.tables import figure_text
 
-LITTLE_IMAGE_USE = "†"
 EVERY_TASK = "tasks"
 DECLARED = (
     *("encoder", "images", "pretraining", "pretraining_saw_images", "from_scratch", "decoding"),
@@ -57,13 +56,10 @@ class Column:
     task: str | None = None
     is_optional: bool = False
     """Whether an entry that lacks the value gets a blank, and not the word "undefined"."""
-    describe: Reader | None = None
-    """Returns the text for a reader, where that says more than the value."""
 
-    def is_exact(self, entry: PooledEntry) -> bool:
+    def is_exact(self, *entries: PooledEntry) -> bool:
         """Whether its resamples all come from per-image statistics, so that they can be paired."""
-        found = (self.continual and run.continual.get(self.continual) for run in entry.runs)
-        return all(each.is_exact for each in found if each)
+        return not any(self.continual in run.inexact for entry in entries for run in entry.runs)
 
     def digits_of(self, value: float | None) -> int:
         """A small cost has two significant digits, so that it does not read as 0."""
@@ -81,8 +77,6 @@ class Column:
         return value if self.digits or value is None else round(value)
 
     def text(self, scores: Scores, entry: PooledEntry) -> object:
-        if self.describe:
-            return self.describe(scores, entry)
         value = self.value(scores, entry)
         if not self.digits:
             return "" if value is None else value
@@ -97,7 +91,7 @@ class Column:
             runs = zip(entry.runs, self.by_task(scores, entry), strict=True)
             return [values[:, run.order.index(task)] for run, values in runs]
 
-        return replace(self, key=f"{self.key}@{task}", read=read, task=task, describe=None)
+        return replace(self, key=f"{self.key}@{task}", read=read, task=task)
 
 
 class Measure(NamedTuple):
@@ -113,14 +107,13 @@ class Measure(NamedTuple):
     """Whether its key always does, so that leaderboard.csv has it in every metric."""
 
 
-def _continual(key: str, heading: str, is_optional: bool = False) -> Measure:
-    """Build one of `continual.OF_STAGES`, which has resamples if they were asked for."""
+def _of_stages(key: str, heading: str, is_optional: bool = False) -> Measure:
+    """Build one of `_OF_STAGES`, which has resamples if they were asked for."""
 
     def formula(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
-        values = continual.OF_STAGES[key](scores.stages(entry, metric))
-        found = [run.continual.get((metric, key)) for run in entry.runs]
-        resampled = [each.values[: scores.rows] for each in found if each]
-        return np.array(resampled) if len(resampled) == len(values) else values
+        if all((metric, key) in run.continual for run in entry.runs):
+            return np.array([run.continual[metric, key][: scores.rows] for run in entry.runs])
+        return _OF_STAGES[key](scores.stages(entry, metric))
 
     return Measure(key, heading, formula, is_optional=is_optional)
 
@@ -144,33 +137,26 @@ def _forgetting_by_task(scores: Scores, entry: PooledEntry, metric: str) -> Floa
     return np.insert(by_task, by_task.shape[-1], np.nan, axis=-1)  # the last task has none
 
 
-def _zero_shot(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
-    return continual.zero_shot_score(scores.matrices(entry, metric))
-
-
 def _whole(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
     found = [None if entry is scores.floor else run.record.whole.get(metric) for run in entry.runs]
     return np.array(found, float)
 
 
-def _before(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
-    return over_tasks(scores.stages(entry, metric)[:, 0])
-
-
-def _gain(scores: Scores, entry: PooledEntry, metric: str) -> Floats:
-    return continual.final_score(scores.matrices(entry, metric)) - _before(scores, entry, metric)
-
-
+_OF_STAGES = continual.OF_STAGES | {
+    "zero_shot": lambda stages: continual.zero_shot_score(stages[:, 1:]),
+    "before": lambda stages: over_tasks(stages[:, 0]),
+    "gain": lambda stages: over_tasks(stages[:, -1]) - over_tasks(stages[:, 0]),
+}
 FINAL = Measure("final_score", "", _final, by_task=Scores.resampled)
 MEASURES = [
     Measure("forgetting", "forgetting %", _forgetting, _forgetting_by_task, is_percent_lost=True),
-    _continual("learning_score", "learning score"),
-    _continual("backward_transfer", "backward transfer"),
-    _continual("mean_over_stages", "average incremental score"),
-    Measure("zero_shot", "next-task score", _zero_shot),
-    Measure("before", "before any task", _before, is_optional=True),
-    Measure("gain", "gain", _gain, is_optional=True),
-    _continual("forward_transfer", "forward transfer", is_optional=True),
+    _of_stages("learning_score", "learning score"),
+    _of_stages("backward_transfer", "backward transfer"),
+    _of_stages("mean_over_stages", "average incremental score"),
+    _of_stages("zero_shot", "next-task score"),
+    _of_stages("before", "before any task", is_optional=True),
+    _of_stages("gain", "gain", is_optional=True),
+    _of_stages("forward_transfer", "forward transfer", is_optional=True),
     Measure("whole", "whole-corpus score", _whole, is_optional=True, names_its_metric=True),
 ]
 
@@ -207,15 +193,13 @@ def _cost(
     return Column(key, heading, read, digits=0 if unit == 1 else 1)
 
 
-def _memory_mb(_: Scores, entry: PooledEntry) -> list[float]:
-    """The most that the learner held in any run that measured it."""
-    declared = (entry.declaration and run.record.declaration for run in entry.runs)
-    held = [(each.costs or Costs()).learner_bytes for each in declared if each]
-    return [max((n for n in held if n is not None), default=np.nan) / 1e6] * len(entry.runs)
+def _largest(cost: Column) -> Column:
+    """Show the most that any run recorded, in place of the mean."""
 
+    def read(scores: Scores, entry: PooledEntry) -> Floats:
+        return np.full(len(entry.runs), np.fmax.reduce(cost.read(scores, entry)))
 
-def _trials(_: Scores, entry: PooledEntry) -> list[int | None]:
-    return [entry.declaration.trials if entry.declaration else None] * len(entry.runs)
+    return replace(cost, read=read, is_optional=True)
 
 
 def _setting(key: str, scores: Scores, place: str) -> Column:
@@ -233,30 +217,14 @@ def _setting(key: str, scores: Scores, place: str) -> Column:
     return Column(key, name.replace("_", " "), read)
 
 
-def setting_text(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def _fact(key: str, read: Callable[[PooledEntry], object], **rest: Any) -> Column:
+def _fact(key: str, read: Callable[[PooledEntry], object], heading: str = "") -> Column:
     """The floor is no entry, so it has none of these."""
-    rest.setdefault("heading", key.replace("_", " "))
-    return Column(key, read=lambda scores, e: None if e is scores.floor else read(e), **rest)
+    heading = heading or key.replace("_", " ")
+    return Column(key, heading, lambda scores, e: None if e is scores.floor else read(e))
 
 
 def _declared(key: str) -> Column:
     return _fact(key, lambda entry: getattr(entry.declaration, key, None))
-
-
-def _rank_text(_: Scores, entry: PooledEntry) -> str:
-    marks = {"≈": entry.is_like_above, LITTLE_IMAGE_USE: entry.has_little_image_use}
-    return " ".join([str(entry.rank or ""), *filter(marks.get, marks)]).strip()
-
-
-def _seeds_text(scores: Scores, entry: PooledEntry) -> str:
-    if entry is scores.floor:
-        return ""
-    identical = f" (+{entry.identical_seeds} identical)" if entry.identical_seeds else ""
-    return f"{entry.seeds}{identical}"
 
 
 def _source(entry: PooledEntry) -> str:
@@ -286,11 +254,12 @@ _OF_ANY_BENCHMARK = [
     Column("name", "name", Scores.label),
     Column("track", "track", lambda _, entry: entry.track),
     Column("signature", "signature", _signature),
-    _fact("rank", lambda entry: entry.rank, describe=_rank_text),
-    _fact("seeds", lambda entry: entry.seeds, describe=_seeds_text),
+    _fact("rank", lambda entry: entry.rank),
+    _fact("seeds", lambda entry: entry.seeds),
     _fact("identical_seeds", lambda entry: entry.identical_seeds),
     _fact("covers", lambda entry: entry.covers),
     _fact("like_above", lambda entry: entry.is_like_above),
+    _fact("like_leader", lambda entry: entry.is_like_leader),
     _fact("little_image_use", lambda entry: entry.has_little_image_use),
     _fact("unchanged", lambda entry: all(run.is_unchanged for run in entry.runs)),
     _fact("repeated_images", repeated_images),
@@ -302,8 +271,10 @@ _OF_ANY_BENCHMARK = [
     _cost("parameters_per_task", "added parameters per task", lambda d: d.parameters_per_task),
     _cost("memory", "images kept per task", lambda d: 0 if d.old_data is False else d.memory),
     _cost("memory_total", "images kept in all", lambda d: d.memory_total),
-    Column("memory_mb", "memory kept (MB)", _memory_mb, digits=1, is_optional=True),
-    Column("trials", "tuning trials", _trials, digits=0),
+    _largest(
+        _cost("memory_mb", "memory kept (MB)", lambda d: (d.costs or Costs()).learner_bytes, 1e6)
+    ),
+    _largest(_cost("trials", "tuning trials", lambda d: d.trials)),
 ]
 
 
@@ -345,13 +316,18 @@ def find_columns(keys: Iterable[str], scores: Scores, place: str) -> list[Column
     return list({column.key: column for column in found}.values())
 
 
-def values_of(scores: Scores, entry: PooledEntry, columns: Iterable[Column]) -> dict[str, object]:
-    """Compute an entry's line of a CSV. A number also has its `_sd`, `_low` and `_high`."""
+def values_of(
+    scores: Scores,
+    entry: PooledEntry,
+    columns: Iterable[Column],
+    endings: Iterable[str] = ("", "_sd", "_low", "_high"),
+) -> dict[str, object]:
+    """Compute an entry's line of a CSV. A number has a key for each part of its `Estimate`."""
     line: dict[str, object] = {}
     for column in columns:
         if column.digits is not None:
-            parts = (f"{column.key}{ending}" for ending in ("", "_sd", "_low", "_high"))
-            line |= zip(parts, np.array(column.estimate(scores, entry), float), strict=True)
+            keys = (column.key + ending for ending in endings)
+            line |= zip(keys, np.array(column.estimate(scores, entry), float), strict=False)
         if not column.digits:
             line[column.key] = column.value(scores, entry)
     return line

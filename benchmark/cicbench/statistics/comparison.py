@@ -1,7 +1,7 @@
 """Each entry against a baseline: the difference, its interval and a p-value."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
@@ -9,10 +9,10 @@ from cicbench.errors import CicbenchError, counted
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.significance import Difference, holm
 from cicbench.notices import notice
-from cicbench.statistics.columns import Column, all_columns, find_columns
+from cicbench.statistics.columns import Column, find_columns
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.finding import Names, Results, listed, open_results
-from cicbench.statistics.notes import data_notes, second_seed_notes
+from cicbench.statistics.notes import data_notes
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
 from cicbench.statistics.settings import settings_notes
@@ -40,14 +40,25 @@ def compare(
     captions over the images alone, which shows that two runs differ and not that two methods do.
     `allow_changed_code` aggregates seeds that differ only in the user's code.
     """
-    return Comparison.of_results(**locals()).frame()
+    return compared(**locals()).frame()
 
 
-class _Test(NamedTuple):
-    entry: PooledEntry
-    column: Column
-    found: Difference
-    corrected_p: float
+def compared(
+    results: Results, baseline: str, metrics: Names, entries: Names, images_only: bool, **how: bool
+) -> "Comparison":
+    """Make the tests of `compare`, and print their caveats."""
+    names, keys = with_baseline(listed(entries), baseline), listed(metrics) or ["bleu4"]
+    scores = read_scores(open_results(results, names), names, None, columns=keys, **how)
+    columns = find_columns(keys, scores, "--metric")
+    if untestable := [column.key for column in columns if not column.is_testable]:
+        raise CicbenchError(
+            f"--metric: {untestable[0]} cannot be tested. Choose a metric or a continual score, "
+            "such as cider, cider_forgetting or cider_mean_over_stages."
+        )
+    comparison = Comparison(scores, baseline, columns, images_only)
+    for text in (*comparison.caveats(), *data_notes(scores), *settings_notes(scores)):
+        notice(text)
+    return comparison
 
 
 class Comparison:
@@ -59,70 +70,31 @@ class Comparison:
         self._others = [entry for entry in scores.entries if entry is not self.baseline]
         if not self._others:
             raise CicbenchError(f"There is nothing to compare with {baseline}. Give more results.")
-        pairs = [(entry, column) for column in columns for entry in self._others]
-        found = [self._difference(entry, column) for entry, column in pairs]
-        corrected = holm([each.p for each in found])
-        self._tests = {
-            (entry.name, column.key): _Test(entry, column, each, p)
-            for (entry, column), each, p in zip(pairs, found, corrected, strict=True)
-        }
-
-    @classmethod
-    def of_results(
-        cls,
-        results: Results,
-        baseline: str,
-        metrics: Names,
-        entries: Names,
-        images_only: bool,
-        allow_changed_code: bool,
-    ) -> "Comparison":
-        names, keys = with_baseline(listed(entries), baseline), listed(metrics) or ["bleu4"]
-        found = open_results(results, names)
-        scores = read_scores(found, names, columns=keys, allow_changed_code=allow_changed_code)
-        columns = find_columns(keys, scores, "--metric")
-        if untestable := [column.key for column in columns if not column.is_testable]:
-            raise CicbenchError(
-                f"--metric: {untestable[0]} cannot be tested. Choose a metric or a continual "
-                "score, such as cider, cider_forgetting or cider_mean_over_stages."
-            )
-        comparison = cls(scores, baseline, columns, images_only)
-        for text in (*comparison.caveats(), *data_notes(scores), *settings_notes(scores)):
-            notice(text)
-        return comparison
-
-    def p(self, entry: PooledEntry, column: Column) -> float | None:
-        """Return the corrected p-value, if there is such a test."""
-        test = self._tests.get((entry.name, column.key))
-        return defined(test.corrected_p) if test else None
-
-    @property
-    def count(self) -> int:
-        """The number of tests that were made."""
-        return sum(defined(test.found.p) is not None for test in self._tests.values())
-
-    def correction(self) -> str:
-        return f"corrected for {counted(self.count, 'comparison')} by Holm's method"
+        self._tests = {(c, e): self._test(c, e) for c in columns for e in self._others}
+        corrected = zip(self._tests, holm([each.p for each in self._tests.values()]), strict=True)
+        self.p = {pair: float(p) for pair, p in corrected if defined(p) is not None}
+        """By column and entry, the corrected p-value of each test that could be made."""
+        self.correction = f"corrected for {counted(len(self.p), 'comparison')} by Holm's method"
 
     def caveats(self) -> list[str]:
         """Say what the tests leave out, and which could not be made."""
-        label = self._scores.label
+        scores, texts = self._scores, []
         if self.is_images_only:
-            texts = [
+            texts.append(
                 "The tests cover the images only, and not variance between seeds. They show "
                 "whether these runs' captions differ, and not whether the methods do."
-            ]
-        else:
-            texts = second_seed_notes(self._scores, self._scores.entries)
+            )
+        elif single := ", ".join(scores.label(e) for e in scores.entries if e.needs_second_seed):
+            texts.append(f"A second seed is needed to test any difference from {single}.")
         for column in self._columns:
-            tests = [test for test in self._of(column) if not self._needs_second_seed(test.entry)]
-            tests = [test for test in tests if defined(test.found.difference) is not None]
-            if untested := [label(test.entry) for test in tests if defined(test.found.p) is None]:
+            due = [entry for entry in self._others if not self._needs_second_seed(entry)]
+            due = [e for e in due if defined(self._tests[column, e].difference) is not None]
+            if untested := [scores.label(entry) for entry in due if (column, entry) not in self.p]:
                 texts.append(
                     f"There is no test of {self._name(column)} for {', '.join(untested)}, since "
                     "it is undefined in too many resamples of the images."
                 )
-            if not all(self._is_paired(test.entry, column) for test in tests):
+            if not all(column.is_exact(entry, self.baseline) for entry in due):
                 texts.append(
                     f"The test of {self._name(column)} is conservative where a result lacks the "
                     "per-image statistics of some stages, as a compact one does."
@@ -130,44 +102,35 @@ class Comparison:
         return texts
 
     def frame(self) -> pd.DataFrame:
-        header = ["name", "metric", "difference", "low", "high", "p", "p_uncorrected"]
-        rows = [
-            [
-                *(entry.name, column.key, *found[:3], corrected_p, found.p),
-                *(self.baseline.name, entry.seeds, self._covers(entry)),
-            ]
-            for entry, column, found, corrected_p in self._tests.values()
-        ]
-        table = Table("", [*header, "baseline", "seeds", "covers"], rows)
-        return table.frame().assign(**self._scores.qualifiers)
-
-    def tables(self) -> list[Table]:
-        return list(map(self._table, self._columns))
-
-    def _table(self, column: Column) -> Table:
-        scores, digits, rows = self._scores, column.digits or 0, []
-        seeds = all_columns(scores)["seeds"]
-        for entry, _, found, corrected_p in self._of(column):
-            difference, low, high, p = map(defined, found)
-            rows.append(
-                [
-                    *(scores.label(entry), seeds.text(scores, entry), column.text(scores, entry)),
-                    *(figure_text(difference, digits), interval_text(low, high, digits)),
-                    *(_p_text(defined(corrected_p)), _p_text(p), self._covers(entry)),
-                ]
-            )
-        runs = counted(self.baseline.seeds, "seed")
-        runs += f" in each of {len(scores.orders)} task orders" * (len(scores.orders) > 1)
-        title = (
-            f"{scores.qualified(self._name(column))} difference from "
-            f"{scores.label(self.baseline)}, which has {column.text(scores, self.baseline)} over "
-            f"{runs} ({'higher' if column.higher_is_better else 'lower'} is better)"
+        lines = (
+            {"name": entry.name, "metric": column.key, **found._asdict()}
+            | {"p": self.p.get((column, entry), math.nan), "p_uncorrected": found.p}
+            | {"baseline": self.baseline.name, "seeds": entry.seeds, "covers": self._covers(entry)}
+            for (column, entry), found in self._tests.items()
         )
-        header = ["name", "seeds", "mean", "difference", "95% interval", "p", "uncorrected"]
-        return Table(title, [*header, "covers"], rows)
+        return pd.DataFrame(lines).assign(**self._scores.qualifiers)
 
-    def _of(self, column: Column) -> list[_Test]:
-        return [self._tests[entry.name, column.key] for entry in self._others]
+    def tables(self) -> Iterator[Table]:
+        scores, orders = self._scores, len(self._scores.orders)
+        header = ["name", "seeds", "mean", "difference", "95% interval", "p", "uncorrected"]
+        runs = counted(self.baseline.seeds, "seed")
+        runs += f" in each of {orders} task orders" * (orders > 1)
+        for column in self._columns:
+            title = (
+                f"{scores.qualified(self._name(column))} difference from "
+                f"{scores.label(self.baseline)}, which has {column.text(scores, self.baseline)} "
+                f"over {runs} ({'higher' if column.higher_is_better else 'lower'} is better)"
+            )
+            yield Table(title, [*header, "covers"], [self._row(column, e) for e in self._others])
+
+    def _row(self, column: Column, entry: PooledEntry) -> list[object]:
+        scores, digits = self._scores, column.digits or 0
+        difference, low, high, p = map(defined, self._tests[column, entry])
+        return [
+            *(scores.label(entry), entry.seeds_text, column.text(scores, entry)),
+            *(figure_text(difference, digits), interval_text(low, high, digits)),
+            *(_p_text(self.p.get((column, entry))), _p_text(p), self._covers(entry)),
+        ]
 
     def _covers(self, entry: PooledEntry) -> str:
         if self.is_images_only:
@@ -181,12 +144,9 @@ class Comparison:
         is_single = entry.needs_second_seed or self.baseline.needs_second_seed
         return is_single and not self.is_images_only
 
-    def _is_paired(self, entry: PooledEntry, column: Column) -> bool:
-        return column.is_exact(entry) and column.is_exact(self.baseline)
-
-    def _difference(self, entry: PooledEntry, column: Column) -> Difference:
-        how = {"images_only": self.is_images_only, "is_paired": self._is_paired(entry, column)}
-        return self._scores.difference(column.read, entry, self.baseline, **how)
+    def _test(self, column: Column, entry: PooledEntry) -> Difference:
+        pair, is_paired = (entry, self.baseline), column.is_exact(entry, self.baseline)
+        return self._scores.difference(column.read, *pair, self.is_images_only, is_paired)
 
     def _name(self, column: Column) -> str:
         return column.heading + (f" on {self._scores.labels(column.task)}" if column.task else "")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import combinations
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import msgspec
 
@@ -30,15 +30,6 @@ CHANGED_CODE_HINT = "If the change to the code is harmless, give --allow-changed
 _FOLLOW_THE_ORDER = ("bench", "fingerprint", "features_digest", "parameters", "parameters_per_task")
 
 
-class ContinualResamples(NamedTuple):
-    """One of `continual.OF_STAGES` in one metric."""
-
-    values: Floats
-    """The score, and then that in each resample of the images."""
-    is_exact: bool
-    """Whether the result has the per-image statistics of every cell that the score reads."""
-
-
 @dataclass(frozen=True)
 class ScoredRun:
     """The part of a result that is kept, so that many results fit in memory."""
@@ -53,8 +44,10 @@ class ScoredRun:
     """By metric, its scores before any task and after each, as (1 + tasks, tasks)."""
     resampled: dict[str, Floats]
     """By metric, `final` and `baseline` of `Resamples`, as (2, 1 + resamples, tasks)."""
-    continual: dict[tuple[str, str], ContinualResamples] = field(default_factory=dict)
-    """By metric and continual score, for those that were asked for."""
+    continual: dict[tuple[str, str], Floats] = field(default_factory=dict)
+    """By metric and continual score, its value and its resamples, if those were asked for."""
+    inexact: set[tuple[str, str]] = field(default_factory=set)
+    """Those of `continual` that read a cell whose per-image statistics the result lacks."""
     samples: dict[tuple[str, str, str], str] = field(default_factory=dict)
     """A few captions, by stage, task and image id. Every result has the same images here."""
     is_unchanged: bool = False
@@ -75,15 +68,9 @@ class ScoredRun:
     def is_deterministic(self) -> bool:
         """Whether it is a check or an untrained pretrained model, or other seeds repeat it."""
         declared = self.record.declaration or Declaration(name=self.record.name)
-        is_untrained = all(
-            (self.stages[k] == self.stages[k][0]).all() for k in ("bleu1", "rouge_l")
-        )
-        is_pretrained = declared.from_scratch is False
-        return (
-            declared.role == "check"
-            or (is_pretrained and is_untrained)
-            or bool(self.identical_seeds)
-        )
+        is_still = all((self.stages[k] == self.stages[k][0]).all() for k in ("bleu1", "rouge_l"))
+        is_zero_shot = is_still and declared.from_scratch is False
+        return declared.role == "check" or is_zero_shot or bool(self.identical_seeds)
 
     @property
     def placing(self) -> Placing:
@@ -108,6 +95,8 @@ class PooledEntry:
     rank: int | None = None
     is_like_above: bool | None = None
     """Whether it is not significantly different from the ranked entry above. None is untested."""
+    is_like_leader: bool | None = None
+    """The same, against the first entry of its track."""
 
     @property
     def is_floor(self) -> bool:
@@ -127,6 +116,11 @@ class PooledEntry:
         """The most seeds in an order that only repeat the captions of one of its runs."""
         repeats = Counter(run.order for run in self.runs for _ in run.identical_seeds)
         return max(repeats.values(), default=0)
+
+    @property
+    def seeds_text(self) -> str:
+        identical = f" (+{self.identical_seeds} identical)" if self.identical_seeds else ""
+        return "" if self.is_floor else f"{self.seeds}{identical}"
 
     @property
     def needs_second_seed(self) -> bool:
@@ -161,15 +155,8 @@ def sort_key(run: ScoredRun) -> tuple[object, ...]:
     """Sort a recipe's own order first and, of two copies, the one with more scores."""
     record = run.record
     is_reordered = record.benchmark == reordered_name(record.benchmark)
-    return (
-        is_reordered,
-        run.order,
-        record.name,
-        run.seed or 0,
-        -len(record.metrics),
-        -len(record.whole),
-        record.before is None,
-    )
+    lacking = -len(record.metrics), -len(record.whole), record.before is None
+    return is_reordered, run.order, record.name, run.seed or 0, lacking
 
 
 def aggregate(runs: Iterable[ScoredRun], allow_changed_code: bool) -> list[PooledEntry]:
@@ -192,30 +179,24 @@ def _entry(name: str, runs: list[ScoredRun], allow_changed_code: bool) -> Pooled
         if differences := _differences(one, other, *free):
             has_changed_code = not _differences(one, other, *free, *CODE_KEYS)
             if not (has_changed_code and allow_changed_code):
+                hint = f" {CHANGED_CODE_HINT}" * has_changed_code
                 raise CicbenchError(
                     f"{one.origin} and {other.origin} are both called '{name}', but differ in "
-                    f"{', '.join(differences)}. Evaluate one again with another --name."
-                    + f" {CHANGED_CODE_HINT}"
-                    * has_changed_code
+                    f"{', '.join(differences)}. Evaluate one again with another --name.{hint}"
                 )
         _check_seeds(one, other)
     # The rule on image use holds for the mean over the runs. The others hold for each run.
     least = max(sorted(runs, key=sort_key), key=_resources)
-    declared = least.record.declaration and _weakest(least.record.declaration, runs)
+    if declared := least.record.declaration:
+        claims = ((run.record.declaration or declared).old_data for run in runs)
+        weakest = max(claims, key=[False, None, True].index)
+        declared = msgspec.structs.replace(declared, old_data=weakest)
     runs = _distinct(runs)
     summaries = [run.record.summary for run in runs]
     is_blind = least.placing.track != "unranked" and ignores_images(summaries)
     placing = IGNORES_IMAGES if is_blind else least.placing
     track = _track_name(placing.track, declared)
     return PooledEntry(name, runs, placing, track, declared, has_changed_code)
-
-
-def _weakest(declared: Declaration, runs: list[ScoredRun]) -> Declaration:
-    """Where the runs of an entry declare different things, take the weakest claim."""
-    own = [run.record.declaration or declared for run in runs]
-    old_data = max((each.old_data for each in own), key=[False, None, True].index)
-    trials = max(each.trials or 0 for each in own) or None
-    return msgspec.structs.replace(declared, old_data=old_data, trials=trials)
 
 
 def _resources(run: ScoredRun) -> tuple[int, int]:

@@ -1,17 +1,10 @@
 """The facts that every table, board and comparison states beside its scores."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from cicbench.errors import counted, some
 from cicbench.statistics.columns import repeated_images
-from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
-
-
-def second_seed_notes(scores: Scores, entries: Iterable[PooledEntry]) -> list[str]:
-    """Name those of these entries that have one run, and so are in no test."""
-    single = ", ".join(scores.label(entry) for entry in entries if entry.needs_second_seed)
-    return [f"A second seed is needed to test any difference from {single}."] * bool(single)
 
 
 def data_notes(scores: Scores) -> Iterator[str]:
@@ -27,8 +20,9 @@ def data_notes(scores: Scores) -> Iterator[str]:
             yield f"{name} was tuned for each order, so they differ in {some(tuned)}."
         if entry.has_changed_code:
             yield f"The runs of {name} differ in their code, which the authors declared harmless."
-        if entry.declaration and entry.declaration.is_scored_unlike_trained:
-            yield f"Trained with the task, but scored without it: {name}."
+    unlike = [e for e in scores.entries if e.declaration and e.declaration.is_scored_unlike_trained]
+    if names := ", ".join(map(scores.label, unlike)):
+        yield f"Trained with the task, but scored without it: {names}."
     for key in scores.changed_metrics:
         yield f"The metric {key} differs in its code, which the authors declared harmless."
     if repeated := max(repeated_images(entry) or 0 for entry in (*scores.entries, scores.floor)):

@@ -1,7 +1,8 @@
 """Reading results into `Scores`, and refusing those that cannot be compared."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -10,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from cicbench.errors import CicbenchError, first_clash
-from cicbench.metrics.bootstrap import RESAMPLES, Resamples, resample_stages
+from cicbench.metrics.bootstrap import RESAMPLES, resample_stages
 from cicbench.metrics.continual import OF_STAGES
-from cicbench.metrics.ngrams import Floats
 from cicbench.metrics.registry import BUILT_IN, in_order
 from cicbench.scoring.result import (
     FLOOR_NAME,
@@ -27,7 +27,6 @@ from cicbench.scoring.tracks import Placing, never_changes, wording
 from cicbench.splits.recipe import BEFORE_NAME
 from cicbench.statistics.entries import (
     CHANGED_CODE_HINT,
-    ContinualResamples,
     PooledEntry,
     ScoredRun,
     TaskOrder,
@@ -94,11 +93,7 @@ def _scored_run(
     named = ["bleu4", *(result.metrics if columns is None else columns)]
     keys = [key for key in result.metrics if any(name.startswith(key) for name in named)]
     resamples = resamples_of(result, origin, keys, ["entry"], count)
-    before = (
-        result.before.scores
-        if result.before
-        else dict.fromkeys(result.metrics, [None] * len(tasks))
-    )
+    before = result.before.scores if result.before else defaultdict(lambda: [None] * len(tasks))
     stage, task = (stage_indices(captions[key], tasks) for key in ("stage", "task"))
     stages = {key: np.array([before[key], *result.scores[key]], float) for key in result.metrics}
     run = ScoredRun(
@@ -108,38 +103,27 @@ def _scored_run(
         wording(captions["text"][stage >= task]),
         stages,
         {key: np.array([each.final, each.baseline]) for key, each in resamples.items()},
-        dict(_continual(result, stages, resamples, named)) if count else {},
     )
+    named += [f"bleu4_{key}" for key in named]
+    for metric, ends in resamples.items():
+        if count and (wanted := [key for key in OF_STAGES if f"{metric}_{key}" in named]):
+            cells = cells_of(result.statistics, tasks, "entry")
+            resampled, exact = resample_stages(stages[metric], ends, BUILT_IN.get(metric), cells)
+            run.continual.update({(metric, key): OF_STAGES[key](resampled) for key in wanted})
+            run.inexact.update((metric, key) for key in wanted if np.isnan(OF_STAGES[key](exact)))
     if columns is not None:
         return run
     ids = captions["image_id"].array
     chosen = [key for n in range(len(tasks)) for key in _sampled(*ids[task == n].unique().tolist())]
     rows = captions[ids.isin(chosen) & ((stage >= 0) | result.shows_before)]
-    cells = zip(*(rows[key].tolist() for key in ("stage", "task", "image_id")), strict=True)
-    samples = dict(zip(cells, rows["text"].tolist(), strict=True))
+    places = zip(*(rows[key].tolist() for key in ("stage", "task", "image_id")), strict=True)
+    samples = dict(zip(places, rows["text"].tolist(), strict=True))
     # The samples nearly always show a change, which saves comparing all the captions.
     words = {
         (i, *filter(str.isalnum, text.lower())) for (s, _, i), text in samples.items() if s in tasks
     }
     is_unchanged = len(words) <= len(chosen) and never_changes(captions, tasks)
     return replace(run, samples=samples, is_unchanged=is_unchanged)
-
-
-def _continual(
-    result: Result,
-    stages: Mapping[str, Floats],
-    resamples: Mapping[str, Resamples],
-    columns: Collection[str],
-) -> Iterator[tuple[tuple[str, str], ContinualResamples]]:
-    """Resample the continual scores that these columns name."""
-    named = {*columns, *(f"bleu4_{key}" for key in columns)}
-    for metric, ends in resamples.items():
-        if wanted := [key for key in OF_STAGES if f"{metric}_{key}" in named]:
-            cells = cells_of(result.statistics, result.tasks, "entry")
-            resampled, exact = resample_stages(stages[metric], ends, BUILT_IN.get(metric), cells)
-            for key in wanted:
-                values, is_exact = OF_STAGES[key](resampled), not np.isnan(OF_STAGES[key](exact))
-                yield (metric, key), ContinualResamples(values, is_exact)
 
 
 @lru_cache
@@ -165,9 +149,8 @@ def _has_changed(key: str, runs: Sequence[ScoredRun], allow_changed_code: bool) 
     (one, ours), *rest = [(run, run.record.metrics[key]) for run in runs if key in run.stages]
     unlike = [(other, theirs) for other, theirs in rest if not ours.is_like(theirs)]
     for other, theirs in unlike:
-        is_code = ours.is_like(
-            msgspec.structs.replace(theirs, digest=ours.digest, digests=ours.digests)
-        )
+        with_our_code = msgspec.structs.replace(theirs, digest=ours.digest, digests=ours.digests)
+        is_code = ours.is_like(with_our_code)
         if not (is_code and allow_changed_code):
             raise CicbenchError(
                 f"{one.origin} has the metric {key} as of {ours.signed}, and {other.origin} as of "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -79,7 +80,7 @@ class Scores:
         """One of the results, for what all share: the benchmark, the split and the floor."""
         return self.floor.runs[0].record
 
-    @property
+    @cached_property
     def orders(self) -> list[TaskOrder]:
         """Every entry has them all."""
         return self.floor.orders
@@ -94,7 +95,7 @@ class Scores:
         """Each task order has its own."""
         return ", ".join(run.record.fingerprint for run in self.floor.runs)
 
-    @property
+    @cached_property
     def status(self) -> str:
         """Whether the benchmark is the split that the built-in recipe of its name publishes."""
         name = self.common.benchmark
@@ -128,7 +129,7 @@ class Scores:
 
         return replace(self, entries=list(map(part, self.entries)), floor=part(self.floor))
 
-    @property
+    @cached_property
     def metric_keys(self) -> list[str]:
         """Every built-in metric, whether or not a result has it, and then the users' own."""
         return in_order([*BUILT_IN, *self.metrics])
@@ -177,9 +178,13 @@ class Scores:
         parts = (run.resampled[metric] if metric in run.stages else absent for run in entry.runs)
         return np.array([each[part, : self.rows] for each in parts])
 
+    @cached_property
+    def _without_resamples(self) -> "Scores":
+        return replace(self, rows=1)
+
     def mean(self, formula: Formula, entry: PooledEntry) -> float | None:
         """Average over the seeds, and then over the orders. One undefined run makes it None."""
-        return defined(replace(self, rows=1)._runs(formula, entry)[:, 0].mean())
+        return defined(self._without_resamples._runs(formula, entry)[:, 0].mean())
 
     def estimate(self, formula: Formula, entry: PooledEntry) -> Estimate:
         """Compute `mean` with its spread over the seeds or, with several orders, over those."""
@@ -199,7 +204,6 @@ class Scores:
         formula: Formula,
         entry: PooledEntry,
         other: PooledEntry,
-        *,
         images_only: bool = False,
         is_paired: bool = True,
     ) -> Difference:
@@ -227,32 +231,44 @@ class Scores:
         members = ([run.order == order for run in entry.runs] for order in self.orders)
         return np.array([runs[chosen].mean(axis=0) for chosen in members])
 
+    def merit(self, entry: PooledEntry) -> Floats:
+        """The `Formula` by which entries are ranked: their final score, with higher as better."""
+        sign = 1 if self.metrics[self.ranked_by].higher_is_better else -1
+        return sign * over_tasks(self.resampled(entry, self.ranked_by))
+
+    def is_like(self, better: PooledEntry, other: PooledEntry) -> bool | None:
+        """Whether the lead of `better` is not significant. None if it cannot be tested."""
+        low = defined(self.difference(Scores.merit, better, other).low)
+        return None if low is None else low <= 0
+
     def ranked(self, metric: str) -> "Scores":
         """Sort the entries by track and by their final score in a metric, and rank them."""
-        metric = self.find_metric(metric, "--rank-by")
-        sign = 1 if self.metrics[metric].higher_is_better else -1
-
-        def signed(scores: Scores, entry: PooledEntry) -> Floats:
-            return sign * over_tasks(scores.resampled(entry, metric))
-
-        rivals = [entry for entry in self.entries if not entry.is_floor]
-        means = {entry.name: self.mean(signed, entry) for entry in rivals}
+        scores = replace(self, ranked_by=self.find_metric(metric, "--rank-by"))
+        means = {e: scores.mean(Scores.merit, e) for e in self.entries if not e.is_floor}
 
         def place(entry: PooledEntry) -> tuple[int, str, float, str]:
-            key = np.inf if (value := means[entry.name]) is None else -value
+            key = np.inf if (value := means[entry]) is None else -value
             return TRACK_ORDER.index(entry.placing.track), entry.track, key, entry.name
 
-        ranked: list[PooledEntry] = []
-        for _, track in groupby(sorted(rivals, key=place), lambda entry: entry.track):
-            for rank, entry in enumerate(track, start=1):
-                if entry.placing.track == "unranked" or means[entry.name] is None:
-                    ranked.append(entry)
-                elif rank == 1:
-                    ranked.append(replace(entry, rank=1))
-                else:
-                    above = ranked[-1]
-                    shared = above.rank if means[above.name] == means[entry.name] else rank
-                    low = defined(self.difference(signed, above, entry).low)
-                    is_like = None if low is None else low <= 0
-                    ranked.append(replace(entry, rank=shared, is_like_above=is_like))
-        return replace(self, entries=ranked, ranked_by=metric)
+        def with_rank(entry: PooledEntry, above: list[PooledEntry]) -> PooledEntry:
+            if entry.placing.track == "unranked" or means[entry] is None:
+                return entry
+            rank = 1 + sum(means[each] != means[entry] for each in above)
+            leader, last = (scores.is_like(above[at], entry) if above else None for at in (0, -1))
+            return replace(entry, rank=rank, is_like_leader=leader, is_like_above=last)
+
+        tracks = (list(own) for _, own in groupby(sorted(means, key=place), lambda e: e.track))
+        ranked = [with_rank(entry, own[:at]) for own in tracks for at, entry in enumerate(own)]
+        return replace(scores, entries=ranked)
+
+    def tracks(self) -> list["Scores"]:
+        """Split ranked scores by track. With no entry, there is one part, for the floor."""
+        tracks = groupby(self.entries, lambda entry: entry.track)
+        return [replace(self, entries=list(own)) for _, own in tracks] or [self]
+
+    def leading(self, count: int) -> list[PooledEntry]:
+        """Pick entries for a plot: the first of each track, fine-tuning, and then the top rows."""
+        firsts = [entry for track in self.tracks() for entry in track.entries[:1]]
+        firsts += [entry for entry in self.entries if entry.name == "ft"]
+        chosen = list(dict.fromkeys(firsts + self.entries))[:count]
+        return [entry for entry in self.entries if entry in chosen]

@@ -40,6 +40,10 @@ def find_setting(declaration: Declaration | None, key: str, place: str) -> dict[
     raise CicbenchError(f"{place}: {key} is the name of several settings. Give {names}.")
 
 
+def setting_text(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
 def settings_notes(scores: Scores) -> list[str]:
     """Name the training settings in which the entries differ, apart from each learner's own."""
     keys = set[str]()

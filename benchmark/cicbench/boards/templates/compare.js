@@ -1,14 +1,17 @@
 // The curves, the table of tasks and the captions of the entries that the reader picks.
 const board = JSON.parse(one("#board").textContent);
 let tasks;  // in the order of the curves that are shown
-const PICKED_AT_FIRST = 6;
-// The same shapes, in the same order, as in the stored plots.
 const MARKERS = [
   "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", "M-3.5-3.5h7v7h-7z", "M0-5L5 0L0 5L-5 0z", "M0-5L5 4H-5z",
   "M0 5L5-4H-5z", "M-5-1.5h10v3h-10zM-1.5-5h3v10h-3z",
   "M-5-3l2-2l8 8l-2 2zM3-5l2 2l-8 8l-2-2z", "M0-6L3.5 5L-5.5-2H5.5L-3.5 5z",
 ];
-const entries = board.entries.map((entry, index) => ({ ...entry, index, marker: MARKERS[index % MARKERS.length] }));
+const entries = board.entries.map((entry, index) => ({ ...entry, index }));
+// In the order of picking, which gives each its colour and marker, so that no two look alike.
+let picked = (query.has("entry") ? query.getAll("entry") : board.picked)
+  .flatMap(id => entries.filter(entry => entry.id === id));
+const COLOURS = [...board.colours, "#f05", "#0c0", "#888", "#f0f", "#0cc", "#042", "#cb0", "#00f", "#f98", "#500"];
+const colourOf = place => COLOURS[place] ?? `hsl(${place * 137.5 % 360} 75% ${place % 2 ? 32 : 48}%)`;
 const floor = { name: board.floorName, colour: "#666" };
 
 // Children are appended as nodes, so users' text stays text.
@@ -19,7 +22,7 @@ const maker = namespace => (tag, attributes, ...children) => {
   return node;
 };
 const html = maker(document.body.namespaceURI), svg = maker("http://www.w3.org/2000/svg");
-const figureText = score => score === null ? "undefined" : score.toFixed(4);
+const scoreText = score => score === null ? "undefined" : score.toFixed(4);
 const kindOf = entry => entry === floor ? "floor" : "";
 
 function stroke({ colour, marker }, d) {
@@ -55,7 +58,7 @@ function drawChart(figure, height, ticks, series, scoresOf) {
       ? `M${x(points[0].stage - .4)} ${y(points[0].score)}h${.8 * slot}`
       : points.map(point => `${point.isJoined ? "L" : "M"}${x(point.stage)} ${y(point.score)}`).join("");
     const marks = points.flatMap(({ score, stage }) => mark(each.entry, x(stage), y(score),
-      svg("title", {}, `${each.entry.name} after ${tasks[stage]}: ${figureText(score)}`)));
+      svg("title", {}, `${each.entry.name} after ${tasks[stage]}: ${scoreText(score)}`)));
     return svg("g", { "data-name": each.entry.name }, stroke(each.entry, line), marks);
   });
   figure.append(svg("svg", { width, height, role: "img", "aria-label": figure.textContent },
@@ -83,7 +86,7 @@ function drawCurves(metric, series) {
 
 // As many tables as it takes for none to be cut off.
 function drawTables(series) {
-  const em = parseFloat(getComputedStyle(one(".sortable")).fontSize), first = 8 * em, each = 6.5 * em;
+  const em = parseFloat(getComputedStyle(one(".sortable")).fontSize), first = 9 * em, each = 6.5 * em;
   const across = Math.max(1, Math.floor((one("#tasks").clientWidth - first) / each));
   const cell = (entry, ...children) => html("td", { class: `number ${kindOf(entry)}` }, children);
   const table = shown => html("table", { style: `width: ${first + each * shown.length}px` },
@@ -91,23 +94,24 @@ function drawTables(series) {
       shown.map(({ entry }) => html("th", { scope: "col", class: `number ${kindOf(entry)}` }, entry.name)))),
     html("tbody", {}, tasks.map((task, n) => html("tr", {}, html("th", { scope: "row" }, `${n + 1}. ${task}`),
       shown.map(({ entry, final, learned }) =>
-        cell(entry, figureText(final[n]), entry === floor ? "" : html("small", {}, figureText(learned[n]))))))));
+        cell(entry, scoreText(final[n]), entry === floor ? "" : html("small", {}, scoreText(learned[n]))))))));
   const starts = [...series.keys()].filter(n => n % across === 0);
   one("#tasks").replaceChildren(...starts.map(start => table(series.slice(start, start + across))));
 }
 
-function drawCaptions(picked) {
+function drawCaptions(shown) {
   const sample = board.samples[one("#image").selectedIndex];
   const row = (name, kind, pairs, ...remarks) => html("div", { class: `captions ${kind}` },
     html("div", {}, html("b", {}, name), remarks),
     html("dl", {}, pairs.flatMap(([when, text]) => [html("dt", {}, when), html("dd", {}, text)])));
   const said = text => text === null ? "(not scored)" : text || "(empty)";
+  one("#finding span")?.replaceChildren(sample.file ? "the file " : "the image with the id ", html("code", {}, sample.file ?? sample.image_id));
   one("#sample").replaceChildren(
     ...sample.photograph ? [
       html("img", { src: sample.photograph, alt: `The photograph ${sample.image_id}` }),
       row("a person", "reference", [["one of the reference captions", sample.reference]]),
     ] : [],
-    ...picked.map(({ name, index }) => row(name, "entry",
+    ...shown.map(({ name, index }) => row(name, "entry",
       sample.stages.map((stage, n) => [`after ${stage}`, said(sample.captions[index][n])]),
       sample.before[index] === null ? "" : html("small", {}, `Before any task: ${said(sample.before[index])}`))),
     row(floor.name, "floor", [["for every image of the task", sample.floor]]),
@@ -115,48 +119,49 @@ function drawCaptions(picked) {
 }
 
 function redraw() {
-  const picked = entries.filter(({ index }) => boxes[index].checked);
+  picked.forEach((entry, place) => Object.assign(entry, { colour: colourOf(place), marker: MARKERS[place % MARKERS.length] }));
+  const shown = entries.filter(entry => picked.includes(entry));
+  for (const entry of entries) {
+    boxes[entry.index].checked = shown.includes(entry);
+    boxes[entry.index].parentNode.lastChild.replaceWith(swatch(shown.includes(entry) ? entry : { colour: "none" }));
+  }
   const metric = board.metrics[one("#metric").selectedIndex];
   ({ tasks } = metric);
-  const series = [...picked.map(entry => ({ entry, ...metric.entries[entry.index] })), { entry: floor, ...metric.floor }];
+  const series = [...shown.map(entry => ({ entry, ...metric.entries[entry.index] })), { entry: floor, ...metric.floor }];
   one("#better").textContent = `${metric.better} is better.`;
+  // While the charts are replaced the page would be shorter, and the reader would lose their place.
+  document.body.style.minHeight = `${document.body.offsetHeight}px`;
   drawCurves(metric, series);
   drawTables(series);
-  if (board.samples.length) drawCaptions(picked);
+  if (board.samples.length) drawCaptions(shown);
+  document.body.style.minHeight = "";
 }
 
-// The address holds the choice, so that it outlasts Back and can be shared.
-function keepChoice() {
-  const picked = entries.filter(({ index }) => boxes[index].checked).map(({ name }) => ["entry", name]);
-  const query = new URLSearchParams([...menus.map(menu => [menu.id, menu.value]), ...picked]);
-  history.replaceState(null, "", `?${query}${location.hash}`);
-  redraw();
-}
-
-function restoreChoice() {
-  const query = new URLSearchParams(location.search), isChosen = query.has("metric") || query.has("entry");
-  entries.forEach(({ name, index }) =>
-    boxes[index].checked = isChosen ? query.getAll("entry").includes(name) : index < PICKED_AT_FIRST);
-  for (const menu of menus) {
-    menu.selectedIndex = Math.max(0, [...menu.options].findIndex(({ value }) => value === query.get(menu.id)));
-  }
+function pick(chosen) {
+  picked = chosen;
+  keep("entry", picked.length ? picked.map(({ id }) => id) : [""]);
   redraw();
 }
 
 const boxes = entries.map(() => html("input", { type: "checkbox", autocomplete: "off" }));
-const menus = all("#metric, #image");
-one("#picker").append(...entries.map(entry => html("label", {}, boxes[entry.index], swatch(entry), entry.name)));
+for (const entry of entries) {
+  const box = boxes[entry.index];
+  one("#picker").append(html("label", {}, box, entry.name, swatch(floor)));
+  box.onchange = () => pick(box.checked ? [...picked, entry] : picked.filter(other => other !== entry));
+}
+one("#all").onclick = () => pick([...new Set([...picked, ...entries])]);
+one("#none").onclick = () => pick([]);
 one("#metric").append(...board.metrics.map(({ name }) => new Option(name)));
-one("#curves").onchange = keepChoice;
-for (const button of all("#all, #none")) {
-  button.onclick = () => { boxes.forEach(box => box.checked = button.id === "all"); keepChoice(); };
-}
 if (board.samples.length) {
-  const choice = one("#image");
-  choice.append(...board.samples.map(({ task, image_id }) => new Option(`${task}: ${image_id}`)));
-  choice.onchange = keepChoice;
-  one("#another").onclick = () => { choice.selectedIndex = (choice.selectedIndex + 1) % choice.length; keepChoice(); };
+  const menu = one("#image");
+  menu.append(...board.samples.map(({ task, image_id }) => new Option(`${task}: ${image_id}`)));
+  one("#another").onclick = () => { menu.selectedIndex = (menu.selectedIndex + 1) % menu.length; menu.onchange(); };
 }
-restoreChoice();
-window.onpageshow = window.onpopstate = restoreChoice;
-window.onresize = redraw;
+for (const menu of all("#metric, #image")) {
+  menu.selectedIndex = Math.max(0, [...menu.options].findIndex(({ value }) => value === query.get(menu.id)));
+  menu.onchange = () => { keep(menu.id, [menu.value]); redraw(); };
+}
+redraw();
+// A phone also reports a new height whenever its address bar slides away.
+let drawnWidth = innerWidth;
+window.onresize = () => { if (drawnWidth !== (drawnWidth = innerWidth)) redraw(); };
