@@ -12,6 +12,8 @@ import pytest
 
 import cicbench
 from cicbench.scoring.verification import Verifier
+from cicbench.training.config import Config
+from cicbench.training.settings import preset_file
 from helpers import ROOT, after_tasks, cli, refused, write
 
 STORED = ROOT / "tests/stored"
@@ -121,3 +123,28 @@ def test_a_stored_sweeps_orders_keep_their_images_and_are_reported_apart(tmp_pat
     summary = cicbench.run_sweep("plan.toml", "out")
     assert summary[["order", "seeds"]].to_numpy().tolist() == [["order-1", 2], ["order-2", 2]]
     assert (images("out"), work().items() > done.items()) == (stored_images, True)
+
+
+def test_the_changelogs_config_restores_the_headline_preset_of_0_2():
+    text = re.search("```toml\n(.*?)```", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.DOTALL)[1]
+    now, then = preset_file("flickr8k-topics"), preset_file("flickr8k-topics-0.2")
+    layers = [("the changelog", tomllib.loads(text))]
+    for name in ("ft", "ewc", "lwf", "ratt", "adapters", "replay", "derpp", "joint"):
+        assert Config(now, name, layers).table() == Config(then, name, []).table()
+    stored = cicbench.load_result(STORED / "format-3/published-result").declaration
+    assert not Config(now, "ewc", layers).spec("bfloat16", [], 0, None).differences(stored.spec)
+
+
+def test_a_stored_sweep_keeps_the_preset_that_it_began_with(data, tmp_path):
+    """The stored result is of EWC with 0.2.0's settings, and today's preset has others."""
+    out = tmp_path / "out"
+    shutil.copytree(STORED / "format-3/published-result", out / "order-1/results/ewc-seed0")
+    lines = ['recipe = "flickr8k-topics"', 'features = "published:flickr8k-topics"']
+    lines += ['precision = "auto"', 'entries = [{ learner = "ewc" }]']
+    plan = write(tmp_path / "plan.toml", "\n".join(lines))
+    for _ in range(2):
+        summary = cicbench.run_sweep(plan, out, sources=[data / "flickr8k"])
+        assert (summary["name"].tolist(), list(out.glob("*/runs/*"))) == (["ewc"], [])
+    shutil.copy(preset_file("flickr8k-topics"), out / "preset-flickr8k-topics.toml")
+    with refused("ewc.strength", "--redo-stale"):
+        cicbench.run_sweep(plan, out, sources=[data / "flickr8k"])

@@ -223,7 +223,7 @@ def test_a_model_above_the_recipes_size_is_in_the_open_track(world, tmp_path, pa
 
 
 def test_the_size_limit_holds_for_a_result_that_did_not_record_it(tmp_path):
-    folder = shutil.copytree(ROOT / "leaderboard/results/flickr8k-topics/ft-seed0", tmp_path / "ft")
+    folder = shutil.copytree(ROOT / "tests/stored/format-3/published-result", tmp_path / "ft")
     record = json.loads((folder / "result.json").read_text())
     assert cicbench.load_result(folder).track == "reference"
     record["declaration"]["parameters"] = 2_400_001

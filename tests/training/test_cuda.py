@@ -30,7 +30,7 @@ def test_a_run_learns_and_scores_alike_on_the_cpu(learner, precision, bench, wor
         cicbench.evaluate(bench, run, features=world / "features", device=device)
         for device in ("cuda", "cpu")
     )
-    assert on_gpu.scores["bleu4"][0][0] > on_gpu.floor.scores["bleu4"][0]
+    assert on_gpu.scores["bleu4"][0][0] > 0.4
     assert (on_gpu.captions["text"] == on_cpu.captions["text"]).mean() > 0.95
     assert on_gpu.declaration.costs.device == torch.cuda.get_device_name()
 

@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 
 import cicbench
+from cicbench.learners.registry import LEARNERS
 from cicbench.splits.recipe import Preset
 from cicbench.storage.formats import toml_bytes
 from cicbench.training.config import Config
 from cicbench.training.context import prepare
+from cicbench.training.settings import preset_file
 from helpers import SAVED_FORMS, TINY, refused, same_weights, write
 
 
 def resolve(name, learner, **changes):
-    config = Config(name, learner, [("--set", changes)])
+    config = Config(preset_file(name), learner, [("--set", changes)])
     return config.settings, config.learner.settings
 
 
@@ -28,7 +30,7 @@ def resolve(name, learner, **changes):
 def test_the_papers_presets(name, shared, lwf, ratt):
     s, own = resolve(name, "ratt")
     assert (s.batch_size, s.learning_rate, s.epochs, s.first_task_epochs, s.max_words) == shared
-    sizes = Config(name, "ft", []).decoder_settings
+    sizes = Config(preset_file(name), "ft", []).decoder_settings
     assert (sizes.embedding_size, sizes.hidden_size) == (256, 512)
     assert (own.s_max, own.strength) == ratt
     assert resolve(name, "lwf")[1].strength == lwf
@@ -36,7 +38,20 @@ def test_the_papers_presets(name, shared, lwf, ratt):
 
 def test_a_recipe_can_name_each_preset_and_no_other():
     files = (resources.files("cicbench.training") / "presets").iterdir()
-    assert {file.name.removesuffix(".toml") for file in files} == set(get_args(Preset))
+    names = {file.name.removesuffix(".toml") for file in files}
+    assert names == {*get_args(Preset), "flickr8k-topics-0.2"}
+
+
+def test_the_headline_preset_has_the_settings_of_the_published_rows():
+    for name in LEARNERS.keys() - {"olora"}:
+        published = cicbench.load_result(f"published:flickr8k-topics/{name}-seed0").declaration
+        ours = Config(preset_file("flickr8k-topics"), name, []).spec("float32", [], 0, None)
+        assert ours.differences(published.spec) == [], name
+
+
+def test_a_misspelt_learner_under_with_is_refused():
+    with refused("rat", "ratt"):
+        resolve("coco", "ft", **{"with": {"rat": {"learning_rate": 1}}})
 
 
 def test_text_from_the_command_line_is_converted():
@@ -127,7 +142,7 @@ def test_a_presets_size_is_never_a_learners_setting():
         class Settings:
             hidden_size: int = 7
 
-    config = Config("flickr8k-topics", Probe, [])
+    config = Config(preset_file("flickr8k-topics"), Probe, [])
     assert (config.learner.settings.hidden_size, config.decoder_settings.hidden_size) == (7, 256)
 
 

@@ -22,7 +22,7 @@ _TAKEN = re.compile(
     r"|pretraining_saw_images|from_scratch|decoding|task_identity|old_data|parameters|code|stage"
     r"|parameters_per_task|signature|tasks?|order|baseline|floor_bleu4|little_image_use|cicbench"
     r"|benchmark|fingerprint|text|language|split|saw_images|references|whole|forward_transfer|orders"
-    r"|covers|identical_seeds|repeated_images|memory_mb|trials"
+    r"|covers|identical_seeds|repeated_images|memory_mb|trials|like_leader"
     r"|.*_(sd|low|high|difference|forgetting|whole)"
 )
 

@@ -8,7 +8,7 @@ from cicbench.scoring.declaration import Declaration
 from cicbench.statistics.scores import Scores
 from cicbench.storage.run_spec import CODE_KEYS, RunSpec, flat_settings
 
-_NOT_OF_TRAINING = ("learner", "precision", "init_digest", "sweep", *CODE_KEYS)
+_NOT_OF_TRAINING = ("learner", "init_digest", "sweep", *CODE_KEYS)
 
 
 def declared_settings(declaration: Declaration | None) -> dict[str, Any]:

@@ -77,6 +77,12 @@ def unrecorded_size_limit(benchmark: str) -> int | None:
     return {"flickr8k-topics": 2_400_000}.get(benchmark.removesuffix("-reordered"))
 
 
+def unrecorded_preset(name: str, sweep: Path) -> str:
+    """Name the preset of a sweep that may be from before sweeps kept a copy of theirs."""
+    is_earlier = any(sweep.glob("order-*")) and not any(sweep.glob("preset-*"))
+    return f"{name}-0.2" if is_earlier and name == "flickr8k-topics" else name
+
+
 def as_stored_order(recipe: R, stored: Any) -> R:
     """A sweep goes on with a benchmark whose images were assigned in its order of learning."""
     wanted: Any = recipe

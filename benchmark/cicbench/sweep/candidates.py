@@ -80,7 +80,7 @@ class TrainedCandidate(Candidate):
     def __post_init__(self) -> None:
         plan, learner = self.plan, self.entry.learner or "ft"
         layers = [(f"{plan.path}, settings", plan.settings), *self.layers]
-        config = Config(plan.recipes[0].preset, learner, layers, plan.reads_pixels(self.settings))
+        config = Config(plan.preset, learner, layers, plan.reads_pixels(self.settings))
         self.config, self.name, self.reads = config, config.entry_name, config.decoder.reads
         self.takes_task = config.settings.train_task_identity
         self._own_spec = cache(partial(config.spec, plan.precision, self.entry.files))

@@ -20,6 +20,8 @@ from cicbench.parsing import convert
 from cicbench.splits.benchmark import load_benchmark
 from cicbench.splits.recipe import Recipe, built_in_recipes, load_recipe
 from cicbench.storage.formats import read_toml
+from cicbench.storage.upgrades import unrecorded_preset
+from cicbench.training.settings import preset_file
 
 Seeds = Annotated[list[int], msgspec.Meta(min_length=1)]
 Values = Annotated[list[Any], msgspec.Meta(min_length=1)]
@@ -127,6 +129,17 @@ class Plan(_PlanFile, frozen=True, kw_only=True):
     out: Path
     images: list[str]
     recipes: list[Recipe]
+
+    @property
+    def preset_copy(self) -> Path:
+        """The sweep's own copy, so that a later release's preset changes none of its settings."""
+        return self.out / f"preset-{self.recipes[0].preset}.toml"
+
+    @property
+    def preset(self) -> Path:
+        if self.preset_copy.exists():
+            return self.preset_copy
+        return preset_file(unrecorded_preset(self.recipes[0].preset, self.out))
 
     def reads_pixels(self, settings: dict[str, Any]) -> bool:
         """A vision-language model trains from pixels, unless the plan stores its image tokens."""

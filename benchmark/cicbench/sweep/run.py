@@ -122,6 +122,7 @@ class Sweep:
         for job_file in self.folder.glob("jobs/*.json"):
             with locked(job_file):  # the jobs of a sweep that was killed may still be running
                 pass
+        write_whole(self.plan.preset_copy, self.plan.preset.read_bytes())
         self._keep_only_planned_results()
         self._refresh()
         for folder, spec in self._keep_edited().items():

@@ -15,7 +15,7 @@ from cicbench.code_digests import (
     setting_digests,
     source_digest,
 )
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, unknown
 from cicbench.files import StrPath, content_digest
 from cicbench.hub import HF_PREFIX
 from cicbench.learners.learner import Learner
@@ -24,11 +24,12 @@ from cicbench.models.decoders import DECODERS, find_decoder
 from cicbench.models.decoders.pixels import FROM_PIXELS
 from cicbench.models.model import Model
 from cicbench.models.pretrained import PretrainedSettings
+from cicbench.parsing import convert
 from cicbench.plugins import is_outside, reference_to
 from cicbench.scoring.declaration import NO_TASK_SUFFIX
 from cicbench.storage.formats import as_stored, read_toml, toml_bytes
 from cicbench.storage.run_spec import RunSpec
-from cicbench.training.settings import Layer, LayeredSettings, Section, Settings, preset
+from cicbench.training.settings import Layer, LayeredSettings, Section, Settings, preset_file
 
 _OVERFIT_SETTINGS = {"batch_size": 15, "epochs": 300, "learning_rate": 1e-3, "augment": False}
 _NOT_DECLARED = ["score_all_tasks", "tensorboard", "log_every", "augment"]
@@ -42,12 +43,13 @@ class Config:
 
     def __init__(
         self,
-        preset_name: str,
+        preset: Path,
         learner: str | type[Learner],
         layers: Sequence[Layer],
         from_pixels: bool = False,
     ):
-        first, *layers = map(_with_base, [preset(preset_name, learner), *layers])
+        layers = [(f"Preset {preset.stem}", read_toml(preset)), *layers]
+        first, *layers = (_expanded(layer, learner) for layer in layers)
         named = [values.get("decoder") for _, values in (first, *layers)]
         for reference in (learner, *named):
             reload_if_edited(reference)
@@ -144,7 +146,7 @@ def configure_run(
     own = dict(settings or {})
     own |= {"decoder": decoder} if decoder else {}
     own |= {} if task_identity else {"training.train_task_identity": False}
-    return Config(preset_name, learner, [*layers, ("--set", own)], from_pixels)
+    return Config(preset_file(preset_name), learner, [*layers, ("--set", own)], from_pixels)
 
 
 def _check_fit(learner: type[Learner], name: str, decoder: type[Model]) -> None:
@@ -164,10 +166,14 @@ def _check_fit(learner: type[Learner], name: str, decoder: type[Model]) -> None:
         )
 
 
-def _with_base(layer: Layer) -> Layer:
-    """`hf:MODEL` is short for the decoder `hf` with that `base`."""
-    origin, values = layer
+def _expanded(layer: Layer, learner: object) -> Layer:
+    """Apply the learner's table `[with.NAME]`, and write `hf:MODEL` as a decoder and its `base`."""
+    origin, values = layer[0], dict(layer[1])
+    by_learner = convert(values.pop("with", {}), dict[str, dict[str, Any]], f"{origin}, with")
+    if misspelt := by_learner.keys() - {*LEARNERS, learner}:
+        raise unknown("learner", min(misspelt), LEARNERS, f"{origin}, with")
+    values |= by_learner.get(str(learner), {})
     decoder = values.get("decoder")
-    if not (isinstance(decoder, str) and decoder.startswith(HF_PREFIX)):
-        return layer
-    return origin, {**values, "decoder": "hf", "base": decoder.removeprefix(HF_PREFIX)}
+    if isinstance(decoder, str) and decoder.startswith(HF_PREFIX):
+        values |= {"decoder": "hf", "base": decoder.removeprefix(HF_PREFIX)}
+    return origin, values

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import resources
+from pathlib import Path
 from typing import Any, Literal, get_args, get_type_hints
 
 from cicbench.errors import CicbenchError, unknown
@@ -19,7 +19,6 @@ from cicbench.models.settings import (
     without_numpy,
 )
 from cicbench.parsing import convert
-from cicbench.storage.formats import read_toml
 
 Layer = tuple[object, Mapping[str, Any]]
 """Where some settings come from, and their values by name."""
@@ -73,11 +72,8 @@ class Settings:
     """If false, the loss and validation choose among all the words so far, and are told no task."""
 
 
-def preset(name: str, learner: object = None) -> Layer:
-    """A preset's table `[with.NAME]` has the loop's settings that were tuned for that learner."""
-    values = read_toml(resources.files(__package__) / "presets" / f"{name}.toml")
-    tuned = values.pop("with", {}).get(learner, {})
-    return f"Preset {name}", values | tuned
+def preset_file(name: str) -> Path:
+    return Path(__file__).with_name("presets") / f"{name}.toml"
 
 
 @dataclass(eq=False)
