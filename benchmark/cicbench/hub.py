@@ -38,6 +38,11 @@ def short_name(model: str) -> str:
     return Path(split_revision(model)[0]).name
 
 
+def encoder_name(model: str) -> str:
+    """Return `hf:NAME`, as features and declarations record it."""
+    return HF_PREFIX + split_revision(model)[0]
+
+
 def pinned(model: str) -> str:
     """Return `NAME@REVISION`, which always refers to the same weights.
 

@@ -217,7 +217,7 @@ def test_bad_images_are_all_listed_and_the_rest_is_kept(bench, world, images, tm
     missing, cut = (images / f"train2014/synthetic_00000{n}.png" for n in (1, 2))
     missing.unlink()
     write(cut, cut.read_bytes()[:-60])
-    with refused("synthetic_000001.png is missing", f"{cut} cannot be read", "2 images"):
+    with refused("lacks 1 image", missing.name, f"{cut} cannot be read", "2 images"):
         extract(bench, images, tmp_path / "f")
     assert not (tmp_path / "f").exists()
     with refused("other settings", "--force"):

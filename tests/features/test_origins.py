@@ -65,7 +65,7 @@ def test_moved_files_edited_captions_and_another_order_keep_their_features(featu
 def test_images_that_changed_before_a_resume_are_encoded_again(tmp_path, capsys):
     bench, images = pets(tmp_path), draw(tmp_path / "images", seed=1)
     (images / "8.jpg").unlink()
-    with refused("8.jpg is missing"):
+    with refused("lacks 1 image: 8.jpg"):
         cicbench.extract_features(bench, images, tmp_path / "resumed", views=1, **ENCODING)
     draw(images, seed=2)
     resumed, fresh = (
@@ -79,9 +79,8 @@ def test_images_that_changed_before_a_resume_are_encoded_again(tmp_path, capsys)
 
 
 @pytest.mark.parametrize("route", ["the same file", "the same pixels", "imported"])
-def test_a_photograph_in_both_train_and_test_is_found(features, tmp_path, capsys, route):
+def test_a_photograph_in_both_train_and_test_is_found(features, tmp_path, route):
     bench, images = pets(tmp_path), tmp_path / "images"
-    assert "held-out" not in capsys.readouterr().err
     shutil.copy(images / "1.jpg", images / "7.jpg")
     if route == "the same pixels":
         Image.open(images / "1.jpg").save(images / "7.jpg", "PNG")
@@ -89,15 +88,11 @@ def test_a_photograph_in_both_train_and_test_is_found(features, tmp_path, capsys
     if route == "imported":
         ids = bench.images()["image_id"].to_numpy(str)
         np.savez(tmp_path / "f.npz", image_ids=ids, features=cicbench.Features(made).pooled(ids))
-        capsys.readouterr()
         made = cicbench.import_features(bench, tmp_path / "f.npz", tmp_path / "h", encoder="mine")
-    assert "7.jpg in test is 1.jpg in train" in capsys.readouterr().err
     repeats = [cicbench.Features(made).repeated_images(bench, split) for split in ("val", "test")]
     assert repeats == [{}, {"7.jpg": "1.jpg"}]
     same_files = {} if route == "the same pixels" else {"7.jpg": "1.jpg"}
     assert repeated_files(bench, "test", images) == same_files
-    cicbench.train(bench, made, tmp_path / "run", settings=TINY)
-    assert "7.jpg in test is 1.jpg in train" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("kind", "decoder"), [("pooled", "lstm"), ("grid", "attention")])

@@ -49,7 +49,7 @@ def test_features_of_other_image_files(bench, world, run, tmp_path):
     features = cicbench.extract_features(bench, data, tmp_path / "f", encoder="fixed-filters")
     with refused("other image files for test"):
         cicbench.evaluate(bench, run, features=features)
-    with refused("other image files for test"):
+    with refused("after-round", "--features"):
         cicbench.evaluate(bench, run, model=cicbench.load_captioner, images=data)
     (features / "origins.parquet").unlink()  # as in the first release
     with refused("does not record what it was made from"):
@@ -88,16 +88,21 @@ def test_what_a_declaration_leaves_out_is_taken_from_the_checkpoints(train, eval
 
 def test_a_decoding_is_signed_only_if_it_was_seen_or_told(bench, world, run, evaluate):
     through = partial(cicbench.evaluate, bench, run, images=world / "data")
-    beam = through(model=partial(cicbench.load_captioner, beam=3))
+    beam = evaluate(run, beam=3)
     assert ("decoding:beam 3" in beam.signature, beam.track) == (True, "open")
-    assert after_tasks(evaluate(run, beam=3)).equals(beam.captions)
-    assert evaluate(run, beam=3).name == "ft-beam3"
+    assert beam.name == "ft-beam3"
 
     class Wrapped:
         def __init__(self, path, device):
             self.caption = cicbench.load_captioner(path, device, beam=3).caption
 
+    class Told(Wrapped):
+        decoding = "beam 3"
+
     assert "decoding:undeclared" in through(model=Wrapped).signature
+    told = through(model=Told)
+    assert "decoding:beam 3" in told.signature
+    assert after_tasks(beam).equals(told.captions)
 
 
 def test_a_beam_cannot_change_caption_files(world, result, tmp_path):

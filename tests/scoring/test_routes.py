@@ -25,6 +25,11 @@ from helpers import (
 )
 
 
+def wrapped(path, device):
+    """A user's factory, whose model captions image files as a run's checkpoint does."""
+    return SimpleNamespace(caption=cicbench.load_captioner(path, device).caption, decoding="greedy")
+
+
 def same_scores(one, other):
     return (one.scores, one.summary, one.forgotten) == (
         other.scores,
@@ -42,9 +47,7 @@ def test_one_entry_by_three_routes(train, bench, world, tmp_path, learner, decod
         write(tmp_path / f"entry/after-{stage}.json", as_records(captions))
     write(tmp_path / "entry/submission.toml", 'name = "files"\nisolates_parameters = true')
     as_files = cicbench.evaluate(bench, tmp_path / "entry")
-    options = ["--model", "cicbench:load_captioner", "--images", world / "data"]
-    cli("evaluate", world / "bench", run, *options, "--out", tmp_path / "result")
-    as_model = cicbench.load_result(tmp_path / "result")
+    as_model = cicbench.evaluate(bench, run, model=wrapped, images=world / "data")
     assert same_scores(as_run, as_files)
     assert same_scores(as_run, as_model)
     assert after_tasks(as_run).equals(as_model.captions)
@@ -78,7 +81,7 @@ def test_random_weights_scores_are_not_shown(bench, world, run, result, board_of
     for text in (printed, (tmp_path / "board/README.md").read_text("utf-8")):
         assert "forward transfer" in text.lower()
         assert "before any task" not in text
-    older = cicbench.evaluate(bench, run, model=cicbench.load_captioner, images=world / "data")
+    older = cicbench.evaluate(bench, run, model=wrapped, images=world / "data")
     assert (older.before, older.track) == (None, result.track)
     line = board_of([older, result]).loc["ft"]
     assert (line["seeds"], line["before"]) == (1, result.before.mean["bleu4"])

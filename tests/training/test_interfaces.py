@@ -205,12 +205,11 @@ def test_outside_code_is_imported_only_when_trusted(train, world, tmp_path, monk
         ["caption", checkpoint, image],
         [*scoring, "--features", world / "features"],
         [*scoring[:3], "--features", world / "features", "--check"],
-        [*scoring, "--model", "cicbench:load_captioner", "--images", world / "data"],
     ]
     for command in commands:
         assert "--trust-code" in cli(*command).stderr
     assert "untrusted" not in sys.modules
-    assert [cli(*command, "--trust-code").exit_code for command in commands] == [0] * 4
+    assert [cli(*command, "--trust-code").exit_code for command in commands] == [0] * 3
 
 
 @pytest.mark.parametrize("decoder", ["lstm", "attention", TRANSFORMER])

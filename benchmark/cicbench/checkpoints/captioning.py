@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from cicbench.checkpoints.trained import (
     IMAGES_AT_ONCE,
@@ -13,7 +12,6 @@ from cicbench.checkpoints.trained import (
     decoding_name,
     open_checkpoint,
 )
-from cicbench.devices import choose_device
 from cicbench.features.encoders import encoder_like
 from cicbench.files import StrPath
 from cicbench.models.decoders.pixels import pooled_pixels
@@ -25,24 +23,24 @@ LATEST = ""
 class CheckpointCaptioner:
     """A `Captioner` made of one of cicbench's checkpoints and the encoder that it names."""
 
-    def __init__(self, trained: TrainedModel, device: torch.device, beam: int):
+    def __init__(self, trained: TrainedModel, beam: int):
         self.trained, self.beam, self.decoding = trained, beam, decoding_name(beam)
-        self._device = device
         if trained.decoder.reads != "pixels":
-            self.encoder = encoder_like(trained.header.features, device)
+            self.encoder = encoder_like(trained.header.features, trained.device)
 
     def caption(self, image_paths: Sequence[StrPath], task: str | None = LATEST) -> list[str]:
         """By default, caption as the latest task learned. None means no task identity."""
-        kind, index = self.trained.decoder.reads, None if task is None else self.task_index(task)
-        if kind == "pixels":
-            paths, routes = list(map(Path, image_paths)), self.trained.routes(index)
-            pooled = pooled_pixels(self.trained.settings, self._device, paths) if routes else None
-            return self.trained.caption(np.array(paths, object), pooled, index, self.beam)
+        trained, index = self.trained, None if task is None else self.task_index(task)
+        if (kind := trained.decoder.reads) == "pixels":
+            paths = list(map(Path, image_paths))
+            routes = trained.routes(index)
+            pooled = pooled_pixels(trained.settings, trained.device, paths) if routes else None
+            return trained.caption(np.array(paths, object), pooled, index, self.beam)
         size, captions = max(1, IMAGES_AT_ONCE // self.beam), []
         for start in range(0, len(image_paths), size):
             arrays = self.encoder.encode(image_paths[start : start + size], kind == "grid")
             features = arrays[kind].flatten(1, 2) if kind == "grid" else arrays[kind]
-            captions += self.trained.caption(features, arrays["pooled"], index, self.beam)
+            captions += trained.caption(features, arrays["pooled"], index, self.beam)
         return captions
 
     def task_index(self, task: str) -> int:
@@ -57,12 +55,10 @@ def load_captioner(
     trust_code: bool = False,
     allow_changed_code: bool = False,
 ) -> CheckpointCaptioner:
-    """Open a checkpoint for captioning image files. This is also a factory for `--model`.
+    """Open a checkpoint for captioning image files.
 
     `trust_code` lets the checkpoint import the outside decoder or learner that it names, and
     `allow_changed_code` lets that differ from the code that was trained.
     """
-    chosen = choose_device(device)
-    return CheckpointCaptioner(
-        open_checkpoint(path, chosen, trust_code, allow_changed_code), chosen, operator.index(beam)
-    )
+    trained = open_checkpoint(path, device, trust_code, allow_changed_code)
+    return CheckpointCaptioner(trained, operator.index(beam))

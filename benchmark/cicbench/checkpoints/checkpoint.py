@@ -26,7 +26,7 @@ from cicbench.text.protocols import ProtocolName, text_protocol
 
 CHECKPOINT_FORMAT = 3
 MAX_CHECKPOINT_BYTES = 4 * 2**30
-METADATA_KEY = "cicbench"
+_METADATA_KEY = "cicbench"
 _ROUTER = "router/"
 INSTEAD = (
     "Submit a checkpoint that `cicbench train` wrote or, for a model of your own, its captions "
@@ -151,7 +151,22 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: object) ->
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
     text = encode_json(metadata).decode()
-    write_whole(path, safetensors.torch.save(copies, {METADATA_KEY: text}))
+    write_whole(path, safetensors.torch.save(copies, {_METADATA_KEY: text}))
+
+
+def load_tensors(path: Path) -> tuple[Tensors, str]:
+    """Read the tensors and the metadata that `save_tensors` wrote."""
+    path.open("rb").close()  # safetensors would call an unreadable file missing
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            if not (metadata := (file.metadata() or {}).get(_METADATA_KEY)):
+                raise CicbenchError(f"{path} has none of cicbench's metadata. {INSTEAD}")
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, metadata  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise CicbenchError(
+            f"{path} is not a whole safetensors file: it is cut off, or is a pickle or a zip. "
+            f"cicbench opens no pickle, since one can run code. {INSTEAD}"
+        ) from error
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -165,9 +180,12 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 def load_checkpoint(path: StrPath) -> Checkpoint:
     """Read a checkpoint's tensors onto the CPU. This unpickles nothing, and imports no code."""
     path = Path(path)
-    with _open(path) as file:
-        tensors: Tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        header = _header(file.metadata() or {}, tensors, path)
+    if not path.is_file():
+        raise CicbenchError(f"{path} is not a file. Give one of a run's after-<task>.safetensors.")
+    if path.stat().st_size > MAX_CHECKPOINT_BYTES:
+        raise CicbenchError(f"{path} is larger than the limit of 4 GiB. {INSTEAD}")
+    tensors, metadata = load_tensors(path)
+    header = _header(metadata, tensors, path)
     try:
         task_tensors = [
             {name: tensors.pop(_task_key(task.name, name)) for name in task.tensors}
@@ -185,29 +203,12 @@ def _task_key(task: str, name: str) -> str:
     return ".".join([group, task, *rest])
 
 
-def _open(path: Path) -> Any:
-    if not path.is_file():
-        raise CicbenchError(f"{path} is not a file. Give one of a run's after-<task>.safetensors.")
-    if path.stat().st_size > MAX_CHECKPOINT_BYTES:
-        raise CicbenchError(f"{path} is larger than the limit of 4 GiB. {INSTEAD}")
-    path.open("rb").close()  # safetensors would call an unreadable file missing
-    try:
-        return safetensors.safe_open(path, framework="pt")
-    except safetensors.SafetensorError as error:
-        raise CicbenchError(
-            f"{path} is not a whole safetensors file: it is cut off, or is a pickle or a zip. "
-            f"cicbench opens no pickle, since one can run code. {INSTEAD}"
-        ) from error
-
-
-def _header(metadata: Mapping[str, str], tensors: Tensors, path: Path) -> Header:
-    if METADATA_KEY not in metadata:
-        raise CicbenchError(f"{path} has none of cicbench's metadata. {INSTEAD}")
-    text, origin = metadata[METADATA_KEY], f"{path}, metadata"
+def _header(text: str, tensors: Tensors, path: Path) -> Header:
+    origin = f"{path}, metadata"
     record = parse_stored(text, dict[str, Any], origin, newest=CHECKPOINT_FORMAT)
     numbers = sum(map(Tensor.numel, tensors.values()))
     header = convert(upgraded_header(record, numbers, origin), Header, origin)
     for task in header.tasks:
         if max(task.word_ids, default=0) >= len(header.words):
-            raise CicbenchError(f"{path}, metadata: {task.name} has ids of no word. {INSTEAD}")
+            raise CicbenchError(f"{origin}: {task.name} has ids of no word. {INSTEAD}")
     return header

@@ -11,9 +11,6 @@ from cicbench.errors import CicbenchError, some
 from cicbench.files import StrPath
 from cicbench.learners.learner import Learner
 from cicbench.learners.registry import LEARNERS
-from cicbench.models.decoders import DECODERS
-from cicbench.models.model import Model
-from cicbench.notices import notice
 from cicbench.plugins import load_plugin, reference_to
 from cicbench.storage.formats import as_builtins
 from cicbench.storage.run_spec import Digests, RunSpec
@@ -35,10 +32,6 @@ class Code(msgspec.Struct, frozen=True):
         return ":" in self.reference
 
 
-def decoder_code(decoder: type[Model], settings: Any) -> Code:
-    return _code(decoder, DECODERS, settings)
-
-
 def test_time_code(learner: Learner) -> Code | None:
     """Name the learner that sets a model up for a task, or return None if it needs no setting up.
 
@@ -50,7 +43,7 @@ def test_time_code(learner: Learner) -> Code | None:
     if owner is not Learner:
         if owner in LEARNERS.values():
             return Code(reference_to(owner, LEARNERS))
-        return _code(kind, LEARNERS, learner.settings)
+        return code_of(kind, LEARNERS, learner.settings)
     if kind.task_tensors is not Learner.task_tensors:
         raise CicbenchError(
             f"{kind.__name__} has `task_tensors` but no `use_task`, so its tensors would be saved "
@@ -59,7 +52,7 @@ def test_time_code(learner: Learner) -> Code | None:
     return None
 
 
-def _code(kind: type[Any], built_in: Mapping[str, type[Any]], settings: Any) -> Code:
+def code_of(kind: type[Any], built_in: Mapping[str, type[Any]], settings: Any) -> Code:
     code = Code(
         reference_to(kind, built_in),
         as_builtins(dataclasses.asdict(settings)),
@@ -70,11 +63,6 @@ def _code(kind: type[Any], built_in: Mapping[str, type[Any]], settings: Any) -> 
         raise CicbenchError(
             f"A checkpoint will need the class {kind.__qualname__}, but could not import it as "
             f"{code.reference}. Define it at the top level of a module."
-        )
-    if kind.__module__ == "__main__":
-        notice(
-            f"{kind.__name__} is defined in the running script, so only this script can open its "
-            "checkpoints. To use them elsewhere, put the class in a module of its own."
         )
     return code
 

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import torch
-
 from cicbench.checkpoints.trained import open_checkpoint
 from cicbench.errors import CicbenchError, some
 from cicbench.files import StrPath
@@ -23,7 +21,7 @@ def export_adapter(
 
     If the learner keeps an adapter for each task, `task` names the one to write.
     """
-    trained = open_checkpoint(checkpoint, torch.device("cpu"), trust_code)
+    trained = open_checkpoint(checkpoint, "cpu", trust_code)
     names = trained.header.task_names
     if task is None and trained.needs_task and len(names) > 1:
         raise CicbenchError(

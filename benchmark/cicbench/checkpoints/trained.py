@@ -1,6 +1,7 @@
 """Captioning with a checkpoint. Validation, `evaluate` and `caption` all go through this."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ from torch import Tensor
 from cicbench.checkpoints.checkpoint import Checkpoint, load_checkpoint
 from cicbench.checkpoints.code import changed_code
 from cicbench.code_digests import reload_if_edited
-from cicbench.devices import without_tf32
+from cicbench.devices import choose_device, without_tf32
 from cicbench.errors import CicbenchError, some, unknown
 from cicbench.features.store import Features
 from cicbench.files import StrPath
@@ -35,29 +36,25 @@ class TrainedModel:
     """
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, bare: Model | None = None):
-        self.checkpoint, self.header, self._device = checkpoint, checkpoint.header, device
+        self.checkpoint, self.header, self.device = checkpoint, checkpoint.header, device
         self.decoder = find_decoder(self.header.decoder.reference)
         self.changed_code = RunSpec()
         """The code that runs and the code that was trained, if they differ."""
-        self._bare = bare
+        learner = self.header.learner
+        self.needs_task = learner is not None and find_learner(learner.reference).needs_task
         self._latest: tuple[int | None, Model] | None = None
+        if bare is not None:
+            self.bare = bare
 
-    @property
+    @cached_property
     def bare(self) -> Model:
         """The model without task-specific changes."""
-        if self._bare is None:
-            self._bare = self.checkpoint.build_model(self.decoder, self._device)
-        return self._bare
+        return self.checkpoint.build_model(self.decoder, self.device)
 
     @property
     def settings(self) -> Any:
         """The decoder's settings."""
         return self.header.architecture(self.decoder, self.checkpoint.origin).settings
-
-    @property
-    def needs_task(self) -> bool:
-        code = self.header.learner
-        return code is not None and find_learner(code.reference).needs_task
 
     @property
     def has_untrained_model(self) -> bool:
@@ -82,15 +79,15 @@ class TrainedModel:
         if (learner := self.new_learner()) is None:
             return self.bare
         if self._latest is None or self._latest[0] != task:
-            model = self.checkpoint.build_model(self.decoder, self._device)
+            model = self.checkpoint.build_model(self.decoder, self.device)
             model.has_extra_parts = not learner.only_changes_weights
             tensors = [
-                {name: tensor.detach().to(self._device, copy=True) for name, tensor in kept.items()}
+                {name: tensor.detach().to(self.device, copy=True) for name, tensor in kept.items()}
                 for kept in self.checkpoint.task_tensors
             ]
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
                 learner.use_task(model, tensors, task)
-            self._latest = task, model.to(self._device).eval()
+            self._latest = task, model.to(self.device).eval()
         return self._latest[1]
 
     def untrained(self) -> "TrainedModel":
@@ -101,7 +98,7 @@ class TrainedModel:
             torch.default_generator.manual_seed(seed)
             model = self.decoder.build(header.architecture(self.decoder, self.checkpoint.origin))
         checkpoint = Checkpoint(header, model.trained_tensors(), [{}])
-        return TrainedModel(checkpoint, self._device, model.to(self._device).eval())
+        return TrainedModel(checkpoint, self.device, model.to(self.device).eval())
 
     def task_index(self, name: str) -> int:
         if name not in self.header.task_names:
@@ -133,7 +130,7 @@ class TrainedModel:
         """Caption each row of `features`. `pooled` is needed only if the model `routes`."""
 
         def generate(rows: Any, task: int | None) -> list[str]:
-            return self.model_for(task).caption(as_inputs(rows, self._device), task, beam)
+            return self.model_for(task).caption(as_inputs(rows, self.device), task, beam)
 
         if not self.routes(task):
             return generate(features, task if self.header.task_identity else None)
@@ -160,7 +157,7 @@ class TrainedModel:
 
 def open_checkpoint(
     path: StrPath,
-    device: torch.device,
+    device: str | torch.device,
     trust_code: bool = False,
     allow_changed_code: bool = False,
     batch_size: int | None = None,
@@ -181,7 +178,7 @@ def open_checkpoint(
         )
     for code in outside.values():
         reload_if_edited(code.reference)
-    trained = TrainedModel(checkpoint, device)
+    trained = TrainedModel(checkpoint, choose_device(str(device)))
     if batch_size and issubclass(trained.decoder, PretrainedModel):
         header.decoder.settings["caption_batch_size"] = batch_size
     for part, code in outside.items():

@@ -34,7 +34,6 @@ class Encoder:
     image_size: int | None = None
     weights: str | None = None
     """These three are as in `Provenance`."""
-    always_stores_grid = False
 
     def __init__(self, device: torch.device, precision: str):
         self.device, self.precision = device, choose_precision(precision, device)
@@ -46,9 +45,6 @@ class Encoder:
     def forward(self, batch: Any, grid: bool) -> dict[str, Tensor]:
         """`pooled` is (images, size). With `grid`, `grid` is (images, rows, columns, size)."""
         raise NotImplementedError
-
-    def check(self) -> None:
-        """Refuse a model whose features could not stand in for the images."""
 
     @torch.inference_mode()
     @without_tf32()
@@ -94,7 +90,7 @@ class TimmEncoder(Encoder):
             if model.pretrained_cfg.get("fixed_input_size"):  # it has position embeddings
                 model = _load(name, img_size=image_size)
         self._model = model.eval().to(device, memory_format=torch.channels_last)
-        self.name = stored_name(name)
+        self.name = _with_weights_tag(name)
         self.transform = transform or msgspec.convert(config, Transform)
         self._prepare = timm.data.create_transform(**msgspec.structs.asdict(self.transform))
 
@@ -174,12 +170,9 @@ _TOLERANCE = {"float32": 1e-3, "bfloat16": 5e-2}
 class TokenEncoder(Encoder):
     """Its grid is the image tokens in one row, and its pooled vector is their mean."""
 
-    always_stores_grid = True
-
     def __init__(self, model: str, device: torch.device, precision: str = "auto"):
         super().__init__(device, precision)
-        name, self.transform = hub.split_revision(model)
-        self.name = HF_PREFIX + name
+        self.name, self.transform = hub.encoder_name(model), hub.split_revision(model)[1]
         self._model = hub.load_weights(VISION_LANGUAGE_MODEL, model, self.precision).to(device)
         self._prompter = Prompter(model)
 
@@ -195,6 +188,7 @@ class TokenEncoder(Encoder):
     @torch.inference_mode()
     @without_tf32()
     def check(self) -> None:
+        """Refuse a model whose stored tokens could not stand in for the images."""
         try:
             problem = self._problem()
         except (AttributeError, TypeError, ValueError, LookupError, RuntimeError) as error:
@@ -236,8 +230,7 @@ class VisionEncoder(Encoder):
 
     def __init__(self, model: str, device: torch.device, precision: str, image_size: int | None):
         super().__init__(device, precision)
-        name, self.transform = hub.split_revision(model)
-        self.name = HF_PREFIX + name
+        self.name, self.transform = hub.encoder_name(model), hub.split_revision(model)[1]
         self._model = self._load(model).eval().to(device)
         sha = hashlib.sha256()
         for _, tensor in sorted(self._model.state_dict().items()):
@@ -339,23 +332,21 @@ def open_encoder(
     return TokenEncoder(model, device, precision)
 
 
-def stored_name(encoder: str) -> str:
-    """Return the name that features record, with timm's tag for the weights."""
-    if encoder.startswith(HF_PREFIX):
-        return HF_PREFIX + hub.split_revision(hub.pinned(encoder.removeprefix(HF_PREFIX)))[0]
-    is_bare = "." not in encoder and timm.is_model(encoder)
-    weights = timm.models.get_pretrained_cfg(encoder) if is_bare else None
-    return f"{encoder}.{weights.tag}" if weights and weights.tag else encoder
+def _with_weights_tag(name: str) -> str:
+    """Add the tag of timm's default weights to a name that has none."""
+    is_bare = "." not in name and timm.is_model(name)
+    weights = timm.models.get_pretrained_cfg(name) if is_bare else None
+    return f"{name}.{weights.tag}" if weights and weights.tag else name
 
 
 def declared_name(encoder: str, image_size: int | None) -> str:
     """Return the `encoder` that a run on such features would declare, without encoding an image."""
-    name = stored_name(encoder)
-    model = encoder.removeprefix(HF_PREFIX)
-    if not image_size and (model == encoder or _is_captioner(hub.pinned(model))):
-        return name
+    if not image_size and not encoder.startswith(HF_PREFIX):
+        return _with_weights_tag(encoder)
+    if not image_size and _is_captioner(model := hub.pinned(encoder.removeprefix(HF_PREFIX))):
+        return hub.encoder_name(model)
     opened = open_encoder(encoder, torch.device("cpu"), image_size=image_size)
-    return tagged_name(name, opened.weights, opened.image_size)
+    return tagged_name(opened.name, opened.weights, opened.image_size)
 
 
 def encoder_like(made_by: Provenance, device: torch.device) -> Encoder:

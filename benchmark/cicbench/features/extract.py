@@ -20,10 +20,10 @@ from torch import Tensor
 
 from cicbench.devices import choose_device, report_device
 from cicbench.errors import CicbenchError, Problems, counted, some
-from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder, open_encoder
+from cicbench.features.encoders import CPU_BATCH, PAPER_ENCODER, Encoder, TokenEncoder, open_encoder
 from cicbench.features.image_folders import Folders, ImageFolder, file_digest
 from cicbench.features.origins import DIGEST_LENGTH, ORIGINS_FILE, origins_in, write_origins
-from cicbench.features.store import MANIFEST, Features, FeaturesManifest, dtype_of
+from cicbench.features.store import MANIFEST, FeaturesManifest, dtype_of
 from cicbench.files import StrPath
 from cicbench.images import decode_image
 from cicbench.notices import notice
@@ -142,8 +142,9 @@ def extract_features(
     views, image_size = operator.index(views), operator.index(image_size) if image_size else None
     bench, folder = as_benchmark(bench), ImageFolder(images)
     model = open_encoder(encoder, choose_device(device), precision, image_size=image_size)
-    model.check()
-    grid = grid or model.always_stores_grid
+    if isinstance(model, TokenEncoder):
+        model.check()
+        grid = True
     manifest = _manifest(bench, model, grid, views, seed, images_are)
     problems = Problems()
     paths = _image_paths(bench, folder, problems)
@@ -182,7 +183,6 @@ def extract_features(
                 "them and run the same command again: the rest are kept."
             )
         writer.finish()
-    Features(out).check_numbers(bench)
     return Path(out)
 
 
@@ -215,14 +215,11 @@ def _image_paths(bench: Benchmark, folder: ImageFolder, problems: Problems) -> d
     """Find each image's file, and add those that are missing to `problems`."""
     names = bench.file_names
     found = zip(names, folder.find_each(names.values()), strict=True)
-    if not (paths := {key: path for key, path in found if path}):
-        raise CicbenchError(
-            f"{folder} has none of the images of {bench.name}, such as {some(names.values(), 2)}. "
-            "Give --images the folder that holds them, unpacked."
-            + folder.explain_lack(min(names.values()))
-        )
-    missing = (name for key, name in names.items() if key not in paths)
-    problems.found += [f"{name} is missing.{folder.explain_lack(name)}" for name in missing]
+    paths = {key: path for key, path in found if path}
+    missing = sorted(name for key, name in names.items() if key not in paths)
+    if not paths:
+        raise CicbenchError(f"{folder.lacking(missing)} Give --images the unpacked images.")
+    problems.found += [folder.lacking([name]) for name in missing]
     return paths
 
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from cicbench.captions.ids import IdMatcher, base_name, stem, without_ending
 from cicbench.datasets.corpus import SPLIT_NAMES
 from cicbench.errors import CicbenchError, counted, first_clash, some
-from cicbench.features.origins import Origin, digest_of, repeats_in
+from cicbench.features.origins import digest_of, repeats_in
 from cicbench.files import StrPath, files_below, read_bytes
-from cicbench.images import decode_image
 from cicbench.splits.benchmark import Benchmark
 
 # COCO's numbers are unique, and its years differ only in their folders and this prefix.
@@ -67,14 +66,15 @@ class ImageFolder:
             )
         return [path for path, _ in found]
 
-    def explain_lack(self, file_name: str) -> str:
-        """Explain why a file of the same name was not used, if there is one."""
-        if not (named := self._by_name.get(_plain_name(file_name))):
-            return ""
+    def lacking(self, file_names: Sequence[str]) -> str:
+        """Say that these files are missing, and why one of the same name was not used."""
+        message = f"{self} lacks {counted(len(file_names), 'image')}: {some(file_names)}."
+        if not (named := self._by_name.get(_plain_name(file_names[0]))):
+            return message
         return (
-            f" {min(named)} is in another folder than {file_name}, so it may be another image. If "
-            "it is the same, put it in the folders that the name gives, or put all images in one "
-            "flat folder with a new name."
+            f"{message} {min(named)} is in another folder than {file_names[0]}, so it may be "
+            "another image. If it is the same, put it in the folders that the name gives, or put "
+            "all images in one flat folder with a new name."
         )
 
     def _needs_no_folder(self, name: tuple[str, ...], path: Path, named_folders: set[str]) -> bool:
@@ -129,11 +129,6 @@ def file_digest(path: Path) -> str:
     return digest_of(read_bytes(path))
 
 
-def image_digest(path: Path) -> str:
-    """Compute an image file's entry for `split_digest`, as stored features record it."""
-    return Origin("", "", file_digest(path), decode_image(path).on_white).source
-
-
 def find_images(
     file_names: Iterable[str], folder: Folders, *, among: Iterable[str] = ()
 ) -> list[Path]:
@@ -145,10 +140,7 @@ def find_images(
     names, images = list(file_names), ImageFolder(folder)
     paths = images.find_each(names, among)
     if absent := sorted({name for name, path in zip(names, paths, strict=True) if path is None}):
-        raise CicbenchError(
-            f"{images} lacks {counted(len(absent), 'image')}: {some(absent)}."
-            + images.explain_lack(absent[0])
-        )
+        raise CicbenchError(images.lacking(absent))
     return [path for path in paths if path]
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cicbench.captions.ids import IdMatcher
 from cicbench.errors import CicbenchError, counted, first_clash, missing_extra, some, unknown
 from cicbench.features.origins import origins_in, write_origins
-from cicbench.features.store import MANIFEST, Features, FeaturesManifest
+from cicbench.features.store import MANIFEST, FeaturesManifest
 from cicbench.files import StrPath
 from cicbench.parsing import convert
 from cicbench.splits.benchmark import Benchmark, as_benchmark
@@ -70,7 +70,6 @@ def import_features(
         np.save(folder / "pooled.npy", pooled)
         (folder / MANIFEST).write_bytes(json_bytes(manifest))
         write_origins(folder, origins_in(bench), bench.name)
-    Features(out).check_numbers(bench)
     return Path(out)
 
 
@@ -89,7 +88,13 @@ def published_file(name: StrPath) -> Path | None:
 
 def _read(path: Path) -> list[NDArray[Any]]:
     try:
-        with _open(path) as arrays:
+        if path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
+            import h5py
+
+            arrays = h5py.File(path)
+        else:
+            arrays = np.lib.npyio.NpzFile(path.open("rb"), own_fid=True, allow_pickle=False)
+        with arrays:
             return [np.asarray(arrays[key]) for key in ("image_ids", "features")]
     except ImportError as error:
         raise missing_extra("HDF5", "hdf5") from error
@@ -98,14 +103,6 @@ def _read(path: Path) -> list[NDArray[Any]]:
             f"Cannot read {path}: {error}. Give an .npz or .h5 file with the arrays image_ids and "
             "features, of numbers or strings; cicbench never unpickles Python objects."
         ) from error
-
-
-def _open(path: Path) -> Any:
-    if path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
-        import h5py
-
-        return h5py.File(path)
-    return np.lib.npyio.NpzFile(path.open("rb"), own_fid=True, allow_pickle=False)
 
 
 def _rows(bench: Benchmark, written_ids: NDArray[Any], file: StrPath) -> dict[str, int]:

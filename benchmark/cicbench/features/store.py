@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -23,7 +23,6 @@ from cicbench.features.origins import (
     split_digest,
 )
 from cicbench.files import StrPath
-from cicbench.notices import notice
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import SPLITS
 from cicbench.storage.formats import FORMAT, read_manifest
@@ -33,7 +32,6 @@ from cicbench.storage.upgrades import check_transparency
 MANIFEST = "features.json"
 Kind = Literal["pooled", "grid", "pixels"]
 DTYPES = {"pooled": "float32", "grid": "float16"}
-_ROWS_AT_ONCE = 4096
 
 
 class Transform(msgspec.Struct, frozen=True):
@@ -108,12 +106,9 @@ def dtype_of(array_name: str) -> np.dtype[Any]:
 class Features:
     """`encoder`, `images` and `size` say what the features are, as a declaration needs it."""
 
-    def __init__(self, path: StrPath):
-        manifest = read_manifest(Path(path, MANIFEST), FeaturesManifest, "features")
-        self._describe(Path(path), manifest)
-
-    def _describe(self, path: Path, manifest: FeaturesManifest) -> None:
-        self.path, self.manifest = path, manifest
+    def __init__(self, path: StrPath, manifest: FeaturesManifest | None = None):
+        manifest = manifest or read_manifest(Path(path, MANIFEST), FeaturesManifest, "features")
+        self.path, self.manifest = Path(path), manifest
         self.encoder = manifest.declared_encoder
         self.images, self.size = manifest.images, manifest.size
         self._arrays: dict[str, NDArray[Any]] = {}
@@ -232,27 +227,19 @@ class Features:
         if self.origins:
             check_origins(self.origins, bench, self.path)
 
+    def checked(self, bench: Benchmark, image_ids: Sequence[str]) -> Self:
+        """Refuse features that are of other images than the benchmark's, or lack one of these."""
+        self.check_dataset(bench)
+        self.rows(image_ids)
+        return self
+
     def repeated_images(self, bench: Benchmark, split: str) -> dict[str, str]:
         """Map each image of a split that is also a training image to that training image.
 
-        The two have the same file content or the same features. NaN and infinity are refused.
+        The two have the same file content or the same features.
         """
         contents = {key: origin.content for key, origin in self.origins.items()}
         return repeats_in(bench, split, self._number_digests) | repeats_in(bench, split, contents)
-
-    def check_numbers(self, bench: Benchmark) -> None:
-        """Refuse NaN, and report held-out images that duplicate training images."""
-        repeats = [
-            f"{key} in {split} is {twin} in train"
-            for split in ("test", "val")
-            for key, twin in self.repeated_images(bench, split).items()
-        ]
-        if repeats:
-            notice(
-                f"{bench.name} has {counted(len(repeats), 'held-out image')} with the same file "
-                f"content or features as a training image: {some(repeats, 3)}. A result that is "
-                "scored from these features states how many it has."
-            )
 
     def check_made_like(
         self, expected: Provenance, size: int, origin: object, bench: Benchmark
@@ -273,21 +260,14 @@ class Features:
         check_transparency(expected, self.manifest, self._on_white(bench), place)
 
     def _on_white(self, bench: Benchmark) -> list[str]:
-        return [
-            key
-            for key, origin in self.origins.items()
-            if origin.on_white and key in bench.file_names
-        ]
+        changed = (key for key, origin in self.origins.items() if origin.on_white)
+        return [key for key in changed if key in bench.file_names]
 
     @cached_property
     def _number_digests(self) -> dict[str, str]:
         """A digest of each image's pooled vector."""
-        image_ids, digests = self.manifest.image_ids, {}
-        for start in range(0, len(image_ids), _ROWS_AT_ONCE):
-            some_ids = image_ids[start : start + _ROWS_AT_ONCE]
-            rows = zip(some_ids, self.pooled(some_ids), strict=True)
-            digests.update({key: digest_of(row.tobytes()) for key, row in rows})
-        return digests
+        rows = zip(self.manifest.image_ids, np.asarray(self.array("pooled")), strict=True)
+        return {key: digest_of(row.tobytes()) for key, row in rows}
 
     def _open(self, name: str) -> NDArray[Any]:
         path, shape = self.path / f"{name}.npy", self.manifest.shapes().get(name)
@@ -308,8 +288,5 @@ class Features:
 
 def load_features(path: StrPath, bench: Benchmark | StrPath) -> Features:
     """Open a folder that `cicbench features` wrote, and check that it is of these images."""
-    features, bench = Features(path), as_benchmark(bench)
-    features.check_dataset(bench)
-    features.rows(bench.image_ids())
-    features.check_numbers(bench)
-    return features
+    bench = as_benchmark(bench)
+    return Features(path).checked(bench, bench.image_ids())

@@ -40,15 +40,12 @@ class CaptionDataset(Dataset[dict[str, Any]]):
         if (images is None) == (features is None):
             raise CicbenchError("CaptionDataset needs either images= or features=.")
         frame = task.images(split) if per_image else task.captions(split)
-        self._records = frame.to_dict("records")
+        self._records, image_ids = frame.to_dict("records"), frame["image_id"].tolist()
         self._vocabulary, self._transform = task.vocabulary, transform
         self._kind: Kind = "grid" if grid else "pooled"
-        self._features = None if features is None else Features(features)
-        if self._features:
-            self._features.check_dataset(task.benchmark)
-            self._features.rows(frame["image_id"].tolist())
+        self._features = Features(features).checked(task.benchmark, image_ids) if features else None
         if images is not None:
-            self._paths = paths_of(task.benchmark, frame["image_id"], images)
+            self._paths = paths_of(task.benchmark, image_ids, images)
 
     def __len__(self) -> int:
         return len(self._records)

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from cicbench.errors import CicbenchError
 from cicbench.models.batches import MAKE_EXAMPLES, Batch, Example, Targets, to_device
-from cicbench.models.generation import NextLogits, State, beam_search, greedy, sampled
+from cicbench.models.generation import NextLogits, State, beam_search, greedy
 from cicbench.models.model import Architecture, Model, Prediction
 from cicbench.models.settings import Width
 from cicbench.text.vocabulary import END, PAD, START, UNK
@@ -138,9 +138,8 @@ class Decoder(Model):
         else:
             next_logits = partial(_full_pass, self, allowed)
             state = features, allowed.new_zeros(len(features), 0)
-        search = greedy if beam == 1 else partial(beam_search, beam=beam)
-        search = partial(sampled, temperature=temperature) if temperature else search
-        generated = search(next_logits, state, len(ids) - 1, built.max_words)
+        inputs = next_logits, state, len(ids) - 1, built.max_words
+        generated = greedy(*inputs, temperature) if beam == 1 else beam_search(*inputs, beam)
         return [[ids[word] for word in caption if word] for caption in generated.tolist()]
 
     def caption(self, features: Tensor, task: int | None, beam: int = 1) -> list[str]:

@@ -14,13 +14,20 @@ NextLogits = Callable[[Tensor, State], tuple[Tensor, State]]
 """Takes each caption's latest word and state, and returns the next word's logits and state."""
 
 
-def greedy(next_logits: NextLogits, state: State, start: int, max_words: int) -> Tensor:
-    """Return each caption's words, padded with 0. `start` is the first input word."""
+def greedy(
+    next_logits: NextLogits, state: State, start: int, max_words: int, temperature: float = 0.0
+) -> Tensor:
+    """Return each caption's words, padded with 0. `start` is the first input word.
+
+    With a temperature, each word is sampled from the softmax, by the Gumbel-max trick.
+    """
     unfinished = torch.arange(len(state[0]), device=state[0].device)
     words = torch.full_like(unfinished, start)
     generated = words.new_zeros(len(words), max_words)
     for step in range(max_words):
         logits, state = next_logits(words, state)
+        if temperature:
+            logits = logits / temperature - torch.rand_like(logits).log_().neg_().log_()
         words = _argmax(logits)
         generated[unfinished, step] = words
         active = words.nonzero().squeeze(1)
@@ -32,18 +39,6 @@ def greedy(next_logits: NextLogits, state: State, start: int, max_words: int) ->
             )
             state = tuple(kept)
     return generated
-
-
-def sampled(
-    next_logits: NextLogits, state: State, start: int, max_words: int, temperature: float
-) -> Tensor:
-    """As `greedy`, but sample each word from the softmax, by the Gumbel-max trick."""
-
-    def with_noise(words: Tensor, state: State) -> tuple[Tensor, State]:
-        logits, state = next_logits(words, state)
-        return logits / temperature - torch.rand_like(logits).log_().neg_().log_(), state
-
-    return greedy(with_noise, state, start, max_words)
 
 
 def beam_search(

@@ -29,7 +29,7 @@ Start = tuple[int, ...]
 """The first tokens of a caption."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PackedPass(Pass):
     """A pass in which an image's captions follow one copy of its prefix, and see only that.
 
@@ -153,14 +153,8 @@ def _pack(
                 sees[row, column] = sees[row, columns[parent]]
             sees[row, column, column] = True
         positions += [row * (width + 1) + 1 + columns[start] for start in of_row]
-    arrays = {
-        "inputs": inputs,
-        "positions": np.array(positions),
-        "first_examples": np.array([row[0] for row in rows]),
-        "sees": sees,
-    }
-    tensors = {name: to_device(array, device) for name, array in arrays.items()}
-    return PackedPass(members=list(examples), **tensors)
+    arrays = inputs, np.array(positions), np.array([row[0] for row in rows]), sees
+    return PackedPass(*(to_device(array, device) for array in arrays), members=list(examples))
 
 
 def _starts(caption: Sequence[int]) -> list[Start]:

@@ -1,17 +1,15 @@
 """A user's own checkpoints as a submission. Their factory reads them, and cicbench never does."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
-from cicbench.checkpoints.captioning import CheckpointCaptioner, load_captioner
+from cicbench.checkpoints.captioning import CheckpointCaptioner
 from cicbench.code_digests import code_digests, reload_if_edited
 from cicbench.devices import choose_device
 from cicbench.errors import CicbenchError
-from cicbench.features.image_folders import image_digest, repeated_files
-from cicbench.features.origins import split_digest
+from cicbench.features.image_folders import repeated_files
 from cicbench.plugins import load_plugin
-from cicbench.scoring.run_source import RunChecker
 from cicbench.scoring.stages import (
     BEFORE,
     by_stage,
@@ -36,24 +34,12 @@ def add_checkpoints(submission: Submission, path: Path, options: Options) -> Non
     paths, factory = scored.paths(options.images), _find_factory(submission, options)
     repeated = repeated_files(scored.bench, scored.split, options.images or ())
     submission.repeated_images = len(paths.keys() & repeated)
-    device, run = str(choose_device(options.device)), RunChecker(submission)
-    contents = cache(lambda: [image_digest(paths[key]) for key in sorted(paths)])
-
-    def check_ours(captioner: CheckpointCaptioner, file: Path, stage: int) -> None:
-        """The declaration describes the images that training had, so these must be the same."""
-        run.check(captioner.trained, file, stage)
-        header = captioner.trained.header
-        found = split_digest(header.features.transform, contents())
-        if header.feature_digests.get(scored.split, found) != found and not scored.limit:
-            raise CicbenchError(
-                f"--images has other image files for {scored.split} than the features that "
-                f"{file.parent} was trained with were made from. Give those images."
-            )
+    device = str(choose_device(options.device))
 
     def caption(file: Path, stage: int) -> Iterator[tuple[str, str]]:
         captioner = factory(file, device)
-        if isinstance(captioner, CheckpointCaptioner) and stage != BEFORE:
-            check_ours(captioner, file, stage)
+        if isinstance(captioner, CheckpointCaptioner):  # only `run_source` checks a run's inputs
+            raise CicbenchError(f"{file} is of a cicbench run. Give --features, and no --model.")
         if isinstance(decoding := getattr(captioner, "decoding", None), str) and stage != BEFORE:
             submission.declare(decoding=decoding)
         for task, image_ids in _batches(submission, stage):
@@ -76,9 +62,6 @@ def _find_factory(submission: Submission, options: Options) -> Factory:
         raise CicbenchError(f"{model} is not a function. It should be factory(path, device).")
     if isinstance(model, str) and (digests := code_digests(factory)):
         submission.declare(digests=submission.declaration.digests | {"factory": digests})
-    if factory is load_captioner:
-        keys = ("beam", "trust_code", "allow_changed_code")
-        return partial(load_captioner, **{key: getattr(options, key) for key in keys})
     if options.beam != 1:
         raise CicbenchError(f"--beam cannot reach {model}. Set the beam in that factory.")
     return factory

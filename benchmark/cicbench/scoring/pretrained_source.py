@@ -30,7 +30,7 @@ def from_pretrained(scored: ScoredImages, options: Options) -> Submission:
     contents = {image_id: file_digest(path) for image_id, path in paths.items()}
     fields: dict[str, Any] = {
         "name": zero_shot_name(base),
-        "encoder": hub.HF_PREFIX + hub.split_revision(base)[0],
+        "encoder": hub.encoder_name(base),
         "images": options.images_are,
         "pretraining": UNKNOWN,
         "from_scratch": False,

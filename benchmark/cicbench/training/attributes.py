@@ -28,7 +28,7 @@ def attribute_digests(learner: Learner, model: Model, lesson: Lesson) -> dict[st
         "lesson.examples": "\n".join(f"{each.image_id} {each.text}" for each in lesson.examples),
     }
     skipped = {id(model), id(learner.state)}
-    return {name: digest_of(_content(value, skipped)) for name, value in held.items()}
+    return {name: digest_of([*map(_content, _leaves(held[name], skipped))]) for name in held}
 
 
 def has_state(learner: Learner, model: Model) -> bool:
@@ -52,12 +52,18 @@ def attributes_of(learner: Learner) -> dict[str, Any]:
     }
 
 
-def arrays_in(value: Any, enclosing: Set[int] = frozenset()) -> Iterator[Array]:
-    if _is_array(value):
+def arrays_in(value: Any) -> Iterator[Array]:
+    return filter(_is_array, _leaves(value, set()))
+
+
+def _leaves(value: Any, skipped: set[int]) -> Iterator[Any]:
+    """Yield the scalars and arrays within a value, and the length of each container."""
+    if isinstance(value, _SCALAR) or _is_array(value):
         yield value
-    elif not (isinstance(value, _SCALAR) or id(value) in enclosing):
-        for part in _parts(value):
-            yield from arrays_in(part, enclosing | {id(value)})
+    elif id(value) not in skipped:
+        yield len(parts := _parts(value))
+        for part in parts:
+            yield from _leaves(part, skipped | {id(value)})
 
 
 def _is_array(value: Any) -> bool:
@@ -66,18 +72,11 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype != object
 
 
-def _content(value: Any, skipped: set[int]) -> object:
-    if isinstance(value, _SCALAR):
-        return value
-    if _is_array(value):
-        if isinstance(value, torch.Tensor):
-            flat = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
-            value = flat.view(torch.uint8).numpy()
-        return hashlib.sha256(value.tobytes()).digest()
-    if id(value) in skipped:
-        return None
-    parts = [_content(part, skipped | {id(value)}) for part in _parts(value)]
-    return sorted(map(repr, parts)) if isinstance(value, Set) else parts
+def _content(leaf: Any) -> object:
+    if isinstance(leaf, torch.Tensor):
+        flat = leaf.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+        leaf = flat.view(torch.uint8).numpy()
+    return hashlib.sha256(leaf.tobytes()).digest() if isinstance(leaf, np.ndarray) else leaf
 
 
 def _parts(value: Any) -> Collection[Any]:
@@ -97,7 +96,7 @@ def _parts(value: Any) -> Collection[Any]:
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, Collection):
-        return value
+        return sorted(value, key=repr) if isinstance(value, Set) else value
     if isinstance(value, random.Random | np.random.RandomState | torch.Generator):
         return [value.getstate() if isinstance(value, random.Random) else value.get_state()]
     if isinstance(value, np.random.Generator):

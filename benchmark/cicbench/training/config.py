@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cicbench import hub
-from cicbench.checkpoints.code import code_spec, decoder_code, test_time_code
+from cicbench.checkpoints.code import code_of, code_spec, test_time_code
 from cicbench.code_digests import (
     code_digests,
     listed_digests,
@@ -78,7 +78,7 @@ class Config:
         self.learner = kind(layered.learner.settings)
         self.test_time_code = test_time_code(self.learner)
         self.decoder, self.decoder_settings = decoder, layered.decoder.settings
-        self.decoder_code = decoder_code(decoder, self.decoder_settings)
+        self.decoder_code = code_of(decoder, DECODERS, self.decoder_settings)
 
     @property
     def old_data(self) -> bool | None:

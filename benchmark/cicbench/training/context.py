@@ -3,22 +3,21 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
 
-from cicbench import hub
 from cicbench.checkpoints.checkpoint import Header, LearnedTask, load_checkpoint
 from cicbench.devices import choose_device, choose_precision
 from cicbench.errors import CicbenchError, some
 from cicbench.features.image_folders import Folders
-from cicbench.features.pixels import Pixels
 from cicbench.features.store import Features
 from cicbench.files import StrPath
 from cicbench.learners.learner import Learner
-from cicbench.models.decoders.pixels import PixelDecoder, pooled_pixels
+from cicbench.models.decoders.pixels import PixelDecoder
 from cicbench.models.model import Model, Tensors
+from cicbench.models.pixel_features import Pixels
 from cicbench.models.settings import Count, without_numpy
 from cicbench.notices import notice
 from cicbench.parsing import convert
@@ -107,6 +106,7 @@ class Context:
         config, data, features = self.config, self.data, self.data.features.manifest
         is_pretrained = config.decoder.from_scratch is False or config.learner.from_scratch is False
         init = self.warm_start.path if self.warm_start else None
+        pretraining = UNKNOWN if is_pretrained else self.warm_start and self.warm_start.pretraining
         spec = config.spec(self.precision, self.files, features.views, init)
         fields: dict[str, Any] = {
             "settings": spec.settings,
@@ -117,8 +117,8 @@ class Context:
             "notes": f"Trained by cicbench on {data.bench.name}.",
             "encoder": features.declared_encoder,
             "images": features.images,
-            "pretraining": UNKNOWN if is_pretrained else "",
-            "from_scratch": False if is_pretrained else config.decoder.from_scratch,
+            "pretraining": pretraining or "",
+            "from_scratch": False if pretraining else config.decoder.from_scratch,
             "decoding": "greedy",
             "task_identity": config.settings.train_task_identity,
             "trained_by_cicbench": True,
@@ -127,9 +127,6 @@ class Context:
             "features_digest": features_digest(self._feature_digests),
         }
         fields["settings"] |= {"overfit": data.overfit} if data.overfit else {}
-        if self.warm_start:
-            pretraining = fields["pretraining"] or self.warm_start.pretraining
-            fields |= {"from_scratch": False, "pretraining": pretraining}
         return convert(fields, Declaration, "The run's declaration")
 
     @cached_property
@@ -137,7 +134,7 @@ class Context:
         """A stopped run resumes only if this is the same."""
         return self.declaration.spec | RunSpec(facts={"features": self.data.features.digest()})
 
-    def header(self, task_tensors: Sequence[Tensors]) -> Header:
+    def header(self, task_tensors: Sequence[Tensors], router: Tensors) -> Header:
         """Describe the checkpoint after as many tasks as there are `task_tensors`."""
         bench, features = self.data.bench, self.data.features
         tasks = list(zip(self.data.tasks, task_tensors, strict=False))
@@ -157,13 +154,14 @@ class Context:
             features=features.provenance_for(bench),
             feature_size=features.size,
             feature_digests=self._feature_digests,
+            router=list(router),
             run=self.job.digest,
         )
 
     def new_model(self, task: int) -> Model:
         """Build a model as the run would start it, with room for this task and the earlier ones."""
         decoder = self.config.decoder
-        architecture = self.header([{}] * (task + 1)).architecture(decoder, "Settings")
+        architecture = self.header([{}] * (task + 1), {}).architecture(decoder, "Settings")
         model = decoder.build(architecture)
         if self.warm_start:
             self.warm_start.load_into(model)
@@ -172,26 +170,6 @@ class Context:
     @cached_property
     def _feature_digests(self) -> dict[str, str]:
         return self.data.features.split_digests(self.data.bench)
-
-
-def _pixels(
-    bench: Benchmark, images: Folders, images_are: str, config: Config, device: torch.device
-) -> Pixels:
-    if not issubclass(config.decoder, PixelDecoder):
-        raise CicbenchError(
-            "Only --decoder hf:MODEL trains from --images. For any other, run `cicbench features`, "
-            "and give its output as --features."
-        )
-    settings = config.decoder_settings
-    return Pixels(
-        bench,
-        images,
-        None,
-        partial(pooled_pixels, settings, device),
-        encoder=hub.HF_PREFIX + hub.split_revision(settings.base)[0],
-        precision=settings.base_precision,
-        images=images_are,
-    )
 
 
 def prepare(
@@ -220,9 +198,14 @@ def prepare(
         bench.recipe.preset, learner, overfit=overfit, from_pixels=bool(images), **choices
     )
     where = choose_device(device)
-    source = _pixels(bench, images, images_are, chosen, where) if images else None
+    if images and not issubclass(chosen.decoder, PixelDecoder):
+        raise CicbenchError(
+            "Only --decoder hf:MODEL trains from --images. For any other, run `cicbench features`, "
+            "and give its output as --features."
+        )
     if features and chosen.decoder.reads == "pixels":
         raise CicbenchError("This decoder reads pixels. Give --images in place of --features.")
+    source = Pixels(bench, images, chosen.decoder_settings, where, images_are) if images else None
     data = TrainingData(bench, source or Features(str(features)), chosen.settings, seed, overfit)
     chosen.decoder.check_features(chosen.decoder_settings, data.features.provenance)
     data.check(chosen.decoder.reads)

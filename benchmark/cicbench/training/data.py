@@ -47,13 +47,10 @@ class TrainingData:
 
     def check(self, kind: Kind) -> None:
         """Refuse now whatever would make training fail later."""
-        bench, features = self.bench, self.features
-        features.check_dataset(bench)
-        features.array(kind)
+        bench = self.bench
+        self.features.checked(bench, bench.image_ids("train") + bench.image_ids("val")).array(kind)
         if self.augments:
-            features.rows(bench.image_ids("train"), views=True)
-        features.rows(bench.image_ids("train") + bench.image_ids("val"))
-        features.check_numbers(bench)
+            self.features.rows(bench.image_ids("train"), views=True)
         for task in bench:
             if not task.image_ids("val"):
                 notice(f"Task {task.name} has no validation images, so its last epoch is kept.")

@@ -10,7 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -282,8 +281,7 @@ class TaskLoop:
         with torch.no_grad():
             kept = [*self._earlier_tensors, self._learner.task_tensors(self.model)]
         present = {name: tensor for name, tensor in weights.items() if tensor is not None}
-        header = msgspec.structs.replace(self._context.header(kept), router=list(self._router))
-        return Checkpoint(header, present, kept, self._router)
+        return Checkpoint(self._context.header(kept, self._router), present, kept, self._router)
 
     def _trained(self) -> TrainedModel:
         return TrainedModel(self._checkpoint(), self._context.device, self.model.eval())
@@ -339,7 +337,7 @@ class TaskLoop:
             return {}
         saved, device = Snapshot.load(self._snapshot_path), self._context.device
         snapshot.restore(saved.group("now", device), self.model, self._learner)
-        snapshot.restore_optimizer(saved.group("adam", device), self._step.optimizer)
+        snapshot.restore_optimizer(saved.groups["adam"], self._step.optimizer)
         self.progress = saved.progress
         self.lesson.memory.load_state_dict(self.progress.memory)
         self._check_restored()

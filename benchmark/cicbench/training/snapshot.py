@@ -1,15 +1,15 @@
 """All that training must remember to go on, or to go back to an epoch."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
-import safetensors
 import torch
 
-from cicbench.checkpoints.checkpoint import METADATA_KEY, save_tensors
-from cicbench.errors import CicbenchError
+from cicbench.checkpoints.checkpoint import load_tensors, save_tensors
 from cicbench.learners.learner import Learner
 from cicbench.models.model import Model, Tensors
 from cicbench.storage.history import History
@@ -41,59 +41,39 @@ class Snapshot:
     groups: dict[str, Tensors] = field(default_factory=dict)
 
     def group(self, name: str, device: torch.device) -> Tensors:
+        """Return a group's tensors on the device, as they would be after saving and loading."""
         return {
-            key: tensor.detach()
-            .to(device, copy=True)
-            .contiguous()
-            .requires_grad_(tensor.requires_grad)
-            for key, tensor in self.groups.get(name, {}).items()
+            key: each.detach().to(device, copy=True).contiguous().requires_grad_(each.requires_grad)
+            for key, each in self.groups.get(name, {}).items()
         }
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(exist_ok=True)
-        tensors = {
-            f"{group}/{name}": tensor
-            for group, members in self.groups.items()
-            for name, tensor in members.items()
-        }
+        tensors = _flattened(self.groups)
         # safetensors sorts its keys, and a sum over a learner's state depends on their order.
         is_trained = {key: tensor.requires_grad for key, tensor in tensors.items()}
         save_tensors(path, tensors, (self.progress, is_trained))
 
     @classmethod
     def load(cls, path: Path) -> "Snapshot":
-        try:
-            with safetensors.safe_open(path, framework="pt") as file:
-                metadata = file.metadata()[METADATA_KEY]
-                progress, keys = msgspec.json.decode(metadata)
-                snapshot = cls(
-                    msgspec.convert(upgraded_progress(progress), Progress, str_keys=True)
-                )
-                for key, is_trained in keys.items():
-                    group, _, name = key.partition("/")
-                    tensor = file.get_tensor(key).clone().requires_grad_(is_trained)
-                    snapshot.groups.setdefault(group, {})[name] = tensor
-        except safetensors.SafetensorError as error:
-            raise CicbenchError(
-                f"{path} is damaged. Delete {path.parents[1]} to start anew."
-            ) from error
-        return snapshot
+        tensors, metadata = load_tensors(path)
+        progress, is_trained = msgspec.json.decode(metadata)
+        groups = _grouped({key: tensors[key].requires_grad_(is_trained[key]) for key in is_trained})
+        return cls(msgspec.convert(upgraded_progress(progress), Progress, str_keys=True), groups)
 
 
 def capture(model: Model, learner: Learner) -> Tensors:
-    """A copy of the weights and the learner's state."""
-    parts = {"model": model.trained_tensors(), "learner": learner.state}
-    return {
-        f"{part}/{name}": tensor.detach().clone()
-        for part, tensors in parts.items()
-        for name, tensor in tensors.items()
-    }
+    """Copy the weights and the learner's state."""
+    tensors = _flattened({"model": model.trained_tensors(), "learner": learner.state})
+    return {key: tensor.detach().clone() for key, tensor in tensors.items()}
 
 
 @torch.no_grad()
 def restore(captured: Tensors, model: Model, learner: Learner) -> None:
-    model.load_tensors(_part(captured, "model"))
-    state = _part(captured, "learner")
+    """Restore what `capture` copied. The learner may take those tensors as its own."""
+    groups = _grouped(captured)
+    model.load_tensors(groups["model"])
+    state = groups["learner"]
     uses = Counter(map(id, learner.state.values()))
     for name, live in learner.state.items():
         saved = state.get(name)
@@ -106,22 +86,22 @@ def restore(captured: Tensors, model: Model, learner: Learner) -> None:
 
 
 def capture_optimizer(optimizer: torch.optim.Optimizer) -> Tensors:
-    state = optimizer.state_dict()["state"]
-    return {f"{index}/{name}": value for index in state for name, value in state[index].items()}
+    return _flattened(optimizer.state_dict()["state"])
 
 
 def restore_optimizer(captured: Tensors, optimizer: torch.optim.Optimizer) -> None:
-    # The optimizer moves what belongs on the device. Unless it is fused, `step` does not.
-    captured = {key: tensor.cpu() for key, tensor in captured.items()}
-    indexes = {key.partition("/")[0] for key in captured}
-    state = {int(index): _part(captured, index) for index in indexes}
+    """Pass CPU tensors. The optimizer moves what belongs on the device, which `step` may not."""
+    state = {int(index): tensors for index, tensors in _grouped(captured).items()}
     optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
 
 
-def _part(captured: Tensors, part: str) -> Tensors:
-    prefix = f"{part}/"
-    return {
-        key.removeprefix(prefix): tensor.clone()
-        for key, tensor in captured.items()
-        if key.startswith(prefix)
-    }
+def _flattened(groups: Mapping[Any, Tensors]) -> Tensors:
+    return {f"{group}/{name}": groups[group][name] for group in groups for name in groups[group]}
+
+
+def _grouped(tensors: Tensors) -> dict[str, Tensors]:
+    groups: dict[str, Tensors] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        group, _, name = key.partition("/")
+        groups[group][name] = tensor
+    return groups

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,7 +75,6 @@ class PixelPass(Pass):
     tokens: Tensor
     """Each row's labels, padded at the end."""
     is_token: Tensor
-    layout: _Layout
 
 
 _layouts: dict[tuple[str, str | None], _Layout] = {}
@@ -96,7 +95,9 @@ class PixelDecoder(PretrainedModel):
         self.labels_of(example.text)
 
     def labels_of(self, text: str) -> list[int]:
-        return self._labels(text, self._layout)
+        if self._layout.follows_prompt:
+            return [*_prompter(self.settings).answer_tokens(text), self._layout.end]
+        return [*plain_tokens(self.tokenizer, text), self._layout.end]
 
     def passes(
         self, examples: Mapping[int, Example], labels: list[list[int]], features: Any
@@ -107,10 +108,10 @@ class PixelDecoder(PretrainedModel):
         by_count, images = defaultdict(list), _load_images(list(by_image), self.settings)
         for image, places in zip(images, by_image.values(), strict=True):
             by_count[len(places)].append((image, places))
-        return [self._pass(each, labels, self._layout) for each in by_count.values()]
+        return [self._pass(each, labels) for each in by_count.values()]
 
     def predict(self, given: PixelPass, features: Any) -> tuple[Tensor, Tensor]:
-        hidden, copies = [], given.copies if given.layout.shares_vision else 1
+        hidden, copies = [], given.copies if self._layout.shares_vision else 1
 
         def keep_captions(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
             """Logits for the prompt and the padding would take most of the memory."""
@@ -129,16 +130,8 @@ class PixelDecoder(PretrainedModel):
         images = _load_images(features, self.settings)
         return _prompter(self.settings).captions(self.base, images, **options)
 
-    def _labels(self, text: str, layout: _Layout) -> list[int]:
-        if layout.follows_prompt:
-            return [*_prompter(self.settings).answer_tokens(text), layout.end]
-        return [*plain_tokens(self.tokenizer, text), layout.end]
-
     def _pass(
-        self,
-        images: Sequence[tuple[Image.Image, list[int]]],
-        labels: list[list[int]],
-        layout: _Layout,
+        self, images: Sequence[tuple[Image.Image, list[int]]], labels: list[list[int]]
     ) -> PixelPass:
         members = [place for row in zip(*(own for _, own in images), strict=True) for place in row]
         tokens = pad_sequence([torch.tensor(labels[at]) for at in members], True, -1)
@@ -147,17 +140,16 @@ class PixelDecoder(PretrainedModel):
             members=members,
             images=inputs.to(self.device, self.base.dtype),
             copies=len(members) // len(images),
-            tokens=tokens.where(tokens >= 0, layout.end).to(self.device),
+            tokens=tokens.where(tokens >= 0, self._layout.end).to(self.device),
             is_token=(tokens >= 0).to(self.device),
-            layout=layout,
         )
 
     def _arguments(self, given: PixelPass) -> dict[str, Any]:
         """Return the arguments of `forward`, with each caption after the start of its row."""
         inputs: dict[str, Any] = _map_tensors(partial(_tiled, given.copies), dict(given.images))
         config, words = self.base.config, given.tokens[:, :-1]
-        if given.layout.start is not None:
-            start = words.new_tensor(given.layout.start).expand(len(words), -1)
+        if self._layout.start is not None:
+            start = words.new_tensor(self._layout.start).expand(len(words), -1)
             if config.is_encoder_decoder or config.get_text_config().is_encoder_decoder:
                 if config.model_type == "blip-2" and "input_ids" not in inputs:  # as in `generate`
                     prompt = [config.image_token_id] * config.num_query_tokens
@@ -174,7 +166,7 @@ class PixelDecoder(PretrainedModel):
             for key in filter(_is_per_token, inputs)
         }
 
-    @property
+    @cached_property
     def _layout(self) -> _Layout:
         key = self.settings.base, self.settings.prompt
         if key not in _layouts:
@@ -186,16 +178,17 @@ class PixelDecoder(PretrainedModel):
         """Refuse a model unless a pass over two images gives the logits that `generate` does."""
         images = [Image.linear_gradient("L").convert("RGB").resize(size) for size in _PROBE_SIZES]
         problem = "a pass over a caption does not give the same logits as its `generate`"
-        layout = self._observed_layout(images[0])
-        labels = [self._labels(text, layout) for text in _PROBE_CAPTIONS]
+        self._layout = layout = self._observed_layout(images[0])  # on trial
+        labels = [self.labels_of(text) for text in _PROBE_CAPTIONS]
         own = [self._forced(*pair)[0].logits for pair in zip(images, labels, strict=True)]
         expected = torch.cat([step for steps in own * 2 for step in steps])
-        for tried in (layout, layout._replace(shares_vision=False)):
+        for shares_vision in (True, False):
+            self._layout = layout._replace(shares_vision=shares_vision)
             try:
-                given = self._pass([(images[0], [0, 0]), (images[1], [1, 1])], labels, tried)
+                given = self._pass([(images[0], [0, 0]), (images[1], [1, 1])], labels)
                 error = logit_error(self.predict(given, None)[1], expected)
                 if error < TOLERANCE[self.settings.base_precision]:
-                    return tried
+                    return self._layout
             except _INTERFACE_ERRORS as error:
                 if is_out_of_memory(error):
                     raise

@@ -1,48 +1,57 @@
 """A benchmark's image files in place of stored features, for a model that reads pixels."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from cicbench import hub
 from cicbench.features.image_folders import Folders, file_digest, paths_of, repeated_files
 from cicbench.features.origins import Origin, origins_in
 from cicbench.features.store import Features, FeaturesManifest, Kind
 from cicbench.images import decode_image, load_each
+from cicbench.models.decoders.pixels import PixelSettings, pooled_pixels
 from cicbench.splits.benchmark import Benchmark
 from cicbench.storage.formats import json_bytes
 from cicbench.ui.progress import progress_bar
 
 
 class Pixels(Features):
-    """Its only array holds paths. `pool` computes images' pooled vectors, for the router."""
+    """Its only array holds paths. The router's pooled vectors are computed on demand.
+
+    `size` is their dimension, if a checkpoint has recorded it.
+    """
 
     def __init__(
         self,
         bench: Benchmark,
         folders: Folders,
-        split: str | None,
-        pool: Callable[[Sequence[Path]], Tensor],
-        **provenance: Any,
+        settings: PixelSettings,
+        device: torch.device,
+        images_are: str,
+        split: str | None = None,
+        size: int | None = None,
     ):
         image_ids = sorted(bench.image_ids(split))
-        self._bench, self._folders, self._pool = bench, folders, pool
+        self._bench, self._folders = bench, folders
+        self._pool = partial(pooled_pixels, settings, device)
         self._paths = np.array(paths_of(bench, image_ids, folders), object)
         self._pooled: dict[str, NDArray[np.float32]] = {}
         manifest = FeaturesManifest(
             dataset=bench.recipe.image_collection,
+            encoder=hub.encoder_name(settings.base),
             transform="pixels",
+            precision=settings.base_precision,
+            images=images_are,
             transparency="white",
-            size=provenance.pop("size", None) or pool(self._paths[:1].tolist()).shape[1],
+            size=size or self._pool([self._paths[0]]).shape[1],
             image_ids=image_ids,
-            **provenance,
         )
-        self._describe(Path("--images"), manifest)
+        super().__init__("--images", manifest)
 
     @cached_property
     def origins(self) -> dict[str, Origin]:
