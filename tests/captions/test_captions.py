@@ -203,7 +203,7 @@ def test_other_headings_are_listed_and_can_be_named():
         cicbench.score(TRUTH, [r | {"output": "a"} for r in RECORDS], caption_key="ouptut")
 
 
-def test_flagged_references_count(capsys):
+def test_flagged_references_count():
     canned = "quality issues are too severe to recognize visual content"
     annotations = [record | {"is_precanned": False, "is_rejected": False} for record in ANNOTATIONS]
     annotations += [
@@ -212,7 +212,6 @@ def test_flagged_references_count(capsys):
     ]
     truth = TRUTH | {1: [*TRUTH[1], canned], 2: [*TRUTH[2], "spam"]}
     assert scored({"annotations": annotations}, WRITTEN) == right(truth)
-    assert "flagged" in capsys.readouterr().err
 
 
 def test_hypotheses_for_more_images(capsys):

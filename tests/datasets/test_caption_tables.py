@@ -170,6 +170,19 @@ def test_a_split_table_saved_another_way(tmp_path, form):
     assert cicbench.build_benchmark(recipe, sources).fingerprint == pets(tmp_path).fingerprint
 
 
+def test_a_key_may_name_the_ids_of_only_the_split_table(tmp_path):
+    rows = [["photo", "task", "split"], *([image, *rest] for image, _, *rest in PETS[1:])]
+    sources = [
+        write_rows(tmp_path / "lists.csv", rows),
+        write_rows(tmp_path / "captions.csv", [row[:2] for row in PETS]),
+    ]
+    recipe = write(tmp_path / "listed.toml", 'splits = "table"\n' + PETS_RECIPE)
+    found = cicbench.build_benchmark(recipe, sources, id_key="photo")
+    assert found.fingerprint == pets(tmp_path).fingerprint
+    with refused("captoin", "Did you mean 'caption'"):
+        cicbench.build_benchmark(recipe, sources, id_key="photo", caption_key="captoin")
+
+
 def test_karpathys_filepath_is_part_of_the_file_name(tmp_path):
     images = [
         {"filename": image, "filepath": "2014", "split": split, "sentences": [{"raw": caption}]}

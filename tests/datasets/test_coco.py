@@ -90,7 +90,7 @@ def test_cut_off_json(build, folder):
 
 def test_a_cut_off_zip(build, folder, tmp_path):
     archive = zipped(folder, tmp_path / "a.zip")
-    with refused("a.zip", "Download it again"):
+    with refused("a.zip", "download it again"):
         build(write(archive, archive.read_bytes()[:500]))
 
 

@@ -10,6 +10,7 @@ import cicbench
 from cicbench.datasets import download
 from cicbench.splits.corpus_reading import download_sources
 from cicbench.splits.recipe import load_recipe
+from cicbench.storage.outputs import cache_folder
 from helpers import cli, refused, write, zipped
 
 PUBLISHED = dict(download.REMOTES)
@@ -67,13 +68,15 @@ def test_a_download_that_breaks_off_is_retried(server, world, bench, monkeypatch
     assert (built.fingerprint, len(server[1])) == (bench.fingerprint, 3)
 
 
-def test_a_damaged_zip_with_no_digest_is_not_kept(server, world, tmp_path, monkeypatch):
+def test_a_damaged_zip_with_no_digest_is_named(server, world, monkeypatch):
     monkeypatch.setitem(download.REMOTES, "coco", dict.fromkeys(download.REMOTES["coco"]))
     whole = server[0].read_bytes()
     write(server[0], whole[:-50])
-    with refused("coco.zip", "--source"):
+    cached = cache_folder() / "coco/coco.zip"
+    with refused(cached, "delete it"):
         cicbench.build_benchmark(world / "recipe.toml", download=True)
     write(server[0], whole)
+    cached.unlink()
     assert len(cicbench.build_benchmark(world / "recipe.toml", download=True)) == 3
 
 

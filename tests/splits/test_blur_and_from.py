@@ -102,11 +102,12 @@ def test_images_of_one_name_in_two_datasets_are_not_confused(tmp_path, sources):
     ("tasks", "keys", "phrases"),
     [
         ([("cast", "parts/pets.toml")], "", ["task cast", "Did you mean 'cats'"]),
-        ([("housing", "rscid")], "", ["task housing", "Did you mean 'rsicd'"]),
+        ([("housing", "rscid")], "", ["'rscid'", "Did you mean 'rsicd'"]),
         ([("animals", "mixed")], "", ["takes its own tasks from other recipes"]),
-        ([*MIXED, "hens"], "", ["all must"]),
-        (MIXED, 'dataset = "table"', ["Take those out"]),
-        (["cats"], "", ["give the `dataset`"]),
+        ([*MIXED, "hens"], "", ["each task the recipe"]),
+        (MIXED, 'dataset = "table"', ["either a `dataset`"]),
+        (MIXED, 'splits = "karpathy"', ["their own `splits`"]),
+        (["cats"], "", ["either a `dataset`"]),
         (["cats", "dogs"], 'dataset = "table"\nblur = 10', ["blur", "< 1"]),
     ],
 )

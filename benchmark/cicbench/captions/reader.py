@@ -25,7 +25,6 @@ from cicbench.captions.columns import (
     Columns,
     Keys,
     Record,
-    bare,
     cell_at,
     divides_images,
     is_list,
@@ -205,8 +204,6 @@ def _read_references(table: CaptionTable) -> None:
                 "every cell a complete list of quoted texts, or write one caption a row."
             )
         row.captions, row.is_text = parsed, False
-    if any(bare(heading) in ("isprecanned", "isrejected") for heading in table.header):  # VizWiz
-        notice(f"{table.origin}: flagged captions count as references, as in pycocoevalcap.")
     sample = [r for r in table.rows[:SAMPLE_ROWS] if len(str(r.captions)) <= MAX_CAPTION_CHARACTERS]
     joined = [row for row in sample if row.is_text and looks_joined(row.captions[0])]
     if len(joined) > len(sample) / 2 and len({str(r.image) for r in table.rows}) == len(table.rows):

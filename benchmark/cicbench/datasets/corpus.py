@@ -79,15 +79,14 @@ class Corpus:
 
         Returns the listed images by their ids in this corpus.
         """
-        matcher = self.matcher()
-        found = {written: matcher.find(written) for written in listed.images}
-        if absent := [written for written, image_id in found.items() if image_id is None]:
+        found = self.match(listed)
+        if absent := sorted(listed.images.keys() - found.values()):
+            listed.check_ids()  # one of them may be a second spelling of a listed image
             raise CicbenchError(
                 f"{listed.origin} lists {counted(len(absent), 'image')} with no caption in "
                 f"{self.origin}: {some(absent)}. Give complete files of one dataset."
             )
-        check_distinct(((str(key), written) for written, key in found.items()), listed.origin)
-        matched = {str(image_id): listed.images[written] for written, image_id in found.items()}
+        matched = {key: listed.images[written] for key, written in found.items()}
         for image_id, image in self.images.items():
             twin = matched.get(image_id)
             image.split, image.position = (twin.split, twin.position) if twin else (others, None)
@@ -98,6 +97,21 @@ class Corpus:
         self.categories, self.supercategories = set().union(*labels.values()), {}
         for image_id, image in self.images.items():
             image.labels = labels.get(image_id, frozenset())
+
+    def match(self, listed: "Corpus") -> dict[str, str]:
+        """Map the id of each image that `listed` also has to its id there."""
+        matcher, found = self.matcher(), []
+        for written in listed.images:
+            key = matcher.find(written)
+            if key is None and len(namesakes := matcher.find_file(written)) > 1:
+                raise CicbenchError(
+                    f"{listed.origin}: {written} could be any of {some(sorted(namesakes))}. "
+                    "Write it with its folder."
+                )
+            if key and (key == written or key not in listed.images):
+                found.append((key, written))
+        check_distinct(found, listed.origin)
+        return dict(found)
 
     def matcher(self) -> IdMatcher:
         return IdMatcher({key: image.file_name for key, image in self.images.items()})

@@ -1,7 +1,6 @@
 """Downloading the annotations that need no login."""
 
 import sys
-import zipfile
 from pathlib import Path
 
 import pooch
@@ -50,7 +49,7 @@ def download(name: str) -> Path:
             folder, url.removesuffix(file_name), {file_name: sha256}, retry_if_failed=3
         )
         try:
-            remote.fetch(file_name, _check_zip, progressbar=sys.stderr.isatty())
+            remote.fetch(file_name, progressbar=sys.stderr.isatty())
         except (OSError, ValueError) as error:  # the network's errors, and a wrong digest
             raise CicbenchError(
                 f"Cannot download {url}: {error}\n"
@@ -58,10 +57,3 @@ def download(name: str) -> Path:
                 "and give it with --source."
             ) from error
     return folder
-
-
-def _check_zip(path: str, action: str, _: object) -> None:
-    """With no digest to check, an error page would otherwise stay in the cache for good."""
-    if path.endswith(".zip") and not zipfile.is_zipfile(path):
-        Path(path).unlink()
-        raise ValueError("the response is not a complete zip")

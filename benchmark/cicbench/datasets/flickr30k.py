@@ -54,7 +54,7 @@ def _sentence_files(sources: Sources) -> dict[str, Traversable]:
         raise sources.lack(_NAME, "Sentences/<image id>.txt")
     files: dict[str, Traversable] = {}
     for path in paths:
-        first = files.setdefault(plain_id(path.name.removesuffix(".txt")), sources.use(path))
+        first = files.setdefault(plain_id(path.name.removesuffix(".txt")), path)
         if first is not path and read_bytes(first) != read_bytes(path):
             raise CicbenchError(f"{first} and {path} differ. Give only one of them as a --source.")
     return files

@@ -6,7 +6,7 @@ from cicbench.captions.reader import read_captions
 from cicbench.datasets.corpus import Corpus, Image, check_distinct, read_id_lists
 from cicbench.datasets.flickr30k import read_entities
 from cicbench.datasets.sources import Sources
-from cicbench.datasets.table_search import TableSearch
+from cicbench.datasets.table_search import find_tables
 from cicbench.datasets.tables import corpus_of
 from cicbench.errors import CicbenchError, counted, some
 
@@ -19,10 +19,10 @@ _LISTS = {
 
 
 def read_flickr8k(sources: Sources, splits_from_lists: bool, keys: Keys) -> Corpus:
-    token_file, search = sources.find(_TOKEN_FILE), TableSearch(sources, keys)
-    wanted = "Flickr8k's captions", f"{_TOKEN_FILE} or a caption table", ["image", "caption"]
-    tables = [read_captions(token_file)] if token_file else search.require(*wanted)
-    corpus = corpus_of(tables, keys)
+    if token_file := sources.find(_TOKEN_FILE):
+        corpus = corpus_of([read_captions(token_file)])
+    else:
+        corpus = corpus_of(find_tables(sources, keys, ["image", "caption"], _TOKEN_FILE))
     check_distinct(((stem(written), written) for written in corpus.images), corpus.origin)
     corpus.images = {
         stem(written): Image(base_name(image.file_name), captions=image.captions)

@@ -22,7 +22,7 @@ def read_sidecars(sources: Sources) -> Corpus | None:
     if not (sidecars := sources.sidecars()):
         return None
     root = os.path.commonpath([Path(str(image)).absolute().parent for image in sidecars])
-    lines = _lines_of([sources.use(text) for text in sidecars.values() if text])
+    lines = _lines_of(sources.use([text for text in sidecars.values() if text]))
     if clash := first_clash((str(text), image.name) for image, text in sidecars.items() if text):
         raise CicbenchError(f"{clash[0]} fits two images. Give each its own, as {clash[1]}.txt.")
     corpus = Corpus(root)
@@ -64,8 +64,6 @@ def label_by_folders(corpus: Corpus, sources: Sources) -> None:
         labels = dict(found)
         if len(set(labels.values())) < 2:
             return  # one folder for all is no label
-        for _, path in files:
-            sources.use(path)
     corpus.take_labels({key: frozenset([label]) for key, label in labels.items() if label})
 
 

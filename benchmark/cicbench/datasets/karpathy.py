@@ -16,11 +16,8 @@ def read_karpathy(sources: Sources, dataset: str | None) -> Corpus:
     """Read the file of one dataset, or the only one there. COCO's lists name no training image."""
     if dataset == "coco" and (test := sources.find("coco_test.txt")):
         return read_id_lists({"val": sources.require("coco_val.txt", _NAME), "test": test})
-    name = f"dataset_{dataset or '*'}.json"
-    if (path := sources.find(name)) is None:
-        lists = ", or coco_val.txt and coco_test.txt," if dataset == "coco" else ""
-        raise sources.lack(_NAME, name + lists)
-    return read_karpathy_json(path, plain_id)
+    wanted = f"{_NAME} (coco_val.txt and coco_test.txt also do)" if dataset == "coco" else _NAME
+    return read_karpathy_json(sources.require(f"dataset_{dataset or '*'}.json", wanted), plain_id)
 
 
 def read_karpathy_json(path: Traversable, id_of: Callable[[str], str]) -> Corpus:

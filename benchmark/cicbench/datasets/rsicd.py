@@ -6,7 +6,6 @@ from cicbench.captions.ids import stem
 from cicbench.datasets.corpus import Corpus, plain_label
 from cicbench.datasets.karpathy import read_karpathy_json
 from cicbench.datasets.sources import Sources
-from cicbench.errors import CicbenchError, some
 from cicbench.files import read_text
 
 _CLASS_LISTS = r"txtclasses_rsicd/[^/]+\.txt"
@@ -19,12 +18,6 @@ def read_rsicd(sources: Sources, needs_labels: bool) -> Corpus:
     if needs_labels and not lists:
         raise sources.lack("RSICD's classes", "txtclasses_rsicd/ (unpack txtclasses_rsicd.rar)")
     for path in lists:
-        image_ids = [stem(name) for name in read_text(sources.use(path)).split()]
-        if absent := [key for key in image_ids if key not in corpus.images]:
-            raise CicbenchError(
-                f"{path} lists images that {corpus.origin} lacks: {some(absent)}. Give RSICD's "
-                "complete files."
-            )
-        for key in image_ids:
-            corpus.label(corpus.images[key], [plain_label(PurePath(path.name).stem)])
+        for image_id in corpus.images.keys() & map(stem, read_text(path).split()):
+            corpus.label(corpus.images[image_id], [plain_label(PurePath(path.name).stem)])
     return corpus

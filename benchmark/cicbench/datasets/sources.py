@@ -13,7 +13,7 @@ import zipp
 
 from cicbench.captions.ids import without_ending
 from cicbench.errors import CicbenchError, some
-from cicbench.files import StrPath, files_below, is_stray, read_bytes
+from cicbench.files import StrPath, WrongFileError, files_below, is_stray, read_bytes
 
 _MAX_ZIP_DEPTH = 2  # GitHub's zip of Flickr30k Entities holds annotations.zip
 
@@ -49,10 +49,12 @@ class Sources:
         self.paths = list(dict.fromkeys(Path(path) for path in paths))
         self._trees = [_tree(path) for path in self.paths]
         self._used: set[str] = set()
+        self.headings: set[str] = set()
+        """The columns of all the tables that were found in them."""
 
     def search(self, pattern: str) -> list[Traversable]:
         """Find the files whose path ends in a match. Zips are opened only if nothing else does."""
-        return next(filter(None, self.search_by_depth(pattern)), [])
+        return self.use(next(filter(None, self.search_by_depth(pattern)), []))
 
     def search_by_depth(self, pattern: str, sidecars: bool = True) -> Iterator[list[Traversable]]:
         """Yield the matches, in any case: first in the sources, then in the zips within them."""
@@ -89,8 +91,6 @@ class Sources:
                 f"There are different files named {name}: {some(found)}. "
                 "Give a --source that holds only the one you mean."
             )
-        for copy in found:
-            self.use(copy)
         return found[0] if found else None
 
     def require(self, name: str, dataset: str) -> Traversable:
@@ -98,14 +98,10 @@ class Sources:
             raise self.lack(dataset, name)
         return found
 
-    def use(self, path: Traversable) -> Traversable:
-        """Record that this file was needed."""
-        self._used.add(str(path))
-        return path
-
-    def is_output(self, path: Traversable) -> bool:
-        """Whether a file found by a search is cicbench's own output, such as an earlier BENCH."""
-        return path not in self.paths and Path(str(path)).with_name(".cicbench").exists()
+    def use(self, paths: list[Traversable]) -> list[Traversable]:
+        """Record that these files were needed, and return them."""
+        self._used.update(map(str, paths))
+        return paths
 
     def unused(self) -> list[Path]:
         """The sources that hold no file that was needed."""
@@ -115,8 +111,8 @@ class Sources:
             if not any(Path(path).absolute().is_relative_to(top.absolute()) for path in self._used)
         ]
 
-    def lack(self, dataset: str, looked_for: str) -> CicbenchError:
-        return CicbenchError(
+    def lack(self, dataset: str, looked_for: str) -> WrongFileError:
+        return WrongFileError(
             f"Cannot find {dataset}: looked for {looked_for} in {some(self.paths) or 'no source'}. "
             "Add the folder, zip or file with --source, and unpack any other kind of archive."
         )
@@ -136,7 +132,9 @@ def _zip_tree(path: Traversable, depth: int) -> _Tree:
     try:
         archive = zipfile.ZipFile(path if isinstance(path, Path) else io.BytesIO(read_bytes(path)))
     except (zipfile.BadZipFile, NotImplementedError, OSError) as error:
-        raise CicbenchError(f"Cannot unzip {path}: {error}. Download it again.") from error
+        raise CicbenchError(
+            f"Cannot unzip {path}: {error}. If it is damaged, delete it and download it again."
+        ) from error
     archive.filename = str(path)
     names = [
         name

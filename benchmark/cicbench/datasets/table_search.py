@@ -1,9 +1,9 @@
 """Finding the tables that have the wanted columns, whatever their files are called."""
 
 import re
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from importlib.resources.abc import Traversable
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from cicbench.captions.columns import Keys
 from cicbench.captions.reader import CaptionTable, read_captions
@@ -16,58 +16,27 @@ _TEXT_TABLES = r"(?![0-9]+\.txt)[^/]+\.(?:csv|tsv|txt)"  # not Entities' 31,783 
 # COCO's instances files, which are mostly polygons, are skipped.
 _OTHER_TABLES = r"(?!instances_)[^/]+\.(?:jsonl?|ndjson|parquet|token|xls[xm]?)"
 
+_Tables = dict[Traversable, CaptionTable]
 
-class TableSearch:
-    """Looks for one table, or for one file for each split."""
 
-    def __init__(self, sources: Sources, keys: Keys | None = None, skip: Container[str] = ()):
-        self._sources, self._keys, self._skip = sources, keys, skip
-        self._misses: dict[Traversable, WrongFileError] = {}
+def find_tables(
+    sources: Sources, keys: Keys, columns: Sequence[str], wanted: str, skip: Container[str] = ()
+) -> list[CaptionTable]:
+    """Find the table that has these columns, or one for each split.
 
-    def require(self, dataset: str, looked_for: str, *choices: Sequence[str]) -> list[CaptionTable]:
-        """Find the tables that have the first of these sets of columns that any table has."""
-        if tables := next(filter(None, map(self.find, choices)), None):
-            return tables
-        raise self.lack(dataset, looked_for)
+    If there is none, a `WrongFileError` names what was `wanted`, and what each file lacked.
+    """
+    errors: dict[Traversable, WrongFileError] = {}
+    required = [kind for kind in columns if kind != "split"]  # a file's name may give the split
 
-    def lack(self, dataset: str, looked_for: str) -> CicbenchError:
-        """Build the error for a search that found nothing, with what each file lacked."""
-        reasons = "".join(f"\n- {error}" for error in list(self._misses.values())[:5])
-        lack = self._sources.lack(dataset, looked_for)
-        return CicbenchError(f"{lack} These files were skipped:{reasons}") if reasons else lack
-
-    def find(self, columns: Sequence[str]) -> list[CaptionTable]:
-        """Find the tables with these columns. A file's name may stand in for a `split` column."""
-        self._misses = {}
-        by_depth = (
-            self._sources.search_by_depth(name, sidecars=False)
-            for name in (_TEXT_TABLES, _OTHER_TABLES)
-        )
-        for text_files, other_files in zip(*by_depth, strict=True):
-            tables = self._read(text_files, columns)
-            if not _with_header(tables) or _splits_of(tables):
-                tables |= self._read(other_files, columns)
-            # Notes and settings can pass for a file with no header, so one must be asked for.
-            tables = _with_header(tables) or {
-                path: table
-                for path, table in tables.items()
-                if path in self._sources.paths or ".token" in path.name
-            }
-            if "split" in columns and not _splits_of(tables):
-                tables = {path: each for path, each in tables.items() if "split" in each.columns}
-            if tables:
-                return self._chosen(tables, columns)
-        return []
-
-    def _read(
-        self, paths: Iterable[Traversable], columns: Sequence[str]
-    ) -> dict[Traversable, CaptionTable]:
-        tables, required = {}, [kind for kind in columns if kind != "split"]
+    def read(paths: Iterable[Traversable]) -> _Tables:
+        tables = {}
         for path in paths:
-            if self._sources.is_output(path) or str(path) in self._skip:
+            is_our_output = Path(str(path)).with_name(".cicbench").exists()
+            if str(path) in skip or (is_our_output and path not in sources.paths):
                 continue
             try:
-                table = read_captions(path, self._keys, required=required)
+                table = read_captions(path, keys, required=required)
                 if table.ids_from == "order":
                     raise WrongFileError(
                         f"{path} has no header row or image ids. If another file lists the ids, "
@@ -75,42 +44,54 @@ class TableSearch:
                     )
                 tables[path] = table
             except WrongFileError as error:
-                self._misses[path] = error
+                errors[path] = error
         return tables
 
-    def _chosen(
-        self, tables: dict[Traversable, CaptionTable], columns: Sequence[str]
-    ) -> list[CaptionTable]:
-        distinct: dict[Traversable, CaptionTable] = {}
-        splits = _splits_of(tables)
-        for path, table in tables.items():
-            self._sources.use(path)
-            if splits:
-                _take_split(path, table, splits[path])
-            if all(table.rows != other.rows for other in distinct.values()):
-                distinct[path] = table
-        if len(distinct) > 1 and not _are_parts(distinct, bool(splits)):
-            raise CicbenchError(
-                f"Several tables have the columns {', '.join(columns)}: {some(tables)}. Give "
-                "only the one you mean as a --source, or one each named train, val and test."
-            )
-        suffixes = {PurePath(path.name).suffix for path in tables}
-        for path, error in self._misses.items():
-            is_alike = PurePath(path.name).suffix in suffixes - {".txt"}
-            if (
-                splits
-                and any(_named_splits(path))
-                and is_alike
-                and "label" not in path.name.lower()
-            ):
-                raise error  # skipping it would lose part of a split
-        for table in distinct.values():
-            if not table.rows:
-                raise CicbenchError(f"{table.origin} has no rows. Add some, one a line.")
-        return list(distinct.values())
+    found = (sources.search_by_depth(n, sidecars=False) for n in (_TEXT_TABLES, _OTHER_TABLES))
+    for text_files, other_files in zip(*found, strict=True):
+        tables = read(text_files)
+        if not _with_header(tables) or _splits_of(tables):
+            tables |= read(other_files)
+        # Notes and settings can pass for a file with no header, so one must be asked for.
+        asked_for = {p: tables[p] for p in tables if p in sources.paths or ".token" in p.name}
+        tables = _with_header(tables) or asked_for
+        if "split" in columns and not _splits_of(tables):
+            tables = {path: table for path, table in tables.items() if "split" in table.columns}
+        if tables:
+            return _one_dataset(tables, errors, sources, columns)
+    lack = sources.lack(wanted, f"a table with the columns {', '.join(columns)}")
+    reasons = "".join(f"\n- {error}" for error in list(errors.values())[:5])
+    raise WrongFileError(f"{lack} These files were skipped:{reasons}") if reasons else lack
 
 
-def _with_header(tables: dict[Traversable, CaptionTable]) -> dict[Traversable, CaptionTable]:
+def _one_dataset(
+    tables: _Tables, errors: Mapping[Traversable, Exception], sources: Sources, kinds: Sequence[str]
+) -> list[CaptionTable]:
+    """Leave out copies, and refuse tables that are not the parts of one whole dataset."""
+    distinct: _Tables = {}
+    splits = _splits_of(sources.use(list(tables)))
+    for path, table in tables.items():
+        if not table.rows:
+            raise CicbenchError(f"{table.origin} has no rows. Add some, one a line.")
+        sources.headings.update(table.header)
+        if splits:
+            _take_split(path, table, splits[path])
+        if all(table.rows != other.rows for other in distinct.values()):
+            distinct[path] = table
+    if len(distinct) > 1 and not _are_parts(distinct, bool(splits)):
+        raise CicbenchError(
+            f"Several tables have the columns {', '.join(kinds)}: {some(tables)}. Give only the "
+            "one you mean as a --source, or one each named train, val and test."
+        )
+    suffixes = {PurePath(path.name).suffix for path in splits} - {".txt"}
+    for path, error in errors.items():
+        is_alike = PurePath(path.name).suffix in suffixes and "label" not in path.name.lower()
+        if is_alike and any(_named_splits(path)):
+            raise CicbenchError(error)  # skipping it would lose part of a split
+    return list(distinct.values())
+
+
+def _with_header(tables: _Tables) -> _Tables:
     return {path: table for path, table in tables.items() if table.ids_from == "column"}
 
 
@@ -139,7 +120,7 @@ def _take_split(path: Traversable, table: CaptionTable, split: str) -> None:
             row.file = f"{folder}/{row.file}"
 
 
-def _are_parts(tables: dict[Traversable, CaptionTable], are_splits: bool) -> bool:
+def _are_parts(tables: _Tables, are_splits: bool) -> bool:
     """Whether files are the parts of one dataset, rather than versions of it."""
     wholes = {path: re.sub("[0-9]+-of-[0-9]+.*", "", str(path)) for path in tables}
     claims = (

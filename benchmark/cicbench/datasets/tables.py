@@ -8,30 +8,27 @@ from itertools import chain, repeat
 from cicbench.captions.cleaning import clean_references
 from cicbench.captions.columns import Keys
 from cicbench.captions.reader import CaptionRow, CaptionTable
-from cicbench.datasets.corpus import UNDIVIDED, Corpus, check_distinct, plain_label, split_named
+from cicbench.datasets.corpus import UNDIVIDED, Corpus, plain_label, split_named
 from cicbench.datasets.folders import read_sidecars
 from cicbench.datasets.sources import Sources
-from cicbench.datasets.table_search import TableSearch
+from cicbench.datasets.table_search import find_tables
 from cicbench.errors import CicbenchError, some
+from cicbench.files import WrongFileError
 
 
 def read_caption_table(sources: Sources, keys: Keys) -> Corpus:
     """Read a table of captions or, where there is none, a text file beside each image."""
-    search = TableSearch(sources, keys)
-    if tables := search.find(["image", "caption"]):
-        return corpus_of(tables, keys)
-    if corpus := read_sidecars(sources):
-        keys.check_found([])  # a misspelt key may have hidden the table
-        return corpus
-    raise search.lack(
-        "a caption table",
-        "a table or JSON file with image and caption columns, or a .txt file beside each image,",
-    )
+    wanted = "a caption table, or a .txt file beside each image"
+    try:
+        return corpus_of(find_tables(sources, keys, ["image", "caption"], wanted))
+    except WrongFileError:
+        if corpus := read_sidecars(sources):
+            return corpus
+        raise
 
 
-def corpus_of(tables: list[CaptionTable], keys: Keys) -> Corpus:
+def corpus_of(tables: list[CaptionTable]) -> Corpus:
     """Build a corpus. This empties the tables, so that no row is in memory twice."""
-    keys.check_found([heading for table in tables for heading in table.header])
     files = [table.origin for table in tables]
     corpus = Corpus(some(files), caption_files=files)
     numbers = defaultdict[str, list[int]](list)
@@ -76,13 +73,15 @@ def _number(row: CaptionRow, place: str) -> int:
 
 def take_label_table(corpus: Corpus, sources: Sources, keys: Keys) -> None:
     """Join a second table's labels, and its splits if it has any, to the images by their ids."""
-    tables = TableSearch(sources, keys, skip=corpus.caption_files).find(["image", "label"])
+    try:
+        tables = find_tables(sources, keys, ["image", "label"], "labels", corpus.caption_files)
+    except WrongFileError:
+        return
     listed = Corpus(some(table.origin for table in tables))
     for table in tables:
         for row in table.rows:
             _add_image(listed, table, row)
-    matched = {key: listed.images[written] for written, key in _match_ids(listed, corpus).items()}
-    if tables and not matched:
+    if not (matched := {key: listed.images[name] for key, name in corpus.match(listed).items()}):
         raise CicbenchError(
             f"{listed.origin} labels {some(listed.images, 2)}, and no image of {corpus.origin}, "
             f"which has {some(corpus.images, 2)}. Write the ids alike in both."
@@ -101,41 +100,20 @@ def take_label_table(corpus: Corpus, sources: Sources, keys: Keys) -> None:
             )
 
 
-def _match_ids(listed: Corpus, corpus: Corpus) -> dict[str, str]:
-    """Map a label table's ids to the corpus's. It may list images that have no caption."""
-    matcher = corpus.matcher()
-    found = {}
-    for written in listed.images:
-        key = matcher.find(written)
-        if key is None and len(namesakes := matcher.find_file(written)) > 1:
-            raise CicbenchError(
-                f"{listed.origin}: {written} could be any of {some(sorted(namesakes))}. Write it "
-                "with its folder."
-            )
-        if key and (key == written or key not in listed.images):
-            found[written] = key
-    check_distinct(((key, written) for written, key in found.items()), listed.origin)
-    return found
-
-
-def read_split_table(sources: Sources, keys: Keys, captions_are_a_table: bool) -> Corpus:
-    """Read a table of each image's task and split. The task becomes its only label."""
-    wanted = "a split table", "a table with image, task and split columns"
-    choices = ["image", "task", "split"], ["image", "label", "split"]
-    tables = TableSearch(sources, keys).require(*wanted, *choices)
-    if not captions_are_a_table:  # or else that table has the keys
-        keys.check_found([heading for table in tables for heading in table.header])
-    corpus = Corpus(some(table.origin for table in tables))
+def take_split_table(corpus: Corpus, sources: Sources, keys: Keys) -> None:
+    """Take each image's split from a table, and make its task there its only label."""
+    tables = find_tables(sources, keys, ["image", "task", "split"], "a split table")
+    listed = Corpus(some(table.origin for table in tables))
     for table in tables:
         for row in table.rows:
             image_id, place = table.image_id(row), table.place(row)
-            if not (task := row.task if "task" in table.columns else row.label):
+            if not row.task:
                 raise CicbenchError(f"{place}: the task is missing. Give it on every row.")
-            image = corpus.add_listed(image_id, image_id, row.split, place)
-            corpus.label(image, [plain_label(task)])
+            image = listed.add_listed(image_id, image_id, row.split, place)
+            listed.label(image, [plain_label(row.task)])
             if len(image.labels) > 1:
                 raise CicbenchError(
                     f"{place}: image {image_id} is in the tasks "
                     f"{' and '.join(sorted(image.labels))}. Keep it in one."
                 )
-    return corpus
+    corpus.take_labels({key: image.labels for key, image in corpus.take_splits(listed).items()})

@@ -14,7 +14,7 @@ from cicbench.datasets.folders import label_by_folders
 from cicbench.datasets.karpathy import read_karpathy
 from cicbench.datasets.rsicd import read_rsicd
 from cicbench.datasets.sources import Sources
-from cicbench.datasets.tables import read_caption_table, read_split_table, take_label_table
+from cicbench.datasets.tables import read_caption_table, take_label_table, take_split_table
 from cicbench.errors import CicbenchError, counted, some, unknown
 from cicbench.notices import notice, quiet
 from cicbench.splits.membership import assign_images, seeded_order
@@ -45,8 +45,9 @@ def _corpus_of_dataset(recipe: Recipe, sources: Sources, keys: Keys) -> Corpus:
     if recipe.splits == "karpathy":
         _take_karpathy_splits(corpus, recipe, sources)
     elif recipe.splits == "table":
-        listed = corpus.take_splits(read_split_table(sources, keys, recipe.reads_a_caption_table))
-        corpus.take_labels({image_id: image.labels for image_id, image in listed.items()})
+        take_split_table(corpus, sources, keys)
+    if sources.headings or recipe.dataset == "table":  # a misspelt key may hide a table
+        keys.check_found(sources.headings)
     if _borrows_labels(recipe):
         label_from_entities(corpus, sources)
 
@@ -112,10 +113,7 @@ def source_recipes(recipe: Recipe, folder: Path) -> dict[str, Recipe]:
     for task in recipe.tasks:
         place = f"Recipe {recipe.name}, task {task.name}"
         is_file = task.source not in built_in_recipes() and (folder / task.source).suffix
-        try:
-            source = load_recipe(folder / task.source if is_file else task.source)
-        except CicbenchError as error:
-            raise CicbenchError(f"{place}: {error}") from error
+        source = load_recipe(folder / task.source if is_file else task.source)
         if source.is_mixed:
             raise CicbenchError(
                 f"{place}: {task.source} takes its own tasks from other recipes. Name one of those."
@@ -131,8 +129,7 @@ def _mixed_corpus(recipe: Recipe, parts: dict[str, Recipe], sources: Sources, ke
     mixed = Corpus(f"the recipes of {recipe.name}")
     owners: dict[str, set[str]] = defaultdict(set)
     for name, part in parts.items():
-        own_keys = keys if part.reads_a_table else Keys()
-        corpus = _corpus_of_dataset(part, _sources_of(part, sources, own_keys), own_keys)
+        corpus = _corpus_of_dataset(part, _sources_of(part, sources, keys), keys)
         for image in corpus.images.values():
             owners[stem(image.file_name).lower()].add(part.image_collection)
         members = assign_images(part, corpus)
@@ -175,5 +172,5 @@ def _sources_of(part: Recipe, sources: Sources, keys: Keys) -> Sources:
         )
     if not fitting:
         return sources  # reading them all will say what is wrong
-    sources.use(fitting[0])
+    sources.use([fitting[0]])
     return Sources(fitting)

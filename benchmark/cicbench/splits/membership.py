@@ -44,7 +44,7 @@ class Members(NamedTuple):
 def assign_images(recipe: Recipe, corpus: Corpus) -> dict[str, Members]:
     """Disjoint: an image may have no other task's category. Incremental: no later task's."""
     tasks = recipe.reordered(recipe.assigned_in or recipe.task_names, "assigned_in").tasks
-    if recipe.has_words:
+    if has_words := any(task.words for task in tasks):
         _label_by_words(recipe, corpus)
     categories = [_categories(task, recipe, corpus) for task in tasks]
     _check_none_shared("category", recipe, zip(tasks, categories, strict=True))
@@ -54,9 +54,7 @@ def assign_images(recipe: Recipe, corpus: Corpus) -> dict[str, Members]:
         excluded = set().union(*earlier, *categories[index + 1 :])
         members[task.name] = _members(task, categories[index], excluded, recipe, corpus)
     _check_no_shared_file(corpus)
-    if "table" in (recipe.dataset, recipe.splits) and not (
-        recipe.has_words or tasks[0].every_image
-    ):
+    if "table" in (recipe.dataset, recipe.splits) and not (has_words or tasks[0].every_image):
         _report_unassigned(corpus, set().union(*categories))
     if recipe.blur and len(members) > 1:
         _blur(list(members.values()), recipe)

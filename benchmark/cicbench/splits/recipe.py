@@ -129,37 +129,21 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tr
             raise ValueError(f"more than one task is called {some(repeated)}")
         if len(names) > 1 and any(task.every_image for task in self.tasks):
             raise ValueError("a task with `every_image` must be the only task")
-        if self.dataset == "mixed" and not self.is_mixed:
-            raise ValueError("give the `dataset`, or give each task the recipe that it is `from`")
-        if self.is_mixed and not all(task.source for task in self.tasks):
-            raise ValueError(
-                "if one task has `from`, all must. Put the others in a recipe of their own"
-            )
-        if self.is_mixed and (self.dataset, self.splits) != ("mixed", "dataset"):
-            raise ValueError("tasks with `from` bring their `dataset` and `splits`. Take those out")
+        if any(bool(task.source) != self.is_mixed for task in self.tasks):
+            raise ValueError("give either a `dataset`, or each task the recipe that it is `from`")
+        if self.is_mixed and self.splits != "dataset":
+            raise ValueError("tasks with `from` bring their own `splits`. Take that key out")
 
     @property
     def is_mixed(self) -> bool:
         """Whether its tasks are taken from other recipes."""
-        return any(task.source for task in self.tasks)
-
-    @property
-    def reads_a_caption_table(self) -> bool:
-        return self.dataset in ("table", "flickr8k")
-
-    @property
-    def reads_a_table(self) -> bool:
-        return self.reads_a_caption_table or self.splits == "table"
+        return self.dataset == "mixed"
 
     @property
     def needs_labels(self) -> bool:
         """Whether the dataset's own labels decide which task an image is in."""
         by_label = any(not (task.every_image or task.words) for task in self.tasks)
         return by_label and self.splits != "table"
-
-    @property
-    def has_words(self) -> bool:
-        return any(task.words for task in self.tasks)
 
     @property
     def protocol(self) -> TextProtocol:
