@@ -19,7 +19,6 @@ from PIL import Image
 import cicbench
 from cicbench.datasets.sources import Sources
 from cicbench.files import read_bytes
-from cicbench.storage.tables import read_parquet
 from helpers import PETS_RECIPE, cli, refused, write
 
 GIB = 2**30
@@ -103,14 +102,10 @@ def test_pixels_and_checkpoints(world, tmp_path):
     assert "limit of 4 GiB" in capped("caption", huge, picture)
 
 
-def test_a_stream_and_a_table_that_unpack_past_the_limit(tmp_path, monkeypatch):
+def test_a_stream_past_the_limit(monkeypatch):
     monkeypatch.setattr("cicbench.files.MAX_FILE_BYTES", 10**4)
     with refused("/dev/zero", "the limit"):
         read_bytes(Path("/dev/zero"))
-    pq.write_table(pa.table({"a": [0] * 10**5}), tmp_path / "a.parquet")
-    assert (tmp_path / "a.parquet").stat().st_size < 10**4
-    with refused("a.parquet, unpacked", "the limit"):
-        read_parquet(tmp_path / "a.parquet", {})
 
 
 @pytest.mark.parametrize("as_list", [False, True])

@@ -97,7 +97,7 @@ def input_digests(path: Path, name: str, folders: Sequence[Path] = ()) -> Digest
         inner = [each for each in sorted(files_below(path)) if "__pycache__" not in each]
         return {k: v for n in inner for k, v in input_digests(path / n, f"{name}/{n}").items()}
     if path.suffix == ".py":
-        return _with_imports(name, path, "", [path.resolve().parent, *folders])
+        return _with_imports(name, _text_of(path), [path.resolve().parent, *folders])
     if path.suffix in _PARSERS and path.stat().st_size <= _LARGEST_PARSED:
         with suppress(ValueError):
             return {name: digest_of(_PARSERS[path.suffix](path.read_bytes()))}
@@ -106,7 +106,8 @@ def input_digests(path: Path, name: str, folders: Sequence[Path] = ()) -> Digest
 
 def module_digests(module: str, folders: Sequence[Path]) -> Digests:
     """Return digests of the user's files that importing a module would run."""
-    return _with_imports("", "", "", folders, imports=[module])
+    digests = _with_imports("", f"__import__({module!r})", folders)
+    return {name: digest for name, digest in digests.items() if name}
 
 
 def listed_digests(paths: Iterable[StrPath]) -> Digests:
@@ -155,30 +156,23 @@ def _definitions_of(code: Any) -> Iterator[tuple[Any, _Definition]]:
 
 
 def _read_definition(code: Any, filename: str) -> _Definition:
-    source: Path | str
     if filename.endswith(".py") and Path(filename).is_file():
-        name, source = code.__module__, Path(filename)
+        name, text = code.__module__, _text_of(Path(filename))
     else:
         cell = [] if filename in ("<string>", "<stdin>") else linecache.getlines(filename)
-        name, source = code.__qualname__, "".join(cell) or f"unknown = {secrets.randbits(64)}"
+        name, text = code.__qualname__, "".join(cell) or f"unknown = {secrets.randbits(64)}"
     package = getattr(sys.modules.get(code.__module__), "__package__", "") or ""
-    digests = _with_imports(name, source, package, [], own_package=_package_of(code))
-    return _Definition(filename, _text_of(source), digests)
+    return _Definition(filename, text, _with_imports(name, text, [], package, _package_of(code)))
 
 
 def _with_imports(
-    name: str,
-    source: Path | str,
-    package: str,
-    folders: Sequence[Path],
-    own_package: str = "",
-    imports: Sequence[str] = (),
+    name: str, text: str, folders: Sequence[Path], package: str = "", own_package: str = ""
 ) -> Digests:
     """Hash some source and then each of the user's modules that it imports. None is run."""
     digests: Digests = {}
 
-    def add(name: str, source: Path | str, package: str) -> None:
-        digests[name], imported = _parse(_text_of(source))
+    def add(name: str, text: str, package: str) -> None:
+        digests[name], imported = _parse(text)
         for each in imported:
             with suppress(ImportError):  # a relative import in a script, which cannot run either
                 add_import(importlib.util.resolve_name(each, package))
@@ -190,12 +184,11 @@ def _with_imports(
         spec = None if module in digests or top == "cicbench" else _find(module, folders)
         origin = (spec and spec.origin) or ""
         if origin.endswith(".py") and (top == own_package or not _is_installed(origin)):
-            add(module, Path(origin), module if origin.endswith("__init__.py") else parent)
+            add(
+                module, _text_of(Path(origin)), module if origin.endswith("__init__.py") else parent
+            )
 
-    if name:
-        add(name, source, package)
-    for module in imports:
-        add_import(module)
+    add(name, text, package)
     return digests
 
 
@@ -209,9 +202,7 @@ def _find(module: str, folders: Sequence[Path]) -> ModuleSpec | None:
     return None
 
 
-def _text_of(source: Path | str) -> str:
-    if isinstance(source, str):
-        return source
+def _text_of(source: Path) -> str:
     try:
         return importlib.util.decode_source(source.read_bytes())
     except (SyntaxError, ValueError):

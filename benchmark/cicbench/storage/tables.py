@@ -45,7 +45,9 @@ def read_parquet(path: Path, columns: Mapping[str, pa.DataType]) -> pa.Table:
     """Read one of cicbench's Parquet files, which must have at least these columns."""
     try:
         file = pq.ParquetFile(path)
-        table = _unpacked(file, path)
+        # Reading all rows at once takes several times their size.
+        batches = file.iter_batches(2**14, use_threads=False)
+        table = pa.Table.from_batches(batches, file.schema_arrow)
         check_format(int((table.schema.metadata or {}).get(b"format", 1)), path)
         for name, kind in columns.items():
             table = table.set_column(table.column_names.index(name), name, table[name].cast(kind))
@@ -63,7 +65,11 @@ def parquet_records(data: bytes, origin: object) -> list[Line]:
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         leaves = [leaf.path for leaf in file.schema if not leaf.path.endswith(".bytes")]
-        records: list[Line] = _unpacked(file, origin, leaves).to_pylist()
+        # A repeated text is stored only once, so measure the values in small batches first.
+        batches = file.iter_batches(1 + file.metadata.num_rows // 500, columns=leaves)
+        for size in accumulate(batch.nbytes for batch in batches):
+            check_size(size, f"{origin}, unpacked,")
+        records: list[Line] = file.read(leaves).to_pylist()
         # Hugging Face stores a label as a number, and its name in the metadata.
         described = json.loads((file.metadata.metadata or {}).get(b"huggingface", "{}"))
         for heading, feature in described.get("info", {}).get("features", {}).items():
@@ -76,18 +82,3 @@ def parquet_records(data: bytes, origin: object) -> list[Line]:
     except (OSError, ValueError, TypeError, AttributeError, OverflowError, pa.ArrowException) as e:
         raise CicbenchError(f"Cannot read {origin} as Parquet: {e}") from e
     return records
-
-
-def _unpacked(file: pq.ParquetFile, origin: object, columns: list[str] | None = None) -> pa.Table:
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    # Repeated values take no room in the file, but at least a byte each once read.
-    cells = file.metadata.num_rows * file.metadata.num_columns
-    check_size(max(cells, sum(group.total_byte_size for group in groups)), f"{origin}, unpacked,")
-    if columns:
-        # A repeated text is stored only once, so measure the values in small batches first.
-        batches = file.iter_batches(1 + file.metadata.num_rows // 500, columns=columns)
-        for size in accumulate(batch.nbytes for batch in batches):
-            check_size(size, f"{origin}, unpacked,")
-        return file.read(columns)
-    # Reading all rows at once takes several times their size.
-    return pa.Table.from_batches(file.iter_batches(2**14, use_threads=False), file.schema_arrow)
