@@ -25,6 +25,9 @@ from cicbench.sweep.search import Point
 from cicbench.training.config import Config
 from cicbench.training.settings import Layer
 
+Work = tuple[list[Step], dict[str, Any]]
+"""The steps that make a submission, and the arguments with which `evaluate` scores it."""
+
 
 @dataclass(eq=False)
 class Candidate(ABC):
@@ -67,13 +70,9 @@ class Candidate(ABC):
         """Return the part of a record that the plan determines."""
         return found.without("settings.precision")
 
-    def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
-        """List the steps that make the submission `out`."""
-        return []
-
     @abstractmethod
-    def to_evaluate(self, out: Path, data: OrderFeatures) -> dict[str, Any]:
-        """Return the arguments that tell `evaluate` what to score."""
+    def work(self, out: Path, data: OrderFeatures, seed: int, split: str) -> Work:
+        """Describe how to make and score the submission `out`."""
 
 
 class TrainedCandidate(Candidate):
@@ -104,8 +103,10 @@ class TrainedCandidate(Candidate):
     def comparable(self, found: RunSpec) -> RunSpec:
         return super().comparable(found) if self.plan.precision == "auto" else found
 
-    def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
-        arguments = self._inputs(data) | {
+    def work(self, out: Path, data: OrderFeatures, seed: int, split: str) -> Work:
+        images, features = {"images": self.plan.images}, {"features": data.folder}
+        inputs = {**(images if self.reads == "pixels" else features), "device": self.plan.device}
+        arguments = inputs | {
             "bench": data.bench.folder,
             "images_are": self.plan.images_are,
             "learner": self.entry.learner or "ft",
@@ -115,25 +116,17 @@ class TrainedCandidate(Candidate):
             "files": self.entry.files,
             "precision": self.plan.precision,
         }
-        return [Step("cicbench:train", str(out), arguments)]
-
-    def to_evaluate(self, out: Path, data: OrderFeatures) -> dict[str, Any]:
         # The plan itself names the code. A result records any edit, which then makes it stale.
         trust = {"trust_code": True, "allow_changed_code": True}
-        return self._inputs(data) | trust | {"submission": out}
-
-    def _inputs(self, data: OrderFeatures) -> dict[str, Any]:
-        if self.reads == "pixels":
-            return {"images": self.plan.images, "device": self.plan.device}
-        return {"features": data.folder, "device": self.plan.device}
+        return [Step("cicbench:train", str(out), arguments)], {**inputs, **trust, "submission": out}
 
 
 class ProgramCandidate(Candidate):
     def __post_init__(self) -> None:
         folder = str(self.plan.path.resolve().parent)
         self.program = Program(self.entry.command, self.settings, folder, self.entry.files)
-        self.name, self._own_spec = self.program.name, cache(self.program.spec)
         self.reads = "pooled" if "features" in self.program.placeholders else None
+        self.name, self._own_spec = self.program.name, cache(self.program.spec)
 
     def spec(self, data: OrderFeatures, seed: int) -> RunSpec:
         given = data_spec(data.bench.current, data.description if self.reads else None)
@@ -144,13 +137,11 @@ class ProgramCandidate(Candidate):
         """Leave out the settings that the program has declared by itself."""
         return msgspec.structs.replace(found, settings={"sweep": found.settings.get("sweep", {})})
 
-    def steps(self, out: Path, data: OrderFeatures, seed: int, split: str) -> list[Step]:
+    def work(self, out: Path, data: OrderFeatures, seed: int, split: str) -> Work:
         arguments = {"program": self.program, "seed": seed, "split": split}
         arguments |= {"bench": data.bench.folder, "features": data.folder if self.reads else ""}
-        return [Step("cicbench.sweep.program:run_program", str(out), arguments)]
-
-    def to_evaluate(self, out: Path, data: OrderFeatures) -> dict[str, Any]:
-        return {"submission": out}
+        step = Step("cicbench.sweep.program:run_program", str(out), arguments)
+        return [step], {"submission": out}
 
 
 class UntrainedCandidate(Candidate):
@@ -172,8 +163,8 @@ class UntrainedCandidate(Candidate):
             own |= RunSpec(settings={"files": list(files)}, digests={"files": files})
         return own | data.bench.images_spec | _declared(images=self.plan.images_are)
 
-    def to_evaluate(self, out: Path, data: OrderFeatures) -> dict[str, Any]:
-        return {
+    def work(self, out: Path, data: OrderFeatures, seed: int, split: str) -> Work:
+        return [], {
             "files": self.entry.files,
             "model": hub.HF_PREFIX + self._base,
             "prompt": self._prompt,

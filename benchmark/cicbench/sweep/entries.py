@@ -52,8 +52,6 @@ class SweepEntry:
         planned = self.planned
         if plan.tune_seeds and planned.tune and not self.trials:
             raise CicbenchError("`tune_seeds` needs `trials`. A full grid is tuned on every seed.")
-        if not self.trials and (both := planned.settings.keys() & planned.tune.keys()):
-            raise CicbenchError(f"`{min(both)}` is in both `settings` and `tune`. Take one out.")
         inits = map(planned.init_for, self.seeds + self.tune_seeds)
         for key, files in (("files", planned.files), ("init", inits)):
             if absent := [file for file in files if file and not Path(file).exists()]:

@@ -241,7 +241,7 @@ class Order:
 
     def _job(self, submission: Path, trials: list[Trial]) -> Job:
         first = trials[0]
-        steps = first.candidate.steps(submission, self.features, first.seed, first.split)
+        steps, inputs = first.candidate.work(submission, self.features, first.seed, first.split)
         for trial in trials:
             metrics = self.metrics[trial.split]
             arguments = {
@@ -251,7 +251,7 @@ class Order:
                 "split": trial.split,
                 "metrics": [describe(metric).code or metric.key for metric in metrics],
                 "images": self.plan.images if any(m.needs_images for m in metrics) else None,
-                **trial.candidate.to_evaluate(submission, self.features),
+                **inputs,
             }
             steps.append(Step("cicbench:evaluate", str(self.result(trial)), arguments))
         title = f"{self.folder.name}: {'; '.join(map(str, trials))}"

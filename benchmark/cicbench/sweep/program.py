@@ -65,10 +65,7 @@ class Program(msgspec.Struct, frozen=True):
         lexer.whitespace_split, lexer.commenters = True, ""
         if sys.platform == "win32":
             lexer.escape = ""  # a backslash separates folders there
-        try:
-            return list(lexer)
-        except ValueError as error:
-            raise CicbenchError(f"`command` cannot be split into words: {error}.") from error
+        return list(lexer)
 
     @property
     def name(self) -> str:
@@ -79,7 +76,7 @@ class Program(msgspec.Struct, frozen=True):
         try:
             parts = [part for word in self.words for part in string.Formatter().parse(word)]
         except ValueError as error:
-            message = f"`command` has a stray brace ({error}). Write it twice."
+            message = f"`command` has a stray quote or brace ({error}). Write a brace twice."
             raise CicbenchError(message) from error
         names = {name for _, name, _, _ in parts if name is not None}
         if wrong := names.difference(_PLACEHOLDERS):

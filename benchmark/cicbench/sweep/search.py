@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from itertools import product
 from typing import Any
 
@@ -24,25 +24,20 @@ def grid(space: Space) -> list[Point]:
 
 
 def search(space: Space, count: int, untuned: Point, integers: Container[str]) -> list[Point]:
-    """Return distinct points other than the untuned one. A larger count starts with the same."""
-    points: list[Point] = []
-    for point in _halton_points(space, integers):
+    """Return distinct Halton points, except the untuned one. A larger count extends the list."""
+    from scipy.stats import qmc  # slow to import
+
+    keys, points = sorted(space), list[Point]()
+    # Each axis is shifted by an offset that its name seeds, and that no release of SciPy moves.
+    offsets = [int.from_bytes(hashlib.sha256(key.encode()).digest()[:4]) / 2**32 for key in keys]
+    for row in (qmc.Halton(len(keys), scramble=False).random(_MOST_DRAWS) + offsets) % 1:
         if len(points) == count:
             break
+        shares = dict(zip(keys, row.tolist(), strict=True))
+        point = {key: _value(space[key], shares[key], key in integers) for key in space}
         if point != untuned and point not in points:
             points.append(point)
     return points
-
-
-def _halton_points(space: Space, integers: Container[str]) -> Iterator[Point]:
-    """Each axis is shifted by an offset that its name seeds, and that no release of SciPy moves."""
-    from scipy.stats import qmc  # slow to import
-
-    keys = sorted(space)
-    offsets = [int.from_bytes(hashlib.sha256(key.encode()).digest()[:4]) / 2**32 for key in keys]
-    for row in (qmc.Halton(len(keys), scramble=False).random(_MOST_DRAWS) + offsets) % 1:
-        shares = dict(zip(keys, row.tolist(), strict=True))
-        yield {key: _value(space[key], shares[key], key in integers) for key in space}
 
 
 def _value(values: list[Any] | Range, share: float, is_integer: bool) -> Any:
