@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# A third worker keeps two cores busy while tests wait for a browser or for Slurm.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 .PHONY: demo test quick perf boards
 

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import random
@@ -29,6 +30,12 @@ def pytest_configure():
     """Only the tests with real data may download a model."""
     if not os.environ.get("CICBENCH_TEST_DATA"):
         os.environ["HF_HUB_OFFLINE"], huggingface_hub.constants.HF_HUB_OFFLINE = "1", True
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from scanning torch's and transformers' objects over and over."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def is_in_a_slow_place(path):
@@ -100,16 +107,22 @@ def jobs_in_this_process(monkeypatch):
     run_jobs_in_this_process(monkeypatch)
 
 
-@pytest.fixture
-def page():
-    """A tab of headless Chromium, in which a script's error or any request fails the test."""
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     if not (program := shutil.which("chromium")):
         pytest.skip("needs Chromium")
-    faults = []
     with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=program).new_page(offline=True)
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab with no stored state, in which a script's error or any request fails the test."""
+    faults = []
+    with browser.new_context(offline=True) as context:
+        tab = context.new_page()
         tab.on("pageerror", lambda error: faults.append(error))
         tab.on("request", lambda sent: sent.url.startswith("http") and faults.append(sent.url))
         yield tab
@@ -165,13 +178,14 @@ def train(bench, world, tmp_path):
     """Trains a tiny model on the shapes."""
 
     def run(learner="ft", out="run", seed=0, force=False, overfit=None, **settings):
+        little_replay = {"per_task": 24, "replay_batch_size": 8} if learner == "gfr" else {}
         return cicbench.train(
             bench,
             world / "features",
             tmp_path / out,
             learner=learner,
             seed=seed,
-            settings=TINY | settings,
+            settings=TINY | little_replay | settings,
             force=force,
             overfit=overfit,
             device="cpu",

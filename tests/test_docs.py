@@ -111,7 +111,9 @@ def test_the_tutorial(entered, tmp_path, monkeypatch):
         for seed in range(2):
             entered(name, seed=seed, out=tmp_path / f"published/flickr8k-topics/{name}-{seed}")
     monkeypatch.setattr("cicbench.scoring.published._IN_A_WHEEL", tmp_path / "published")
-    monkeypatch.setattr("cicbench.training.config.preset", lambda *_: ("tiny", SHORT))
+    preset = write(tmp_path / "short.toml", toml_bytes(SHORT))
+    for module in ("training.config", "sweep.plan"):
+        monkeypatch.setattr(f"cicbench.{module}.preset_file", lambda _: preset)
     write(tmp_path / "plan.toml", *blocks("tutorial.md", "toml"))
     write(tmp_path / "anchor.py", *blocks("tutorial.md", "python"))
     for number in range(1, len(blocks("tutorial.md", "sh"))):

@@ -62,6 +62,7 @@ class Lab:
 
     def train(self, decoder, learner, out, **options):
         inputs, settings = self.decoders[decoder]
+        settings = settings | {"gfr": {"per_task": 24, "replay_batch_size": 8}}
         options = inputs | {"learner": learner, "settings": settings} | options
         return cicbench.train(self.bench, out=out, **options)
 

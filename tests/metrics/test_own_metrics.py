@@ -195,7 +195,7 @@ def test_faults_that_only_a_whole_evaluation_shows(bench, tmp_path):
     assert not (tmp_path / "result").exists()
 
 
-@pytest.mark.parametrize("name", [*ODD_NAMES[:5], "rank"])
+@pytest.mark.parametrize("name", [" ".join(ODD_NAMES[:5]), "rank"])
 def test_its_name_stays_text(bench, world, result, page, tmp_path, name):
     own = metric(lambda given: list(map(len, given.texts)), name=name)
     stored = cicbench.evaluate(bench, world / "result", metrics=[own])
