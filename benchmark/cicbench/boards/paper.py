@@ -6,7 +6,7 @@ from typing import Any
 from cicbench.statistics.columns import all_columns
 from cicbench.statistics.scores import Scores
 from cicbench.storage.formats import read_toml
-from cicbench.ui.tables import Table, figure_text, interval_text
+from cicbench.ui.tables import Table, interval_text, number_text
 
 _S_MAX = {"coco-paper": 400, "flickr30k-paper": 2000}
 
@@ -56,7 +56,7 @@ def text_tables(scores: Scores) -> list[Table]:
         digits = known[key].digits or 0
         interval = "needs a second seed" if name in single else interval_text(low, high, digits)
         rows.append(
-            [name, task, known[key].heading, *(figure_text(v, digits) for v in values), interval]
+            [name, task, known[key].heading, *(number_text(v, digits) for v in values), interval]
         )
     header = ["name", "task", "metric", "ours", "the paper's", "difference", "our 95% interval"]
     title = "Differences from the scores reported by Del Chiaro et al. (2020)"

@@ -17,7 +17,7 @@ from cicbench.splits.recipe import built_in_recipes, load_recipe
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
 from cicbench.storage.outputs import locked, output_file, write_whole
-from cicbench.ui.tables import figure_text
+from cicbench.ui.tables import number_text
 from cicbench.ui.templating import write_page
 
 SUMMARY_FILE = "board.json"
@@ -60,7 +60,7 @@ def summary_of(scores: Scores, note: str, closed: bool) -> BoardSummary:
         description = notes.paragraphs(note)[0][0].removesuffix(".")
 
     def standing(entry: PooledEntry) -> Standing:
-        score, second = (figure_text(column.value(scores, entry), 3) for column in columns)
+        score, second = (number_text(column.value(scores, entry), 3) for column in columns)
         return Standing(
             name=marked(entry.name, entry.saw_images),
             learner=notes.method_of(entry),

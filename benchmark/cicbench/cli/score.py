@@ -52,7 +52,7 @@ def command(
     from cicbench.metrics.description import describe
     from cicbench.metrics.registry import ALWAYS_SCORED, find_metrics
     from cicbench.scoring.score import score
-    from cicbench.ui.tables import Table, figure_text
+    from cicbench.ui.tables import Table, number_text
     from cicbench.ui.terminal import print_tables
 
     chosen = find_metrics(metrics + meteor, ALWAYS_SCORED)
@@ -60,6 +60,6 @@ def command(
     if as_json:
         click.echo(json.dumps(scores))
     else:
-        row = [figure_text(scores[metric.key]) for metric in chosen]
+        row = [number_text(scores[metric.key]) for metric in chosen]
         print_tables(Table("Scores", [describe(metric).name for metric in chosen], [row]))
         click.echo(f"Signature: {scores['signature']}")

@@ -11,7 +11,7 @@ from cicbench.statistics.columns import FINAL, MEASURES, measured
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
 from cicbench.storage.history import History
-from cicbench.ui.tables import Table, figure_text
+from cicbench.ui.tables import Table, number_text
 
 _WORDS_SHOWN = 10
 
@@ -19,14 +19,14 @@ _WORDS_SHOWN = 10
 def training_table(history: History) -> Table:
     kept = [epoch for epoch in history.epochs if epoch.kept]
     rows: list[list[object]] = [
-        [each.task, each.epoch, figure_text(each.val_loss, 3), figure_text(each.val_bleu4)]
+        [each.task, each.epoch, number_text(each.val_loss, 3), number_text(each.val_bleu4)]
         for each in kept
     ]
     if history.least_loss is None:
         header = ["task", "epoch", "validation loss", "validation BLEU-4"]
         return Table("The epochs that were kept", header, rows)
     header = ["task", "epoch", "loss", "BLEU-4", "lowest possible loss"]
-    rows[0].append(figure_text(history.least_loss, 3))
+    rows[0].append(number_text(history.least_loss, 3))
     return Table("Sanity check, on the training images themselves", header, rows)
 
 
@@ -49,7 +49,7 @@ def _by_task(scores: Scores, metric: str) -> Table:
     columns[FLOOR_NAME] = scores.stages(scores.floor, metric)[0, -1]
     columns["mean so far"] = means_so_far(stages[1:])
     lines = zip(tasks, *columns.values(), strict=True)
-    rows = [[task, *(figure_text(defined(each)) for each in line)] for task, *line in lines]
+    rows = [[task, *(number_text(defined(each)) for each in line)] for task, *line in lines]
     name = scores.metrics[metric].name
     title = f"{scores.label(entry)}: {name} on each task's {scores.split} images"
     return Table(title, ["task", *columns], rows)
@@ -76,8 +76,8 @@ def _intervals(result: Result) -> Table:
         final = summary.final[key], *(summary.intervals[key] or (None, None))
         lost = summary.forgetting_by_metric[key], *(summary.forgetting_intervals[key] or [None] * 2)
         heading = "forgetting %" + f" in {name}" * (key != "bleu4")
-        rows.append([f"final {name}", *map(figure_text, final)])
-        rows.append([heading, *(figure_text(each, 1) for each in lost)])
+        rows.append([f"final {name}", *map(number_text, final)])
+        rows.append([heading, *(number_text(each, 1) for each in lost)])
     title = f"95% intervals over images. Forgetting is {summary.forgetting_formula}"
     return Table(title, ["", "score", "low", "high"], rows)
 
@@ -85,7 +85,7 @@ def _intervals(result: Result) -> Table:
 def _forgotten(result: Result) -> list[Table]:
     words, falls = list[list[object]](), []
     for task, lost in result.forgotten.items():
-        share = figure_text(result.summary.forgetting_by_task[result.tasks.index(task)], 1)
+        share = number_text(result.summary.forgetting_by_task[result.tasks.index(task)], 1)
         words.append([task, share, len(lost.words), ", ".join([*lost.words][:_WORDS_SHOWN])])
         falls += [[task, fall.image_id, fall.before, fall.after] for fall in lost.images[:1]]
     return [

@@ -21,7 +21,7 @@ from cicbench.statistics.scores import Scores
 from cicbench.statistics.settings import setting_text, settings_notes
 from cicbench.storage.outputs import output_file, write_whole
 from cicbench.storage.tables import write_csv
-from cicbench.ui.tables import Cell, Heading, Table, as_markdown, figure_text
+from cicbench.ui.tables import Cell, Heading, Table, as_markdown, number_text
 
 DEFAULT_COLUMNS = "bleu4,image_use,cider,forgetting"
 _ROUNDING = 1e-12
@@ -134,7 +134,7 @@ def _cells(
     rivals = [x.value for entry, x in found.items() if _competes(entry) and x.value is not None]
     best = None
     if column.higher_is_better is not None and len(rivals) > 1:
-        best = figure_text((max if column.higher_is_better else min)(rivals), digits)
+        best = number_text((max if column.higher_is_better else min)(rivals), digits)
 
     def cell(entry: PooledEntry) -> Cell:
         mean, sd, *_ = found[entry]
@@ -144,8 +144,8 @@ def _cells(
         shown = digits if is_score else column.digits_of(mean)
         return Cell(
             f"{mean:z,.{shown}f}",
-            "" if is_exact else figure_text(sd, shown, ""),
-            is_best=_competes(entry) and figure_text(mean, digits) == best,
+            "" if is_exact else number_text(sd, shown, ""),
+            is_best=_competes(entry) and number_text(mean, digits) == best,
             is_marked=comparison is not None and comparison.p.get((column, entry), 1) < LEVEL,
         )
 

@@ -22,7 +22,7 @@ from cicbench.scoring.signature import metric_fields, signature_fields
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Estimate, Scores
 from cicbench.statistics.settings import declared_settings, find_setting, setting_text
-from cicbench.ui.tables import figure_text
+from cicbench.ui.tables import number_text
 
 EVERY_TASK = "tasks"
 DECLARED = (
@@ -81,7 +81,7 @@ class Column:
         if not self.digits:
             return "" if value is None else value
         is_blank = self.is_optional or entry is scores.floor
-        return figure_text(value, self.digits_of(value), "" if is_blank else "undefined")
+        return number_text(value, self.digits_of(value), "" if is_blank else "undefined")
 
     def on(self, task: str) -> "Column":
         """Return one task's part of a metric or of its forgetting."""

@@ -16,7 +16,7 @@ from cicbench.statistics.notes import data_notes
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
 from cicbench.statistics.settings import settings_notes
-from cicbench.ui.tables import Table, figure_text, interval_text
+from cicbench.ui.tables import Table, interval_text, number_text
 
 IMAGES_ONLY = "images only"
 
@@ -128,7 +128,7 @@ class Comparison:
         difference, low, high, p = map(defined, self._tests[column, entry])
         return [
             *(scores.label(entry), entry.seeds_text, column.text(scores, entry)),
-            *(figure_text(difference, digits), interval_text(low, high, digits)),
+            *(number_text(difference, digits), interval_text(low, high, digits)),
             *(_p_text(self.p.get((column, entry))), _p_text(p), self._covers(entry)),
         ]
 
@@ -158,4 +158,4 @@ def with_baseline(entries: list[str], baseline: str | None) -> list[str]:
 
 
 def _p_text(p: float | None) -> str:
-    return "<0.001" if p is not None and p < 0.001 else figure_text(p, 3, "")
+    return "<0.001" if p is not None and p < 0.001 else number_text(p, 3, "")

@@ -15,7 +15,7 @@ from cicbench.storage.formats import parse_stored
 from cicbench.storage.outputs import output_folder
 from cicbench.storage.tables import lines_of, write_csv
 from cicbench.study.files import Key, Picks, read_keys
-from cicbench.ui.tables import Table, figure_text, interval_text
+from cicbench.ui.tables import Table, interval_text, number_text
 
 ALL_TASKS = "(all)"
 
@@ -103,7 +103,7 @@ def tally_table(frame: pd.DataFrame) -> Table:
     counts = ("picks", "raters", "images", "same_caption")
     rows = [
         [
-            *(line["task"], line["system"], figure_text(line["share"], 2)),
+            *(line["task"], line["system"], number_text(line["share"], 2)),
             interval_text(line["low"], line["high"], 2),
             *(line[key] for key in counts),
         ]

@@ -17,7 +17,7 @@ from cicbench.statistics.scores import Scores
 from cicbench.storage.outputs import output_folder
 from cicbench.storage.tables import lines_of, write_csv
 from cicbench.sweep.order import Order
-from cicbench.ui.tables import Table, figure_text
+from cicbench.ui.tables import Table, number_text
 
 MEAN = "mean"
 
@@ -110,7 +110,7 @@ def summary_table(frame: pd.DataFrame) -> Table:
     keys += ["bleu4_difference", "bleu4_difference_low", "bleu4_difference_high"]
     keys, names = [key for key in keys if frame[key].notna().any()], ["order", "name", "seeds"]
     rows = [
-        [*map(line.get, names), *(figure_text(line[key], absent="") for key in keys)]
+        [*map(line.get, names), *(number_text(line[key], absent="") for key in keys)]
         for line in lines_of(frame)
     ]
     base = frame["baseline"].iloc[0]

@@ -112,9 +112,9 @@ def as_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|$&~#]", r"\\\g<0>", " ".join(text.split()))
 
 
-def figure_text(value: float | None, digits: int = 4, absent: str = "undefined") -> str:
+def number_text(value: float | None, digits: int = 4, absent: str = "undefined") -> str:
     return absent if value is None else f"{value:z.{digits}f}"
 
 
 def interval_text(low: float | None, high: float | None, digits: int = 4) -> str:
-    return "" if low is None else f"{figure_text(low, digits)} to {figure_text(high, digits)}"
+    return "" if low is None else f"{number_text(low, digits)} to {number_text(high, digits)}"
