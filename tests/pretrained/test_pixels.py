@@ -304,7 +304,7 @@ def test_a_run_records_its_images(lab, world, tmp_path):
 
 @pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_sweep(lab, tmp_path, monkeypatch):
-    monkeypatch.setattr("cicbench.sweep.summary.write_board", lambda *_: None)
+    monkeypatch.setattr("cicbench.boards.board.write_board", lambda *_: None)
     images = shutil.copytree(lab.images, tmp_path / "images")
 
     def sweep(**more):

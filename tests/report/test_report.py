@@ -100,7 +100,6 @@ def test_costs(entered, tmp_path):
     cicbench.report_table(results, out := tmp_path / "t.md", columns=columns)
     assert cells(out)["kept"] == ["2", "2.0 ± 1.4", "1,500", "20", "2.5"]
     assert cells(out)["plain"] == ["1", "–", "0", "0", "–"]
-    assert "Training ran on a CPU" in out.read_text("utf-8")
 
 
 def test_a_table_has_no_star_for_one_run_unless_it_asks_for_the_images_only(entered, tmp_path):

@@ -129,7 +129,7 @@ def files_in(folder):
 @pytest.fixture(autouse=True)
 def no_plots(monkeypatch):
     """They would take most of the time, and other tests look at a sweep's board."""
-    monkeypatch.setattr("cicbench.sweep.summary.write_board", lambda *_: None)
+    monkeypatch.setattr("cicbench.boards.board.write_board", lambda *_: None)
 
 
 @pytest.fixture

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,15 +26,8 @@ from cicbench.scoring.result import Result
 from cicbench.scoring.verification import Verifier
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.recipe import BEFORE_NAME
-from cicbench.statistics.columns import (
-    DECLARED,
-    FINAL,
-    MEASURES,
-    all_columns,
-    find_columns,
-    measured,
-    values_of,
-)
+from cicbench.statistics.columns import FINAL, MEASURES, Column
+from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.finding import Results, open_results
 from cicbench.statistics.notes import data_notes
 from cicbench.statistics.reading import read_scores
@@ -40,12 +35,14 @@ from cicbench.statistics.scores import Scores
 from cicbench.storage.formats import json_bytes
 from cicbench.storage.outputs import output_folder
 from cicbench.storage.tables import write_csv
-from cicbench.ui.tables import Table
 
 Benches = Benchmark | StrPath | Sequence[Benchmark | StrPath]
 
-KIND = "a leaderboard"
 _CONTINUAL = ("learning_score", "mean_over_stages", "backward_transfer", "zero_shot")
+_DECLARED = (
+    *("encoder", "images", "pretraining", "pretraining_saw_images", "from_scratch", "decoding"),
+    *("task_identity", "old_data", "parameters", "parameters_per_task", "code"),
+)
 _SPREAD = ("_sd", "_low", "_high")
 _MOST_TASKS_IN_FULL = 5
 _TEXT_WIDTH = 4.75  # in inches, of LaTeX's article class
@@ -77,7 +74,7 @@ def build_leaderboard(
     the user's code.
     """
     scores = publish_board(**locals())
-    return _overview(scores).frame().assign(**scores.qualifiers)
+    return _overview(scores).assign(**scores.qualifiers)
 
 
 def publish_board(
@@ -103,100 +100,124 @@ def publish_board(
             if opened:
                 verifier.verify(result, origin)
 
-    with output_folder(out, KIND, force=force) as folder:
+    with output_folder(out, "a leaderboard", force=force) as folder:
         with Verifier([*opened.values()], metrics, images) as verifier:
             scores = read_scores(verified(), allow_changed_code=allow_changed_code).ranked(rank_by)
         unverified = verifier.unchecked if opened else None
         scores = replace(scores, title=title or scores.title, unverified=unverified)
-        write_board(scores, folder, opened.get(scores.common.fingerprint), images, note, closed)
+        samples = samples_of(scores, opened.get(scores.common.fingerprint), images)
+        write_board(scores, folder, list(samples), note, closed)
     if opened and images:
         notice("index.html holds photographs and reference captions, so their terms apply to it.")
     return scores
 
 
-def write_board(
-    scores: Scores,
-    folder: Path,
-    bench: Benchmark | None = None,
-    images: Folders | None = None,
-    note: str = "",
-    closed: bool = False,
-) -> None:
+def write_board(scores: Scores, folder: Path, samples: list[Any], note: str, closed: bool) -> None:
     """Write the files of a board, from scores that are ranked."""
-    frames = {"leaderboard": _overview(scores).frame(), "per_metric": _per_metric(scores).frame()}
-    by_order = [_per_task(scores.in_order(order)).frame() for order in scores.orders]
+    frames = {"leaderboard": _overview(scores), "per_metric": _per_metric(scores)}
+    by_order = [_per_task(scores.in_order(order)) for order in scores.orders]
     frames["per_task"] = pd.concat(by_order).drop(columns=["order"] * (len(by_order) == 1))
-    if (from_paper := paper.differences(scores)).rows:
-        frames["paper"] = from_paper.frame()
+    if not (from_paper := paper.differences(scores)).empty:
+        frames["paper"] = from_paper
     for name, frame in frames.items():
         write_csv(frame.assign(**scores.qualifiers), folder / f"{name}.csv")
     scores = with_usual_names(scores)
     (folder / "table.tex").write_bytes("".join(_latex(scores)).encode())
     summary = summary_of(scores, note, closed)
     (folder / SUMMARY_FILE).write_bytes(json_bytes(summary))
-    plots, samples = draw_board_plots(scores, folder), list(samples_of(scores, bench, images))
+    plots = draw_board_plots(scores, folder)
     pages.write_pages(scores, folder, plots, samples, summary=summary, note=note, closed=closed)
 
 
-def _overview(scores: Scores) -> Table:
+def _overview(scores: Scores) -> pd.DataFrame:
     """leaderboard.csv. Metrics are final scores, and the continual scores are in BLEU-4."""
     tested = [*dict.fromkeys([*featured(()), *scores.metric_keys]), "forgetting"]
     keys = [
         *("track", "rank", "name", "seeds", "like_above", "little_image_use", "unchanged"),
         *(*tested, *_CONTINUAL, "before", "gain"),
         *(key + part for key in tested for part in _SPREAD),
-        *("role", "source", "track_reason", *DECLARED, "signature"),
+        *("role", "source", "track_reason", *_DECLARED, "signature"),
         *("identical_seeds", "repeated_images", "covers"),
     ]
-    for measure in (each for each in MEASURES if each.key not in keys):
-        metrics = scores.metric_keys if measure.names_its_metric else ["bleu4"]
-        keys += [measured(scores, measure, metric).key for metric in metrics]
-    known, keys = all_columns(scores), [*keys, "memory_mb", "trials", "like_leader"]
-    columns = [known[key] for key in keys if key in known]
-    entries = [*scores.entries, scores.floor]
-    return Table.of_lines(keys, (values_of(scores, entry, columns) for entry in entries))
-
-
-def _per_metric(scores: Scores) -> Table:
-    """per_metric.csv: each entry's continual scores in each metric that any entry has."""
-    keys = ["name", "metric", FINAL.key, *_CONTINUAL, "forgetting"]
-    keys += [*(f"forgetting{part}" for part in _SPREAD), "signature"]
-    keys += [measure.key for measure in MEASURES if measure.key not in keys]
-    known, lines = all_columns(scores), []
-    for entry in scores.entries:
-        facts = values_of(scores, entry, [known["name"], known["signature"]])
-        for metric in scores.metrics:
-            columns = {m.key: measured(scores, m, metric) for m in (FINAL, *MEASURES)}
-            line = values_of(scores, entry, [replace(columns.pop("forgetting"), key="forgetting")])
-            line |= {key: each.value(scores, entry) for key, each in columns.items()}
-            lines.append(line | facts | {"metric": metric})
-    return Table.of_lines(keys, lines)
-
-
-def _per_task(scores: Scores) -> Table:
-    """per_task.csv in one order: every R[i][j], with forgetting beside the final scores."""
-    known, metrics, tasks, rows = all_columns(scores), scores.metric_keys, scores.tasks, []
+    keys += [key for key in MEASURES if key not in (*keys, FINAL, "whole")]
+    keys += [*(f"{key}_whole" for key in scores.metric_keys), "memory_mb", "trials", "like_leader"]
+    lines = []
     for entry in (*scores.entries, scores.floor):
-        name, signature = (known[key].value(scores, entry) for key in ("name", "signature"))
-        means = np.stack([scores.stages(entry, key).mean(axis=0) for key in metrics], axis=-1)
+        line = _names(scores, entry) | {"track": entry.track}
+        line |= {} if entry.is_floor else _facts(entry)
+        line |= {key: scores.columns[key].value(entry) for key in keys if key in scores.columns}
+        for key in tested:
+            line |= _spread(key, scores.columns[key], entry)
+        lines.append(line)
+    numbers = {key: float if each.digits else "Int64" for key, each in scores.columns.items()}
+    numbers |= dict.fromkeys(["rank", "seeds", "identical_seeds", "repeated_images"], "Int64")
+    frame = pd.DataFrame(lines, columns=keys)
+    return frame.astype({key: numbers[key] for key in keys if key in numbers})
+
+
+def _names(scores: Scores, entry: PooledEntry) -> dict[str, object]:
+    return {"name": scores.label(entry), "signature": scores.signature(entry)}
+
+
+def _facts(entry: PooledEntry) -> dict[str, object]:
+    is_given = any(run.record.source == "captions" for run in entry.runs)
+    own = ("rank", "seeds", "identical_seeds", "repeated_images", "covers")
+    return {
+        **{key: getattr(entry, key) for key in own},
+        **{key: getattr(entry.declaration, key, None) for key in ("role", *_DECLARED)},
+        "like_above": entry.is_like_above,
+        "like_leader": entry.is_like_leader,
+        "little_image_use": entry.has_little_image_use,
+        "unchanged": all(run.is_unchanged for run in entry.runs),
+        "track_reason": entry.placing.reason,
+        "source": "from captions" if is_given else "from checkpoints",
+    }
+
+
+def _spread(key: str, column: Column, entry: PooledEntry) -> dict[str, object]:
+    values = np.array([column.sd(entry), *column.interval(entry)], float)
+    return {key + part: value for part, value in zip(_SPREAD, values, strict=True)}
+
+
+def _per_metric(scores: Scores) -> pd.DataFrame:
+    """per_metric.csv: each entry's continual scores in each metric that any entry has."""
+    keys = ["name", "metric", FINAL, *_CONTINUAL, "forgetting"]
+    keys += [*(f"forgetting{part}" for part in _SPREAD), "signature"]
+    lines = (
+        {key: scores.columns[f"{metric}_{key}"].value(entry) for key in MEASURES}
+        | _spread("forgetting", scores.columns[f"{metric}_forgetting"], entry)
+        | {"metric": metric, **_names(scores, entry)}
+        for entry, metric in product(scores.entries, scores.metrics)
+    )
+    return pd.DataFrame(lines, columns=[*dict.fromkeys([*keys, *MEASURES])])
+
+
+def _per_task(scores: Scores) -> pd.DataFrame:
+    """per_task.csv in one order: every R[i][j], with forgetting beside the final scores."""
+    metrics, tasks, rows = scores.metric_keys, scores.tasks, []
+    for entry in (*scores.entries, scores.floor):
+        name, signature = _names(scores, entry).values()
+        means = np.stack([entry.stages(key).mean(axis=0) for key in metrics], axis=-1)
         lost = np.full(means.shape[:2], np.nan)
-        lost[-1] = np.array([known["forgetting"].on(t).value(scores, entry) for t in tasks], float)
+        lost[-1] = np.array([scores.columns["forgetting"].on(t).value(entry) for t in tasks], float)
         stages = [None if entry.is_floor else stage for stage in (BEFORE_NAME, *tasks)]
         rows += [
             [name, stages[i], tasks[j], *means[i, j], lost[i, j], signature, " ".join(tasks)]
             for i, j in np.argwhere(~np.isnan(means[..., metrics.index("bleu4")]))
         ]
-    return Table("", ["name", "stage", "task", *metrics, "forgetting", "signature", "order"], rows)
+    keys = ["name", "stage", "task", *metrics, "forgetting", "signature", "order"]
+    return pd.DataFrame(rows, columns=keys)
 
 
 def _latex(scores: Scores) -> Iterator[str]:
     """table.tex: each track's final scores. A long sequence has only one metric by task."""
     keys = [*pages.shown_metrics(scores), "forgetting"]
     by_task = keys if len(scores.tasks) <= _MOST_TASKS_IN_FULL else [scores.ranked_by]
-    columns = find_columns([*keys, *(f"{key}@tasks" for key in by_task)], scores, "table.tex")
+    keys = [*keys, *(f"{key}@tasks" for key in by_task)]
+    columns = [column for key in keys for column in scores.find_columns(key, "table.tex")]
     for track in scores.tracks():
         rows = [*track.entries, scores.floor]
-        table = paper_table(replace(scores, entries=rows, rows=1), columns, 4)
+        table = paper_table(replace(scores, entries=rows), columns, 4)
         title = f"{scores.title}, {scores.split} images ({scores.status}). Track: {rows[0].track}"
         about = " ".join([table.about, *data_notes(track)])
         yield f"% Fingerprint {as_latex(scores.fingerprints)}\n"

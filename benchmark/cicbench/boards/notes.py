@@ -6,7 +6,7 @@ from dataclasses import replace
 from importlib import resources
 
 from cicbench.scoring.tracks import IGNORES_IMAGES
-from cicbench.statistics.columns import FINAL, Column, all_columns, measured
+from cicbench.statistics.columns import Column
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.notes import data_notes
 from cicbench.statistics.scores import Labels, Scores
@@ -45,7 +45,7 @@ def headline(scores: Scores) -> str:
     (best, *rivals), columns = ranked, main_columns(scores)
     name = scores.label(best)
     name += ", whose captions hardly depend on the image," * best.has_little_image_use
-    values = (f"{scores.qualified(c.heading)} {c.value(scores, best):z.3f}" for c in columns)
+    values = (f"{scores.qualified(c.heading)} {c.value(best):z.3f}" for c in columns)
     text = f"{name} {'leads' if rivals else 'is alone in'} the {best.placing.track} track"
     text += f" with {' and '.join(values)}"
     if alike := [scores.label(entry) for entry in rivals if entry.is_like_leader]:
@@ -59,12 +59,12 @@ def headline(scores: Scores) -> str:
 def main_columns(scores: Scores) -> list[Column]:
     """The metric that ranks the entries, with CIDEr or, if it is CIDEr, BLEU-4."""
     keys = scores.ranked_by, "bleu4" if scores.ranked_by == "cider" else "cider"
-    return [measured(scores, FINAL, key) for key in keys]
+    return [scores.columns[key] for key in keys]
 
 
 def check_ahead(scores: Scores) -> str:
     """Name the best check if it scores higher than every ranked entry, and test that lead."""
-    means = ((e, scores.mean(Scores.merit, e)) for e in [*scores.entries, scores.floor])
+    means = ((e, scores.merit(e)) for e in [*scores.entries, scores.floor])
     merits = {entry: mean for entry, mean in means if mean is not None}
     check = max((e for e in merits if role_of(e) == "check"), key=merits.__getitem__, default=None)
     best = max((e for e in merits if e.rank), key=merits.__getitem__, default=None)
@@ -97,11 +97,11 @@ def verification(scores: Scores) -> str:
 
 def footnotes(scores: Scores) -> list[str]:
     """Explain the marks and gaps that this board has."""
-    entries, known = scores.entries, all_columns(scores)
+    entries, known = scores.entries, scores.columns
     applies = {
         "ignores_images": any(entry.placing == IGNORES_IMAGES for entry in entries),
         "no_image_use": any("image_use" not in run.stages for e in entries for run in e.runs),
-        "no_forgetting": any(known["forgetting"].value(scores, e) is None for e in entries),
+        "no_forgetting": any(known["forgetting"].value(e) is None for e in entries),
         "saw_images": any(entry.saw_images for entry in entries),
     }
     applies |= {mark: any(mark in rank_text(entry) for entry in entries) for mark in "†≈?"}

@@ -1,6 +1,6 @@
 """A board's README.md and index.html: their tables, curves and sample captions."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from cicbench.report.citation import citation_of, repository_url
 from cicbench.report.plotter import COLOURS, Plot
 from cicbench.scoring.stages import stage_stem
 from cicbench.splits.recipe import built_in_recipes
-from cicbench.statistics.columns import MEASURES, Column, all_columns, measured
+from cicbench.statistics.columns import MEASURES
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
 from cicbench.ui.plots import MOST_NAMED_TASKS
@@ -67,45 +67,44 @@ def shown_metrics(scores: Scores) -> list[str]:
 
 def track_table(track: Scores, brief: bool = False) -> Table:
     """Build the table of one track, with the floor last. A `brief` one fits a terminal."""
-    known, entries = all_columns(track), track.entries
+    known, entries, rows = track.columns, track.entries, [*track.entries, track.floor]
     main = [column.key for column in notes.main_columns(track)]
 
     def present(*keys: str) -> list[str]:
-        return [key for key in keys if any(known[key].text(track, e) != "" for e in entries)]
+        return [key for key in keys if any(known[key].text(entry) != "" for entry in entries)]
 
-    def text(column: Column, entry: PooledEntry) -> object:
-        if column.key in ("rank", "seeds"):
-            return notes.rank_text(entry) if column.key == "rank" else entry.seeds_text
-        value, is_main = column.text(track, entry), column.key in main and not brief
-        interval = is_main and interval_text(*column.estimate(track, entry)[2:], 3)
-        return f"{value} ({interval})" if interval else value
+    def text(key: str, entry: PooledEntry) -> object:
+        interval = key in main and not brief and interval_text(*known[key].interval(entry), 3)
+        return f"{known[key].text(entry)} ({interval})" if interval else known[key].text(entry)
 
-    keys = [*present("rank"), "name", "seeds"]
-    keys += present("track_reason") if brief and "rank" not in keys else []
-    keys += [*main, "forgetting", "learning_score", *featured(track.metrics)]
+    facts: dict[str, Callable[[PooledEntry], str]] = {}
+    if any(entry.rank for entry in entries):
+        facts["rank"] = notes.rank_text
+    facts |= {"name": track.label, "seeds": lambda entry: entry.seeds_text}
+    if brief and "rank" not in facts and any(entry.placing.reason for entry in entries):
+        facts["not ranked because"] = lambda entry: entry.placing.reason
+    keys = [*main, "forgetting", "learning_score", *featured(track.metrics)]
     if any(run.record.shows_before for entry in entries for run in entry.runs):
         keys += present("before", "gain")
-    columns = [known[key] for key in dict.fromkeys(keys + present("memory_mb", "trials"))]
-    rows = [[text(column, entry) for column in columns] for entry in (*entries, track.floor)]
-    return Table(f"Track: {[*entries, track.floor][0].track}", _header(columns), rows)
-
-
-def _header(columns: list[Column]) -> list[Heading]:
-    return [Heading(each.heading, each.higher_is_better, key=each.key) for each in columns]
+    keys = list(dict.fromkeys(keys + present("memory_mb", "trials")))
+    header = [Heading(known[key].heading, known[key].higher_is_better, key=key) for key in keys]
+    cells = [[*(fact(e) for fact in facts.values()), *(text(key, e) for key in keys)] for e in rows]
+    return Table(f"Track: {rows[0].track}", [*facts, *header], cells)
 
 
 def _continual_tables(scores: Scores) -> list[Table]:
     """Build a table for each continual score, with a column for each metric."""
-    known, tables = all_columns(scores), []
-    for measure in (each for each in MEASURES if each.key in TEXTS["measures"]):
-        columns = [
-            replace(measured(scores, measure, key), key=key, heading=known[key].heading)
-            for key in shown_metrics(scores)
+    known, tables = scores.columns, []
+    for measure in (each for each in MEASURES if each in TEXTS["measures"]):
+        columns = [known[f"{key}_{measure}"] for key in shown_metrics(scores)]
+        header = [
+            Heading(known[c.metric].heading, c.higher_is_better, key=c.metric) for c in columns
         ]
-        columns.insert(0, known["name"])
-        rows = [[column.text(scores, entry) for column in columns] for entry in scores.entries]
-        title, about = f"{measure.heading} in each metric", TEXTS["measures"][measure.key]
-        tables.append(Table(title.capitalize(), _header(columns), [r for r in rows if r[1]], about))
+        rows = [[scores.label(e), *(column.text(e) for column in columns)] for e in scores.entries]
+        title, about = f"{MEASURES[measure]} in each metric", TEXTS["measures"][measure]
+        tables.append(
+            Table(title.capitalize(), ["name", *header], [r for r in rows if r[1]], about)
+        )
     return [table for table in tables if table.rows and len(scores.tasks) > 1]
 
 
@@ -115,13 +114,13 @@ def _curves(scores: Scores) -> dict[str, Any]:
     keys = sorted(shown_metrics(scores), key=lambda key: key != scores.ranked_by)
     for key, (number, order) in product(keys, enumerate(scores.orders, start=1)):
         part, name = scores.in_order(order), scores.qualified(scores.metrics[key].name)
-        floor = part.matrices(part.floor, key)[0, -1]
+        floor = part.floor.matrices(key)[0, -1]
         metrics.append(
             {
                 "name": name + f" in order {number}" * (len(scores.orders) > 1),
                 "tasks": order,
                 "better": "Higher" if scores.metrics[key].higher_is_better else "Lower",
-                "entries": [_curve(part.matrices(e, key).mean(axis=0)) for e in part.entries],
+                "entries": [_curve(e.matrices(key).mean(axis=0)) for e in part.entries],
                 "floor": _curve(np.tile(floor, (len(floor), 1))),
             }
         )

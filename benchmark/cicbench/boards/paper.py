@@ -3,9 +3,11 @@
 from importlib import resources
 from typing import Any
 
-from cicbench.statistics.columns import all_columns
+import pandas as pd
+
 from cicbench.statistics.scores import Scores
 from cicbench.storage.formats import read_toml
+from cicbench.storage.tables import lines_of
 from cicbench.ui.tables import Table, interval_text, number_text
 
 _S_MAX = {"coco-paper": 400, "flickr30k-paper": 2000}
@@ -16,9 +18,9 @@ def reported(benchmark: str) -> dict[str, dict[str, dict[str, float]]]:
     return dict(read_toml(resources.files(__package__) / "paper.toml").get(benchmark, {}))
 
 
-def differences(scores: Scores) -> Table:
+def differences(scores: Scores) -> pd.DataFrame:
     """paper.csv. It has no rows for other data than the paper's, where they would mislead."""
-    common, known, status, rows = scores.common, all_columns(scores), scores.status, []
+    common, known, status, rows = scores.common, scores.columns, scores.status, []
     is_comparable = len(scores.orders) == 1 and not status.startswith("NOT")
     paper = reported(common.benchmark) if is_comparable else {}
     for entry in scores.entries:
@@ -29,15 +31,14 @@ def differences(scores: Scores) -> Table:
             continue
         for task, values in by_task.items():
             for key, theirs in values.items():
-                ours, _, *bounds = known[key].on(task).estimate(scores, entry)
-                bounds = [None, None] if entry.needs_second_seed else bounds
+                if (ours := (column := known[key].on(task)).value(entry)) is None:
+                    continue
+                bounds = (None, None) if entry.needs_second_seed else column.interval(entry)
                 gaps = [None if each is None else each - theirs for each in (ours, *bounds)]
-                if ours is not None:
-                    rows.append(
-                        [scores.label(entry), task, key, ours, theirs, *gaps, entry.track, status]
-                    )
-    header = ["name", "task", "metric", "ours", "paper", "difference"]
-    return Table("", [*header, "difference_low", "difference_high", "track", "status"], rows)
+                rows.append([scores.label(entry), task, key, ours, theirs, *gaps, entry.track])
+    keys = ["name", "task", "metric", "ours", "paper", "difference"]
+    keys += ["difference_low", "difference_high", "track"]
+    return pd.DataFrame(rows, columns=keys).assign(status=status)
 
 
 def _is_ablation(settings: dict[str, Any], benchmark: str) -> bool:
@@ -50,14 +51,13 @@ def _is_ablation(settings: dict[str, Any], benchmark: str) -> bool:
 
 def text_tables(scores: Scores) -> list[Table]:
     """Format the differences as a table to read, if there are any."""
-    known, rows = all_columns(scores), []
+    known, rows = scores.columns, []
     single = [scores.label(entry) for entry in scores.entries if entry.needs_second_seed]
-    for name, task, key, *values, low, high, _, _ in differences(scores).rows:
-        digits = known[key].digits or 0
+    lines = (line.values() for line in lines_of(differences(scores)))
+    for name, task, key, *values, low, high, _, _ in lines:
+        heading, digits = known[key].heading, known[key].digits
         interval = "needs a second seed" if name in single else interval_text(low, high, digits)
-        rows.append(
-            [name, task, known[key].heading, *(number_text(v, digits) for v in values), interval]
-        )
+        rows.append([name, task, heading, *(number_text(v, digits) for v in values), interval])
     header = ["name", "task", "metric", "ours", "the paper's", "difference", "our 95% interval"]
     title = "Differences from the scores reported by Del Chiaro et al. (2020)"
     about = "Each difference is this board's score minus the paper's, after the last task."

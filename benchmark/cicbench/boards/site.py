@@ -60,7 +60,7 @@ def summary_of(scores: Scores, note: str, closed: bool) -> BoardSummary:
         description = notes.paragraphs(note)[0][0].removesuffix(".")
 
     def standing(entry: PooledEntry) -> Standing:
-        score, second = (number_text(column.value(scores, entry), 3) for column in columns)
+        score, second = (number_text(column.value(entry), 3) for column in columns)
         return Standing(
             name=marked(entry.name, entry.saw_images),
             learner=notes.method_of(entry),

@@ -11,8 +11,7 @@ from cicbench.files import StrPath
 from cicbench.report.latex import as_code, as_latex
 from cicbench.scoring.signature import signature_fields
 from cicbench.splits.digests import short
-from cicbench.statistics.columns import all_columns
-from cicbench.statistics.finding import Names, Results, listed, open_results
+from cicbench.statistics.finding import Names, Results, open_results
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
 from cicbench.storage.outputs import output_file, write_whole
@@ -43,7 +42,7 @@ def cite(
     differ only in the user's code.
     """
     with output_file(out, [".tex"], force) as path:
-        found = open_results(results, listed(entries))
+        found = open_results(results, entries)
         scores = read_scores(found, columns=(), allow_changed_code=allow_changed_code)
         citation = citation_of(scores)
         if path:
@@ -71,8 +70,8 @@ def repository_url() -> str:
 
 
 def citation_of(scores: Scores) -> Citation:
-    entries, signature = scores.entries or [scores.floor], all_columns(scores)["signature"]
-    signed = {entry.name: signature.value(scores, entry) for entry in entries}
+    entries = scores.entries or [scores.floor]
+    signed = {entry.name: scores.signature(entry) for entry in entries}
     fields = (signature_fields(run.record.signature) for entry in entries for run in entry.runs)
     version = " and ".join(sorted({each.get("cicbench", "") for each in fields}))
     prints = ", ".join(short(run.record.fingerprint) for run in scores.floor.runs)

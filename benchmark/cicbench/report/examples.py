@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from cicbench.errors import CicbenchError, nearest
+from cicbench.errors import CicbenchError, unknown
 from cicbench.features.image_folders import Folders, paths_of
 from cicbench.files import StrPath
 from cicbench.images import open_image
@@ -63,11 +63,9 @@ def report_examples(
     `most_forgotten`, or at random with `seed`. The figure says how they were chosen.
     `allow_changed_code` accepts seeds that differ only in the user's code.
     """
-    named, tasks, entries = listed(image_ids), listed(tasks), listed(entries)
+    named, tasks = listed(image_ids), listed(tasks)
     bench, given = as_benchmark(bench), dict(open_results(results, entries))
-    scores = read_scores(
-        given.items(), entries, labels, columns=(), allow_changed_code=allow_changed_code
-    )
+    scores = read_scores(given.items(), labels, columns=(), allow_changed_code=allow_changed_code)
     if tuple(bench.task_names) in scores.orders:
         scores = scores.in_order(tuple(bench.task_names))
     common = scores.common
@@ -108,10 +106,7 @@ def _named(names: list[str], table: pd.DataFrame, split: str) -> list[str]:
     ids = dict(zip(table["file_name"], table.index, strict=True)) | {k: k for k in table.index}
     for name in names:
         if name not in ids:
-            raise CicbenchError(
-                f"--image: no {split} image has the id or the file name '{name}'. "
-                + nearest(name, table.index.tolist())
-            )
+            raise unknown(f"{split} image", name, table.index.tolist(), "--image")
     return [ids[name] for name in names]
 
 
@@ -147,7 +142,7 @@ def _draw(examples: Sequence[_Example], note: str, width: float) -> Figure:
     start = names[1] + _GAP
     middle = (start + edge) / 2
     stages = learned, final = (start, middle - _GAP / 2), (middle + _GAP / 2, edge)
-    with plots.styled(width, 1) as drawing:
+    with plots.styled(width, 1, for_paper=True) as drawing:
         drawing.set_layout_engine("none")
         axes = drawing.add_axes((0, 0, 1, 1))
         depth = _row(axes, _GAP / 2, ("just learned", learned, _BOLD), ("at the end", final, _BOLD))

@@ -5,19 +5,19 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+import msgspec
 from matplotlib.figure import Figure
-from matplotlib.ticker import AutoLocator
 
 from cicbench.errors import CicbenchError, unknown
 from cicbench.files import StrPath
 from cicbench.notices import notice
-from cicbench.report.plotter import KINDS, NothingToDrawError, Plot, Plotter
-from cicbench.report.setting_plot import SettingPlotter, apart_by_setting
+from cicbench.report.plotter import KINDS, EmptyPlotError, Plot, Plotter
+from cicbench.scoring.result import Result
 from cicbench.statistics.finding import Names, Results, listed, open_results
 from cicbench.statistics.notes import data_notes
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
+from cicbench.statistics.settings import find_setting
 from cicbench.storage.outputs import output_file
 from cicbench.ui import plots
 
@@ -32,22 +32,13 @@ def draw_board_plots(scores: Scores, folder: Path) -> dict[str, Plot]:
     for kind in KINDS:
         shown = entries[: _MOST_SHOWN.get(kind, _MOST_CURVES)]
         remark = f" ({len(shown)} of {len(entries)} entries)" * (shown != entries)
-        with suppress(NothingToDrawError):
+        with suppress(EmptyPlotError):
             plot = Plotter(replace(scores, entries=shown), scores.ranked_by).draw(kind, remark)
-            _lay_out(plot.figure)
+            plots.fix_layout(plot.figure)
             for ending in ("png", "svg"):
                 plots.save(plot.figure, folder / f"{kind}.{ending}", plot.title)
             drawn[kind] = plot
     return drawn
-
-
-def _lay_out(figure: Figure) -> None:
-    """Text takes most of the time: have few ticks, and measure them as the PNG will."""
-    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-        if isinstance(locator := axis.get_major_locator(), AutoLocator):
-            locator.set_params(nbins=5)
-    FigureCanvasAgg(figure).figure.set_dpi(110)
-    plots.fix_layout(figure)
 
 
 def report_plot(
@@ -75,18 +66,22 @@ def report_plot(
         raise unknown("plot", kind, [*KINDS, "setting"])
     if (kind == "setting") != bool(over):
         raise CicbenchError("The setting plot, and no other, needs a setting, as in --over memory.")
-    names, tasks = listed(entries), listed(tasks)
     with output_file(out, plots.FORMATS, force) as path:
-        found = open_results(results, names)
-        if over:
-            found, names = apart_by_setting(found, over), []
-        scores = read_scores(found, names, labels, allow_changed_code=allow_changed_code)
+        found, tasks = open_results(results, entries), listed(tasks)
+        found = ((at, _named_by(over, result)) for at, result in found) if over else found
+        scores = read_scores(found, labels, allow_changed_code=allow_changed_code)
         scores.check_tasks(tasks)
-        metric = scores.find_metric(metric, "--metric")
-        plotter = SettingPlotter(scores, metric, width, tasks, over or "", allow_changed_code)
-        plot = plotter.draw(kind)
+        scores.check_metric(metric, "--metric")
+        plot = Plotter(scores, metric, width, tasks, over or "", allow_changed_code).draw(kind)
         scores.labels.check_spelling()
         if path:
             plots.save(plot.figure, path, plot.title)
             notice(" ".join([f"For the caption: {plot.title}.", *data_notes(scores)]))
     return plot.figure
+
+
+def _named_by(setting: str, result: Result) -> Result:
+    """Add a setting's value to a result's name, so that two values are two entries."""
+    values = list(find_setting(result.declaration, setting).values())
+    name = f"{result.name} with {setting} = {values[0]}" if values else result.name
+    return msgspec.structs.replace(result, name=name)

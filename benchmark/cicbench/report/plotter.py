@@ -12,19 +12,22 @@ from matplotlib.figure import Figure, SubFigure
 from cicbench.errors import CicbenchError, some
 from cicbench.metrics.continual import means_so_far
 from cicbench.metrics.ngrams import Floats
-from cicbench.scoring.declaration import marked
-from cicbench.statistics.columns import all_columns
+from cicbench.scoring.declaration import MEASURED_KEYS, marked
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
+from cicbench.statistics.settings import check_setting, find_setting, setting_text
 from cicbench.storage.history import History
+from cicbench.storage.run_spec import CODE_KEYS
 from cicbench.ui import plots
 
 KINDS = ("summary", "stages", "forgetting", "matrices", "epochs", "units", "storage")
 COLOURS = (*map(plots.colour, range(7)), "#882255", "#999933", "#332288", "#8C510A", "#9B6DFF")
 Canvas = Figure | SubFigure
 _BY_STAGE = ("summary", "stages", "matrices", "epochs", "units")
+_MARKERS = "osD^vPX*"
 _FEW_TASKS = 5
 _LONGEST_NAME = 36
+_LEAST_RANGE_FOR_LOGARITHMS = 50
 _MARGIN = 0.65  # for the numbers and the name of the y axis
 _DASHES: Any = {"reference": "-", "memory": (0, (6, 1)), "open": "--", "unranked": "-."}
 _LEGEND: Any = {"handlelength": 2.6, "handletextpad": 0.5, "columnspacing": 1.2}
@@ -35,7 +38,7 @@ class Plot(NamedTuple):
     figure: Figure
 
 
-class NothingToDrawError(CicbenchError):
+class EmptyPlotError(CicbenchError):
     """A board leaves such a plot out."""
 
 
@@ -52,10 +55,13 @@ class Plotter:
     width: float | None = None
     tasks: Sequence[str] = ()
     """Those that get a panel. By default all do."""
+    setting: str = ""
+    """The x axis of the kind `setting`, which no board has."""
+    allow_changed_code: bool = False
 
     def __post_init__(self) -> None:
         scores = self.scores
-        self._columns, self._tasks = all_columns(scores), list(map(scores.labels, scores.tasks))
+        self._columns, self._tasks = scores.columns, list(map(scores.labels, scores.tasks))
         self._entries = [entry for entry in scores.entries if not entry.is_floor]
         self._plain_name = scores.labels(self.metric, scores.metrics[self.metric].name)
         self._metric_name = scores.qualified(self._plain_name)
@@ -71,7 +77,7 @@ class Plotter:
         """A plot by stage is drawn once for each task order, one under the other."""
         scores = self.scores
         parts = list(map(scores.in_order, scores.orders)) if kind in _BY_STAGE else [scores]
-        with plots.styled(1, 1, None if self.width else "") as figure:
+        with plots.styled(1, 1, for_paper=bool(self.width)) as figure:
             height = 0 if self.width else 0.4
             canvases = figure.subfigures(len(parts), squeeze=False).flat if parts[1:] else [figure]
             for part, canvas in zip(parts, canvases, strict=True):
@@ -89,14 +95,14 @@ class Plotter:
         return Plot(title, figure)
 
     def _matrix(self, entry: PooledEntry) -> Floats:
-        return np.asarray(self.scores.matrices(entry, self.metric).mean(axis=0))
+        return np.asarray(entry.matrices(self.metric).mean(axis=0))
 
     def _summary(self, canvas: Canvas) -> str:
         if len(self._tasks) == 1:
-            raise NothingToDrawError("The summary plot needs several tasks.")
+            raise EmptyPlotError("The summary plot needs several tasks.")
         axes, stages = canvas.subplots(), np.arange(len(self._tasks)) + 1
         for entry in self._entries:
-            so_far = means_so_far(self.scores.matrices(entry, self.metric))
+            so_far = means_so_far(entry.matrices(self.metric))
             mean, style = so_far.mean(axis=0), self._style(entry, 6 if self._is_short else 4)
             axes.plot(stages, mean, markevery=1 + len(stages) // 25, **style)
             if self.width and len(so_far) > 1:
@@ -124,9 +130,7 @@ class Plotter:
     def _epochs(self, canvas: Canvas) -> str:
         curves = {entry: found for entry in self._entries if (found := _validation_curves(entry))}
         if not curves:
-            raise NothingToDrawError(
-                "The epochs plot needs the history of a run with task identity."
-            )
+            raise EmptyPlotError("The epochs plot needs the history of a run with task identity.")
         score = f"validation {self.scores.labels('bleu4', 'BLEU-4')}"  # all that training records
         for task, axes in self._by_task(canvas, "while learning task", score, -0.5):
             for entry, found in curves.items():
@@ -140,7 +144,7 @@ class Plotter:
     def _matrices(self, canvas: Canvas) -> str:
         entries, tasks = self._entries, self._tasks
         if not entries:
-            raise NothingToDrawError("The matrices plot needs an entry.")
+            raise EmptyPlotError("The matrices plot needs an entry.")
         matrices = [self._matrix(entry) for entry in entries]
         top = max(np.nan_to_num(matrices).max(), 0) or 1
         names = plots.LETTER_WIDTH * max(map(len, tasks))
@@ -168,15 +172,12 @@ class Plotter:
     def _forgetting(self, canvas: Canvas) -> str:
         scores, name, axes = self.scores, self._metric_name, canvas.subplots()
         forgetting = self._columns[f"{self.metric}_forgetting"]
-        entries = [each for each in self._entries if forgetting.value(scores, each) is not None]
+        entries = [each for each in self._entries if forgetting.value(each) is not None]
         if not entries:
-            raise NothingToDrawError(
-                f"There is nothing to draw: no forgetting in {name} is defined."
-            )
+            raise EmptyPlotError(f"The forgetting plot needs an entry with forgetting in {name}.")
         for entry in entries:
-            learned = self._columns[f"{self.metric}_learning_score"].value(scores, entry)
-            lost, _, low, high = forgetting.estimate(scores, entry)
-            self._point(axes, entry, learned, lost, low, high)
+            learned = self._columns[f"{self.metric}_learning_score"].value(entry)
+            self._point(axes, entry, learned, forgetting.value(entry), *forgetting.interval(entry))
         axes.axvline(self._floors.mean(), **self._floor_style)
         better = "right" if scores.metrics[self.metric].higher_is_better else "left"
         axes.set_xlabel(f"learning score in {name} ({better} is better)")
@@ -186,12 +187,13 @@ class Plotter:
         return title + " (a single run's interval covers the images only)" * has_single_run
 
     def _storage(self, canvas: Canvas) -> str:
-        scores, memory, axes = self.scores, self._columns["memory_mb"], canvas.subplots()
-        sizes = {e: size for e in self._entries if (size := memory.value(scores, e)) is not None}
+        scores, axes = self.scores, canvas.subplots()
+        memory, final = self._columns["memory_mb"], self._columns[self.metric]
+        sizes = {e: size for e in self._entries if (size := memory.value(e)) is not None}
         if not sizes:
-            raise NothingToDrawError("There is nothing to draw: no entry records the memory held.")
+            raise EmptyPlotError("The storage plot needs an entry that records memory_mb.")
         for entry, size in sizes.items():
-            mean, sd = np.array(self._columns[self.metric].estimate(scores, entry)[:2], float)
+            mean, sd = np.array([final.value(entry), final.sd(entry)], float)
             self._point(axes, entry, size, mean, mean - sd, mean + sd, fillstyle="none")
         axes.axhline(self._floors.mean(), **self._floor_style)
         # The axis is logarithmic, but linear from 0 to the first power of ten.
@@ -210,13 +212,9 @@ class Plotter:
     def _units(self, canvas: Canvas) -> str:
         layers = [(e, *layer) for e in self._entries for layer in _unit_shares(e).items()]
         if not layers:
-            raise NothingToDrawError(
-                "The units plot needs a run that reserves units, as RATT does."
-            )
+            raise EmptyPlotError("The units plot needs a run that reserves units, as RATT does.")
         if len(self._tasks) > plots.MOST_NAMED_TASKS:
-            raise NothingToDrawError(
-                f"The units plot shows at most {plots.MOST_NAMED_TASKS} tasks."
-            )
+            raise EmptyPlotError(f"The units plot shows at most {plots.MOST_NAMED_TASKS} tasks.")
         columns = _columns(len(layers), self._width, 3.5)
         self._height = (0.8 + 0.2 * len(self._tasks)) * -(-len(layers) // columns)
         panels = plots.panels(canvas, len(layers), columns, sharey=True)
@@ -232,13 +230,74 @@ class Plotter:
             axes.set(title=f"{self._name(entry)}: {layer} units", xlim=(0, 100), xlabel="%")
         return "the share of each layer's units that each task uses"
 
+    def _setting(self, canvas: Canvas) -> str:
+        """Draw a line for each method. An entry that lacks the setting is a level line."""
+        scores, column, axes = self.scores, self._columns[self.metric], canvas.subplots()
+        check_setting(self.setting, [entry.declaration for entry in self._entries], "--over")
+        found = {entry: find_setting(entry.declaration, self.setting) for entry in self._entries}
+        values = {entry: next(iter(own.values())) for entry, own in found.items() if own}
+        if all(type(value) in (int, float) for value in values.values()):
+            places = {value: value for value in sorted(values.values())}
+        else:
+            places = {v: place for place, v in enumerate(sorted({*values.values()}, key=str))}
+        for number, own in enumerate(self._methods(found)):
+            own.sort(key=lambda entry: places.get(values.get(entry), 0))
+            mean, sd = np.array([(column.value(entry), column.sd(entry)) for entry in own], float).T
+            low, high = mean - np.nan_to_num(sd), mean + np.nan_to_num(sd)
+            style = self._style(own[0], 6, number, label=self._line_name(own))
+            if own[0] in values:
+                across = [places[values[entry]] for entry in own]
+                axes.plot(across, mean, **style)
+                axes.fill_between(across, low, high, fc=style["color"], alpha=0.15)
+                if len(own) == 1:  # a band of one point has no width
+                    axes.vlines(across, low, high, color=style["color"], alpha=0.4)
+            else:
+                axes.axhline(mean[0], **style).set_marker("")
+                axes.axhspan(low[0], high[0], fc=style["color"], alpha=0.15)
+        axes.axhline(self._floors.mean(), **self._floor_style)
+        ticks = list(places.values())
+        if 0 < _LEAST_RANGE_FOR_LOGARITHMS * ticks[0] <= ticks[-1]:
+            axes.set_xscale("log", subs=[])
+        axes.set_xticks(ticks, list(map(setting_text, places)))
+        axes.set(xlabel=scores.labels(self.setting), ylabel=f"final {self._metric_name}")
+        axes.set_ylim(min(0, axes.get_ylim()[0]), None)
+        title = f"final {self._metric_name} against {self.setting}"
+        return title + self._bands * any(len(entry.runs) > 1 for entry in self._entries)
+
+    def _methods(self, settings: dict[PooledEntry, dict[str, object]]) -> list[list[PooledEntry]]:
+        """Join the entries that differ only in the setting, and in what follows from it."""
+        free = ["name", "fingerprint", "features_digest", *MEASURED_KEYS]
+        free += [name for own in settings.values() for name in own]
+        free += ["settings.first_task_epochs"] * (self.setting == "epochs")
+        free += CODE_KEYS * self.allow_changed_code
+
+        def is_one_method(one: PooledEntry, other: PooledEntry) -> bool:
+            ours, theirs = ({*settings[each].values()} for each in (one, other))
+            if not (ours and theirs and one.declaration and other.declaration) or ours == theirs:
+                return False
+            return not one.declaration.differences(other.declaration, free)
+
+        methods: list[list[PooledEntry]] = []
+        for entry in settings:
+            if own := next((m for m in methods if all(is_one_method(entry, e) for e in m)), None):
+                own.append(entry)
+            else:
+                methods.append([entry])
+        return methods
+
+    def _line_name(self, entries: list[PooledEntry]) -> str:
+        """List its entries' names. Entries with the same label are listed once."""
+        names = (each.declaration.name if each.declaration else each.name for each in entries)
+        labels = dict.fromkeys(map(self.scores.labels, names))
+        return marked(", ".join(labels), entries[0].saw_images)
+
     def _by_task(
         self, canvas: Canvas, across: str, up: str, shift: float = 0
     ) -> Iterator[tuple[int, Axes]]:
         """Yield each task's number and panel, and finish the axes once the lines are drawn."""
         tasks, shown = self._tasks, [*map(self.scores.tasks.index, self.tasks or self.scores.tasks)]
         if len(shown) > (most := plots.MOST_NAMED_TASKS):
-            raise NothingToDrawError(f"This plot shows at most {most} tasks. Give --tasks.")
+            raise EmptyPlotError(f"This plot shows at most {most} tasks. Give --tasks.")
         # A long sequence's axes give tasks by number, so a panel's title gives both.
         headings = [tasks[t] if self._is_short else f"{t + 1}. {tasks[t]}" for t in shown]
         least = max(1.25, 0.9 * plots.LETTER_WIDTH * max(map(len, headings)))
@@ -269,7 +328,7 @@ class Plotter:
         self, entry: PooledEntry, marker_size: float, index: int | None = None, **more: Any
     ) -> dict[str, Any]:
         index = self._entries.index(entry) if index is None else index
-        style = plots.series_style(index) | {"color": COLOURS[index % len(COLOURS)]}
+        style = {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
         style |= {"linestyle": _DASHES[entry.placing.track], "label": self._name(entry)}
         return style | {"markersize": marker_size * self._scale} | more
 

@@ -7,7 +7,7 @@ from cicbench.metrics.continual import means_so_far
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import featured
 from cicbench.scoring.result import FLOOR_NAME, Result
-from cicbench.statistics.columns import FINAL, MEASURES, measured
+from cicbench.statistics.columns import FINAL, MEASURES
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
 from cicbench.storage.history import History
@@ -33,20 +33,20 @@ def training_table(history: History) -> Table:
 def result_tables(result: Result) -> list[Table]:
     whole = msgspec.structs.replace(result, limit=None)  # a quick look is printed too
     scores = read_scores([(result.name, whole)], columns=result.metrics, intervals=False)
-    tables = [_by_task(scores, key) for key in featured(result.metrics)]
-    tables += [_means(scores), _intervals(result), *_forgotten(result)]
+    tables = [_by_task(scores, key, result.shows_before) for key in featured(result.metrics)]
+    tables += [_means(scores, result.shows_before), _intervals(result), *_forgotten(result)]
     return [table for table in tables if table.rows]
 
 
-def _by_task(scores: Scores, metric: str) -> Table:
+def _by_task(scores: Scores, metric: str, shows_before: bool) -> Table:
     (entry,), tasks = scores.entries, scores.tasks
-    (stages,), (given,) = scores.stages(entry, metric), scores.stages(entry, "bleu4")
+    (stages,), (given,) = entry.stages(metric), entry.stages("bleu4")
     last = np.flatnonzero(~np.isnan(given).all(axis=1))[-1]
-    columns = {"before any task": stages[0]} if scores.common.shows_before else {}
+    columns = {"before any task": stages[0]} if shows_before else {}
     columns["just learned"] = stages[1:].diagonal()
     if last:
         columns["at the end" if last == len(tasks) else f"after {tasks[last - 1]}"] = stages[last]
-    columns[FLOOR_NAME] = scores.stages(scores.floor, metric)[0, -1]
+    columns[FLOOR_NAME] = scores.floor.stages(metric)[0, -1]
     columns["mean so far"] = means_so_far(stages[1:])
     lines = zip(tasks, *columns.values(), strict=True)
     rows = [[task, *(number_text(defined(each)) for each in line)] for task, *line in lines]
@@ -55,14 +55,13 @@ def _by_task(scores: Scores, metric: str) -> Table:
     return Table(title, ["task", *columns], rows)
 
 
-def _means(scores: Scores) -> Table:
-    (entry,) = scores.entries
-    lines = [("final score", FINAL, entry), (FLOOR_NAME, FINAL, scores.floor)]
-    hidden = () if scores.common.shows_before else ("before", "gain")
-    lines += [(each.heading, each, entry) for each in MEASURES if each.key not in hidden]
+def _means(scores: Scores, shows_before: bool) -> Table:
+    hidden = () if shows_before else ("before", "gain")
+    lines = [(name, key, scores.entries[0]) for key, name in MEASURES.items() if key not in hidden]
+    lines.insert(1, (FLOOR_NAME, FINAL, scores.floor))
     rows = [
-        [name, *(measured(scores, measure, key).text(scores, row) for key in scores.metrics)]
-        for name, measure, row in lines
+        [name, *(scores.columns[f"{metric}_{key}"].text(entry) for metric in scores.metrics)]
+        for name, key, entry in lines
     ]
     header = ["", *(metric.name for metric in scores.metrics.values())]
     title = f"Means over the tasks, on the {scores.split} images"

@@ -1,9 +1,9 @@
 """A paper's table: an entry a row, as mean ± sd over its seeds."""
 
-import math
 from collections.abc import Mapping, Sequence
-from itertools import product
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cicbench.errors import counted
@@ -11,20 +11,21 @@ from cicbench.files import StrPath
 from cicbench.metrics.significance import LEVEL
 from cicbench.notices import notice
 from cicbench.report.latex import latex_table
-from cicbench.statistics.columns import SCORE_DIGITS, Column, all_columns, find_columns, values_of
+from cicbench.statistics.columns import SCORE_DIGITS, Column
 from cicbench.statistics.comparison import IMAGES_ONLY, Comparison, with_baseline
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.finding import Names, Results, listed, open_results
 from cicbench.statistics.notes import data_notes
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
-from cicbench.statistics.settings import setting_text, settings_notes
+from cicbench.statistics.settings import check_setting, find_setting, setting_text, settings_notes
 from cicbench.storage.outputs import output_file, write_whole
 from cicbench.storage.tables import write_csv
 from cicbench.ui.tables import Cell, Heading, Table, as_markdown, number_text
 
 DEFAULT_COLUMNS = "bleu4,image_use,cider,forgetting"
 _ROUNDING = 1e-12
+_SETTING = "settings."
 
 
 def report_table(
@@ -52,17 +53,17 @@ def report_table(
     inches is folded into blocks. `allow_changed_code` aggregates seeds that differ only in the
     user's code.
     """
-    names, keys = with_baseline(listed(entries), baseline), listed(columns or DEFAULT_COLUMNS)
+    names, keys = with_baseline(entries, baseline), listed(columns or DEFAULT_COLUMNS)
     with output_file(out, (".tex", ".md", ".csv"), force) as path:
         found, how = open_results(results, names), {"allow_changed_code": allow_changed_code}
-        scores = read_scores(found, names, labels, columns=keys, intervals=bool(baseline), **how)
-        chosen = find_columns(keys, scores, "--columns")
+        scores = read_scores(found, labels, columns=keys, intervals=bool(baseline), **how)
+        chosen = [*dict.fromkeys(column for key in keys for column in _find(scores, key))]
         testable = [column for column in chosen if column.is_testable]
         comparison = Comparison(scores, baseline, testable, images_only) if baseline else None
         frame = _frame(scores, chosen, comparison)
         table = paper_table(scores, chosen, digits, comparison)
         caveats = [*(comparison.caveats() if comparison else ()), *data_notes(scores)]
-        caveats += _tracks(scores) + settings_notes(scores) + _devices(scores, chosen)
+        caveats += _tracks(scores) + settings_notes(scores)
         table = table._replace(about=" ".join([table.about, *caveats]))
         scores.labels.check_spelling()
         ending = path.suffix.lower() if path else ".csv"
@@ -78,21 +79,39 @@ def report_table(
     return frame
 
 
-def _frame(
-    scores: Scores, columns: Sequence[Column], comparison: Comparison | None
-) -> pd.DataFrame:
-    known, keys = all_columns(scores), ["name", "track", "seeds"]
-    keys += ["identical_seeds"] * any(entry.identical_seeds for entry in scores.entries)
-    lines = [{key: known[key].value(scores, entry) for key in keys} for entry in scores.entries]
-    for (line, entry), column in product(zip(lines, scores.entries, strict=True), columns):
-        line |= values_of(scores, entry, [column], ("", "_sd"))
+def _find(scores: Scores, key: str) -> list[Column]:
+    """Find a key's columns. Only this table can have one for a setting, which is not a number."""
+    if (name := key.removeprefix(_SETTING)) == key:
+        return scores.find_columns(key, "--columns")
+    check_setting(name, [entry.declaration for entry in scores.entries], "--columns")
+    return [Column(key, name.replace("_", " "), _SETTING, digits=0)]
+
+
+def _setting(column: Column, entry: PooledEntry) -> object:
+    """An entry that was tuned for each order lists each value."""
+    name = column.key.removeprefix(_SETTING)
+    found = (find_setting(run.record.declaration, name) for run in entry.runs)
+    values = list(dict.fromkeys(value for each in found for value in each.values()))
+    return " / ".join(map(setting_text, values)) if values[1:] else next(iter(values), None)
+
+
+def _frame(scores: Scores, columns: list[Column], comparison: Comparison | None) -> pd.DataFrame:
+    entries = scores.entries
+    frame: dict[str, Any] = {"name": list(map(scores.label, entries))}
+    frame |= {key: [getattr(entry, key) for entry in entries] for key in ("track", "seeds")}
+    if any(identical := [entry.identical_seeds for entry in entries]):
+        frame["identical_seeds"] = identical
+    for column in columns:
+        if column.measure == _SETTING:
+            frame[column.key] = pd.array([_setting(column, entry) for entry in entries])
+        else:
+            frame[column.key] = np.array(list(map(column.value, entries)), float)
+            frame[f"{column.key}_sd"] = np.array(list(map(column.sd, entries)), float)
         if comparison and column.is_testable:
-            line[f"{column.key}_p"] = comparison.p.get((column, entry), math.nan)
-    frame = Table.of_lines(list(lines[0]), lines).frame()
-    frame = frame.astype({column.key: float for column in columns if column.digits is not None})
+            frame[f"{column.key}_p"] = [comparison.p.get((column, e), np.nan) for e in entries]
     if comparison and comparison.is_images_only:
         frame["covers"] = IMAGES_ONLY
-    return frame.assign(**scores.qualifiers)
+    return pd.DataFrame(frame | scores.qualifiers)
 
 
 def paper_table(
@@ -107,8 +126,8 @@ def paper_table(
         cells.insert(0, [Cell("" if entry.is_floor else str(entry.seeds)) for entry in entries])
     names = [scores.label(e) + " †" * e.has_little_image_use for e in entries]
     title = f"{scores.title}, {scores.split} images, fingerprint {scores.fingerprints}"
-    rows = list(zip(names, *cells, strict=True))
-    return Table(title, header, rows, _legend(scores, columns, comparison))
+    legend = _legend(scores, [column for column in columns if column.metric], comparison)
+    return Table(title, header, list(zip(names, *cells, strict=True)), legend)
 
 
 def _seed_counts(scores: Scores) -> set[int]:
@@ -125,23 +144,21 @@ def _cells(
     scores: Scores, column: Column, digits: int, comparison: Comparison | None
 ) -> list[Cell]:
     """Format each entry's cell. Entries that tie for the best in the digits shown are all bold."""
-    if column.digits is None:
-        values = (column.value(scores, entry) for entry in scores.entries)
+    if column.measure == _SETTING:
+        values = (_setting(column, entry) for entry in scores.entries)
         return [Cell("" if each is None else setting_text(each), is_text=True) for each in values]
-    is_score = column.digits == SCORE_DIGITS
-    digits = digits if is_score else column.digits
-    found = {entry: column.estimate(scores, entry) for entry in scores.entries}
-    rivals = [x.value for entry, x in found.items() if _competes(entry) and x.value is not None]
+    digits = digits if column.digits == SCORE_DIGITS else column.digits
+    means = {entry: column.value(entry) for entry in scores.entries}
+    rivals = [mean for entry, mean in means.items() if _competes(entry) and mean is not None]
     best = None
-    if column.higher_is_better is not None and len(rivals) > 1:
+    if column.metric and len(rivals) > 1:
         best = number_text((max if column.higher_is_better else min)(rivals), digits)
 
     def cell(entry: PooledEntry) -> Cell:
-        mean, sd, *_ = found[entry]
-        if mean is None:
+        if (mean := means[entry]) is None:
             return Cell()
-        is_exact = column.higher_is_better is None and (sd or 0) <= _ROUNDING * mean
-        shown = digits if is_score else column.digits_of(mean)
+        sd, shown = column.sd(entry), digits if column.metric else column.digits_of(mean)
+        is_exact = not column.metric and (sd or 0) <= _ROUNDING * mean
         return Cell(
             f"{mean:z,.{shown}f}",
             "" if is_exact else number_text(sd, shown, ""),
@@ -149,11 +166,11 @@ def _cells(
             is_marked=comparison is not None and comparison.p.get((column, entry), 1) < LEVEL,
         )
 
-    return list(map(cell, found))
+    return list(map(cell, means))
 
 
 def _competes(entry: PooledEntry) -> bool:
-    """Whether a board would rank it. A model that learned nothing forgets the least."""
+    """Whether a board would rank it. Otherwise a model that learned nothing would forget least."""
     return entry.placing.track != "unranked"
 
 
@@ -165,7 +182,7 @@ def _legend(scores: Scores, columns: Sequence[Column], comparison: Comparison | 
     if len(scores.orders) > 1:
         each = f"each is the mean of its {seeds}" if counts != {1} else "each has a single run"
         text = f"Mean ± sd over {len(scores.orders)} task orders, of which {each}."
-    if sum(map(_competes, entries)) > 1 and any(c.higher_is_better is not None for c in columns):
+    if sum(map(_competes, entries)) > 1 and columns:
         apart = [scores.label(entry) for entry in entries if not _competes(entry)]
         text += f" Bold is the best{' apart from ' * bool(apart)}{', '.join(apart)}."
     if comparison and comparison.p:
@@ -173,9 +190,9 @@ def _legend(scores: Scores, columns: Sequence[Column], comparison: Comparison | 
             f" * marks a difference from {scores.label(comparison.baseline)} at p < {LEVEL}, "
             f"{'over the images only, ' * comparison.is_images_only}{comparison.correction}."
         )
-    untested = [c for c in columns if not c.is_testable and c.higher_is_better is not None]
+    untested = [_heading(scores, column).name for column in columns if not column.is_testable]
     if comparison and untested:
-        text += f" There is no test of {', '.join(_heading(scores, c).name for c in untested)}."
+        text += f" There is no test of {', '.join(untested)}."
     if any(entry.has_little_image_use for entry in entries):
         text += " † marks an entry whose final captions hardly use the image."
     return text
@@ -189,10 +206,3 @@ def _tracks(scores: Scores) -> list[str]:
         tracks.setdefault("bound" if is_bound else entry.track, []).append(scores.label(entry))
     groups = [f"{track}: {', '.join(names)}" for track, names in tracks.items()]
     return [f"The tracks differ ({'; '.join(groups)})."] * (len(groups) > 1)
-
-
-def _devices(scores: Scores, columns: Sequence[Column]) -> list[str]:
-    declared = [run.record.declaration for entry in scores.entries for run in entry.runs]
-    devices = sorted({d.costs.device for d in declared if d and d.costs and d.costs.device})
-    is_timed = any(column.key == "training_minutes" for column in columns)
-    return [f"Training ran on {' and '.join(devices)}."] * (is_timed and bool(devices))

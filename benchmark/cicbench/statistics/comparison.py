@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import pandas as pd
 
-from cicbench.errors import CicbenchError, counted
+from cicbench.errors import CicbenchError, counted, unknown
 from cicbench.metrics.pooling import defined
-from cicbench.metrics.significance import Difference, holm
+from cicbench.metrics.significance import holm
 from cicbench.notices import notice
-from cicbench.statistics.columns import Column, find_columns
+from cicbench.statistics.columns import Column
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.finding import Names, Results, listed, open_results
 from cicbench.statistics.notes import data_notes
@@ -47,9 +48,9 @@ def compared(
     results: Results, baseline: str, metrics: Names, entries: Names, images_only: bool, **how: bool
 ) -> "Comparison":
     """Make the tests of `compare`, and print their caveats."""
-    names, keys = with_baseline(listed(entries), baseline), listed(metrics) or ["bleu4"]
-    scores = read_scores(open_results(results, names), names, None, columns=keys, **how)
-    columns = find_columns(keys, scores, "--metric")
+    names, keys = with_baseline(entries, baseline), listed(metrics) or ["bleu4"]
+    scores = read_scores(open_results(results, names), columns=keys, **how)
+    columns = [*dict.fromkeys(c for key in keys for c in scores.find_columns(key, "--metric"))]
     if untestable := [column.key for column in columns if not column.is_testable]:
         raise CicbenchError(
             f"--metric: {untestable[0]} cannot be tested. Choose a metric or a continual score, "
@@ -66,11 +67,14 @@ class Comparison:
 
     def __init__(self, scores: Scores, baseline: str, columns: Sequence[Column], images_only: bool):
         self._scores, self._columns, self.is_images_only = scores, columns, images_only
-        self.baseline = scores.entry(baseline, "--baseline")
-        self._others = [entry for entry in scores.entries if entry is not self.baseline]
-        if not self._others:
+        others = {entry.name: entry for entry in scores.entries}
+        if baseline not in others:
+            raise unknown("entry", baseline, others, "--baseline")
+        self.baseline, self._others = others.pop(baseline), list(others.values())
+        if not others:
             raise CicbenchError(f"There is nothing to compare with {baseline}. Give more results.")
-        self._tests = {(c, e): self._test(c, e) for c in columns for e in self._others}
+        pairs = product(columns, self._others)
+        self._tests = {(c, e): c.difference(e, self.baseline, images_only) for c, e in pairs}
         corrected = zip(self._tests, holm([each.p for each in self._tests.values()]), strict=True)
         self.p = {pair: float(p) for pair, p in corrected if defined(p) is not None}
         """By column and entry, the corrected p-value of each test that could be made."""
@@ -118,16 +122,16 @@ class Comparison:
         for column in self._columns:
             title = (
                 f"{scores.qualified(self._name(column))} difference from "
-                f"{scores.label(self.baseline)}, which has {column.text(scores, self.baseline)} "
+                f"{scores.label(self.baseline)}, which has {column.text(self.baseline)} "
                 f"over {runs} ({'higher' if column.higher_is_better else 'lower'} is better)"
             )
             yield Table(title, [*header, "covers"], [self._row(column, e) for e in self._others])
 
     def _row(self, column: Column, entry: PooledEntry) -> list[object]:
-        scores, digits = self._scores, column.digits or 0
+        scores, digits = self._scores, column.digits
         difference, low, high, p = map(defined, self._tests[column, entry])
         return [
-            *(scores.label(entry), entry.seeds_text, column.text(scores, entry)),
+            *(scores.label(entry), entry.seeds_text, column.text(entry)),
             *(number_text(difference, digits), interval_text(low, high, digits)),
             *(_p_text(self.p.get((column, entry))), _p_text(p), self._covers(entry)),
         ]
@@ -144,17 +148,14 @@ class Comparison:
         is_single = entry.needs_second_seed or self.baseline.needs_second_seed
         return is_single and not self.is_images_only
 
-    def _test(self, column: Column, entry: PooledEntry) -> Difference:
-        pair, is_paired = (entry, self.baseline), column.is_exact(entry, self.baseline)
-        return self._scores.difference(column.read, *pair, self.is_images_only, is_paired)
-
     def _name(self, column: Column) -> str:
         return column.heading + (f" on {self._scores.labels(column.task)}" if column.task else "")
 
 
-def with_baseline(entries: list[str], baseline: str | None) -> list[str]:
+def with_baseline(entries: Names, baseline: str | None) -> list[str]:
     """A choice of entries need not name the baseline again."""
-    return [baseline, *entries] if entries and baseline and baseline not in entries else entries
+    names = listed(entries)
+    return [baseline, *names] if names and baseline and baseline not in names else names
 
 
 def _p_text(p: float | None) -> str:

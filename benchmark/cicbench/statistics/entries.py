@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations
 from typing import get_args
 
 import msgspec
+import numpy as np
 
 from cicbench.errors import CicbenchError
 from cicbench.metrics.ngrams import Floats
@@ -101,7 +103,7 @@ class PooledEntry:
     def is_floor(self) -> bool:
         return self.name == FLOOR_NAME
 
-    @property
+    @cached_property
     def orders(self) -> list[TaskOrder]:
         return list(dict.fromkeys(run.order for run in self.runs))
 
@@ -148,6 +150,27 @@ class PooledEntry:
         """Whether it is ranked, but ends with captions that hardly depend on the image."""
         summaries = [run.record.summary for run in self.runs]
         return self.placing.track != "unranked" and ends_with_little_image_use(summaries)
+
+    @property
+    def repeated_images(self) -> int | None:
+        """The number of scored images that are also training images, if any run could tell."""
+        counts = (run.record.repeated_images for run in self.runs)
+        return max((count for count in counts if count is not None), default=None)
+
+    def stages(self, metric: str) -> Floats:
+        """Return each run's scores before any task and after each, as (runs, 1 + tasks, tasks)."""
+        absent = np.full_like(self.runs[0].stages["bleu4"], np.nan)
+        return np.array([run.stages.get(metric, absent) for run in self.runs])
+
+    def matrices(self, metric: str) -> Floats:
+        """Return each run's matrix R."""
+        return self.stages(metric)[:, 1:]
+
+    def resampled(self, metric: str, part: int, rows: int | None) -> Floats:
+        """Return each run's R[T][j], or in part 1 R[j][j], as (runs, rows, tasks)."""
+        absent = np.broadcast_to(np.nan, self.runs[0].resampled["bleu4"].shape)
+        parts = (run.resampled[metric] if metric in run.stages else absent for run in self.runs)
+        return np.array([each[part, :rows] for each in parts])
 
 
 def sort_key(run: ScoredRun) -> tuple[object, ...]:

@@ -1,7 +1,7 @@
 """Finding the results that a user names."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cicbench.errors import CicbenchError, some, unknown
@@ -22,8 +22,8 @@ def listed(names: Names) -> list[str]:
     return list(dict.fromkeys(filter(None, given)))
 
 
-def open_results(results: Results, entries: Collection[str] = ()) -> Iterator[tuple[str, Result]]:
-    """Load each result, with its name for messages. `entries` keeps those names only."""
+def open_results(results: Results, entries: Names = ()) -> Iterator[tuple[str, Result]]:
+    """Load each result, with its name for messages. `entries` selects names, in its order."""
     given = [results] if isinstance(results, Result | str | os.PathLike) else list(results)
     found: dict[str, Result | Path] = {}
     skipped = []
@@ -41,11 +41,13 @@ def open_results(results: Results, entries: Collection[str] = ()) -> Iterator[tu
         )
     for each in skipped:
         notice(f"Skipped {each}, which holds no finished result.")
-    if entries:
+    if chosen := listed(entries):
         names = {origin: _name(each) for origin, each in found.items()}
-        if absent := [name for name in entries if name not in names.values()]:
+        if absent := [name for name in chosen if name not in names.values()]:
             raise unknown("entry", absent[0], set(names.values()))
-        found = {origin: each for origin, each in found.items() if names[origin] in entries}
+        found = {
+            origin: found[origin] for name in chosen for origin in found if names[origin] == name
+        }
     for origin, each in found.items():
         yield origin, each if isinstance(each, Result) else load_result(each)
 

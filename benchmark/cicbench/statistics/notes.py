@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from cicbench.errors import counted, some
-from cicbench.statistics.columns import repeated_images
 from cicbench.statistics.scores import Scores
 
 
@@ -25,5 +24,5 @@ def data_notes(scores: Scores) -> Iterator[str]:
         yield f"Trained with the task, but scored without it: {names}."
     for key in scores.changed_metrics:
         yield f"The metric {key} differs in its code, which the authors declared harmless."
-    if repeated := max(repeated_images(entry) or 0 for entry in (*scores.entries, scores.floor)):
+    if repeated := max(entry.repeated_images or 0 for entry in (*scores.entries, scores.floor)):
         yield f"The training images repeat {counted(repeated, 'scored image')}."

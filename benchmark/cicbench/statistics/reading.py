@@ -14,6 +14,7 @@ from cicbench.errors import CicbenchError, first_clash
 from cicbench.metrics.bootstrap import RESAMPLES, resample_stages
 from cicbench.metrics.continual import OF_STAGES
 from cicbench.metrics.registry import BUILT_IN, in_order
+from cicbench.scoring.declaration import Declaration
 from cicbench.scoring.result import (
     FLOOR_NAME,
     Result,
@@ -42,14 +43,13 @@ _SAMPLES_A_TASK = 2
 
 def read_scores(
     results: Iterable[tuple[str, Result]],
-    entries: Sequence[str] = (),
     labels: Mapping[str, str] | None = None,
     *,
     columns: Collection[str] | None = None,
     intervals: bool = True,
     allow_changed_code: bool = False,
 ) -> Scores:
-    """Aggregate what `open_results` yields, in the order of `entries` or else as given.
+    """Aggregate what `open_results` yields, keeping the order of the entries.
 
     Resampling takes most of the time. Given the keys of some `columns`, only their metrics and
     BLEU-4 are resampled, and what only a board shows is left out. Without `intervals`, none is.
@@ -67,20 +67,21 @@ def read_scores(
             rival = firsts.get((run.order, key), (run, result))
             firsts[run.order, key] = min(rival, (run, result), key=lambda each: sort_key(each[0]))
     check_same_images(runs)
-    by_name = {entry.name: entry for entry in aggregate(runs, allow_changed_code)}
+    entries = aggregate(runs, allow_changed_code)
+    names = [entry.name for entry in entries]
     runs.sort(key=sort_key)
     described = {key: each for run in runs[::-1] for key, each in run.record.metrics.items()}
     floors = [_floor(order, firsts, count) for order in dict.fromkeys(run.order for run in runs)]
     scores = Scores(
-        [by_name[name] for name in entries or by_name],
+        entries,
         PooledEntry(FLOOR_NAME, floors, Placing("unranked"), "unranked"),
         {key: described[key] for key in in_order(described)},
-        Labels(labels or {}, [*by_name, *runs[0].order, *BUILT_IN, *described, FLOOR_NAME]),
+        Labels(labels or {}, [*names, *runs[0].order, *BUILT_IN, *described, FLOOR_NAME]),
         runs[0].record.benchmark,
         [key for key in in_order(described) if _has_changed(key, runs, allow_changed_code)],
     )
-    check_same_orders(scores.entries, scores.orders)
-    if clash := first_clash((scores.labels(name), name) for name in by_name):
+    check_same_orders(entries, scores.orders)
+    if clash := first_clash((scores.labels(name), name) for name in names):
         label, one, other = clash
         raise CicbenchError(f"--label: {one} and {other} would both be shown as '{label}'.")
     return scores
@@ -118,12 +119,7 @@ def _scored_run(
     rows = captions[ids.isin(chosen) & ((stage >= 0) | result.shows_before)]
     places = zip(*(rows[key].tolist() for key in ("stage", "task", "image_id")), strict=True)
     samples = dict(zip(places, rows["text"].tolist(), strict=True))
-    # The samples nearly always show a change, which saves comparing all the captions.
-    words = {
-        (i, *filter(str.isalnum, text.lower())) for (s, _, i), text in samples.items() if s in tasks
-    }
-    is_unchanged = len(words) <= len(chosen) and never_changes(captions, tasks)
-    return replace(run, samples=samples, is_unchanged=is_unchanged)
+    return replace(run, samples=samples, is_unchanged=never_changes(captions, tasks))
 
 
 @lru_cache
@@ -141,7 +137,9 @@ def _floor(
         floor = resamples_of(result, run.origin, [key], ["floor"], count)[key].floor
         stages[key] = np.vstack([np.full((len(order), len(order)), np.nan), floor[0]])
         resampled[key] = np.array([floor, floor * np.nan])
-    return replace(firsts[order, "bleu4"][0], stages=stages, resampled=resampled)
+    run, declared = firsts[order, "bleu4"][0], Declaration(name=FLOOR_NAME, role="check")
+    record = msgspec.structs.replace(run.record, declaration=declared, whole={})
+    return replace(run, record=record, stages=stages, resampled=resampled)
 
 
 def _has_changed(key: str, runs: Sequence[ScoredRun], allow_changed_code: bool) -> bool:

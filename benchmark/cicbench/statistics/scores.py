@@ -1,39 +1,22 @@
-"""The scores of many results, and the statistics that are computed from them."""
+"""The entries of one benchmark: their names, their columns and their ranks."""
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any
 
 from cicbench.errors import CicbenchError, unknown
-from cicbench.metrics import significance
-from cicbench.metrics.continual import over_tasks
 from cicbench.metrics.description import Description, describe
-from cicbench.metrics.ngrams import Floats
 from cicbench.metrics.pooling import defined
 from cicbench.metrics.registry import BUILT_IN, in_order
-from cicbench.metrics.significance import Difference
 from cicbench.scoring.declaration import marked
-from cicbench.scoring.result import Record, split_name
+from cicbench.scoring.result import Record
+from cicbench.scoring.signature import metric_fields, signature_fields
 from cicbench.splits.recipe import Published, built_in_recipes, load_recipe
+from cicbench.statistics.columns import BY_TASK, FINAL, Column, all_columns
 from cicbench.statistics.entries import TRACK_ORDER, PooledEntry, TaskOrder
-
-Formula = Callable[["Scores", PooledEntry], ArrayLike]
-"""Returns a value for each of an entry's runs. If it can be tested, each run has a row instead:
-the value, and then that in each resample of the images."""
-
-
-class Estimate(NamedTuple):
-    """A mean over runs, with its standard deviation and 95% interval. None is undefined."""
-
-    value: float | None = None
-    sd: float | None = None
-    low: float | None = None
-    high: float | None = None
 
 
 class Labels:
@@ -72,8 +55,6 @@ class Scores:
     unverified: dict[str, str] | None = None
     """By key, what was lacking to verify a metric. None if nothing was verified."""
     ranked_by: str = "bleu4"
-    rows: int | None = None
-    """How many rows of the resamples are used. By default all are."""
 
     @property
     def common(self) -> Record:
@@ -109,7 +90,7 @@ class Scores:
 
     @property
     def split(self) -> str:
-        return split_name(self.common.split)
+        return "validation" if self.common.split == "val" else self.common.split
 
     def qualified(self, name: str) -> str:
         """Mark a score's name unless it is of the test images, which a reader takes for granted."""
@@ -134,26 +115,39 @@ class Scores:
         """Every built-in metric, whether or not a result has it, and then the users' own."""
         return in_order([*BUILT_IN, *self.metrics])
 
-    def metric(self, key: str) -> Description:
-        return self.metrics[key] if key in self.metrics else describe(BUILT_IN[key])
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        keys = self.metric_keys
+        return all_columns({key: self.metrics.get(key) or describe(BUILT_IN[key]) for key in keys})
 
-    def find_metric(self, given: str, place: str) -> str:
-        """Find a scored metric's key. A user's may also be given as its `module:Class`."""
-        key = next((k for k, each in self.metrics.items() if given and each.code == given), given)
+    def check_metric(self, key: str, place: str) -> None:
         if key not in self.metric_keys:
             raise unknown("metric", key, self.metric_keys, place)
         if key not in self.metrics:
             raise CicbenchError(
-                f"No result has {self.metric(key).name}. Add it to each with `cicbench evaluate "
-                f"BENCH RESULT --metric {key} --out NEW`."
+                f"No result has {self.columns[key].heading}. Add it to each with `cicbench "
+                f"evaluate BENCH RESULT --metric {key} --out NEW`."
             )
-        return key
 
-    def entry(self, name: str, place: str) -> PooledEntry:
-        entries = {entry.name: entry for entry in self.entries}
-        if name not in entries:
-            raise unknown("entry", name, entries, place)
-        return entries[name]
+    def find_columns(self, given: str, place: str) -> list[Column]:
+        """Find what a user names: `KEY`, one task's `KEY@TASK`, or each task's `KEY@tasks`."""
+        key, at, task = given.partition("@")
+        if (column := self.columns.get(key)) is None:
+            raise unknown("score or column", key, self.columns, place)
+        if column.metric:
+            self.check_metric(column.metric, place)
+        if not at:
+            return [column]
+        if column.measure not in BY_TASK:
+            raise CicbenchError(f"{place}: only a metric and its forgetting have a value by task.")
+        last = [] if column.measure == FINAL else [order[-1] for order in self.orders]
+        if task in last:
+            raise CicbenchError(f"{place}: {task} is the last task, so it has no forgetting.")
+        if task in self.tasks:
+            return [column.on(task)]
+        if task != "tasks":
+            raise unknown("task", task, [*self.tasks, "tasks"], place)
+        return [column.on(each) for each in self.tasks if each not in last]
 
     def label(self, entry: PooledEntry) -> str:
         return marked(self.labels(entry.name), entry.saw_images)
@@ -163,91 +157,36 @@ class Scores:
             if name not in self.tasks:
                 raise unknown("task", name, self.tasks, "--tasks")
 
-    def stages(self, entry: PooledEntry, metric: str) -> Floats:
-        """Return each run's scores before any task and after each, as (runs, 1 + tasks, tasks)."""
-        absent = np.full((1 + len(self.tasks), len(self.tasks)), np.nan)
-        return np.array([run.stages.get(metric, absent) for run in entry.runs])
+    def signature(self, entry: PooledEntry) -> str:
+        """Join every field of its runs' signatures, with each value that any of them has."""
+        fields: dict[str, set[str]] = {}
+        for line in sorted((run.record.signature for run in entry.runs), key=len, reverse=True):
+            for key, value in signature_fields(line).items():
+                fields.setdefault(key, set()).add(value)
+        line = "|".join(f"{key}:{'+'.join(sorted(values))}" for key, values in fields.items())
+        if entry is not self.floor:
+            return line
+        return f"{line.partition('|decoding:')[0]}|decoding:none{metric_fields(self.metrics)}"
 
-    def matrices(self, entry: PooledEntry, metric: str) -> Floats:
-        """Return each run's matrix R."""
-        return self.stages(entry, metric)[:, 1:]
-
-    def resampled(self, entry: PooledEntry, metric: str, part: int = 0) -> Floats:
-        """Return each run's R[T][j], or in part 1 R[j][j], as (runs, 1 + resamples, tasks)."""
-        absent = np.broadcast_to(np.nan, entry.runs[0].resampled["bleu4"].shape)
-        parts = (run.resampled[metric] if metric in run.stages else absent for run in entry.runs)
-        return np.array([each[part, : self.rows] for each in parts])
-
-    @cached_property
-    def _without_resamples(self) -> "Scores":
-        return replace(self, rows=1)
-
-    def mean(self, formula: Formula, entry: PooledEntry) -> float | None:
-        """Average over the seeds, and then over the orders. One undefined run makes it None."""
-        return defined(self._without_resamples._runs(formula, entry)[:, 0].mean())
-
-    def estimate(self, formula: Formula, entry: PooledEntry) -> Estimate:
-        """Compute `mean` with its spread over the seeds or, with several orders, over those."""
-        runs = self._runs(formula, entry)
-        if (value := defined(runs[:, 0].mean())) is None:
-            return Estimate()
-        sd = float(runs[:, 0].std(ddof=1)) if len(runs) > 1 else None
-        if runs.shape[1] == 1:
-            return Estimate(value, sd)
-        if len(self.orders) == 1:
-            return Estimate(value, sd, *significance.score_interval(runs) or ())
-        found = significance.over_orders(runs)
-        return Estimate(value, sd, defined(found.low), defined(found.high))
-
-    def difference(
-        self,
-        formula: Formula,
-        entry: PooledEntry,
-        other: PooledEntry,
-        images_only: bool = False,
-        is_paired: bool = True,
-    ) -> Difference:
-        """Test `entry` minus `other`, paired by image and by order. It needs the resamples.
-
-        There is no test if either needs a second seed. `images_only` leaves the seeds out of it.
-        """
-        ours, theirs = self._runs(formula, entry), self._runs(formula, other)
-        gap = float(ours[:, 0].mean() - theirs[:, 0].mean())
-        is_single = entry.needs_second_seed or other.needs_second_seed
-        if np.isnan(gap) or (is_single and not images_only):
-            return Difference(gap)
-        theirs = theirs if is_paired else significance.unpaired(theirs)
-        if images_only:
-            return significance.difference(ours.mean(axis=0)[None], theirs.mean(axis=0)[None])
-        if len(self.orders) == 1:
-            return significance.difference(ours, theirs)
-        return significance.over_orders(ours - theirs)
-
-    def _runs(self, formula: Formula, entry: PooledEntry) -> Floats:
-        """Return a row for each seed or, with several orders, for each order's mean."""
-        runs = np.array(formula(self, entry), float).reshape(len(entry.runs), -1)
-        if len(self.orders) == 1:
-            return runs
-        members = ([run.order == order for run in entry.runs] for order in self.orders)
-        return np.array([runs[chosen].mean(axis=0) for chosen in members])
-
-    def merit(self, entry: PooledEntry) -> Floats:
-        """The `Formula` by which entries are ranked: their final score, with higher as better."""
-        sign = 1 if self.metrics[self.ranked_by].higher_is_better else -1
-        return sign * over_tasks(self.resampled(entry, self.ranked_by))
+    def merit(self, entry: PooledEntry) -> float | None:
+        """The final score by which entries are ranked, negated if lower is better."""
+        value = (column := self.columns[self.ranked_by]).value(entry)
+        return value if value is None or column.higher_is_better else -value
 
     def is_like(self, better: PooledEntry, other: PooledEntry) -> bool | None:
         """Whether the lead of `better` is not significant. None if it cannot be tested."""
-        low = defined(self.difference(Scores.merit, better, other).low)
-        return None if low is None else low <= 0
+        _, low, high, _ = (column := self.columns[self.ranked_by]).difference(better, other)
+        least_lead = defined(low if column.higher_is_better else -high)
+        return None if least_lead is None else least_lead <= 0
 
     def ranked(self, metric: str) -> "Scores":
         """Sort the entries by track and by their final score in a metric, and rank them."""
-        scores = replace(self, ranked_by=self.find_metric(metric, "--rank-by"))
-        means = {e: scores.mean(Scores.merit, e) for e in self.entries if not e.is_floor}
+        self.check_metric(metric, "--rank-by")
+        scores = replace(self, ranked_by=metric)
+        means = {entry: scores.merit(entry) for entry in self.entries if not entry.is_floor}
 
         def place(entry: PooledEntry) -> tuple[int, str, float, str]:
-            key = np.inf if (value := means[entry]) is None else -value
+            key = math.inf if (value := means[entry]) is None else -value
             return TRACK_ORDER.index(entry.placing.track), entry.track, key, entry.name
 
         def with_rank(entry: PooledEntry, above: list[PooledEntry]) -> PooledEntry:

@@ -1,9 +1,10 @@
 """The settings that entries declare."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-from cicbench.errors import CicbenchError
+from cicbench.errors import CicbenchError, unknown
 from cicbench.scoring.declaration import Declaration
 from cicbench.statistics.scores import Scores
 from cicbench.storage.run_spec import CODE_KEYS, RunSpec, flat_settings
@@ -26,7 +27,7 @@ def declared_settings(declaration: Declaration | None) -> dict[str, Any]:
     }
 
 
-def find_setting(declaration: Declaration | None, key: str, place: str) -> dict[str, Any]:
+def find_setting(declaration: Declaration | None, key: str) -> dict[str, Any]:
     """Find a setting by its name, with or without its learner's, as `memory` or `replay.memory`."""
     declared = declared_settings(declaration)
     found = {name: value for name, value in declared.items() if f".{name}".endswith(f".{key}")}
@@ -37,7 +38,13 @@ def find_setting(declaration: Declaration | None, key: str, place: str) -> dict[
     if (exact := f"settings.{key}") in found:
         return {exact: found[exact]}
     names = " or ".join(name.removeprefix("settings.") for name in found)
-    raise CicbenchError(f"{place}: {key} is the name of several settings. Give {names}.")
+    raise CicbenchError(f"{key} is the name of several settings. Give {names}.")
+
+
+def check_setting(key: str, declarations: Sequence[Declaration | None], place: str) -> None:
+    if not any(find_setting(each, key) for each in declarations):
+        known = {name.rpartition(".")[2] for d in declarations for name in declared_settings(d)}
+        raise unknown("setting", key, known or ["none"], place)
 
 
 def setting_text(value: object) -> str:

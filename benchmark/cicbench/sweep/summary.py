@@ -7,14 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from cicbench.boards.board import KIND, write_board
+from cicbench.boards.board import publish_board
 from cicbench.metrics.registry import COCO_KEYS, featured
 from cicbench.notices import notice
-from cicbench.statistics.columns import all_columns, values_of
-from cicbench.statistics.finding import Results, open_results
+from cicbench.statistics.finding import open_results
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
-from cicbench.storage.outputs import output_folder
 from cicbench.storage.tables import lines_of, write_csv
 from cicbench.sweep.order import Order
 from cicbench.ui.tables import Table, number_text
@@ -23,24 +21,22 @@ MEAN = "mean"
 
 
 def summarise(orders: Sequence[Order], folder: Path) -> pd.DataFrame:
-    """Write each order's board and the sweep's tables, and return summary.csv."""
+    """Write each order's board and the sweep's tables, and return summary.csv.
+
+    A sweep keeps a run of changed code only if the user has allowed it. Its board says so.
+    """
     boards = {}
     for order in orders:
         tested = [trial for trial in order.trials() if trial.split == "test"]
         if finished := list(map(order.result, filter(order.has_result, tested))):
-            boards[order.folder.name] = _scores(finished).ranked("bleu4")
-            with output_folder(order.folder / "board", KIND, force=True) as partial_board:
-                write_board(boards[order.folder.name], partial_board)
+            boards[order.folder.name] = publish_board(
+                finished, order.folder / "board", allow_changed_code=True, force=True
+            )
     table = summary(boards, len(orders), orders[0].plan.baseline)
     for name, frame in (("summary", table), ("tuning", tuning(orders))):
         path = folder / f"{name}.csv"
         path.unlink(missing_ok=True) if frame.empty else write_csv(frame, path)
     return table
-
-
-def _scores(results: Results, names: Sequence[str] = ()) -> Scores:
-    """A sweep keeps a run of changed code only if the user has allowed it. Its board says so."""
-    return read_scores(open_results(results, names), names, allow_changed_code=True)
 
 
 def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.DataFrame:
@@ -63,24 +59,25 @@ def summary(boards: Mapping[str, Scores], orders: int, baseline: str) -> pd.Data
         notice("The orders' tasks have different images, so there is no mean over the orders.")
     elif in_all:
         entries = [entry for scores in boards.values() for entry in scores.entries]
-        pooled = _scores([run.origin for entry in entries for run in entry.runs], in_all)
+        found = open_results([run.origin for entry in entries for run in entry.runs], in_all)
+        pooled = read_scores(found, allow_changed_code=True)
         records += [line | {"order": MEAN} for line in _lines(pooled, compared, baseline)]
     columns = ["order", "tasks", "name", "track", "seeds", "baseline", *numbers]
     return pd.DataFrame(records, columns=columns).astype(dict.fromkeys(numbers, float))
 
 
 def _lines(scores: Scores, compared: list[str], baseline: str) -> Iterator[dict[str, Any]]:
-    known = all_columns(scores)
+    known = scores.columns
     compared = [key for key in compared if key in known]
-    columns = [known[key] for key in ("name", "track", "seeds", "learning_score", *compared)]
     base = next((entry for entry in scores.entries if entry.name == baseline), None)
-    shared = {"baseline": baseline, "floor_bleu4": known["bleu4"].value(scores, scores.floor)}
+    shared = {"baseline": baseline, "floor_bleu4": known["bleu4"].value(scores.floor)}
     for entry in scores.entries:
-        line = values_of(scores, entry, columns) | shared
+        line = shared | {"name": scores.label(entry), "track": entry.track, "seeds": entry.seeds}
+        line |= {key: known[key].value(entry) for key in ("learning_score", *compared)}
         if base and base is not entry:
             for key in compared:
                 names = (f"{key}_difference{end}" for end in ("", "_low", "_high"))
-                line |= zip(names, scores.difference(known[key].read, entry, base), strict=False)
+                line |= zip(names, known[key].difference(entry, base), strict=False)
         yield line
 
 

@@ -13,12 +13,13 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import FontProperties
 from matplotlib.image import AxesImage
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import AutoLocator, MaxNLocator
 from numpy.typing import ArrayLike
 
 from cicbench.storage.outputs import write_whole
@@ -28,7 +29,6 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _LETTERS_AN_INCH = 11
 MOST_NAMED_TASKS = 20
 """A plot of more tasks than this gives their numbers, and not their names."""
-_MARKERS = "osD^vPX*"
 _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -69,11 +69,6 @@ def colour(index: int) -> str:
     return _COLOURS[index % len(_COLOURS)]
 
 
-def series_style(index: int) -> dict[str, Any]:
-    """Series differ in marker as well as in colour."""
-    return {"color": colour(index), "marker": _MARKERS[index % len(_MARKERS)]}
-
-
 class _Drawing(Figure):
     """Fonts and ticks are settled as a figure is saved, so it keeps its style for then."""
 
@@ -85,14 +80,12 @@ class _Drawing(Figure):
 
 
 @contextmanager
-def styled(width: float, height: float, title: str | None = None) -> Iterator[Figure]:
-    """Open a figure to draw on, in inches. One with no title is for a paper, and has small type."""
-    style = _STYLE if title is not None else _STYLE | _PAPER_STYLE
+def styled(width: float, height: float, for_paper: bool) -> Iterator[Figure]:
+    """Open a figure to draw on, in inches. A paper's has small type."""
+    style = _STYLE | _PAPER_STYLE if for_paper else _STYLE
     with matplotlib.rc_context(style):
         drawing = _Drawing((width, height), layout="constrained")
         drawing.style = style
-        if title:
-            set_title(drawing, title)
         yield drawing
 
 
@@ -113,7 +106,10 @@ def save(drawing: Figure, path: Path, title: str) -> None:
 
 def fix_layout(drawing: Figure) -> None:
     """Lay a figure out once, which saving would otherwise do again for each format."""
+    FigureCanvasAgg(drawing).figure.set_dpi(_STYLE["savefig.dpi"])  # measure text as a PNG will
     for axis in (axis for axes in drawing.axes for axis in (axes.xaxis, axes.yaxis)):
+        if isinstance(locator := axis.get_major_locator(), AutoLocator):
+            locator.set_params(nbins=5)  # text takes most of the time
         if not axis.get_label_text():
             axis.set_label_coords(0, 0)  # placing even an empty label measures every tick
     with matplotlib.rc_context(_STYLE):
@@ -124,7 +120,8 @@ def fix_layout(drawing: Figure) -> None:
 @contextmanager
 def figure(path: Path, title: str, width: float, height: float) -> Iterator[Figure]:
     """Draw on the figure, and it is saved as the block ends."""
-    with styled(width, height, title) as drawing:
+    with styled(width, height, for_paper=False) as drawing:
+        set_title(drawing, title)
         yield drawing
     save(drawing, path, title)
 

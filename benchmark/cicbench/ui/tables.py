@@ -1,17 +1,12 @@
 """The one table that cicbench shows.
 
-It renders itself as Markdown and as a frame for a CSV. `ui.terminal` prints it, `report.latex`
-sets it in LaTeX, and a board's page has the HTML.
+It renders itself as Markdown. `ui.terminal` prints it, `report.latex` sets it in LaTeX, and a
+board's page has the HTML.
 """
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    import pandas as pd
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 _NUMBER_OR_INTERVAL = r"-?[0-9][0-9.,%]*( to -?[0-9.]+)?( \(.*\))?"
 
@@ -60,11 +55,6 @@ class Table(NamedTuple):
     about: str = ""
     """What a reader should know of it."""
 
-    @classmethod
-    def of_lines(cls, keys: Sequence[str], lines: Iterable[Mapping[str, object]]) -> Table:
-        """Make a table of values for a CSV. A key that a line lacks is an empty cell."""
-        return cls("", keys, [[line.get(key) for key in keys] for line in lines])
-
     @property
     def headings(self) -> list[Heading]:
         return [Heading(each, key=each) if isinstance(each, str) else each for each in self.header]
@@ -83,17 +73,6 @@ class Table(NamedTuple):
         rule = ["--:" if self.is_numeric(column) else "---" for column in range(len(header))]
         rows = (list(map(_markdown_cell, row)) for row in self.rows)
         return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
-
-    def frame(self) -> pd.DataFrame:
-        """Return the values, in which whole numbers stay whole beside an empty cell."""
-        import pandas as pd  # slow to import, and `score` does without it
-
-        columns = {}
-        for place, heading in enumerate(self.headings):
-            cells = [row[place] for row in self.rows]
-            has_gaps = set(map(type, cells)) == {int, type(None)}
-            columns[heading.key] = pd.Series(cells, dtype="Int64" if has_gaps else None)
-        return pd.DataFrame(columns)
 
 
 def _text(cell: object) -> str:
