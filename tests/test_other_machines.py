@@ -55,8 +55,8 @@ def test_output_that_is_redirected_as_cp1252(entered, tmp_path):
         entered("b", seed=seed, out=tmp_path / f"b/{seed}")
     whole, narrow = printed("utf-8"), printed("cp1252")
     assert "café − 犬" in whole
-    assert r"café - \u72ac" in narrow
-    assert narrow.count("~") == whole.count("≈") > 0
+    assert r"café \u2212 \u72ac" in narrow
+    assert narrow.count(r"\u2248") == whole.count("≈") > 0
 
 
 @pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True), ("cpu", True)])

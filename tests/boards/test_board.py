@@ -367,3 +367,10 @@ def test_a_closed_board_on_other_images_than_the_papers(board_of, tmp_path):
     cicbench.build_site(tmp_path / "board", tmp_path / "index.html")
     front = (tmp_path / "index.html").read_text("utf-8")
     assert [text in front for text in (">a part<", "Only a part.", "-paper")] == [True, True, False]
+
+
+def test_the_floors_lead_is_tested_without_a_second_seed(entered, board_of, tmp_path):
+    board_of([entered("weak", 0.2, seed) for seed in range(2)])
+    verdict = json.loads((tmp_path / "board/board.json").read_bytes())["check_ahead"]
+    assert FLOOR_NAME in verdict
+    assert "significant" in verdict

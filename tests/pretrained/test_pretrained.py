@@ -170,7 +170,7 @@ def test_adapters_forget_nothing_and_have_a_router(tiny, small, tmp_path):
     routed = cicbench.evaluate(small, run, features=made.features, task_identity=False)
     right = np.array(captions_of(routed, last, last)) == captions_of(told, last, last)
     assert right.mean() >= routed.router_accuracy_by_task[-1]
-    assert 0 < routed.router_accuracy < 1
+    assert 0 < np.mean(routed.router_accuracy_by_task) < 1
 
 
 def test_olora_against_its_formula(tiny, small):

@@ -41,7 +41,7 @@ def test_each_image_is_captioned_once_as_transformers_does(
         assert stage.set_index("image_id")["text"][images["image_id"]].tolist() == expected
     assert (len(dict(rows)), sum(count for _, count in rows)) == (1, len(images))
     assert (result.name, result.track) == (f"{family}-zero-shot", "unranked")
-    assert (result.declaration.pretraining, result.saw_images) == ("unknown", None)
+    assert (result.declaration.pretraining, result.label) == ("unknown", result.name)
     assert result.declaration.settings["prompt"] == prompt
 
 

@@ -133,7 +133,7 @@ def test_settings_as_columns(entered, tmp_path):
     assert frame["settings.rate"].tolist() == [1e-5, 0.001]
     cicbench.report_table(results, out := tmp_path / "t.tex", columns=columns)
     assert r"& every{\_}word &" in out.read_text("utf-8")
-    with refused("Did you mean 'settings.rate'"):
+    with refused("Did you mean 'rate'"):
         cicbench.report_table(results, columns="settings.rat")
     with refused("Give a.size or b.size"):
         both = entered("c", settings={"a": {"size": 1}, "b": {"size": 2}})
@@ -152,7 +152,7 @@ def test_the_score_against_the_memory_held():
         np.array(expected)
     )
     assert axes.get_xlim()[0] < expected[0][0] == 0
-    with refused("no entry records the memory"):
+    with refused("memory_mb"):
         cicbench.report_plot("storage", folders[2])
 
 

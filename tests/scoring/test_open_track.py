@@ -45,7 +45,7 @@ def test_the_pretrained_example_with_a_half_precision_base(bench, world, tmp_pat
     runpy.run_path(ROOT / "baselines/gpt2_lora.py")["main"](list(map(str, arguments)))
     result = cicbench.evaluate(bench, tmp_path / "out")
     assert result.captions.groupby("stage")["text"].agg(tuple).nunique() > 1
-    assert (result.declaration.pretraining, result.saw_images) == ("unknown", None)
+    assert (result.declaration.pretraining, result.label) == ("unknown", result.name)
 
 
 def test_the_stage_before_is_beside_the_matrix(entered, tmp_path):
@@ -61,7 +61,8 @@ def test_the_stage_before_is_beside_the_matrix(entered, tmp_path):
 
 def test_an_untouched_model_is_not_ranked(entered):
     result = entered("frozen", 1, before=1)
-    assert (result.track, result.summary.forgetting, result.gain("bleu4")) == ("unranked", 0, 0)
+    assert (result.track, result.summary.forgetting) == ("unranked", 0)
+    assert result.summary.final["bleu4"] == result.before.mean["bleu4"]
 
 
 def test_the_stage_before_needs_every_task(bench, tmp_path):

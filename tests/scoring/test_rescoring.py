@@ -65,7 +65,7 @@ def test_format_1_reads_as_undefined_in_what_it_lacks():
     assert list(old.metrics) == ["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
     assert stored["summary"]["final"].items() <= old.summary.final.items()
     assert (old.scores["similarity"], "meteor" in old.metrics) == ([[None] * 3] * 3, False)
-    assert old.summary.final["image_use"] is old.gain("image_use") is None
+    assert old.summary.final["image_use"] is None
     cider = np.array(stored["scores"]["cider"])
     stages = [cider[stage, : stage + 1].mean() for stage in range(3)]
     assert old.summary.mean_over_stages["cider"] == pytest.approx(np.mean(stages))

@@ -148,7 +148,7 @@ def _overview(scores: Scores) -> pd.DataFrame:
         line |= {key: scores.columns[key].value(entry) for key in keys if key in scores.columns}
         for key in tested:
             line |= _spread(key, scores.columns[key], entry)
-        lines.append(line)
+        lines.append(list(map(line.get, keys)))
     numbers = {key: float if each.digits else "Int64" for key, each in scores.columns.items()}
     numbers |= dict.fromkeys(["rank", "seeds", "identical_seeds", "repeated_images"], "Int64")
     frame = pd.DataFrame(lines, columns=keys)

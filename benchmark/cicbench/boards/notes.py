@@ -102,7 +102,7 @@ def footnotes(scores: Scores) -> list[str]:
         "ignores_images": any(entry.placing == IGNORES_IMAGES for entry in entries),
         "no_image_use": any("image_use" not in run.stages for e in entries for run in e.runs),
         "no_forgetting": any(known["forgetting"].value(e) is None for e in entries),
-        "saw_images": any(entry.saw_images for entry in entries),
+        "saw_images": any(e.declaration and e.declaration.pretraining_saw_images for e in entries),
     }
     applies |= {mark: any(mark in rank_text(entry) for entry in entries) for mark in "†≈?"}
     metric = scores.metrics[scores.ranked_by].name

@@ -62,7 +62,7 @@ def summary_of(scores: Scores, note: str, closed: bool) -> BoardSummary:
     def standing(entry: PooledEntry) -> Standing:
         score, second = (number_text(column.value(entry), 3) for column in columns)
         return Standing(
-            name=marked(entry.name, entry.saw_images),
+            name=marked(entry.name, entry.declaration),
             learner=notes.method_of(entry),
             role=notes.role_of(entry),
             track=entry.placing.track,

@@ -92,11 +92,9 @@ def command(
     else:
         result = evaluate(bench, submission, out, metrics=metrics + meteor, force=force, **inputs)
     print_tables(*result_tables(result))
-    if result.router_accuracy is not None:
-        click.echo(
-            f"The router chose the right task for {result.router_accuracy:.1%} of the images, "
-            "as a mean over the tasks."
-        )
+    if accuracies := result.router_accuracy_by_task:
+        mean = f"{sum(accuracies) / len(accuracies):.1%} of the images, as a mean over the tasks"
+        click.echo(f"The router chose the right task for {mean}.")
     click.echo(
         f"Track: {result.track}" + (f" ({result.track_reason})" if result.track_reason else "")
     )

@@ -1,6 +1,6 @@
 """Plots as files: all of a board's, or one for a paper."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from cicbench.statistics.finding import Names, Results, listed, open_results
 from cicbench.statistics.notes import data_notes
 from cicbench.statistics.reading import read_scores
 from cicbench.statistics.scores import Scores
-from cicbench.statistics.settings import find_setting
+from cicbench.statistics.settings import check_setting, find_setting
 from cicbench.storage.outputs import output_file
 from cicbench.ui import plots
 
@@ -27,7 +27,7 @@ _MOST_SHOWN = {"forgetting": 24, "units": 24, "storage": None}
 
 
 def draw_board_plots(scores: Scores, folder: Path) -> dict[str, Plot]:
-    """Write each plot that the board has something for, and return them by name."""
+    """Write each plot for which the board has data, and return them by name."""
     entries, drawn = list(dict.fromkeys(scores.leading(_MOST_CURVES) + scores.entries)), {}
     for kind in KINDS:
         shown = entries[: _MOST_SHOWN.get(kind, _MOST_CURVES)]
@@ -68,7 +68,7 @@ def report_plot(
         raise CicbenchError("The setting plot, and no other, needs a setting, as in --over memory.")
     with output_file(out, plots.FORMATS, force) as path:
         found, tasks = open_results(results, entries), listed(tasks)
-        found = ((at, _named_by(over, result)) for at, result in found) if over else found
+        found = _split_by(over, found) if over else found
         scores = read_scores(found, labels, allow_changed_code=allow_changed_code)
         scores.check_tasks(tasks)
         scores.check_metric(metric, "--metric")
@@ -80,8 +80,12 @@ def report_plot(
     return plot.figure
 
 
-def _named_by(setting: str, result: Result) -> Result:
-    """Add a setting's value to a result's name, so that two values are two entries."""
-    values = list(find_setting(result.declaration, setting).values())
-    name = f"{result.name} with {setting} = {values[0]}" if values else result.name
-    return msgspec.structs.replace(result, name=name)
+def _split_by(setting: str, found: Iterable[tuple[str, Result]]) -> Iterator[tuple[str, Result]]:
+    """Add a setting's value to each result's name, so that two values are two entries."""
+    declarations = []
+    for origin, result in found:
+        declarations.append(result.declaration)
+        values = list(find_setting(result.declaration, setting).values())
+        name = f"{result.name} with {setting} = {values[0]}" if values else result.name
+        yield origin, msgspec.structs.replace(result, name=name)
+    check_setting(setting, declarations, "--over")

@@ -15,7 +15,7 @@ from cicbench.metrics.ngrams import Floats
 from cicbench.scoring.declaration import MEASURED_KEYS, marked
 from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.scores import Scores
-from cicbench.statistics.settings import check_setting, find_setting, setting_text
+from cicbench.statistics.settings import find_setting, setting_text
 from cicbench.storage.history import History
 from cicbench.storage.run_spec import CODE_KEYS
 from cicbench.ui import plots
@@ -233,7 +233,6 @@ class Plotter:
     def _setting(self, canvas: Canvas) -> str:
         """Draw a line for each method. An entry that lacks the setting is a level line."""
         scores, column, axes = self.scores, self._columns[self.metric], canvas.subplots()
-        check_setting(self.setting, [entry.declaration for entry in self._entries], "--over")
         found = {entry: find_setting(entry.declaration, self.setting) for entry in self._entries}
         values = {entry: next(iter(own.values())) for entry, own in found.items() if own}
         if all(type(value) in (int, float) for value in values.values()):
@@ -289,7 +288,7 @@ class Plotter:
         """List its entries' names. Entries with the same label are listed once."""
         names = (each.declaration.name if each.declaration else each.name for each in entries)
         labels = dict.fromkeys(map(self.scores.labels, names))
-        return marked(", ".join(labels), entries[0].saw_images)
+        return marked(", ".join(labels), entries[0].declaration)
 
     def _by_task(
         self, canvas: Canvas, across: str, up: str, shift: float = 0
@@ -335,7 +334,7 @@ class Plotter:
     def _name(self, entry: PooledEntry) -> str:
         name, half = self.scores.labels(entry.name), _LONGEST_NAME // 2
         name = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
-        return marked(name, entry.saw_images)
+        return marked(name, entry.declaration)
 
 
 def _histories(entry: PooledEntry) -> list[History]:

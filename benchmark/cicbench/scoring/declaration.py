@@ -51,7 +51,7 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Costs(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
-    """What training took. Neither tracks nor the pooling of seeds depend on it."""
+    """What training took. It affects neither the track nor which seeds are aggregated."""
 
     device: str | None = None
     precision: str | None = None
@@ -120,7 +120,7 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
         """Add what a checkpoint records, and refuse a declaration that claims more or differs."""
         if "memory" in recorded and self.memory_total is not None:
             recorded = {"memory_total": recorded["memory"] * old_tasks, **recorded}
-        binding = {k: v for k, v in recorded.items() if not self._claims_less(k, v)}
+        binding = {k: v for k, v in recorded.items() if not self._may_exceed(k, v)}
         settings = self.settings | binding.get("settings", {})
         digests = self.digests | binding.get("digests", {})
         completed = self.updated(binding | {"settings": settings, "digests": digests}, origin)
@@ -141,13 +141,18 @@ class Declaration(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_on
             )
         return completed
 
-    def _claims_less(self, key: str, recorded: Any) -> bool:
+    def _may_exceed(self, key: str, recorded: Any) -> bool:
         """Declared resources may exceed the measured ones."""
         declared = getattr(self, key, None)
         if key in ("memory", "memory_total", "parameters_per_task"):
             return declared is not None and declared > recorded
-        modest = [("from_scratch", False), ("old_data", True), ("role", "bound"), ("role", "check")]
-        return (key, declared) in modest
+        allowed = [
+            ("from_scratch", False),
+            ("old_data", True),
+            ("role", "bound"),
+            ("role", "check"),
+        ]
+        return (key, declared) in allowed
 
     @property
     def has_memory(self) -> bool:
@@ -222,9 +227,9 @@ def features_digest(split_digests: Mapping[str, str]) -> str | None:
     return hashlib.sha256(text.encode()).hexdigest()[:16] if text else None
 
 
-def marked(name: str, saw_images: bool | None) -> str:
+def marked(name: str, declared: Declaration | None) -> str:
     """An entry's name as every table and plot shows it."""
-    return f"{name} (saw the images)" if saw_images else name
+    return f"{name} (saw the images)" if declared and declared.pretraining_saw_images else name
 
 
 def read_declaration(folder: Path) -> Declaration | None:

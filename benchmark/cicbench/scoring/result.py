@@ -1,7 +1,6 @@
 """An entry's scores, and the captions and statistics that they came from."""
 
 from collections.abc import Collection, Sequence
-from statistics import fmean
 from typing import Any, Literal
 
 import msgspec
@@ -15,9 +14,7 @@ from cicbench.metrics.ngrams import Integers
 from cicbench.metrics.pooling import ByMetric
 from cicbench.metrics.registry import BUILT_IN, in_order
 from cicbench.scoring.declaration import Declaration, marked
-from cicbench.scoring.signature import RETOKENIZED, signature_fields
 from cicbench.scoring.summary import Matrix, Summary
-from cicbench.splits.digests import short
 from cicbench.splits.recipe import BEFORE_NAME
 from cicbench.storage.history import History
 
@@ -119,30 +116,15 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
             by_metric[key] = value if key in self.metrics else undefined
 
     @property
-    def saw_images(self) -> bool | None:
-        return self.declaration.pretraining_saw_images if self.declaration else None
-
-    @property
     def shows_before(self) -> bool:
-        """Whether it has a stage before any task that says more than that random weights fail."""
+        """Whether it has scores before any task, from a model that was not randomly initialized."""
         declared = self.declaration
         is_random = declared and declared.trained_by_cicbench and declared.from_scratch is not False
         return bool(self.before) and not is_random
 
     @property
-    def router_accuracy(self) -> float | None:
-        """The router's accuracy as a mean over the tasks, or None if no router chose the task."""
-        return fmean(self.router_accuracy_by_task) if self.router_accuracy_by_task else None
-
-    @property
     def label(self) -> str:
-        return marked(self.name, self.saw_images)
-
-    def gain(self, metric: str) -> float | None:
-        """The gain of the final score over the stage before any task."""
-        final = self.summary.final.get(metric)
-        before = self.before.mean.get(metric) if self.before else None
-        return None if final is None or before is None else final - before
+        return marked(self.name, self.declaration)
 
 
 class Result(Record, frozen=True, kw_only=True, eq=False):
@@ -154,12 +136,12 @@ class Result(Record, frozen=True, kw_only=True, eq=False):
     """The bootstrap's scores in a user's own metrics, so that a board needs none of their code."""
     history: History | None = None
 
+    @property
+    def record(self) -> Record:
+        return Record(**{field: getattr(self, field) for field in Record.__struct_fields__})
+
     def __repr__(self) -> str:
         return f"<Result {self.name}: final BLEU-4 {self.summary.final['bleu4']}, {self.signature}>"
-
-
-def split_name(split: str) -> str:
-    return "validation" if split == "val" else split
 
 
 def stage_indices(names: pd.Series, tasks: Sequence[str]) -> Integers:
@@ -216,36 +198,3 @@ def resamples_of(
     return {
         key: found[key].as_scored(result.scores[key], result.floor.scores[key]) for key in found
     }
-
-
-def check_whole(result: Record, origin: object) -> None:
-    if result.limit:
-        raise CicbenchError(
-            f"{origin} is a quick look at {result.limit} images of each task, so it cannot go on a "
-            "board or be compared. Evaluate it again without --limit."
-        )
-
-
-def check_comparable(one: Record, one_origin: str, other: Record, other_origin: str) -> None:
-    def scored_on(result: Record) -> str:
-        return f"the {result.split} split of {result.benchmark} ({short(result.fingerprint)})"
-
-    if (one.fingerprint, one.split, one.tasks) != (other.fingerprint, other.split, other.tasks):
-        raise CicbenchError(
-            f"{one_origin} is of {scored_on(one)}, and {other_origin} of {scored_on(other)}. "
-            "They cannot be compared: leave one out."
-        )
-    stored = [
-        origin
-        for result, origin in ((one, one_origin), (other, other_origin))
-        if signature_fields(result.signature).get("references") != RETOKENIZED
-    ]
-    if len(stored) == 1:
-        raise CicbenchError(
-            f"{one_origin} and {other_origin} were scored against other tokens of the same "
-            f"references. Score {stored[0]} again, with `cicbench evaluate BENCH RESULT`."
-        )
-
-
-def record_of(result: Result) -> Record:
-    return Record(**{field: getattr(result, field) for field in Record.__struct_fields__})

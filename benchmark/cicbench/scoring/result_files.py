@@ -12,7 +12,7 @@ from cicbench.parsing import convert
 from cicbench.scoring.compact import SMALLEST, read_compact, write_compact
 from cicbench.scoring.declaration import read_amendments
 from cicbench.scoring.published import one_result
-from cicbench.scoring.result import RESULT_FORMAT, ROW_KEYS, Record, Result, record_of, resamples_of
+from cicbench.scoring.result import RESULT_FORMAT, ROW_KEYS, Record, Result, resamples_of
 from cicbench.scoring.summary import summarise
 from cicbench.scoring.tracks import placed
 from cicbench.storage.formats import encode_json, json_bytes, read_manifest
@@ -28,7 +28,7 @@ _STATISTICS = dict.fromkeys(ROW_KEYS, pa.string())  # its other columns hold num
 
 def write_result(result: Result, folder: Path) -> None:
     as_json = encode_json if result.compact else json_bytes
-    (folder / RECORD_FILE).write_bytes(as_json(record_of(result)))
+    (folder / RECORD_FILE).write_bytes(as_json(result.record))
     for name, texts in (("captions", _CAPTIONS), ("statistics", _STATISTICS)):
         frame, path = getattr(result, name), folder / f"{name}.parquet"
         if result.compact and name == "statistics":

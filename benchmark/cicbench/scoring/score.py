@@ -19,7 +19,7 @@ from cicbench.metrics.registry import ALWAYS_SCORED, COCO_KEYS, find_metrics, ne
 from cicbench.scoring.caption_matching import GivenCaptions, check_scorable, refuse
 from cicbench.scoring.reference_set import ImageReferences, ReferenceSet
 from cicbench.scoring.reference_texts import ReferenceTexts
-from cicbench.scoring.signature import benchmark_signature, metric_fields, signature
+from cicbench.scoring.signature import metric_fields, signature
 from cicbench.text.languages import check_script
 from cicbench.text.protocols import text_protocol
 
@@ -104,14 +104,10 @@ class Scorer:
         metrics: GivenMetrics = (),
         images: StrPath | Sequence[StrPath] = (),
         subset: bool = False,
-        id_key: str | None = None,
-        caption_key: str | None = None,
-        hypothesis_key: str | None = None,
     ) -> dict[str, Any]:
-        """Score one system. Keys that are named here apply to these hypotheses only."""
+        """Score one system."""
         chosen = find_metrics(metrics, ALWAYS_SCORED)
-        own_keys = Keys(id_key, hypothesis_key or caption_key or self._hypothesis_key)
-        matched = self._given.pair(self._read(hypotheses, own_keys), subset)
+        matched = self._given.pair(self._read(hypotheses), subset)
         references = self._given.by_image
         image_ids = [key for key in references if key in matched.by_image]
         check_scorable(matched, (references[key][0] for key in image_ids), self._language)
@@ -130,9 +126,9 @@ class Scorer:
         )
         return _with_signature(scores, signed, chosen)
 
-    def _read(self, hypotheses: GivenCaptions, own: Keys) -> CaptionTable:
-        shared = self._shared_keys
-        keys = Keys(own.image or shared.image, own.caption or shared.caption)
+    def _read(self, hypotheses: GivenCaptions) -> CaptionTable:
+        shared, own = self._shared_keys, Keys(caption=self._hypothesis_key)
+        keys = Keys(shared.image, own.caption or shared.caption)
         table = read_captions(
             hypotheses, keys, name="The hypotheses", required=["caption"], from_model=True
         )
@@ -195,8 +191,7 @@ def score_task(
     scored.check_scorable(matched)
     paths = scored.paths_for(chosen, images, task.index)
     scores = scored.references(task.index).score(matched.by_image, chosen, paths)
-    signed = benchmark_signature(task.benchmark, split, matched.cleaned, task=task.name)
-    return _with_signature(scores, signed, chosen)
+    return _with_signature(scores, scored.signature(matched.cleaned, task=task.name), chosen)
 
 
 def _with_signature(scores: ByMetric, signed: str, metrics: list[Metric]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from cicbench.scoring.result import (
     has_same_rows,
     resamples_of,
 )
-from cicbench.scoring.signature import benchmark_signature, metric_fields
+from cicbench.scoring.signature import metric_fields
 from cicbench.scoring.stages import BEFORE, stage_name
 from cicbench.scoring.submission import Submission
 from cicbench.scoring.summary import summarise
@@ -197,9 +197,7 @@ def _with_kept(
 
 def _signature(submission: Submission, metrics: Mapping[str, Description]) -> str:
     scored, declared = submission.images, submission.declaration
-    fields = benchmark_signature(
-        scored.bench,
-        scored.split,
+    fields = scored.signature(
         submission.is_cleaned,
         decoding="none" if submission.source == "floor" else declared.decoding or "undeclared",
         limit=scored.limit,

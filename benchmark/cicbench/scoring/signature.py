@@ -1,17 +1,10 @@
 """The line that says what a score can be compared with."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from cicbench import __version__
 from cicbench.metrics.description import Description
 from cicbench.metrics.registry import ALWAYS_EVALUATED
-
-if TYPE_CHECKING:
-    from cicbench.splits.benchmark import Benchmark
-
 
 RETOKENIZED = "retokenized"
 """The `references` of a benchmark whose stored tokens are not those that today's rules give."""
@@ -36,18 +29,3 @@ def _written(fields: Mapping[str, object]) -> str:
 
 def signature_fields(line: str) -> dict[str, str]:
     return {key: value for key, _, value in (field.partition(":") for field in line.split("|"))}
-
-
-def benchmark_signature(bench: Benchmark, split: str, cleaned: bool, **fields: object) -> str:
-    from cicbench.splits.digests import short  # it imports pyarrow, which `score` does without
-
-    return signature(
-        cleaned,
-        benchmark=bench.name,
-        fingerprint=short(bench.fingerprint),
-        text=bench.recipe.text,
-        language=bench.recipe.language or None,
-        split=split,
-        references=RETOKENIZED if bench.retokenized else None,
-        **fields,
-    )

@@ -50,8 +50,8 @@ def check_not_swapped(submission: Submission, result: Result, statistics: pd.Dat
         swapped = bleu4[one, other] + bleu4[other, one]
         if (
             swapped > _SWAPPED_RATIO * as_named + 0.01  # near 0, a ratio means nothing
-            and _is_surely_above(cells[one, other]["rouge_l"], cells[other, other]["rouge_l"])
-            and _is_surely_above(cells[other, one]["rouge_l"], cells[one, one]["rouge_l"])
+            and _is_clearly_above(cells[one, other]["rouge_l"], cells[other, other]["rouge_l"])
+            and _is_clearly_above(cells[other, one]["rouge_l"], cells[one, one]["rouge_l"])
             and not all(map(submission.declaration.confirms, (names[one], names[other])))
         ):
             gains[names[one], names[other]] = swapped - as_named
@@ -65,6 +65,6 @@ def check_not_swapped(submission: Submission, result: Result, statistics: pd.Dat
         )
 
 
-def _is_surely_above(one: Floats, other: Floats) -> bool:
+def _is_clearly_above(one: Floats, other: Floats) -> bool:
     gains = one - other
     return bool(gains.mean() * np.sqrt(len(gains)) > _SWAPPED_STANDARD_ERRORS * gains.std())

@@ -21,7 +21,9 @@ from cicbench.scoring.caption_matching import (
     match_captions,
 )
 from cicbench.scoring.reference_set import ReferenceSet
+from cicbench.scoring.signature import RETOKENIZED, signature
 from cicbench.splits.benchmark import Benchmark, Task
+from cicbench.splits.digests import short
 from cicbench.splits.recipe import BEFORE_NAME
 from cicbench.text.protocols import TextProtocol
 
@@ -65,6 +67,18 @@ class ScoredImages:
             only = set(self.by_task[index])
             known[key] = ReferenceSet.of_task(task, self.split, only, self.protocol)
         return known[key]
+
+    def signature(self, cleaned: bool, **fields: object) -> str:
+        return signature(
+            cleaned,
+            benchmark=self.bench.name,
+            fingerprint=short(self.bench.fingerprint),
+            text=self.bench.recipe.text,
+            language=self.bench.recipe.language or None,
+            split=self.split,
+            references=RETOKENIZED if self.bench.retokenized else None,
+            **fields,
+        )
 
     def check_scorable(self, matched: MatchedCaptions, if_empty: str | None = "") -> None:
         by_task = (task.reference_texts(self.split).values() for task in self.bench)

@@ -67,9 +67,9 @@ def _has_references(statistics: pd.DataFrame, tasks: Sequence[str]) -> bool:
 
 def never_changes(captions: pd.DataFrame, tasks: Sequence[str]) -> bool:
     """Whether every one of several stages captions every task, learned or not, in one way."""
-    first, *later = (captions["text"][captions["stage"] == task] for task in tasks)
-    words = wording(first)
-    return bool(len(first) and later) and all(wording(texts) == words for texts in later)
+    stages = (captions["text"][captions["stage"] == task] for task in tasks)
+    words = wording(first := next(stages))
+    return bool(len(first) and tasks[1:]) and all(wording(texts) == words for texts in stages)
 
 
 def wording(texts: pd.Series) -> bytes:

@@ -20,7 +20,7 @@ from cicbench.metrics.registry import BUILT_IN, find_metrics
 from cicbench.notices import notice
 from cicbench.scoring.compact import is_needed
 from cicbench.scoring.declaration import Declaration
-from cicbench.scoring.result import ROW_KEYS, Result, has_same_rows, record_of, resamples_of
+from cicbench.scoring.result import ROW_KEYS, Result, has_same_rows, resamples_of
 from cicbench.scoring.score_submission import result_of, statistics_table
 from cicbench.scoring.signature import metric_fields, signature_fields
 from cicbench.scoring.stages import ScoredImages
@@ -99,18 +99,18 @@ class Verifier(ExitStack):
     def _can_check(self, key: str, stored: Description) -> bool:
         if key not in self._running and key not in self.unchecked:
             if key not in self._metrics:
-                self._pass_over(key, "its code", f"If you trust it, give --metric {stored.code}.")
+                self._skip(key, "its code", f"If you trust it, give --metric {stored.code}.")
             elif self._metrics[key].needs_images and not self._images:
-                self._pass_over(key, "the images", "Give --images.")
+                self._skip(key, "the images", "Give --images.")
             else:
                 try:
                     self.enter_context(started([self._metrics[key]]))
                     self._running.add(key)
                 except CicbenchError as error:
-                    self._pass_over(key, "its model or program", str(error))
+                    self._skip(key, "its model or program", str(error))
         return key in self._running
 
-    def _pass_over(self, key: str, lacking: str, fix: str) -> None:
+    def _skip(self, key: str, lacking: str, fix: str) -> None:
         self.unchecked[key] = lacking
         notice(f"The metric {key} is not verified, for lack of {lacking}. {fix}")
 
@@ -131,7 +131,7 @@ def _as_stored(measured: pd.DataFrame, stored: pd.DataFrame, metrics: list[Metri
 
 def _comparable(result: Result, stored: Result) -> dict[str, Any]:
     """All of result.json, but for what depends on the release or on where a metric's file lay."""
-    values: dict[str, Any] = msgspec.to_builtins(record_of(result))
+    values: dict[str, Any] = msgspec.to_builtins(result.record)
     # A later field replaces an earlier one, so the metrics are signed as they were stored.
     fields = "" if result is stored else metric_fields(stored.metrics)
     signed = signature_fields(result.signature + fields)

@@ -164,7 +164,7 @@ class Column(NamedTuple):
             baseline, described = entry.resampled(metric, 1, rows), runs[0].record.metrics
             is_higher = metric not in described or described[metric].higher_is_better
             lost, mean = continual.forgetting(entry.matrices(metric), by_task, baseline, is_higher)
-            by_task = np.insert(lost, lost.shape[-1], np.nan, axis=-1)  # the last task has none
+            by_task[..., :-1], by_task[..., -1] = lost, np.nan  # the last task has none
         if self.task is None:
             return mean
         return [by_task[at, :, run.order.index(self.task)] for at, run in enumerate(runs)]

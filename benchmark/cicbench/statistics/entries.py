@@ -142,10 +142,6 @@ class PooledEntry:
         return sorted(key.removeprefix("settings.") for key in keys)
 
     @property
-    def saw_images(self) -> bool | None:
-        return self.declaration.pretraining_saw_images if self.declaration else None
-
-    @property
     def has_little_image_use(self) -> bool:
         """Whether it is ranked, but ends with captions that hardly depend on the image."""
         summaries = [run.record.summary for run in self.runs]
@@ -168,9 +164,9 @@ class PooledEntry:
 
     def resampled(self, metric: str, part: int, rows: int | None) -> Floats:
         """Return each run's R[T][j], or in part 1 R[j][j], as (runs, rows, tasks)."""
-        absent = np.broadcast_to(np.nan, self.runs[0].resampled["bleu4"].shape)
-        parts = (run.resampled[metric] if metric in run.stages else absent for run in self.runs)
-        return np.array([each[part, :rows] for each in parts])
+        absent = np.nan * self.runs[0].resampled["bleu4"][part, :rows]
+        found = (run.resampled[metric] if metric in run.stages else None for run in self.runs)
+        return np.array([absent if each is None else each[part, :rows] for each in found])
 
 
 def sort_key(run: ScoredRun) -> tuple[object, ...]:
@@ -222,7 +218,7 @@ def _entry(name: str, runs: list[ScoredRun], allow_changed_code: bool) -> Pooled
 
 
 def _resources(run: ScoredRun) -> tuple[int, int]:
-    """An entry stands in the track of the run that had the most, such as the largest memory."""
+    """An entry is ranked in the track of its run with the most resources."""
     declared = run.record.declaration
     memory = (declared.memory_total or declared.memory or 0) if declared else 0
     return TRACK_ORDER.index(run.placing.track), memory

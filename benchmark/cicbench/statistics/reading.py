@@ -15,17 +15,10 @@ from cicbench.metrics.bootstrap import RESAMPLES, resample_stages
 from cicbench.metrics.continual import OF_STAGES
 from cicbench.metrics.registry import BUILT_IN, in_order
 from cicbench.scoring.declaration import Declaration
-from cicbench.scoring.result import (
-    FLOOR_NAME,
-    Result,
-    cells_of,
-    check_whole,
-    record_of,
-    resamples_of,
-    stage_indices,
-)
+from cicbench.scoring.result import FLOOR_NAME, Result, cells_of, resamples_of, stage_indices
 from cicbench.scoring.tracks import Placing, never_changes, wording
 from cicbench.splits.recipe import BEFORE_NAME
+from cicbench.statistics import comparability
 from cicbench.statistics.entries import (
     CHANGED_CODE_HINT,
     PooledEntry,
@@ -35,7 +28,6 @@ from cicbench.statistics.entries import (
     sort_key,
 )
 from cicbench.statistics.finding import Results, open_results
-from cicbench.statistics.orders import check_same_benchmark, check_same_images, check_same_orders
 from cicbench.statistics.scores import Labels, Scores
 
 _SAMPLES_A_TASK = 2
@@ -59,14 +51,14 @@ def read_scores(
     # By order and metric, the first result by `sort_key`, so that no digit depends on the input's.
     firsts: dict[tuple[TaskOrder, str], tuple[ScoredRun, Result]] = {}
     for origin, result in results:
-        check_whole(result, origin)
+        comparability.check_whole(result, origin)
         runs.append(run := _scored_run(result, origin, columns, count))
         for known in (first for (_, key), (first, _) in firsts.items() if key == "bleu4"):
-            check_same_benchmark(known, run)
+            comparability.check_same_benchmark(known, run)
         for key in run.resampled:
             rival = firsts.get((run.order, key), (run, result))
             firsts[run.order, key] = min(rival, (run, result), key=lambda each: sort_key(each[0]))
-    check_same_images(runs)
+    comparability.check_same_images(runs)
     entries = aggregate(runs, allow_changed_code)
     names = [entry.name for entry in entries]
     runs.sort(key=sort_key)
@@ -80,7 +72,7 @@ def read_scores(
         runs[0].record.benchmark,
         [key for key in in_order(described) if _has_changed(key, runs, allow_changed_code)],
     )
-    check_same_orders(entries, scores.orders)
+    comparability.check_same_orders(entries, scores.orders)
     if clash := first_clash((scores.labels(name), name) for name in names):
         label, one, other = clash
         raise CicbenchError(f"--label: {one} and {other} would both be shown as '{label}'.")
@@ -99,7 +91,7 @@ def _scored_run(
     stages = {key: np.array([before[key], *result.scores[key]], float) for key in result.metrics}
     run = ScoredRun(
         origin,
-        record_of(result),
+        result.record,
         result.history,
         wording(captions["text"][stage >= task]),
         stages,

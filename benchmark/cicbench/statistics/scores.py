@@ -150,7 +150,7 @@ class Scores:
         return [column.on(each) for each in self.tasks if each not in last]
 
     def label(self, entry: PooledEntry) -> str:
-        return marked(self.labels(entry.name), entry.saw_images)
+        return marked(self.labels(entry.name), entry.declaration)
 
     def check_tasks(self, names: Iterable[str]) -> None:
         for name in names:

@@ -9,11 +9,12 @@ from cicbench.features.image_folders import Folders, ImageFolder, paths_of
 from cicbench.files import StrPath, content_digest
 from cicbench.images import open_image
 from cicbench.notices import notice
-from cicbench.scoring.result import Result, check_comparable, check_whole
+from cicbench.scoring.result import Result
 from cicbench.scoring.result_files import load_result
 from cicbench.scoring.signature import signature_fields
 from cicbench.splits.benchmark import Benchmark, as_benchmark
 from cicbench.splits.membership import seeded_order
+from cicbench.statistics.comparability import check_comparable, check_whole
 from cicbench.storage.formats import FORMAT, json_bytes
 from cicbench.storage.outputs import output_folder
 from cicbench.study.files import EARLIER_KEY_FILE, KEY_FILE, PAGE_FILE, Item, Key
@@ -43,7 +44,7 @@ def create_study(
     results = load_result(one), load_result(other)
     check_whole(results[0], one)
     check_whole(results[1], other)
-    check_comparable(results[0], str(one), results[1], str(other))
+    check_comparable(results[0], one, results[1], other)
     captions = _final_captions(results[0], one), _final_captions(results[1], other)
     rows = results[0].captions
     items = [

@@ -1,6 +1,5 @@
 """Printing to the terminal."""
 
-import codecs
 import io
 import sys
 from collections.abc import Sequence
@@ -9,7 +8,6 @@ from typing import Literal
 from cicbench.ui.tables import Table
 
 _GAP, _LONGEST_WORD = 3, 24
-_STAND_INS = str.maketrans({"−": "-", "–": "-", "≈": "~", "×": "x", "±": "+/-", "†": "*"})
 
 
 def print_tables(*tables: Table) -> None:
@@ -57,14 +55,7 @@ def _side_by_side(widths: list[int], room: int) -> list[list[int]]:
 
 
 def tolerate_missing_characters() -> None:
-    """Where a stream lacks a character, as on Windows, write a plain stand-in or an escape."""
-    codecs.register_error("cicbench", _stand_in)
+    """Where a stream lacks a character, as on Windows, write its escape sequence."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="cicbench")
-
-
-def _stand_in(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeEncodeError)
-    text = error.object[error.start : error.end].translate(_STAND_INS)
-    return text.encode("ascii", "backslashreplace").decode(), error.end
+            stream.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""Whether results are of one benchmark, in the same task order or in another."""
+"""Whether results can be compared: they are of one benchmark, in one task order or several."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,12 +6,41 @@ from pathlib import Path
 import numpy as np
 
 from cicbench.errors import CicbenchError, some
-from cicbench.scoring.result import Record, check_comparable
-from cicbench.scoring.signature import signature_fields
+from cicbench.scoring.result import Record
+from cicbench.scoring.signature import RETOKENIZED, signature_fields
+from cicbench.splits.digests import short
 from cicbench.splits.recipe import reordered_name
 from cicbench.statistics.entries import PooledEntry, ScoredRun, TaskOrder
 
 _RULES_OF_SCORING = ("split", "text", "language", "references")
+
+
+def check_whole(result: Record, origin: object) -> None:
+    if result.limit:
+        raise CicbenchError(
+            f"{origin} is a quick look at {result.limit} images of each task, so it cannot go on a "
+            "board or be compared. Evaluate it again without --limit."
+        )
+
+
+def check_comparable(one: Record, one_origin: object, other: Record, other_origin: object) -> None:
+    """Refuse two results, unless they are of one split of one benchmark in one task order."""
+    if (one.fingerprint, one.split, one.tasks) != (other.fingerprint, other.split, other.tasks):
+        ours, theirs = (
+            f"the {each.split} split of {each.benchmark} ({short(each.fingerprint)})"
+            for each in (one, other)
+        )
+        raise CicbenchError(
+            f"{one_origin} is of {ours}, and {other_origin} of {theirs}. They cannot be compared: "
+            "leave one out."
+        )
+    is_new = [signature_fields(r.signature).get("references") == RETOKENIZED for r in (one, other)]
+    if is_new[0] != is_new[1]:
+        raise CicbenchError(
+            f"{one_origin} and {other_origin} were scored against other tokens of the same "
+            f"references. Score {other_origin if is_new[0] else one_origin} again, with `cicbench "
+            "evaluate BENCH RESULT`."
+        )
 
 
 def check_same_benchmark(one: ScoredRun, other: ScoredRun) -> None:
