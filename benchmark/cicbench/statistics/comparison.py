@@ -49,7 +49,7 @@ def compared(
 ) -> "Comparison":
     """Make the tests of `compare`, and print their caveats."""
     names, keys = with_baseline(entries, baseline), listed(metrics) or ["bleu4"]
-    scores = read_scores(open_results(results, names), columns=keys, **how)
+    scores = read_scores(open_results(results, names), None, columns=keys, **how)
     columns = [*dict.fromkeys(c for key in keys for c in scores.find_columns(key, "--metric"))]
     if untestable := [column.key for column in columns if not column.is_testable]:
         raise CicbenchError(

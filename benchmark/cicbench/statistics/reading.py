@@ -111,7 +111,8 @@ def _scored_run(
     rows = captions[ids.isin(chosen) & ((stage >= 0) | result.shows_before)]
     places = zip(*(rows[key].tolist() for key in ("stage", "task", "image_id")), strict=True)
     samples = dict(zip(places, rows["text"].tolist(), strict=True))
-    return replace(run, samples=samples, is_unchanged=never_changes(captions, tasks))
+    is_unchanged = result.track == "unranked" and never_changes(captions, tasks)
+    return replace(run, samples=samples, is_unchanged=is_unchanged)
 
 
 @lru_cache
