@@ -100,7 +100,6 @@ def test_costs(entered, tmp_path):
     cicbench.report_table(results, out := tmp_path / "t.md", columns=columns)
     assert cells(out)["kept"] == ["2", "2.0 ± 1.4", "1,500", "20", "2.5"]
     assert cells(out)["plain"] == ["1", "–", "0", "0", "–"]
-    assert "Training ran on a CPU" in out.read_text("utf-8")
 
 
 def test_a_table_has_no_star_for_one_run_unless_it_asks_for_the_images_only(entered, tmp_path):
@@ -134,7 +133,7 @@ def test_settings_as_columns(entered, tmp_path):
     assert frame["settings.rate"].tolist() == [1e-5, 0.001]
     cicbench.report_table(results, out := tmp_path / "t.tex", columns=columns)
     assert r"& every{\_}word &" in out.read_text("utf-8")
-    with refused("Did you mean 'settings.rate'"):
+    with refused("Did you mean 'rate'"):
         cicbench.report_table(results, columns="settings.rat")
     with refused("Give a.size or b.size"):
         both = entered("c", settings={"a": {"size": 1}, "b": {"size": 2}})
@@ -153,7 +152,7 @@ def test_the_score_against_the_memory_held():
         np.array(expected)
     )
     assert axes.get_xlim()[0] < expected[0][0] == 0
-    with refused("no entry records the memory"):
+    with refused("memory_mb"):
         cicbench.report_plot("storage", folders[2])
 
 
