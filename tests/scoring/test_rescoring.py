@@ -83,9 +83,8 @@ def test_format_1_pools_with_new_results_and_stays_ranked(tmp_path):
     assert (row["seeds"], row["identical_seeds"]) == (1, 1)
     assert row["bleu4"] == pytest.approx(new.summary.final["bleu4"])
     printed = cli("leaderboard", OLD / "result", "--out", tmp_path / "alone").stdout
-    assert ["1", "ratt", "1", f"{row['bleu4']:.4f}", "undefined"] in (
-        line.split()[:5] for line in printed.splitlines()
-    )
+    cells = next(line.split() for line in printed.splitlines() if line.startswith("1 "))
+    assert [*cells[:4], cells[-1]] == ["1", "ratt", "1", f"{row['bleu4']:.4f}", "undefined"]
     assert "stored without it" in printed
 
 

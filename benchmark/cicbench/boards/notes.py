@@ -11,6 +11,7 @@ from cicbench.statistics.entries import PooledEntry
 from cicbench.statistics.notes import data_notes
 from cicbench.statistics.scores import Labels, Scores
 from cicbench.storage.formats import read_toml
+from cicbench.ui.tables import number_text
 
 TEXTS = read_toml(resources.files(__package__) / "texts.toml")
 
@@ -45,7 +46,7 @@ def headline(scores: Scores) -> str:
     (best, *rivals), columns = ranked, main_columns(scores)
     name = scores.label(best)
     name += ", whose captions hardly depend on the image," * best.has_little_image_use
-    values = (f"{scores.qualified(c.heading)} {c.value(best):z.3f}" for c in columns)
+    values = (f"{scores.qualified(c.heading)} {number_text(c.value(best), 3)}" for c in columns)
     text = f"{name} {'leads' if rivals else 'is alone in'} the {best.placing.track} track"
     text += f" with {' and '.join(values)}"
     if alike := [scores.label(entry) for entry in rivals if entry.is_like_leader]:

@@ -1,6 +1,7 @@
 """An entry's scores, and the captions and statistics that they came from."""
 
 from collections.abc import Collection, Sequence
+from statistics import fmean
 from typing import Any, Literal
 
 import msgspec
@@ -121,6 +122,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         declared = self.declaration
         is_random = declared and declared.trained_by_cicbench and declared.from_scratch is not False
         return bool(self.before) and not is_random
+
+    @property
+    def router_accuracy(self) -> float | None:
+        """The router's accuracy as a mean over the tasks, or None if no router chose the task."""
+        return fmean(self.router_accuracy_by_task) if self.router_accuracy_by_task else None
 
     @property
     def label(self) -> str:
