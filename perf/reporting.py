@@ -1,11 +1,10 @@
-"""The commands that read a published board, in CPU time against the release."""
+"""The commands that read the release's own headline results, in CPU time against the release."""
 
 from pathlib import Path
 
-from released import against_release
+from released import against_release, both_trees
 
 RELEASE = "79e7d1e"
-BOARD = "published:flickr8k-topics"
 
 
 def run(data: Path, scratch: Path) -> None:
@@ -14,6 +13,7 @@ def run(data: Path, scratch: Path) -> None:
         "report table": ["--out", scratch / "t.tex", "--force"],
         "leaderboard": ["--out", scratch / "board", "--force"],
     }
-    for name, options in commands.items():
-        arguments = [*name.split(), BOARD, *options]
-        against_release(f"{name} {BOARD}", arguments, 2, False, RELEASE, cpu=True)
+    with both_trees(RELEASE) as (_, release):
+        results = release.parent / "leaderboard/results/flickr8k-topics"
+        for name, options in commands.items():
+            against_release(name, [*name.split(), results, *options], 2, False, RELEASE, cpu=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 NAMES = (
     *("splitting", "scoring", "training", "decoding", "small_run", "encoding"),
-    *("pretrained", "same_captions", "scaling", "reporting"),
+    *("pretrained", "same_captions", "scaling", "reporting", "commands"),
 )
 
 if __name__ == "__main__":

@@ -152,8 +152,9 @@ def test_the_headline_board_is_not_won_by_a_lookup_table():
     lookup = board[["lookup-4", "lookup-12"]].max()
     assert board["joint"] > max(lookup + 0.03, board["neighbours"])
     assert board["replay"] > lookup
-    gains = cicbench.compare([f"published:flickr8k-topics/{n}" for n in ("ft", "derpp")], "ft")
-    assert gains["low"].item() > 0
+    for name in ("ft", "ratt", "lookup-12"):
+        pair = [f"published:flickr8k-topics/{each}" for each in (name, "gfr")]
+        assert (cicbench.compare(pair, name, metrics=["bleu4", "cider"])["p"] < 0.05).all()
 
 
 def test_the_readme_repeats_the_board():
@@ -163,8 +164,7 @@ def test_the_readme_repeats_the_board():
     assert len(rows) >= 4
     for name, cells in rows:
         line = board.loc[name]
-        keys = ("bleu4", "image_use", "cider", "meteor", "similarity", "learning_score")
-        scores = [f"{line[key]:.3f}" for key in keys]
+        scores = [f"{line[key]:.3f}" for key in ("bleu4", "cider")]
         forgetting = "undefined" if pd.isna(line["forgetting"]) else f"{line['forgetting']:z.0f}"
         assert cells.split(" | ") == [f"{line['seeds']:.0f}", *scores, forgetting]
 
@@ -218,3 +218,13 @@ def test_an_entry_that_forgets_nothing_has_no_interval_around_that():
         row = pd.read_csv(BOARDS / board / "leaderboard.csv").set_index("name").loc[name]
         assert row["forgetting"] == 0
         assert [row["forgetting_low"], row["forgetting_high"]] == pytest.approx([0, 0], abs=0.05)
+
+
+def test_the_headline_board_counts_the_runs_in_which_gfr_was_developed():
+    trials = pd.read_csv(BOARDS / "flickr8k-topics/leaderboard.csv").set_index("name")["trials"]
+    planned = pd.read_csv(ROOT / "baselines/flickr8k-topics-tuning.csv")["name"].value_counts()
+    listed = re.findall(
+        r"^\| .* \| (?:yes|no) \|", (ROOT / "baselines/README.md").read_text("utf-8"), re.M
+    )
+    further = trials[planned.index] - planned
+    assert further[further != 0].to_dict() == {"gfr": len(listed)}

@@ -599,3 +599,19 @@ def test_nan_in_the_grid_is_not_blamed_on_training(bench, world, tmp_path):
     np.save(features / "grid.npy", grid)
     with refused("grid.npy holds NaN"):
         cicbench.train(bench, features, tmp_path / "run", decoder="attention", settings=TINY)
+
+
+def test_an_empty_batch_is_refused(train):
+    class Eager(cicbench.Learner):
+        def start_task(self, model, lesson):
+            lesson.batch(lesson.memory.sample(4))
+
+    with refused("at least one example"):
+        train(Eager)
+
+
+def test_a_factory_that_returns_nothing_is_refused(bench, world, tmp_path):
+    for task in bench:
+        write(tmp_path / f"after-{task.name}.pt", task.name)
+    with refused("returned None", "caption("):
+        cicbench.evaluate(bench, tmp_path, model=lambda path, device: None, images=world / "data")

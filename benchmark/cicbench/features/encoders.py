@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -82,6 +81,8 @@ class TimmEncoder(Encoder):
         transform: Transform | None = None,
         image_size: int | None = None,
     ):
+        import timm  # it takes two seconds, and stored features do not need it
+
         super().__init__(device, precision)
         model = _load(name)
         config = timm.data.resolve_model_data_config(model)
@@ -123,6 +124,8 @@ class TimmEncoder(Encoder):
 
 
 def _load(name: str, **options: int) -> Any:
+    import timm
+
     if name == WEIGHTLESS_ENCODER:
         return _FixedFilters()
     if ":" not in name and not timm.is_model(name):
@@ -334,6 +337,8 @@ def open_encoder(
 
 def _with_weights_tag(name: str) -> str:
     """Add the tag of timm's default weights to a name that has none."""
+    import timm
+
     is_bare = "." not in name and timm.is_model(name)
     weights = timm.models.get_pretrained_cfg(name) if is_bare else None
     return f"{name}.{weights.tag}" if weights and weights.tag else name

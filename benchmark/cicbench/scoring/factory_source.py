@@ -38,6 +38,11 @@ def add_checkpoints(submission: Submission, path: Path, options: Options) -> Non
 
     def caption(file: Path, stage: int) -> Iterator[tuple[str, str]]:
         captioner = factory(file, device)
+        if not hasattr(captioner, "caption"):
+            raise CicbenchError(
+                f"For {file}, --model returned {captioner!r:.60}. It should return an object with "
+                "the method caption(image_paths, task)."
+            )
         if isinstance(captioner, CheckpointCaptioner):  # only `run_source` checks a run's inputs
             raise CicbenchError(f"{file} is of a cicbench run. Give --features, and no --model.")
         if isinstance(decoding := getattr(captioner, "decoding", None), str) and stage != BEFORE:

@@ -104,10 +104,14 @@ class Scorer:
         metrics: GivenMetrics = (),
         images: StrPath | Sequence[StrPath] = (),
         subset: bool = False,
+        id_key: str | None = None,
+        caption_key: str | None = None,
+        hypothesis_key: str | None = None,
     ) -> dict[str, Any]:
-        """Score one system."""
+        """Score one system. Keys that are named here apply to these hypotheses only."""
         chosen = find_metrics(metrics, ALWAYS_SCORED)
-        matched = self._given.pair(self._read(hypotheses), subset)
+        own_keys = Keys(id_key, hypothesis_key or caption_key or self._hypothesis_key)
+        matched = self._given.pair(self._read(hypotheses, own_keys), subset)
         references = self._given.by_image
         image_ids = [key for key in references if key in matched.by_image]
         check_scorable(matched, (references[key][0] for key in image_ids), self._language)
@@ -126,9 +130,9 @@ class Scorer:
         )
         return _with_signature(scores, signed, chosen)
 
-    def _read(self, hypotheses: GivenCaptions) -> CaptionTable:
-        shared, own = self._shared_keys, Keys(caption=self._hypothesis_key)
-        keys = Keys(shared.image, own.caption or shared.caption)
+    def _read(self, hypotheses: GivenCaptions, own: Keys) -> CaptionTable:
+        shared = self._shared_keys
+        keys = Keys(own.image or shared.image, own.caption or shared.caption)
         table = read_captions(
             hypotheses, keys, name="The hypotheses", required=["caption"], from_model=True
         )

@@ -45,7 +45,7 @@ class Range(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 
 class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
     learner: str = ""
-    command: str = ""
+    command: Annotated[str, msgspec.Meta(pattern=r"\S")] = ""
     model: str = ""
     name: str = ""
     settings: dict[str, Any] = {}

@@ -126,7 +126,9 @@ class Context:
             "fingerprint": data.bench.fingerprint,
             "features_digest": features_digest(self._feature_digests),
         }
-        fields["settings"] |= {"overfit": data.overfit} if data.overfit else {}
+        if data.overfit:
+            images = {example.image_id for example in data.training_examples(0)}
+            fields["settings"] |= {"overfit": len(images)}
         return convert(fields, Declaration, "The run's declaration")
 
     @cached_property

@@ -92,6 +92,8 @@ class TrainingData:
             yield dataclasses.replace(self.batch(model, members, rng), progress=progress)
 
     def batch(self, model: Model, examples: Sequence[Example], rng: np.random.Generator) -> Batch:
+        if not examples:
+            raise CicbenchError("A batch needs at least one example, and the learner gave none.")
         examples = sorted(examples, key=lambda example: example.task)
         if any(self._has_wrong_tokens(example, model) for example in examples):
             raise CicbenchError(f"An example has a new text, but not its tokens. {MAKE_EXAMPLES}")
