@@ -138,6 +138,9 @@ class Learner:
         The weights, `state` and the memory have been restored to those of the best epoch. If you
         change the weights here, the task is validated again. With `epochs=0` or nothing to train,
         this directly follows `start_task`.
+
+        You may train an adapter in `state`, apply it only in `loss`, and merge it into the weights
+        here. Validation runs without such an adapter, so the loop keeps the last epoch.
         """
 
     def task_tensors(self, model: Model) -> dict[str, Tensor]:
