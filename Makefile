@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # A third worker keeps two cores busy while tests wait for a browser or for Slurm.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test quick perf boards
 

@@ -3,6 +3,7 @@ import itertools
 import os
 import random
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -52,6 +53,12 @@ def pytest_itemcollected(item):
         item.add_marker("real_data")
     if SLOW_FIXTURES.intersection(item.fixturenames) or is_in_a_slow_place(item.path):
         item.add_marker("slow")
+
+
+def pytest_collection_modifyitems(items):
+    """Start the slow files first, so that the quick ones keep every worker busy to the end."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: not is_in_a_slow_place(item.path) and slow[item.path] < 10)
 
 
 @pytest.hookimpl(wrapper=True)

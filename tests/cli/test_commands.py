@@ -84,7 +84,7 @@ def test_every_public_name_is_there_and_documented():
         ("split coco --out out", "--source or --download"),
         ("describe {w}/data", "`cicbench split` wrote"),
         ("features {w}/bench --images nowhere --out out", "not a folder"),
-        ("features {w}/bench --images {w}/bench --encoder fixed-filters --out out", "none of the"),
+        ("features {w}/bench --images {w}/bench --encoder fixed-filters --out out", "lacks 192"),
         ("train {w}/bench --features {w}/bench --out out", "`cicbench features` wrote"),
         ("train {w}/bench --features {w}/features --set epochs --out out", "key=value"),
         ("train {w}/bench --features {w}/features --config nowhere --out out", "Cannot read"),

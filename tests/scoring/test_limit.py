@@ -1,5 +1,7 @@
 """A quick look at a few images of each task."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import cicbench
@@ -34,5 +36,8 @@ def test_it_says_so_and_cannot_go_on_a_board(bench, world, tmp_path):
 
 
 def test_a_users_model_is_shown_only_those_images(bench, world, run):
-    given = {"model": cicbench.load_captioner, "images": world / "data"}
+    def load(path, device):
+        return SimpleNamespace(caption=cicbench.load_captioner(path, device).caption)
+
+    given = {"model": load, "images": world / "data"}
     assert len(cicbench.evaluate(bench, run, limit=2, **given).captions) == 2 * len(bench) ** 2

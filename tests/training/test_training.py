@@ -261,9 +261,8 @@ def test_a_step_never_waits_for_the_device(train, monkeypatch, learner):
 @pytest.mark.parametrize("learner", LEARNERS_FROM_SCRATCH)
 def test_bfloat16_trains(bench, world, tmp_path, train, learner):
     options = {"learner": learner, "device": "cpu", "precision": "bfloat16"}
-    run = cicbench.train(
-        bench, world / "features", tmp_path / "half", settings=TINY | {"epochs": 1}, **options
-    )
+    settings = TINY | {"epochs": 1, "gfr": {"per_task": 24, "replay_batch_size": 8}}
+    run = cicbench.train(bench, world / "features", tmp_path / "half", settings=settings, **options)
     half, full = (read_history(each).epochs[0].val_loss for each in (run, train(learner, epochs=1)))
     assert half != full
     assert half == pytest.approx(full, rel=0.05)
