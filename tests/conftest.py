@@ -39,6 +39,10 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its objects as leaked
+
+
 def is_in_a_slow_place(path):
     return bool(SLOW_PLACES.intersection([path.stem, path.parent.name]))
 
