@@ -14,7 +14,7 @@ import cicbench
 from cicbench.demo import shapes
 from cicbench.scoring import tracks
 from cicbench.training.context import prepare
-from helpers import REFERENCE_TRACK, TINY, first_references, run_jobs_in_this_process
+from helpers import LITTLE_REPLAY, REFERENCE_TRACK, TINY, first_references, run_jobs_in_this_process
 
 # A test is slow if it is marked so, needs one of these fixtures, or is in one of these places.
 SLOW_FIXTURES = {"data", "java", "page", "run", "train"}
@@ -189,7 +189,7 @@ def train(bench, world, tmp_path):
     """Trains a tiny model on the shapes."""
 
     def run(learner="ft", out="run", seed=0, force=False, overfit=None, **settings):
-        little_replay = {"per_task": 24, "replay_batch_size": 8} if learner == "gfr" else {}
+        little_replay = LITTLE_REPLAY if learner == "gfr" else {}
         return cicbench.train(
             bench,
             world / "features",

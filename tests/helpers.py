@@ -22,6 +22,7 @@ from cicbench.storage.formats import toml_bytes
 
 ROOT = Path(__file__).parents[1]
 LEARNERS_FROM_SCRATCH = [name for name, kind in LEARNERS.items() if not kind.needs_pretrained]
+LITTLE_REPLAY = {"per_task": 24, "replay_batch_size": 8}  # for gfr, whose defaults suit real tasks
 TINY = {
     "embedding_size": 16,
     "hidden_size": 32,

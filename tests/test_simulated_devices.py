@@ -13,7 +13,7 @@ import tiny_models
 from cicbench.learners.registry import LEARNERS
 from cicbench.training.data import TrainingData
 from cicbench.training.step import TrainingStep
-from helpers import TINY, cli, refused, weights, write
+from helpers import LITTLE_REPLAY, TINY, cli, refused, weights, write
 from simulator import simulated
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:RNN module weights")]
@@ -62,7 +62,7 @@ class Lab:
 
     def train(self, decoder, learner, out, **options):
         inputs, settings = self.decoders[decoder]
-        settings = settings | {"gfr": {"per_task": 24, "replay_batch_size": 8}}
+        settings = settings | {"gfr": LITTLE_REPLAY}
         options = inputs | {"learner": learner, "settings": settings} | options
         return cicbench.train(self.bench, out=out, **options)
 

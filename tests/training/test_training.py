@@ -22,6 +22,7 @@ from cicbench.training.run import _learn_task
 from cicbench.training.step import TrainingStep
 from helpers import (
     LEARNERS_FROM_SCRATCH,
+    LITTLE_REPLAY,
     ROOT,
     TINY,
     TRANSFORMER,
@@ -261,7 +262,7 @@ def test_a_step_never_waits_for_the_device(train, monkeypatch, learner):
 @pytest.mark.parametrize("learner", LEARNERS_FROM_SCRATCH)
 def test_bfloat16_trains(bench, world, tmp_path, train, learner):
     options = {"learner": learner, "device": "cpu", "precision": "bfloat16"}
-    settings = TINY | {"epochs": 1, "gfr": {"per_task": 24, "replay_batch_size": 8}}
+    settings = TINY | {"epochs": 1, "gfr": LITTLE_REPLAY}
     run = cicbench.train(bench, world / "features", tmp_path / "half", settings=settings, **options)
     half, full = (read_history(each).epochs[0].val_loss for each in (run, train(learner, epochs=1)))
     assert half != full
