@@ -1,3 +1,4 @@
+import sys
 from dataclasses import dataclass
 from importlib import resources
 from typing import get_args
@@ -52,6 +53,17 @@ def test_the_headline_preset_has_the_settings_of_the_published_rows():
 def test_a_misspelt_learner_under_with_is_refused():
     with refused("rat", "ratt"):
         resolve("coco", "ft", **{"with": {"rat": {"learning_rate": 1}}})
+
+
+def test_a_table_under_with_applies_to_a_users_learner_and_to_no_other(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    write(tmp_path / "tabled.py", "import cicbench\nclass Mine(cicbench.Learner): pass\n")
+    tables = {"with": {"tabled:Mine": {"epochs": 3}}}
+    assert resolve("coco", "tabled:Mine", **tables)[0].epochs == 3
+    assert resolve("coco", sys.modules["tabled"].Mine, **tables)[0].epochs == 3
+    assert resolve("coco", "ft", **tables)[0].epochs == 20
+    with refused("--set, with", "Mien", "Mine"):
+        resolve("coco", "tabled:Mine", **{"with": {"tabled:Mien": {"epochs": 3}}})
 
 
 def test_text_from_the_command_line_is_converted():

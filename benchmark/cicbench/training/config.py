@@ -15,7 +15,7 @@ from cicbench.code_digests import (
     setting_digests,
     source_digest,
 )
-from cicbench.errors import CicbenchError, unknown
+from cicbench.errors import CicbenchError
 from cicbench.files import StrPath, content_digest
 from cicbench.hub import HF_PREFIX
 from cicbench.learners.learner import Learner
@@ -166,13 +166,17 @@ def _check_fit(learner: type[Learner], name: str, decoder: type[Model]) -> None:
         )
 
 
-def _expanded(layer: Layer, learner: object) -> Layer:
+def _expanded(layer: Layer, learner: str | type[Learner]) -> Layer:
     """Apply the learner's table `[with.NAME]`, and write `hf:MODEL` as a decoder and its `base`."""
     origin, values = layer[0], dict(layer[1])
     by_learner = convert(values.pop("with", {}), dict[str, dict[str, Any]], f"{origin}, with")
-    if misspelt := by_learner.keys() - {*LEARNERS, learner}:
-        raise unknown("learner", min(misspelt), LEARNERS, f"{origin}, with")
-    values |= by_learner.get(str(learner), {})
+    for name, tuned in by_learner.items():
+        try:
+            named = find_learner(name)
+        except CicbenchError as error:
+            raise CicbenchError(f"{origin}, with: {error}") from error
+        if named is find_learner(learner):
+            values |= tuned
     decoder = values.get("decoder")
     if isinstance(decoder, str) and decoder.startswith(HF_PREFIX):
         values |= {"decoder": "hf", "base": decoder.removeprefix(HF_PREFIX)}
