@@ -1,5 +1,6 @@
 """The manual's examples, run as a reader would."""
 
+import inspect
 import json
 import os
 import pydoc
@@ -197,18 +198,17 @@ def test_a_torch_loop():
         assert names["to_text"](token_ids).split() == list(tokens[text])
 
 
-@pytest.mark.parametrize(
-    ("kind", "members"),
-    [
-        (cicbench.Batch, ["positions", "targets"]),
-        (cicbench.Lesson, cicbench.Lesson.__annotations__),
-        (cicbench.Learner, ["state", *cicbench.Learner.__annotations__]),
-    ],
-)
-def test_help_explains_attributes(kind, members):
+def test_help_explains_the_attributes_of_every_public_class():
     """help() shows a class's docstring, but none that follows an attribute."""
-    text = pydoc.getdoc(kind)
-    assert [name for name in members if not re.search(rf"^ *(`{name}`|{name}:) ", text, re.M)] == []
+    public = [getattr(cicbench, name) for name in cicbench.__all__]
+    attributes = [
+        (kind, name)
+        for kind in filter(inspect.isclass, public)
+        for name in inspect.get_annotations(kind)
+        if not name.startswith("_")
+    ]
+    assert (cicbench.Batch, "positions") in attributes
+    assert [each for each in attributes if f" {each[1]}: " not in pydoc.getdoc(each[0])] == []
 
 
 def test_your_own_images(tmp_path):

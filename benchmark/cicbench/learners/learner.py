@@ -108,8 +108,11 @@ class Learner:
     def start_task(self, model: Model, lesson: Lesson) -> None:
         """Called before each task, with a new model that has the previous task's weights.
 
-        Any hooks or modules that you added to the previous model are gone. A resumed run calls
-        this again, so attributes that are set here need no saving.
+        Any hooks or modules that you added to the previous model are gone.
+
+        A resumed run calls this again, so attributes that are set here need no saving. At that
+        point, `state` is as the previous task left it. Afterwards, the loop overwrites the weights
+        and `state` with the values from the last saved epoch.
         """
 
     def start_epoch(self, model: Model, lesson: Lesson) -> None:

@@ -104,12 +104,19 @@ class Memory:
 
 @dataclass(frozen=True)
 class MemorySettings:
-    """The settings `memory` and `memory_total`, for a learner that stores random old images."""
+    """The settings `memory` and `memory_total`, for a learner that stores random old images.
+
+    Subclass this as the learner's `Settings`, and call
+    `self.settings.fill(lesson.memory, lesson.seed_for("memory"))` in `end_task`.
+
+    Attributes:
+        memory: How many training images are kept of each task, with all their captions.
+        memory_total: If above 0, it replaces `memory` with one budget of images for all tasks
+            together.
+    """
 
     memory: Count = 100
-    """How many training images are kept of each task, with all their captions."""
     memory_total: CountOrZero = 0
-    """If above 0, it replaces `memory` with one budget of images for all tasks together."""
 
     def fill(self, memory: Memory, seed: int) -> None:
         """Add the current task's share of images to the memory."""

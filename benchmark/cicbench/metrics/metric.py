@@ -14,17 +14,19 @@ from cicbench.text.protocols import Tokens
 
 
 class Hypotheses:
-    """The captions to score: one for each image of a task, or of a whole file.
+    """The generated captions to score, with one for each image of a task or of a whole file.
 
-    These and the references are all in tuples, so that no metric can change them for the next.
+    These and the references are stored in tuples, so that a metric cannot modify them.
+
+    Attributes:
+        image_ids: The images. The references and the statistics are in the same order.
+        texts: Each caption as it was written.
+        tokens: Each caption's tokens, under the text protocol.
     """
 
     image_ids: tuple[str, ...]
-    """The images, in the order of all that a metric is given and gives back."""
     texts: tuple[str, ...]
-    """Each caption as it was written."""
     tokens: tuple[tuple[str, ...], ...]
-    """Each caption's tokens, under the text protocol."""
 
     def __init__(
         self,
@@ -45,12 +47,15 @@ class Hypotheses:
 
 
 class References:
-    """The captions that people wrote for each image. Every image has at least one."""
+    """The captions that people wrote for each image. Every image has at least one.
+
+    Attributes:
+        texts: Each image's references as they were written.
+        tokens: The tokens of each image's references, under the text protocol.
+    """
 
     texts: tuple[tuple[str, ...], ...]
-    """Each image's references as they were written."""
     tokens: tuple[tuple[tuple[str, ...], ...], ...]
-    """The tokens of each image's references, under the text protocol."""
 
     def __init__(self, texts: Iterable[Iterable[str]], tokens: Iterable[Iterable[Tokens]]):
         self.texts = tuple(map(tuple, texts))
@@ -61,22 +66,26 @@ class Metric:
     """Computes numbers for each image, and pools their sums into a score.
 
     A subclass needs only a `key` and `statistics`. Its score is then the mean over the images.
+    Results cannot share a board if the metric's code or its constructor's arguments differ.
+
+    Attributes:
+        key: Its name in files and for `--rank-by`: lower-case letters, digits and underscores.
+        name: Its name in tables and plots. By default that is the key.
+        version: Part of the signature. Scores of different versions are never compared.
+        model: The name of the pretrained model that it uses, if any. It is part of the signature.
+        needs_images: True if it reads the image files in `hypotheses.image_paths`.
+        higher_is_better: False for an error rate. This sets the direction of ranking, tuning and
+            forgetting.
+        tolerance: How far an image's numbers may differ between machines and still pass `--verify`.
     """
 
     key: str = ""
-    """Its name in files and for `--rank-by`: lower-case letters, digits and underscores."""
     name: str = ""
-    """Its name in tables and plots. By default that is the key."""
     version: str = "1"
-    """Goes into the signature. Scores of different versions are never compared."""
     model: str = ""
-    """The pretrained model that it uses, if any. This too goes into the signature."""
     needs_images: bool = False
-    """Whether it reads `hypotheses.image_paths`. Tokens and raw text are always there."""
     higher_is_better: bool = True
-    """Decides the order of a board, the pick of a sweep, and the sign of forgetting."""
     tolerance: float = 1e-9
-    """How far an image's numbers may differ between machines and still pass `--verify`."""
 
     _made_with: tuple[tuple[Any, ...], dict[str, Any]]
     _revision = ""
@@ -86,7 +95,7 @@ class Metric:
         record_definition(cls)
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
-        """Keep its arguments, which go into the signature."""
+        """Record the constructor's arguments, which are part of the signature."""
         metric = super().__new__(cls)
         vars(metric)["_made_with"] = args, keywords
         return metric
@@ -101,19 +110,19 @@ class Metric:
         """Load a model or start a program, once for all the captions that a command scores."""
 
     def stop(self) -> None:
-        """Let go of what `start` took."""
+        """Release whatever `start` loaded."""
 
     def statistics(
         self, hypotheses: Hypotheses, references: References
     ) -> ArrayLike | Mapping[str, ArrayLike]:
         """Return one number for each image or, for `pool`, a dict of several such lists.
 
-        If the metric is undefined for this set of images, give NaN for all of them.
+        If the metric is undefined for this set of images, return NaN for all of them.
         """
         raise NotImplementedError("it has no method `statistics`")
 
     def pool(self, sums: Statistics, images: int) -> Floats:
-        """Return the score from each statistic's sum over so many images.
+        """Compute the score from each statistic's sum. `images` is the number of images.
 
         Each sum is a NumPy array with one value for each bootstrap resample, and so is the score.
         """
@@ -122,7 +131,10 @@ class Metric:
         return sums[self.key] / images
 
     def is_baseline(self, sums: Statistics, images: int) -> ArrayLike:
-        """Say where forgetting can be measured from this score. By default it must be above 0."""
+        """Return whether forgetting can be measured relative to this score.
+
+        By default, the score must be positive.
+        """
         return np.greater(self.pool(sums, images), 0)
 
 

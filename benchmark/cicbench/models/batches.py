@@ -15,22 +15,26 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Example(NamedTuple):
-    """One image with one of its captions."""
+    """One image with one of its captions.
+
+    Attributes:
+        task: The index of its task.
+        image_id: The image's id in the benchmark.
+        tokens: The word ids of `<start>`, the caption and `<end>`.
+        row: The image's row in the stored features.
+        view_row: The row of the image's stored crops and flips, if training samples from them.
+        text: The caption as it was written.
+        features: The features of a synthetic example from `lesson.make_example`, which has no
+            `row`.
+    """
 
     task: int
-    """The index of its task."""
     image_id: str
-    """The image's id in the benchmark."""
     tokens: NDArray[np.int64]
-    """The word ids of `<start>`, the caption and `<end>`."""
     row: int
-    """The image's row in the stored features."""
     view_row: int | None
-    """The row of the image's stored crops and flips, if training samples from them."""
     text: str = ""
-    """The caption as it was written."""
     features: NDArray[np.float32] | None = None
-    """Only in an example from `lesson.make_example`, which has no `row`: its own features."""
 
 
 class Targets(NamedTuple):
@@ -50,32 +54,29 @@ def _no_tokens() -> Tensor:
 class Batch:
     """Some examples as tensors on the model's device, sorted by task.
 
-    `features` and `examples` have one row for each caption. `inputs` has the padded ids of
-    `<start>` and the words. `progress` runs from 0 at an epoch's first batch to 1 at its last.
-
     A `Decoder` fills in `inputs`, `positions` and `targets`. Other models may leave them empty.
 
-    `positions` drops the padding. A decoder computes states of the shape (captions, steps, size),
-    and `states.flatten(0, 1)[batch.positions]` are those that predict a real token. For captions
-    with 2 and 3 tokens to predict, padded to 3 steps, `positions` is [0, 1, 3, 4, 5].
-
-    `targets` has the labels of those tokens, with one item for each task in the batch, since each
-    task has its own vocabulary. An item's `words` are the ids of that vocabulary, and its `labels`
-    are indices into them. So `words[labels]` are the ids of the words to predict.
+    Attributes:
+        features: One row of image features for each caption. For a model that reads pixels, it is
+            an array of the image files.
+        inputs: The ids of `<start>` and the words, padded to the shape (captions, steps).
+        positions: The indices of the steps that are not padding. A decoder computes states of the
+            shape (captions, steps, size), and `states.flatten(0, 1)[batch.positions]` are those
+            that predict a real token. For two captions with 2 and 3 tokens to predict, padded to 3
+            steps, `positions` is [0, 1, 3, 4, 5].
+        targets: The labels of those tokens, with one item for each task in the batch, since each
+            task has its own vocabulary. An item's `words` are the ids of that vocabulary, and its
+            `labels` are indices into them. So `words[labels]` are the ids of the words to predict.
+        progress: This is 0 at an epoch's first batch, and 1 at its last or only one.
+        examples: The example in each row. It is empty while a model generates captions.
     """
 
     features: Tensor
-    """One row of image features for each caption or, from pixels, an array of their files."""
     inputs: Tensor = field(default_factory=_no_tokens)
-    """The ids of `<start>` and the words, padded to the shape (captions, longest)."""
     positions: Tensor = field(default_factory=_no_tokens)
-    """The indices of the steps that are not padding, among all steps of all captions."""
     targets: list[Targets] = field(default_factory=list)
-    """The tokens to predict, with one item for each task in the batch."""
     progress: float = 1.0
-    """This is 0 at an epoch's first batch, and 1 at its last or only one."""
     examples: Sequence[Example] = ()
-    """The example in each row. It is empty while a model generates captions."""
 
     @property
     def image_ids(self) -> list[str]:

@@ -24,24 +24,32 @@ Step = Callable[[Tensor, State], State]
 
 @dataclass(frozen=True)
 class DecoderSettings:
-    """The settings that every `Decoder` has. Subclass this to add your own."""
+    """The settings that every `Decoder` has. Subclass this to add your own.
+
+    Attributes:
+        embedding_size: The size of a word embedding.
+        hidden_size: The size of the hidden state from which the next word is predicted.
+    """
 
     embedding_size: Width = 256
-    """The size of a word embedding."""
     hidden_size: Width = 512
-    """The size of the hidden state from which the next word is predicted."""
 
 
 class Decoder(Model):
     """A model with an `embedding` and a `classifier` that have one row for each word so far.
 
-    A subclass implements `hidden_states`. With `first_state` and `stepper` too, it decodes faster.
+    A subclass implements `hidden_states`. To generate faster, also implement `first_state` and
+    `stepper`, which carry the recurrent state from word to word. Without them, each new word takes
+    a forward pass over the whole caption. `Model` describes the inherited attributes.
+
+    Attributes:
+        Settings: A dataclass of the decoder's settings. It subclasses `DecoderSettings`.
+        predicts_start: True if the image is the first input token, from which `<start>` is
+            predicted. `hidden_states` then returns one extra state, with the image's state first.
     """
 
     Settings: ClassVar[type[Any]] = DecoderSettings
-    """A subclass of `DecoderSettings`."""
     predicts_start: bool = False
-    """Whether `<start>` is the first target, or only the first input."""
 
     def __init__(self, architecture: Architecture, words: int):
         super().__init__(architecture)
@@ -66,9 +74,10 @@ class Decoder(Model):
         raise NotImplementedError
 
     def stepper(self, embedded: Tensor) -> Step:
-        """Return the decoding step, which maps each caption's last word and state to a new state.
+        """Return a function `step(words, state)` that computes the next state.
 
-        That function gets each word as its row in `embedded`.
+        `words` has each caption's latest word, as an index into `embedded`. So `embedded[words]`
+        is the step's input.
         """
         raise NotImplementedError
 

@@ -19,63 +19,73 @@ Tensors = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Architecture:
-    """Everything that a model is built from. It covers the tasks so far, and no later one."""
+    """Everything that a model is built from. It covers the tasks so far, and no later one.
+
+    Attributes:
+        decoder: The model's built-in name, or `module:Class`.
+        feature_size: The dimension of a pooled vector, and of each cell of a grid.
+        settings: An instance of the model's own `Settings`.
+        words: Every word of the tasks so far. A word's id is its index in this list.
+        task_words: The ids of each task's words.
+        max_words: The most words that a generated caption may have.
+        protocol: The benchmark's rules for text. Its `join` turns a list of words into a caption.
+        task_identity: If false, the softmax should cover all `words`, whatever an example's task. A
+            task's words then include those of the tasks before it.
+        has_own_adapters: Whether the learner trains only its own adapters, so that no LoRA is
+            needed.
+    """
 
     decoder: str
-    """The model's built-in name, or `module:Class`."""
     feature_size: int
-    """The dimension of a pooled vector, and of each cell of a grid."""
     settings: Any
-    """An instance of the model's own `Settings`."""
     words: list[str]
-    """Every word of the tasks so far. A word's id is its index in this list."""
     task_words: list[list[int]]
-    """The ids of each task's words."""
     max_words: int
-    """The most words that a generated caption may have."""
     protocol: TextProtocol
-    """The benchmark's rules for text. Its `join` turns a list of words into a caption."""
     task_identity: bool = True
-    """If false, the loss should choose among all `words`, whatever an example's task. A task's
-    words then include those of the tasks before it."""
     has_own_adapters: bool = False
-    """Whether the learner trains only its own adapters, so that no LoRA is needed."""
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A teacher-forced pass over a batch. It covers the real tokens in order, and no padding."""
+    """A teacher-forced pass over a batch. It covers the real tokens in order, and no padding.
+
+    Attributes:
+        hidden: The state that predicts each token, in the shape (tokens, hidden size).
+        logits: A list of tensors of the shape (tokens, words). A `Decoder` returns one for each
+            task in the batch, over that task's words. A model with one vocabulary returns a single
+            tensor.
+        loss: The cross-entropy, as a mean over the tokens.
+    """
 
     hidden: Tensor
-    """The state that predicts each token, in the shape (tokens, hidden size)."""
     logits: list[Tensor]
-    """The tokens' logits, in groups of the shape (tokens, words).
-
-    A `Decoder` returns one group for each task in the batch, over that task's words. A model with
-    one vocabulary for all tasks returns a single group.
-    """
     loss: Tensor
-    """The cross-entropy, as a mean over the tokens."""
 
 
 class Model(nn.Module):
     """A captioner. Subclass this or `Decoder`, and name the subclass as `--decoder module:Class`.
 
-    A subclass implements `forward` and `caption`. The loop builds a new model for each task, and
-    loads the last one's tensors into it, so a model grows simply by being built larger.
+    A subclass implements `forward` and `caption`. If it has its own tokenizer, it finds each raw
+    caption in `batch.examples[i].text`. The loop builds a new model for each task, and loads the
+    previous model's tensors into it, so a model grows simply by being built larger.
+
+    Attributes:
+        Settings: A dataclass of the model's own settings, whose fields `--set` can change.
+        reads: The stored features that it takes: "pooled" vectors, or a "grid" of cells.
+        from_scratch: Whether it has no pretrained weights. The reference track needs True; None is
+            undeclared.
+        preset: Default training settings for this model, such as `{"epochs": 5}`. They override the
+            recipe's settings, and `--set` overrides them.
+        has_extra_parts: This is set once a learner may have added hooks or modules. `caption` must
+            then go through `forward`, since a fast path could bypass them.
     """
 
     Settings: ClassVar[type[Any]] = NoSettings
-    """A dataclass of the model's own settings, whose fields `--set` can change."""
     reads: ClassVar[Kind] = "pooled"
-    """The stored features that it takes: "pooled" vectors, or a "grid" of cells."""
     from_scratch: ClassVar[bool | None] = None
-    """Whether it has no pretrained weights. The reference track needs True; None is undeclared."""
     preset: ClassVar[Mapping[str, Any]] = {}
-    """Settings that suit this model. They replace the recipe's, and the user's replace them."""
     has_extra_parts: bool = False
-    """This is set once a learner may have added hooks or modules. `caption` must then go through
-    `forward`, since a fast path could bypass them."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -134,12 +134,19 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Result(Record, frozen=True, kw_only=True, eq=False):
-    """An entry's scores, with the captions and statistics that they came from."""
+    """An entry's scores, with the captions and statistics that they came from.
+
+    Attributes:
+        captions: The generated captions of every stage.
+        statistics: Each image's statistics, from which the scores are computed.
+        resamples: The bootstrap's scores in a user's own metrics, so that a board needs none of
+            their code.
+        history: The losses and scores of each epoch, if cicbench trained the entry.
+    """
 
     captions: pd.DataFrame
     statistics: pd.DataFrame
     resamples: pd.DataFrame = msgspec.field(default_factory=pd.DataFrame)
-    """The bootstrap's scores in a user's own metrics, so that a board needs none of their code."""
     history: History | None = None
 
     @property

@@ -213,7 +213,13 @@ class Benchmark(_ImageSet):
 
 @dataclass(frozen=True, eq=False)
 class Task(_ImageSet):
-    """One task of a benchmark, with its images, captions and vocabulary."""
+    """One task of a benchmark, with its images, captions and vocabulary.
+
+    Attributes:
+        benchmark: The benchmark that it belongs to.
+        name: The task's name.
+        index: The task's position in the order of learning, from 0.
+    """
 
     benchmark: Benchmark
     name: str

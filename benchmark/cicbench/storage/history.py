@@ -11,26 +11,32 @@ HISTORY_FILE = "history.json"
 
 
 class Epoch(msgspec.Struct, kw_only=True):
-    """The losses and scores of one epoch of training."""
+    """The losses and scores of one epoch of training.
+
+    Attributes:
+        task: The name of the task being learned.
+        epoch: The epoch's number within the task, from 1. It is 0 if the task had no epoch.
+        train_loss: The cross-entropy without the learner's penalty, as a mean over the batches, if
+            any.
+        val_loss: The cross-entropy for each validation token, or None with no validation images.
+        val_bleu4: The validation BLEU-4, or None with no validation images.
+        val_score: The validation score that picks the epoch, if `pick_by` names another metric than
+            BLEU-4.
+        val_bleu4_by_task: The validation BLEU-4 of each task that was scored.
+        kept: Whether this is the task's best epoch so far.
+        after_end_task: Whether this record is not a new epoch, but the best one scored again after
+            `end_task`.
+    """
 
     task: str
-    """The name of the task being learned."""
     epoch: int
-    """The epoch's number within the task, from 1. It is 0 if the task had no epoch."""
     train_loss: float | None
-    """The cross-entropy without the learner's penalty, as a mean over the batches, if any."""
     val_loss: float | None
-    """The cross-entropy for each validation token, or None with no validation images."""
     val_bleu4: float | None
-    """The validation BLEU-4, or None with no validation images."""
     val_score: float | None = None
-    """The validation score that picks the epoch, if `pick_by` names another metric than BLEU-4."""
     val_bleu4_by_task: dict[str, float] = {}
-    """The validation BLEU-4 of each task that was scored."""
     kept: bool = False
-    """Whether this is the task's best epoch so far."""
     after_end_task: bool = False
-    """Whether this record is not a new epoch, but the best one scored again after `end_task`."""
 
 
 class Units(msgspec.Struct, frozen=True):
