@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pandas as pd
 import pytest
@@ -228,3 +229,7 @@ def test_the_headline_board_counts_the_runs_in_which_gfr_was_developed():
     )
     further = trials[planned.index] - planned
     assert further[further != 0].to_dict() == {"gfr": len(listed)}
+    plan = tomllib.loads((ROOT / "baselines/flickr8k-topics.toml").read_text("utf-8"))
+    tuned = [entry for entry in plan["entries"] if "tune" in entry]
+    repeated = {each["learner"]: plan["trials"] + each.get("earlier_trials", 0) for each in tuned}
+    assert repeated == trials[planned.index].to_dict()

@@ -110,6 +110,19 @@ def test_a_smaller_budget_hides_no_trial(world, tmp_path, jobs_in_this_process):
     assert cicbench.load_result(tmp_path / "out/order-1/results/ft-seed0").declaration.trials == 3
 
 
+def test_earlier_trials_are_counted_and_retrain_nothing(world, tmp_path, jobs_in_this_process):
+    def trials(**declared):
+        tuned = {"learner": "ft", "tune": {"learning_rate": RATE}, "trials": 2} | declared
+        entries = [tuned, {"like": "ft", "task_identity": False}]
+        path = plan(tmp_path, world, entries, settings=TINY | {"epochs": 1})
+        cicbench.run_sweep(path, tmp_path / "out")  # it would stop if any work were stale
+        results = tmp_path.glob("out/order-1/results/*")
+        return [cicbench.load_result(each).declaration.trials for each in results]
+
+    assert trials() == [2, 2]
+    assert trials(earlier_trials=6) == [8, 8]
+
+
 def test_a_new_size_limit_makes_the_results_stale(world, tmp_path, jobs_in_this_process):
     keys = {"recipe": "recipe.toml", "sources": [str(world / "data")]}
     keys |= {"features": str(world / "features"), "settings": TINY | {"epochs": 1}}

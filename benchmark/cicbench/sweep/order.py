@@ -203,7 +203,8 @@ class Order:
         """Count the settings ever tried for an entry, and for the one that it is `like`."""
         pattern = f"validation/{entry.slug}-{_DIGEST}-seed{entry.tune_seeds[0]}"
         own = sum(folder.match(pattern) for folder in self.tuner(entry)._records)
-        return own + (self._trials_spent(entry.like) if entry.like else 0)
+        inherited = self._trials_spent(entry.like) if entry.like else 0
+        return own + entry.planned.earlier_trials + inherited
 
     def _differences(self, trial: Trial, folder: Path, **facts: object) -> list[str]:
         """Name what keeps the work in a folder from being what this trial would give now."""

@@ -52,6 +52,7 @@ class PlannedEntry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_o
     like: str = ""
     tune: dict[str, Values | Range] = {}
     trials: Trials | None = None
+    earlier_trials: Annotated[int, msgspec.Meta(ge=0)] = 0
     files: list[str] = []
     init: str = ""
     seeds: Seeds | None = None
