@@ -8,12 +8,12 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-
 demo: .venv/installed
 	$(BIN)/cicbench demo --force
 
+# mypy uses only one core, so it runs beside the tests.
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(PYTEST)
+	$(BIN)/mypy & mypy=$$!; $(PYTEST); tests=$$?; wait $$mypy && exit $$tests
 
 quick: .venv/installed-dev
 	$(BIN)/ruff check .

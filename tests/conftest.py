@@ -60,9 +60,14 @@ def pytest_itemcollected(item):
 
 
 def pytest_collection_modifyitems(items):
-    """Start the slow files first, so that the quick ones keep every worker busy to the end."""
+    """Start the longest files first, so that the quick ones keep every worker busy to the end."""
     slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
-    items.sort(key=lambda item: not is_in_a_slow_place(item.path) and slow[item.path] < 10)
+
+    def turn(item):
+        is_quick = not is_in_a_slow_place(item.path) and slow[item.path] < 10
+        return is_quick, slow[item.path] < 50
+
+    items.sort(key=turn)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -246,9 +251,14 @@ def entered(bench, tmp_path):
 
 
 @pytest.fixture
-def board_of(tmp_path, monkeypatch):
-    """Builds a board without its plots, which are slow, and gives its table by name."""
+def without_plots(monkeypatch):
+    """Drawing is the slowest part of a board."""
     monkeypatch.setattr("cicbench.boards.board.draw_board_plots", lambda *_: {})
+
+
+@pytest.fixture
+def board_of(tmp_path, without_plots):
+    """Builds a board without its plots, and gives its table by name."""
 
     def build(results, out="board", **options):
         frame = cicbench.build_leaderboard(results, tmp_path / out, force=True, **options)

@@ -21,6 +21,7 @@ STORED = ROOT / "tests/stored"
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_plots")
 def test_stored_files_open_and_score_the_same(folder, tmp_path):
     bench, stored = (
         cicbench.load_benchmark(folder / "bench"),

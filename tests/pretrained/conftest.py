@@ -10,9 +10,8 @@ SHORT = {"max_new_tokens": 6, "batch_size": 40, "learning_rate": 0.02}
 
 
 @pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
+def no_plots(without_plots):
     """A sweep ends with a board, whose plots take seconds and have their own tests."""
-    monkeypatch.setattr("cicbench.boards.board.draw_board_plots", lambda *_: {})
 
 
 @pytest.fixture(scope="session")

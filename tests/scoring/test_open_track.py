@@ -48,6 +48,7 @@ def test_the_pretrained_example_with_a_half_precision_base(bench, world, tmp_pat
     assert (result.declaration.pretraining, result.label) == ("unknown", result.name)
 
 
+@pytest.mark.usefixtures("without_plots")
 def test_the_stage_before_is_beside_the_matrix(entered, tmp_path):
     plain, with_before = entered("a", 1), entered("b", 1, before=0.5)
     assert (with_before.scores, with_before.summary) == (plain.scores, plain.summary)
@@ -98,6 +99,7 @@ def trained_on_pets(folder, rows, recipe, **settings):
     ]
 
 
+@pytest.mark.usefixtures("without_plots")
 def test_with_one_task_its_identity_is_worth_nothing(tmp_path):
     recipe = PETS_RECIPE.replace('\n[[tasks]]\nname = "dogs"\n', "")
     told, untold = trained_on_pets(tmp_path, PETS, recipe)

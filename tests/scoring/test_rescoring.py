@@ -72,6 +72,7 @@ def test_format_1_reads_as_undefined_in_what_it_lacks():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_plots")
 def test_format_1_pools_with_new_results_and_stays_ranked(tmp_path):
     new = cicbench.evaluate(OLD / "bench", OLD / "result", metrics=[Length])
     seed = msgspec.structs.replace(new.declaration, seed=1)

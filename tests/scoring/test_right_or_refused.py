@@ -91,6 +91,7 @@ def test_case_and_placeholders(bench, written, declared, track):
     )
 
 
+@pytest.mark.usefixtures("without_plots")
 def test_an_old_result_is_placed_by_todays_rules_and_verifies(tmp_path):
     stored = ROOT / "tests/stored/format-2"
     path = shutil.copytree(stored / "result", tmp_path / "result") / "result.json"
@@ -168,6 +169,7 @@ def test_harmless_options_are_accepted(world, written, tmp_path):
         assert cli("evaluate", world / "bench", *given).exit_code == 0
 
 
+@pytest.mark.usefixtures("without_plots")
 def test_a_cleaned_entry_says_so_when_scored_again_and_verifies(bench, written, tmp_path):
     plain, entry = cicbench.evaluate(bench, written("plain", name="x")), written(name="x")
     texts = of_learned_tasks(first_references(bench), bench[0])

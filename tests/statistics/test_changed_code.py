@@ -43,9 +43,9 @@ def test_no_other_difference_is_allowed(entered):
         ("report examples --bench WORLD/bench --images WORLD/data --out e.svg", []),
     ],
 )
+@pytest.mark.usefixtures("without_plots")
 def test_each_command_takes_the_flag(entered, world, tmp_path, monkeypatch, command, says_so):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cicbench.boards.board.draw_board_plots", lambda *_: {})
     for seed in range(2):
         edited(entered, seed, out=f"results/mine{seed}")
     entered("base", out="results/base")

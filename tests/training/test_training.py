@@ -169,7 +169,8 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
     train, monkeypatch, learner, decoder, moments
 ):
     """It is stopped just before or just after each file is written."""
-    whole, stops = train(learner, "whole", decoder=decoder), set()
+    settings = {"decoder": decoder, "batch_size": 60}
+    whole, stops = train(learner, "whole", **settings), set()
     write_whole = checkpoint.write_whole
 
     def stop_once(moment):
@@ -186,7 +187,7 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
     monkeypatch.setattr(checkpoint, "write_whole", write_and_stop)
     for _ in range(40):
         try:
-            broken = train(learner, "broken", decoder=decoder)
+            broken = train(learner, "broken", **settings)
             break
         except KeyboardInterrupt:
             continue
@@ -262,9 +263,10 @@ def test_a_step_never_waits_for_the_device(train, monkeypatch, learner):
 @pytest.mark.parametrize("learner", LEARNERS_FROM_SCRATCH)
 def test_bfloat16_trains(bench, world, tmp_path, train, learner):
     options = {"learner": learner, "device": "cpu", "precision": "bfloat16"}
-    settings = TINY | {"epochs": 1, "gfr": LITTLE_REPLAY}
+    short = {"epochs": 1, "batch_size": 40}
+    settings = TINY | short | {"gfr": LITTLE_REPLAY}
     run = cicbench.train(bench, world / "features", tmp_path / "half", settings=settings, **options)
-    half, full = (read_history(each).epochs[0].val_loss for each in (run, train(learner, epochs=1)))
+    half, full = (read_history(each).epochs[0].val_loss for each in (run, train(learner, **short)))
     assert half != full
     assert half == pytest.approx(full, rel=0.05)
 
