@@ -87,9 +87,11 @@ class _ImageSet(ABC):
 
     def captions(self, split: str | None = None) -> pd.DataFrame:
         """One row for each caption: the columns of `images`, caption_index, text and tokens."""
-        rows = self._rows("captions", split)
-        frame = rows.drop_columns("tokens").to_pandas().assign(tokens=_lists(rows["tokens"]))
-        return self.images(split).merge(frame, on=list(_KEYS))
+        rows, images = self._rows("captions", split), self._rows("images", split)
+        file_names = images["file_name"].take(pc.index_in(rows["image_id"], images["image_id"]))
+        table = rows.drop_columns("tokens").add_column(len(_KEYS), "file_name", file_names)
+        frame: pd.DataFrame = table.to_pandas().assign(tokens=_lists(rows["tokens"]))
+        return frame
 
     @abstractmethod
     def _rows(self, table: str, split: str | None = None) -> pa.Table: ...
