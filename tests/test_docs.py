@@ -208,6 +208,7 @@ def test_help_explains_the_attributes_of_every_public_class():
         if not name.startswith("_")
     ]
     assert (cicbench.Batch, "positions") in attributes
+    attributes.append((cicbench.Learner, "state"))
     assert [each for each in attributes if f" {each[1]}: " not in pydoc.getdoc(each[0])] == []
 
 

@@ -60,8 +60,9 @@ def test_a_table_under_with_applies_to_a_users_learner_and_to_no_other(tmp_path,
     write(tmp_path / "tabled.py", "import cicbench\nclass Mine(cicbench.Learner): pass\n")
     tables = {"with": {"tabled:Mine": {"epochs": 3}}}
     assert resolve("coco", "tabled:Mine", **tables)[0].epochs == 3
-    assert resolve("coco", sys.modules["tabled"].Mine, **tables)[0].epochs == 3
     assert resolve("coco", "ft", **tables)[0].epochs == 20
+    with refused("tabled:Mine", "module:Class"):  # a class could have come from any module
+        resolve("coco", sys.modules["tabled"].Mine, **tables)
     with refused("--set, with", "Mien", "Mine"):
         resolve("coco", "tabled:Mine", **{"with": {"tabled:Mien": {"epochs": 3}}})
 

@@ -112,7 +112,8 @@ class Learner:
 
         A resumed run calls this again, so attributes that are set here need no saving. At that
         point, `state` is as the previous task left it. Afterwards, the loop overwrites the weights
-        and `state` with the values from the last saved epoch.
+        and `state` with the values from the last saved epoch. It refuses to resume if any other
+        attribute then differs from its value when the run was saved.
         """
 
     def start_epoch(self, model: Model, lesson: Lesson) -> None:

@@ -170,13 +170,14 @@ def _expanded(layer: Layer, learner: str | type[Learner]) -> Layer:
     """Apply the learner's table `[with.NAME]`, and write `hf:MODEL` as a decoder and its `base`."""
     origin, values = layer[0], dict(layer[1])
     by_learner = convert(values.pop("with", {}), dict[str, dict[str, Any]], f"{origin}, with")
-    for name, tuned in by_learner.items():
+    for name in sorted(by_learner.keys() - {*LEARNERS, learner}):
+        if not isinstance(learner, str):
+            raise CicbenchError(f"{origin} has [with.{name}], so give the learner as module:Class.")
         try:
-            named = find_learner(name)
+            find_learner(name)  # it may be another of the user's learners, or a misspelling
         except CicbenchError as error:
             raise CicbenchError(f"{origin}, with: {error}") from error
-        if named is find_learner(learner):
-            values |= tuned
+    values |= by_learner.get(str(learner), {})
     decoder = values.get("decoder")
     if isinstance(decoder, str) and decoder.startswith(HF_PREFIX):
         values |= {"decoder": "hf", "base": decoder.removeprefix(HF_PREFIX)}
