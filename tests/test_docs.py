@@ -209,7 +209,8 @@ def test_help_explains_the_attributes_of_every_public_class():
     ]
     assert (cicbench.Batch, "positions") in attributes
     attributes.append((cicbench.Learner, "state"))
-    assert [each for each in attributes if f" {each[1]}: " not in pydoc.getdoc(each[0])] == []
+    for kind, name in attributes:
+        assert re.search(rf"^ *{name}: ", pydoc.getdoc(kind), re.M), (kind, name)
 
 
 def test_your_own_images(tmp_path):
