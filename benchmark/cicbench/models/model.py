@@ -53,8 +53,8 @@ class Prediction:
     Attributes:
         hidden: The state that predicts each token, in the shape (tokens, hidden size).
         logits: A list of tensors of the shape (tokens, words). A `Decoder` returns one for each
-            task in the batch, over that task's words. A model with one vocabulary returns a single
-            tensor.
+            task in the batch, over that task's words. With one vocabulary for all tasks, the list
+            has a single item.
         loss: The cross-entropy, as a mean over the tokens.
     """
 
