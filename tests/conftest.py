@@ -14,7 +14,14 @@ import cicbench
 from cicbench.demo import shapes
 from cicbench.scoring import tracks
 from cicbench.training.context import prepare
-from helpers import LITTLE_REPLAY, REFERENCE_TRACK, TINY, first_references, run_jobs_in_this_process
+from helpers import (
+    LITTLE_REPLAY,
+    REFERENCE_TRACK,
+    TINY,
+    first_references,
+    run_jobs_in_this_process,
+    skip_board_plots,
+)
 
 # A test is slow if it is marked so, needs one of these fixtures, or is in one of these places.
 SLOW_FIXTURES = {"data", "java", "page", "run", "train"}
@@ -253,7 +260,7 @@ def entered(bench, tmp_path):
 @pytest.fixture
 def without_plots(monkeypatch):
     """Drawing is the slowest part of a board."""
-    monkeypatch.setattr("cicbench.boards.board.draw_board_plots", lambda *_: {})
+    skip_board_plots(monkeypatch)
 
 
 @pytest.fixture

@@ -121,6 +121,10 @@ def plan(folder, world, entries, **keys):
     return write(folder / "plan.toml", toml_bytes(table))
 
 
+def skip_board_plots(monkeypatch):
+    monkeypatch.setattr("cicbench.boards.board.draw_board_plots", lambda *_: {})
+
+
 def run_jobs_in_this_process(monkeypatch):
     """Spare a sweep its slowest parts: each job's imports, and its boards' plots."""
     from cicbench.sweep import jobs
@@ -131,7 +135,7 @@ def run_jobs_in_this_process(monkeypatch):
             yield file, file.with_suffix(".log")
 
     monkeypatch.setattr("cicbench.sweep.run.run_locally", run_here)
-    monkeypatch.setattr("cicbench.boards.board.draw_board_plots", lambda *_: {})
+    skip_board_plots(monkeypatch)
 
 
 def first_references(bench, split="test"):

@@ -60,7 +60,6 @@ def test_a_damaged_result_is_not_passed_over(entered, tmp_path, damaged):
         found(tmp_path / "all")
 
 
-@pytest.mark.usefixtures("without_plots")
 def test_what_a_glob_matches_beside_the_results_is_skipped(entered, board_of, tmp_path):
     for name in ("ewc", "ft"):
         entered(name, out=tmp_path / "results" / name)
